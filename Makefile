@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: check test lint speed
+
+check: $(INSTALLED)  ## Verify the built-in calculators and kernel
+	$(BIN)/roofproof check
+
+test: $(INSTALLED)  ## Every law, and the tests of the tool itself
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(INSTALLED)  ## Style, types and import direction
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
+	$(BIN)/python tests/speed.py
+
+$(INSTALLED): constraints.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

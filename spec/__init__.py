@@ -1,0 +1,1 @@
+"""What is promised: the calculator contract, the attention step, cards and presets."""

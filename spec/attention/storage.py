@@ -1,0 +1,24 @@
+"""Steps as safetensors files: the tensors by name, and `config` as JSON in the metadata."""
+
+import json
+from os import PathLike
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from roofproof.spec.attention.step import Step
+
+
+def save_step(step: Step, path: str | PathLike[str]) -> None:
+    tensors = {k: v.cpu().clone() for k, v in step.items() if isinstance(v, torch.Tensor)}
+    save_file(tensors, str(path), metadata={"config": json.dumps(step["config"])})
+
+
+def load_step(path: str | PathLike[str], device: str = "cpu") -> Step:
+    """Any further metadata becomes further keys."""
+    with safe_open(str(path), "pt") as file:
+        names = file.keys()
+        tensors = {name: file.get_tensor(name).to(device, copy=True) for name in names}
+        metadata = {key: json.loads(text) for key, text in file.metadata().items()}
+    return {**tensors, **metadata, "scheduler_metadata": None}

@@ -1,0 +1,57 @@
+"""Users' JSON and TOML files, read with one clear error for anything that is wrong with them."""
+
+import json
+from os import PathLike
+from typing import Any
+
+LARGEST_FILE_BYTES = 10_000_000
+DEEPEST_NESTING = 100
+
+
+def read_json(path: str | PathLike[str]) -> dict[str, Any]:
+    try:
+        document = json.loads(_read_text(path))
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}"
+        ) from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    if not isinstance(document, dict):
+        raise ValueError(f"{path} must hold one JSON object, not a {type(document).__name__}")
+    level: list[Any] = [document]
+    for _ in range(DEEPEST_NESTING):
+        children = (c for node in level for c in (node.values() if type(node) is dict else node))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise _too_deep(path)
+    return document
+
+
+def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(_read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not TOML: {error}") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+
+
+def _read_text(path: str | PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 - importing pathlib slows every command
+            data = file.read(LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > LARGEST_FILE_BYTES:
+        raise ValueError(f"{path} is over 10 MB, which no config is")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def _too_deep(path: str | PathLike[str]) -> ValueError:
+    return ValueError(f"{path} nests more than {DEEPEST_NESTING} levels deep")
