@@ -1,0 +1,43 @@
+"""A pass takes as long as the slower of its arithmetic and its memory traffic."""
+
+from collections.abc import Callable
+
+from roofproof.impl.search import largest
+from roofproof.spec.calculator import Pass, PassTimes
+
+_LONGEST_PROMPT = 2**30
+
+
+def timed_pass(flops: int, traffic: int, peak_flops: float, bandwidth: float) -> Pass:
+    arithmetic_seconds = flops / peak_flops
+    memory_seconds = traffic / bandwidth
+    seconds = max(arithmetic_seconds, memory_seconds)
+    return {
+        "flops": flops,
+        "bytes": traffic,
+        "intensity": flops / traffic,
+        "seconds": seconds,
+        "bound": "arithmetic" if arithmetic_seconds >= memory_seconds else "memory",
+        "busy": arithmetic_seconds / seconds,
+    }
+
+
+def first_bound_by_arithmetic(pass_of: Callable[[int], Pass]) -> int | None:
+    """The fewest tokens that take a pass over the ridge, or None if none do."""
+    last = largest(lambda tokens: pass_of(tokens)["bound"] == "memory", _LONGEST_PROMPT)
+    return last + 1 if last < _LONGEST_PROMPT else None
+
+
+def summarize_passes(
+    prefill_of: Callable[[int], Pass], prompt: int, decode: Pass, ridge: float, notes: list[str]
+) -> PassTimes:
+    prefill = prefill_of(prompt)
+    return {
+        "prefill": prefill,
+        "decode": decode,
+        "ridge": ridge,
+        "tokens_per_second": 1 / decode["seconds"],
+        "prefill_in_decode_steps": prefill["seconds"] / decode["seconds"],
+        "first_arithmetic_prompt": first_bound_by_arithmetic(prefill_of),
+        "notes": notes,
+    }
