@@ -1,0 +1,1 @@
+"""Numbers pinned from outside this code base, and the few lines that check them."""

@@ -1,0 +1,19 @@
+"""Reads the golden files, and compares an answer with an entry of one."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).parent
+
+
+def assert_matches(entry: str, got: Any, want: Any) -> None:
+    """Everything in `want` is in `got`. The course's sizes can be fractions of a byte."""
+    if isinstance(want, Mapping):
+        for key in want:
+            assert key in got, f"{entry}: the answer has no {key}"
+            assert_matches(f"{entry}.{key}", got[key], want[key])
+        return
+    same = math.isclose(got, want, rel_tol=1e-9) if isinstance(want, float) else got == want
+    assert same, f"{entry} is pinned as {want!r}, but comes out as {got!r}"

@@ -1,0 +1,1 @@
+"""How a law is declared, and how it is run against a subject."""

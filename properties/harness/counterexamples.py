@@ -1,0 +1,41 @@
+"""Counterexamples on disk: a folder for each law, holding what it takes to load one again."""
+
+import json
+import re
+from pathlib import Path
+
+from roofproof.properties.harness.settings import Example
+from roofproof.spec.attention.step import Step
+from roofproof.spec.attention.storage import save_step
+from roofproof.spec.files import read_json
+
+FORMAT = 1
+
+
+def folder_for(root: str, law: str, model: str | None) -> Path:
+    return Path(root, law, re.sub(r"\W+", "-", model or "").strip("-")[-100:])
+
+
+def save(folder: Path, example: Example, step: Step | None) -> Path:
+    """Returns the file that a person would want to load."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = _write(folder / "example.json", {"format": FORMAT, "arguments": example})
+    if "config" in example:
+        path = _write(folder / "config.json", example["config"])
+    if step is not None:
+        save_step(step, path := folder / "step.safetensors")
+    return path
+
+
+def load(folder: Path) -> Example | None:
+    """The example saved here, if there is one that can be read: it is only a head start."""
+    try:
+        example = read_json(folder / "example.json").get("arguments")
+    except ValueError:
+        return None
+    return example if isinstance(example, dict) else None
+
+
+def _write(path: Path, document: object) -> Path:
+    path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    return path

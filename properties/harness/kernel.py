@@ -1,0 +1,102 @@
+"""A kernel as the laws see it."""
+
+import os
+from typing import ClassVar
+
+import torch
+
+from roofproof.properties.harness.declaration import require
+from roofproof.properties.harness.subject import Subject
+from roofproof.spec.arguments import choice, show
+from roofproof.spec.attention import reference
+from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, Step, copy_step, shape_of
+
+POOLS = ("k_cache", "v_cache")
+_LARGEST_SAVED_POOL = 2**27
+
+
+def prepare_device(device: str | None = None) -> str:
+    """CUDA if there is one, and else Triton's interpreter. Call it before Triton is imported."""
+    if device is None:
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        device = "cuda" if torch.cuda.is_available() and not interpreted else "cpu"
+    device = choice("device", device, ("cpu", "cuda"))
+    if device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("torch sees no CUDA device; use --device cpu")
+    if device == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+    return device
+
+
+class Kernel(Subject):
+    """`function(step) -> output`."""
+
+    kinds: ClassVar[tuple[str | None, ...]] = ("kernel",)
+    usual_timeout: ClassVar[float] = 120  # it may have to compile, or be interpreted
+
+    def lacks(self, need: str) -> str | None:
+        if need == "graphs" and self.settings.device != "cuda":
+            return "it needs a CUDA device"
+        if need == "tight" and not self.settings.tight:
+            return "it is for kernels with 16-bit queries: ask for it with --tight"
+        return None
+
+    def require_shape(self, shape: Shape) -> None:
+        require(self.settings.any_shape or shape in MUSE_SPARK_SHAPES, "it needs --any-shape")
+
+    def __call__(self, step: Step) -> torch.Tensor:
+        """Runs on the step's own pools, and on copies of all else."""
+        others = copy_step({key: value for key, value in step.items() if key not in POOLS})
+        return self.in_place(others | {key: step[key] for key in POOLS})
+
+    def in_place(self, step: Step) -> torch.Tensor:
+        shape, (batch, q_len, _) = shape_of(step), step["qkv"].shape
+        self._remember(step)
+        output = self.unchecked(step)
+        return self._checked(output, (batch, q_len, shape.num_q_heads * shape.head_dim))
+
+    def unchecked(self, step: Step) -> torch.Tensor:
+        """The bare call, which adds no work of its own to a CUDA graph."""
+        output: torch.Tensor = self.call(self.name, lambda: self.target(step))
+        return output
+
+    def _remember(self, step: Step) -> None:
+        self.require_shape(shape_of(step))
+        self.last_step = copy_step(step) if step["k_cache"].numel() <= _LARGEST_SAVED_POOL else None
+
+    def _checked(self, output: object, sizes: tuple[int, ...]) -> torch.Tensor:
+        if self.settings.device == "cuda":
+            self.call(self.name, torch.cuda.synchronize)  # a fault in the launch surfaces here
+        assert isinstance(output, torch.Tensor), f"{self.name} returned {show(output)}, no tensor"
+        got = (output.dtype, list(output.shape), output.device.type)
+        want = (torch.bfloat16, list(sizes), self.settings.device)
+        assert got == want, "{} returned {} {} on {}, not {} {} on {}".format(
+            self.name, *got, *want
+        )
+        return output.detach().clone()  # a kernel may reuse its output buffer
+
+
+class PagedKernel(Kernel):
+    """Attention alone. The reference does the rest of the step, so that every law applies."""
+
+    kinds: ClassVar[tuple[str | None, ...]] = ("kernel", "paged_kernel")
+
+    def lacks(self, need: str) -> str | None:
+        if need == "graphs":
+            return "the reference's part of a paged kernel's step cannot be captured"
+        return super().lacks(need)
+
+    def unchecked(self, step: Step) -> torch.Tensor:
+        reference.store(step)
+        return reference.gated(step, self.attend(step).float()).bfloat16()
+
+    def attend(self, step: Step) -> torch.Tensor:
+        """The kernel's own output, for a step whose new tokens are already stored."""
+        queries, config = reference.scaled_queries(step).bfloat16(), step["config"]
+        given = queries.clone()
+        tensors = (given, *(step[key] for key in (*POOLS, "page_table", "cache_seqlens")))
+        options = {key: step[key] for key in ("k_scale", "v_scale")}
+        options |= {key: config[key] for key in ("sm_scale", "window")}
+        output = self.call(self.name, lambda: self.target(*tensors, **options))
+        assert given.equal(queries), f"{self.name} changed the queries that it was given"
+        return self._checked(output, tuple(queries.shape))

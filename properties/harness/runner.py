@@ -1,0 +1,176 @@
+"""Runs one law against one subject."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import hypothesis
+
+from roofproof.properties.harness import counterexamples
+from roofproof.properties.harness.declaration import Law, NotAskedError
+from roofproof.properties.harness.guard import DeclinedError, HungError, describe
+from roofproof.properties.harness.settings import PROFILES, Example, Outcome, Status
+from roofproof.properties.harness.subject import Subject
+from roofproof.spec.attention.step import Step
+from roofproof.spec.calculator import Config
+
+# Shrinking stops after this many tries for each of a law's examples: slow laws have few.
+_SHRINKS_PER_EXAMPLE = 8
+# With the config given, only the workload is left to draw.
+_EXAMPLES_PER_EXAMPLE_ON_A_MODEL = 0.1
+
+
+class GivenModel(NamedTuple):
+    name: str
+    config: Config
+
+
+class _Failure(NamedTuple):
+    example: Example
+    message: str
+    step: Step | None
+    by_subject: bool  # or else the suite itself broke, which no known failure excuses
+
+
+class _StopSearch(BaseException):
+    """Leaves Hypothesis, which would treat an Exception as one more failure to shrink."""
+
+
+def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outcome:
+    if not __debug__:
+        raise ValueError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
+    started, trial = time.perf_counter(), _Trial(law, subject, model)
+    missing = subject.unavailable or next(filter(None, map(subject.lacks, law.needs)), None)
+    if not missing:
+        trial.run()
+    status, reason = ("skipped", missing) if missing else trial.verdict()
+    return Outcome(
+        name=law.name,
+        statement=law.statement,
+        subject=subject.name,
+        status=status,
+        model=model.name if model else None,
+        examples=trial.examples,
+        declined=trial.declined,
+        reason=reason,
+        counterexample=trial.failure.example if trial.failure else None,
+        saved=trial.save() if status == "failed" else None,
+        seconds=round(time.perf_counter() - started, 3),
+    )
+
+
+class _Trial:
+    def __init__(self, law: Law, subject: Subject, model: GivenModel | None) -> None:
+        self.law, self.subject, self.model, self.settings = law, subject, model, subject.settings
+        self.known = subject.known_failures.get(law.name)
+        self.fixed: Example = {"config": model.config} if model else {}
+        root = self.settings.failures_folder
+        self.folder = root and counterexamples.folder_for(root, law.name, model and model.name)
+        self.examples = self.declined = self.shrinks = 0
+        self.excuse = "it has no examples"
+        self.failure: _Failure | None = None
+
+    def run(self) -> None:
+        with contextlib.suppress(_StopSearch):
+            if self.known and self.known.counterexample and not self.model:
+                self._try_each([self.known.counterexample])
+                return
+            saved = counterexamples.load(self.folder) if self.folder else None
+            if saved and saved.keys() == self.law.domains.keys():
+                self._try_each([saved])
+            self._try_each(self.law.pinned)
+            if self.law.domains:
+                self._search()
+
+    def verdict(self) -> tuple[Status, str | None]:
+        if self.failure and self.failure.by_subject and self.known:
+            return "known", self.known.reason
+        if self.failure:
+            return "failed", self.failure.message
+        if not self.examples and (self.model or not self.declined):
+            return "skipped", self.excuse
+        if not self.examples and self.known:
+            return "known", self.known.reason
+        if not self.examples:
+            return "failed", f"nothing was exercised: {self.excuse}"
+        if self.known and not self.model:  # one model may well be among those that pass
+            return "failed", "this is listed as a known failure, but it passes: remove the entry"
+        return "passed", None
+
+    def save(self) -> str | None:
+        if not (self.folder and self.failure):
+            return None
+        try:
+            return str(counterexamples.save(self.folder, self.failure.example, self.failure.step))
+        except OSError:  # the report still shows the counterexample
+            return None
+
+    def _try_each(self, examples: Iterable[Example]) -> None:
+        distinct = {json.dumps(e | self.fixed, sort_keys=True): e | self.fixed for e in examples}
+        if not all(map(self._holds, distinct.values())):
+            raise _StopSearch
+
+    def _search(self) -> None:
+        count = self.law.examples * PROFILES[self.settings.profile]
+        may_shrink = self.settings.shrink and not self.known
+        most_shrinks = _SHRINKS_PER_EXAMPLE * self.law.examples if may_shrink else 0
+
+        @hypothesis.seed(self.settings.seed)
+        @hypothesis.settings(
+            hypothesis.settings.get_profile("default"),
+            max_examples=max(
+                1, int(count * _EXAMPLES_PER_EXAMPLE_ON_A_MODEL) if self.model else count
+            ),
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(self.law.strategy(self.settings, self.fixed))
+        def attack(example: Example) -> None:
+            holds = self._holds(example)
+            self.shrinks += self.failure is not None
+            if self.shrinks > most_shrinks:
+                raise _StopSearch
+            assert holds
+
+        try:
+            attack()
+        except NotAskedError as error:  # a strategy could not read the given model
+            self.excuse = str(error)
+        except Exception:
+            if not self.failure:
+                raise
+
+    def _holds(self, example: Example) -> bool:
+        searching = self.failure is None
+        self.subject.example, self.subject.last_step = example, None
+        try:
+            self.law.check(*([self.subject] if self.law.kind else []), **example)
+        except NotAskedError as error:
+            self.excuse = self.excuse if self.declined else str(error)
+            return True
+        except DeclinedError as error:
+            self.declined, self.excuse = self.declined + searching, str(error)
+            return True
+        except Exception as error:
+            self.examples += searching
+            self._record(example, error)
+            return False
+        self.examples += searching
+        return True
+
+    def _record(self, example: Example, error: Exception) -> None:
+        """While shrinking, each failure is smaller than the one before."""
+        by_subject = isinstance(error, AssertionError)
+        # pytest appends the expression to an assertion's own message.
+        message = str(error).split("\nassert ")[0]
+        if not by_subject:
+            message = f"the suite could not judge this example: {describe(error)}"
+        self.failure = _Failure(example, message, self.subject.last_step, by_subject)
+        if isinstance(error, HungError):
+            raise _StopSearch

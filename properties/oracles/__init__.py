@@ -1,0 +1,10 @@
+"""Ground truth from the real frameworks, on a CPU. Nothing here shares code with a subject.
+
+transformers and peft take seconds to import, so the oracles import them when first asked.
+"""
+
+from roofproof.properties.oracles.adapters import adapter_parameters
+from roofproof.properties.oracles.forward import prefill
+from roofproof.properties.oracles.models import dimensions, parameters, table_parameters
+
+__all__ = ["adapter_parameters", "dimensions", "parameters", "prefill", "table_parameters"]

@@ -1,0 +1,86 @@
+"""What the kernel laws share: making a step, rearranging its pool, and judging its output."""
+
+from collections.abc import Callable
+
+import torch
+
+from roofproof.properties.harness.kernel import POOLS, Kernel
+from roofproof.properties.strategies.scenarios import Scenario
+from roofproof.spec.attention import bound, reference
+from roofproof.spec.attention.generator import make_step
+from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, shape_of
+
+NAN_BYTE = 0x7F
+# Two runs of a sound kernel may add in another order, which moves a few bf16 roundings.
+RERUN_TOLERANCE = 0.004
+_INT32_RANGE = 2**31
+
+
+def step_for(kernel: Kernel, scenario: Scenario) -> Step:
+    options = dict(scenario)
+    shape = Shape(**options.pop("shape"))
+    kernel.require_shape(shape)
+    return make_step(shape, **options, device=kernel.settings.device)
+
+
+def cached_rows(step: Step, request: int) -> torch.Tensor:
+    return pool_rows(step, request, 0, int(step["seq_lens"][request]))
+
+
+def assert_close(got: torch.Tensor, want: torch.Tensor, tolerance: float, what: str) -> None:
+    problem = bound.mismatch(got, want, tolerance)
+    assert problem is None, f"{what} {problem}"
+
+
+def assert_within_bound(step: Step, output: torch.Tensor, what: str = "the output") -> None:
+    """The reference attends the entries that the kernel itself stored in `step`."""
+    want = reference.attend(step).bfloat16()
+    assert want.isfinite().all(), "the kernel left NaN in the rows that it should have stored"
+    assert_close(output, want, bound.output_tolerance(step), what)
+
+
+def add_margins(step: Step, fill: int) -> list[torch.Tensor]:
+    """Moves each pool between two pages of `fill`, where page −1 lands. Returns the wholes."""
+    wholes = []
+    for name in POOLS:
+        pool = step[name].view(torch.uint8)
+        margin = torch.full_like(pool[:1], fill)
+        wholes.append(torch.cat([margin, pool, margin]))
+        step[name] = wholes[-1][1:-1].view(E4M3)
+    return wholes
+
+
+def with_pages_moved(
+    step: Step, destinations: torch.Tensor, new_pool: Callable[[str], torch.Tensor]
+) -> Step:
+    """The same step, with page i at `destinations[i]` of pools of bytes from `new_pool`."""
+    page_size, table = shape_of(step).page_size, step["page_table"]
+    page, offset = step["cache_loc"] // page_size, step["cache_loc"] % page_size
+    moved = step | {
+        "page_table": torch.where(table < 0, table, destinations[table.long()].int()),
+        "cache_loc": destinations[page] * page_size + offset,
+    }
+    for name in POOLS:
+        pool = new_pool(name)
+        pool[destinations] = step[name].view(torch.uint8)
+        moved[name] = pool.view(E4M3)
+    return moved
+
+
+def with_pages_past_int32(step: Step) -> Step:
+    """Memory that is never touched costs nothing on a CPU. A GPU needs 6 GiB."""
+    pages, page_bytes = len(step["k_cache"]), step["k_cache"][0].numel()
+    first = -(-_INT32_RANGE // page_bytes)
+    pool_bytes = (first + pages) * page_bytes
+    # An offset that wraps lands 2 GiB before its pool. We own that too, so nothing crashes.
+    memory = step["qkv"].new_empty(_INT32_RANGE + 2 * pool_bytes, dtype=torch.uint8)
+    pools = memory[_INT32_RANGE:].view(2, first + pages, *step["k_cache"].shape[1:])
+    destinations = first + torch.arange(pages, device=memory.device)
+    return with_pages_moved(step, destinations, lambda name: pools[POOLS.index(name)])
+
+
+def refill(step: Step, contents: Step) -> None:
+    """Overwrites a step's tensors where they lie, as a server does between replays."""
+    for key, tensor in step.items():
+        if isinstance(tensor, torch.Tensor):
+            tensor.copy_(contents[key])

@@ -1,0 +1,1 @@
+"""What the laws are attacked with. Every strategy draws plain JSON."""

@@ -1,0 +1,35 @@
+"""The KV cache."""
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.strategies.configs import configs
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.workloads import any_lengths, lengths
+
+
+@law(needs="kv_cache_bytes", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=30)
+def test_cache_matches_transformers(calculator, config, tokens):
+    """The cache holds what transformers holds after the same tokens."""
+    got = calculator.kv_cache_bytes(config, tokens)
+    real = oracles.prefill(config, tokens)
+    calculator.assert_agrees(
+        got, real.cache_bytes, "transformers holds", up_to=real.cache_bytes_with_whole_windows
+    )
+
+
+@law(
+    needs="kv_cache_bytes",
+    config=configs(),
+    tokens=any_lengths,
+    more=any_lengths,
+    pinned=on_edge_configs(tokens=3, more=2**20),
+)
+def test_cache_never_shrinks(calculator, config, tokens, more):
+    """The cache never shrinks as a sequence grows, and is never more than its two parts'."""
+    first, second, whole = (
+        calculator.kv_cache_bytes(config, n) for n in (tokens, more, tokens + more)
+    )
+    assert first > 0, f"{tokens:,} tokens take no cache"
+    calculator.assert_agrees(
+        whole, max(first, second), "its parts bound it at", up_to=first + second
+    )

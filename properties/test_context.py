@@ -1,0 +1,104 @@
+"""One sequence split over several ranks."""
+
+import math
+
+from hypothesis import strategies as st
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law, require
+from roofproof.properties.strategies.configs import configs, configs_with_four_queries_a_kv_head
+from roofproof.properties.strategies.edges import on_edge_configs, small
+from roofproof.properties.strategies.workloads import head_degrees, kv_head_degrees, split_lengths
+from roofproof.spec.calculator import SEQUENCE_TERMS
+from roofproof.spec.presets import preset
+
+TRAFFIC = ["ulysses_bytes", "ring_bytes"]
+SPLITS = [
+    *on_edge_configs(degree=2, tokens=8),
+    {"config": small(), "degree": 1, "tokens": 8},
+    {"config": small(), "degree": 4, "tokens": 8},
+    # Neither count divides the other, so KV heads are replicated to their least common multiple.
+    {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
+    {"config": preset("qwen3-4b"), "degree": 4, "tokens": 2**20},
+]
+
+
+@law(
+    needs="sequence_bytes",
+    config=configs(),
+    degree=st.integers(1, 64),
+    tokens=split_lengths,
+    pinned=SPLITS,
+)
+def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
+    """Every term that is linear in length shrinks exactly by P, and so do the naive scores."""
+    whole = calculator.sequence_bytes(config, tokens, 1)
+    doubled = calculator.sequence_bytes(config, 2 * tokens, 1)
+    split = calculator.sequence_bytes(config, tokens, degree)
+    for term in SEQUENCE_TERMS:
+        if term == "kv_cache" and doubled[term] < 2 * whole[term]:
+            continue  # a window has been reached
+        growth = 4 if term == "naive_scores" else 2
+        assert whole[term] > 0, f"{term} takes no memory"
+        calculator.assert_agrees(
+            doubled[term],
+            growth * whole[term],
+            "it should grow to",
+            of=f"{term} at twice the length",
+        )
+        calculator.assert_agrees(
+            split[term], whole[term] / degree, f"one rank's over {degree} is", of=term
+        )
+
+
+@law(
+    needs="sequence_bytes",
+    config=configs(),
+    tokens=st.integers(1, 2**20),
+    pinned=on_edge_configs(tokens=7),
+)
+def test_sequence_terms_are_their_tensors(calculator, config, tokens):
+    """Unsplit, each term is as large as the 16-bit tensors that it stands for."""
+    got, model = calculator.sequence_bytes(config, tokens, 1), oracles.dimensions(config)
+    shapes = {
+        "logits": [tokens, model.vocabulary],
+        "checkpoint_inputs": [model.layers, tokens, model.hidden],
+        "mlp_recompute": [4, tokens, model.mlp_width],  # gate, activation, up and their product
+        "naive_scores": [model.heads, tokens, tokens],
+    }
+    for term, shape in shapes.items():
+        calculator.assert_agrees(got[term], 2 * math.prod(shape), f"{shape} takes", of=term)
+
+
+@law(
+    needs=TRAFFIC,
+    config=configs_with_four_queries_a_kv_head(),
+    degree=kv_head_degrees,
+    tokens=split_lengths,
+    pinned=[{"config": preset("qwen3-8b"), "degree": p, "tokens": 131072} for p in (2, 4, 8)],
+)
+def test_ulysses_over_ring_is_five_over_the_degree(calculator, config, degree, tokens):
+    """Ulysses/Ring is 5/P with four query heads a KV head, if P is above 1 and divides those."""
+    model = oracles.dimensions(config)
+    require(model.heads == 4 * model.kv_heads, "it has not four query heads for each KV head")
+    require(
+        model.heads * model.head_dim == model.hidden, "its heads do not make up its hidden size"
+    )
+    require(degree > 1 and model.kv_heads % degree == 0, "the degree must divide the KV heads")
+    _assert_ratio(calculator, config, tokens, degree, 5 / degree)
+
+
+@law(needs=TRAFFIC, config=configs(), degree=head_degrees, tokens=split_lengths, pinned=SPLITS)
+def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens):
+    """Ulysses/Ring is (H + lcm(K, P)) / (P·K), wherever P divides the H query heads."""
+    model = oracles.dimensions(config)
+    require(model.heads % degree == 0, "the degree must divide the heads")
+    ratio = (model.heads + math.lcm(model.kv_heads, degree)) / (degree * model.kv_heads)
+    _assert_ratio(calculator, config, tokens, degree, ratio)
+
+
+def _assert_ratio(calculator, config, tokens, degree, ratio):
+    ring = calculator.ring_bytes(config, tokens, degree)
+    assert (ring > 0) == (degree > 1), f"Ring sends {ring:,} bytes at degree {degree}"
+    ulysses = calculator.ulysses_bytes(config, tokens, degree)
+    calculator.assert_agrees(ulysses, ratio * ring, f"{ratio:.4g} times its Ring is")

@@ -1,0 +1,102 @@
+"""Prefill and decode time."""
+
+import itertools
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.strategies.configs import configs
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.workloads import any_lengths, cards, lengths
+from roofproof.spec.cards import find_card
+
+
+@law(needs="prefill_flops", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=30)
+def test_prefill_flops_match_torch(calculator, config, tokens):
+    """Prefill FLOPs are what torch counts in the real model, less the pairs that are masked."""
+    got = calculator.prefill_flops(config, tokens)
+    calculator.assert_agrees(got, oracles.prefill(config, tokens).flops, "torch counts")
+
+
+@law(
+    needs="prefill_flops",
+    config=configs(),
+    tokens=any_lengths,
+    pinned=on_edge_configs(tokens=2**20),
+)
+def test_later_tokens_cost_no_less(calculator, config, tokens):
+    """Each further stretch of a prompt takes FLOPs, and no fewer than the stretch before."""
+    one, two, three = (calculator.prefill_flops(config, n * tokens) for n in (1, 2, 3))
+    assert 0 < one < two, f"{tokens:,} tokens take {one:,} FLOPs, and twice as many take {two:,}"
+    # Attention is at worst quadratic, which gives the upper end.
+    calculator.assert_agrees(
+        three, 2 * two - one, "the first two bound it at", up_to=3 * (two - one) + one
+    )
+
+
+@law(
+    needs="pass_times",
+    config=configs(),
+    gpu=cards,
+    prompt=any_lengths,
+    pinned=[*on_edge_configs(gpu="h100", prompt=1), *on_edge_configs(gpu="a100-80gb", prompt=9000)],
+)
+def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
+    """A pass takes the larger of FLOPs over the card's dense peak and bytes over its bandwidth."""
+    times, card = calculator.pass_times(config, gpu=gpu, prompt=prompt), find_card(gpu)
+    calculator.assert_agrees(
+        times["ridge"], card.peak_flops / card.bandwidth, f"the {gpu}'s is", of="the ridge"
+    )
+    for name in ("prefill", "decode"):
+        got = times[name]
+        assert min(got["flops"], got["bytes"]) > 0, f"the {name} does no work"
+        floors = {
+            "arithmetic": got["flops"] / card.peak_flops,
+            "memory": got["bytes"] / card.bandwidth,
+        }
+        bound = max(floors, key=floors.get)
+        derived = {
+            "seconds": floors[bound],
+            "intensity": got["flops"] / got["bytes"],
+            "busy": floors["arithmetic"] / floors[bound],
+        }
+        for key, want in derived.items():
+            calculator.assert_agrees(got[key], want, "its floors give", of=f"the {name}'s {key}")
+        assert got["bound"] == bound, f"the {name} is bound by {bound}, not {got['bound']!r}"
+
+
+@law(
+    needs="pass_times",
+    config=configs(),
+    gpu=cards,
+    prompt=any_lengths,
+    pinned=on_edge_configs(gpu="a100-80gb", prompt=154),
+    examples=25,
+)
+def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
+    """As the prompt grows, no pass gets faster, and the prefill never returns to a memory bound."""
+    prompts = sorted({prompt, prompt + 1, *(4**power for power in range(11))})
+    times = {n: calculator.pass_times(config, gpu=gpu, prompt=n) for n in prompts}
+    assert times[1]["prefill"]["bound"] == "memory", "a prefill of one token is not bound by memory"
+    for short, long in itertools.pairwise(prompts):
+        bounds = [times[n]["prefill"]["bound"] for n in (short, long)]
+        assert bounds != ["arithmetic", "memory"], f"the bound flips back after {short:,} tokens"
+        for name in ("prefill", "decode"):
+            before, after = (times[n][name]["seconds"] for n in (short, long))
+            assert before <= after, f"the {name} is faster at {long:,} tokens than at {short:,}"
+
+
+@law(needs="pass_times", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=10)
+def test_decode_reads_the_cache_once(calculator, config, tokens):
+    """A prompt adds to a decode step's bytes what it adds to the cache, give or take a token."""
+    short, long = (
+        calculator.pass_times(config, gpu="h100", prompt=n)["decode"]["bytes"] for n in (1, tokens)
+    )
+    one_token = oracles.prefill(config, 1).cache_bytes
+    growth = oracles.prefill(config, tokens).cache_bytes - one_token
+    calculator.assert_agrees(
+        long - short,
+        growth - one_token,
+        "transformers' cache bounds that at",
+        up_to=growth + one_token,
+        of=f"the bytes that {tokens:,} tokens add over one",
+    )

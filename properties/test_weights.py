@@ -1,0 +1,67 @@
+"""Parameters, weight bytes and adapters."""
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.strategies.configs import configs
+from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
+from roofproof.properties.strategies.workloads import bit_widths, ranks
+
+
+@law(needs="parameters", config=configs(), pinned=on_edge_configs())
+def test_parameters_match_transformers(calculator, config):
+    """The parameter count is that of the model that transformers builds."""
+    got = calculator.parameters(config)
+    calculator.assert_agrees(got, oracles.parameters(config), "transformers builds")
+
+
+@law(
+    needs="weight_bytes",
+    config=configs(),
+    bits=bit_widths,
+    pinned=[*on_edge_configs(bits=4), {"config": PLAIN, "bits": 16}, {"config": PLAIN, "bits": 8}],
+)
+def test_weight_bytes_match_transformers(calculator, config, bits):
+    """Weights take 16 bits for the embedding and the head, and the given bits for all else."""
+    got = calculator.weight_bytes(config, bits)
+    tables = oracles.table_parameters(config)
+    total_bits = 16 * tables + bits * (oracles.parameters(config) - tables)
+    calculator.assert_agrees(
+        got, total_bits // 8, "transformers' tensors take", up_to=(total_bits + 7) // 8
+    )
+
+
+@law(needs="weight_bytes", config=configs(), pinned=on_edge_configs())
+def test_weight_bytes_rise_with_bits(calculator, config):
+    """Weight bytes rise strictly with bits."""
+    at_4, at_8, at_16 = (calculator.weight_bytes(config, bits) for bits in (4, 8, 16))
+    assert 0 < at_4 < at_8 < at_16, f"4, 8 and 16 bits take {at_4:,}, {at_8:,} and {at_16:,} bytes"
+
+
+@law(needs=["weight_bytes", "parameters"], config=configs(), pinned=on_edge_configs())
+def test_weights_take_two_bytes_a_parameter(calculator, config):
+    """At 16 bits, the weights take two bytes for each of the calculator's own parameters."""
+    parameters = calculator.parameters(config)
+    got = calculator.weight_bytes(config, 16)
+    calculator.assert_agrees(got, 2 * parameters, f"its {parameters:,} parameters take")
+
+
+@law(
+    needs="lora_parameters",
+    config=configs(),
+    rank=ranks,
+    pinned=on_edge_configs(rank=3),
+    examples=25,
+)
+def test_adapters_match_peft(calculator, config, rank):
+    """The adapters are the parameters that peft trains for all-linear."""
+    got = calculator.lora_parameters(config, rank)
+    calculator.assert_agrees(got, oracles.adapter_parameters(config, rank), "peft trains")
+
+
+@law(needs="lora_parameters", config=configs(), rank=ranks, pinned=on_edge_configs(rank=256))
+def test_adapters_are_linear_in_rank(calculator, config, rank):
+    """Adapters of rank r have r times the parameters of rank 1, which has some."""
+    at_rank_one = calculator.lora_parameters(config, 1)
+    assert at_rank_one > 0, "adapters of rank 1 have no parameters"
+    got = calculator.lora_parameters(config, rank)
+    calculator.assert_agrees(got, rank * at_rank_one, f"{rank} times rank 1 is")
