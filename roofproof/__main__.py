@@ -1,0 +1,3 @@
+from roofproof.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs the laws: which subjects, under pytest, and what is reported."""

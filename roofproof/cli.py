@@ -1,0 +1,53 @@
+"""The command line."""
+
+import importlib
+import sys
+from typing import NoReturn
+
+import click
+
+from roofproof.commands.output import printable
+
+COMMANDS = ("check", "laws", "model", "serve", "train", "context", "latency")
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run: sizing starts in a blink, and `check` needs torch."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"roofproof.commands.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="roofproof", prog_name="roofproof")
+def roofproof() -> None:
+    """Verifies the calculators and kernels that LLM systems are planned with, and sizes models.
+
+    Exit status: 0 success, 1 a law failed, 2 bad input.
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    try:
+        sys.exit(roofproof.main(arguments, "roofproof", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except click.ClickException as error:
+        _refuse(error.format_message())
+    except ValueError as error:
+        _refuse(str(error))
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+
+
+def _refuse(message: str) -> NoReturn:
+    click.echo(f"Error: {printable(' '.join(message.split()))}", err=True)
+    sys.exit(BAD_INPUT)

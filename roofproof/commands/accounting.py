@@ -1,0 +1,33 @@
+"""Hands a command's options to the calculator that the user chose."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+_CALCULATORS = {"exact": "roofproof.impl", "course": "roofproof.impl.course"}
+
+
+def function_of(accounting: str, name: str) -> Callable[..., Any]:
+    calculator = importlib.import_module(_CALCULATORS[accounting])
+    function: Callable[..., Any] | None = getattr(calculator, name, None)
+    if function is None:
+        raise ValueError("this command has no exact accounting yet; pass --accounting course")
+    return function
+
+
+def given_options(accounting: str, name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set. The defaults are the function's own."""
+    given = {key: value for key, value in options.items() if value is not None}
+    parameters = inspect.signature(function_of(accounting, name)).parameters
+    for key in given.keys() - parameters.keys():
+        other = "course" if accounting == "exact" else "exact"
+        raise ValueError(
+            f"{accounting} accounting has no --{key.replace('_', '-')}; "
+            f"leave it out, or pass --accounting {other}"
+        )
+    return given
+
+
+def with_defaults(accounting: str, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    return {**(function_of(accounting, name).__kwdefaults__ or {}), **given}

@@ -1,0 +1,98 @@
+from typing import Any
+
+import click
+
+from roofproof.commands.accounting import function_of
+from roofproof.commands.options import (
+    MODEL_HELP,
+    accounting_option,
+    json_option,
+    model_argument,
+    numbers,
+)
+from roofproof.commands.output import label, print_json, print_lines, print_notes, print_table
+from roofproof.configs import load_config
+from roofproof.spec.calculator import SEQUENCE_TERMS, Config
+from roofproof.spec.cards import find_card
+
+SCHEMES = ("ulysses", "ring")
+_EXAMPLE = "roofproof context qwen3-8b --seq-len 128k --degree 4,8,16 --gpu h100"
+
+
+@click.command("context", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
+@model_argument
+@click.option("--seq-len", type=numbers, default="8k,32k,128k", help="[8k,32k,128k]")
+@click.option("--degree", type=numbers, default="1,2,4,8", help="Ranks to a sequence [1,2,4,8].")
+@click.option("--value-bytes", type=float, default=2, help="Bytes in one value [2].")
+@click.option("--gpu", metavar="NAME", help="A card's name or a TOML file, for time on its link.")
+@accounting_option
+@json_option
+def command(
+    model: str,
+    seq_len: list[int],
+    degree: list[int],
+    value_bytes: float,
+    gpu: str | None,
+    accounting: str,
+    as_json: bool,
+) -> None:
+    """Size a long sequence split over ranks, and its Ulysses and Ring traffic."""
+    config, link = load_config(model), _link_bytes_per_second(gpu)
+    rows = [_row(accounting, config, t, p, value_bytes, link) for t in seq_len for p in degree]
+    limits = function_of(accounting, "max_ulysses_degree")(config)
+    notes = function_of(accounting, "context_notes")(config)
+    if gpu and not link:
+        notes.append(f"The {gpu} has no link between cards on record, so no time is given.")
+    if as_json:
+        print_json({"rows": rows, "max_ulysses_degree": limits, "notes": notes})
+        return
+    split = [(f"{row['seq_len']:,}", f"{row['degree']:,}") for row in rows]
+    held = [[f"{row['bytes'][term] / 1e9:,.2f}" for term in SEQUENCE_TERMS] for row in rows]
+    print_table(
+        f"{model}: GB on each rank",
+        ["tokens", "degree", *(label(term).replace(" ", "\n") for term in SEQUENCE_TERMS)],
+        [(*left, *right) for left, right in zip(split, held, strict=True)],
+    )
+    print_table(
+        "Sent by each rank in one layer's forward pass",
+        ["tokens", "degree", "Ulysses", "Ring", "cheaper"],
+        [(*left, *_traffic(row)) for left, row in zip(split, rows, strict=True)],
+    )
+    reach = "Ulysses goes up to degree {plain}, or {replicated} with replicated KV heads."
+    print_lines([reach.format(**limits), ""])
+    print_notes(notes)
+
+
+def _link_bytes_per_second(gpu: str | None) -> float:
+    return 1e9 * (find_card(gpu).link_gb_s or 0) if gpu is not None else 0
+
+
+def _row(
+    accounting: str, config: Config, tokens: int, degree: int, value_bytes: float, link: float
+) -> dict[str, Any]:
+    def figure(name: str) -> Any:
+        return function_of(accounting, name)(config, tokens, degree, value_bytes=value_bytes)
+
+    held, sent = figure("sequence_bytes"), {name: figure(f"{name}_bytes") for name in SCHEMES}
+    row = {"seq_len": tokens, "degree": degree, "bytes": held, "sent_per_layer": sent}
+    row["cheaper"] = _cheaper(sent)
+    if link:
+        row["seconds_per_layer"] = {name: size and size / link for name, size in sent.items()}
+    return row
+
+
+def _cheaper(sent: dict[str, float | None]) -> str | None:
+    """None for a tie. The course's floats are compared to 12 digits."""
+    costs = {name: float(f"{size:.12g}") for name, size in sent.items() if size is not None}
+    cheapest = [name for name, cost in costs.items() if cost == min(costs.values())]
+    return cheapest[0] if len(cheapest) == 1 else None
+
+
+def _traffic(row: dict[str, Any]) -> list[str]:
+    def cell(scheme: str) -> str:
+        size, seconds = row["sent_per_layer"][scheme], row.get("seconds_per_layer", {}).get(scheme)
+        if size is None:
+            return "cannot run"
+        return f"{size / 1e9:,.3f} GB" + (f", {seconds * 1000:,.2f} ms" if seconds else "")
+
+    return [*map(cell, SCHEMES), (row["cheaper"] or "-").title()]

@@ -1,0 +1,65 @@
+from typing import Any
+
+import click
+
+from roofproof.commands.accounting import function_of, given_options, with_defaults
+from roofproof.commands.options import (
+    MODEL_HELP,
+    accounting_option,
+    json_option,
+    model_argument,
+    number,
+)
+from roofproof.commands.output import gb, print_json, print_lines, print_notes, print_table
+from roofproof.configs import load_config
+from roofproof.impl import timeline
+
+_EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
+
+
+@click.command("latency", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
+@model_argument
+@click.option("--gpu", metavar="NAME", help="A card's name, or a TOML file [h100].")
+@click.option("--prompt", type=number, help="Tokens in each prompt [1000].")
+@click.option("--batch", type=number, help="Requests in one pass [1].")
+@click.option("--extras", is_flag=True, default=None, help="Course: add attention and the cache.")
+@click.option("--bits", type=number, metavar="16|8|4", help="Ideal weight size, with no scales.")
+@click.option("--quant", metavar="FORMAT", help="A real weight format, such as fp8 or awq.")
+@click.option("--kv-bits", type=number, metavar="16|8", help="The cache's precision [16].")
+@click.option("--tp", type=number, help="Tensor-parallel degree [1].")
+@accounting_option
+@json_option
+def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
+    """Find the least time that a prefill and a decode step can take."""
+    given = given_options(accounting, "pass_times", options)
+    times = function_of(accounting, "pass_times")(load_config(model), **given)
+    if as_json:
+        print_json(times)
+        return
+    load = with_defaults(accounting, "pass_times", given)
+    rows = [
+        (
+            name,
+            f"{times[name]['flops'] / 1e12:,.3f}",
+            gb(times[name]["bytes"]),
+            f"{times[name]['intensity']:,.1f}",
+            times[name]["bound"],
+            f"{timeline.milliseconds(times[name]['seconds'])} ms",
+        )
+        for name in ("prefill", "decode")
+    ]
+    title = f"{model} on {load['gpu']}: a prompt of {load['prompt']:,} tokens"
+    print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
+    print_lines([*timeline.sentences(times), *_about_the_ridge(times), ""])
+    print_notes(times["notes"])
+
+
+def _about_the_ridge(times: dict[str, Any]) -> list[str]:
+    first = times["first_arithmetic_prompt"]
+    passes = f"a prefill passes it at {first:,} tokens" if first else "no prefill passes it"
+    lines = [f"The ridge is {times['ridge']:,.0f} FLOP/byte; {passes}."]
+    if alone := times.get("first_arithmetic_matrix_tokens"):
+        lines.append(f"One square matrix, with its inputs and outputs, passes it at {alone:,}.")
+    if "attention_share" in times:
+        lines.append(f"Attention is {times['attention_share']:.1%} of the prefill's weight FLOPs.")
+    return lines

@@ -1,0 +1,62 @@
+"""How numbers are written on the command line, and the options that commands share."""
+
+import re
+
+import click
+
+from roofproof.spec.arguments import count, show
+
+_COUNT_SUFFIXES = {"": 1, "k": 1024, "m": 1024**2}
+_SIZE_UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{infix}b": base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for infix, base in (("", 1000), ("i", 1024))
+}
+
+
+def _split_number(text: str) -> tuple[float, str] | None:
+    match = re.fullmatch(
+        r"\s*((?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)\s*", text, re.ASCII
+    )
+    return (float(match[1]), match[2].lower()) if match else None
+
+
+def number(text: str) -> int:
+    """8192, 8k or 131_072."""
+    parts = _split_number(text)
+    if not parts or parts[1] not in _COUNT_SUFFIXES:
+        hint = "; a comma separates a list" if "," in text else ""
+        raise ValueError(f"{show(text)} is not a count such as 8192, 8k or 131_072{hint}")
+    value = parts[0] * _COUNT_SUFFIXES[parts[1]]
+    return count("it", int(value) if value.is_integer() else value)
+
+
+def numbers(text: str) -> list[int]:
+    return [number(item) for item in text.split(",")]
+
+
+def size(text: str) -> float:
+    """Bytes. A small bare number is refused: whoever writes 2 does not mean two bytes."""
+    parts = _split_number(text)
+    if not parts or parts[1] not in _SIZE_UNITS or (not parts[1] and 0 < parts[0] < 1000):
+        raise ValueError(f"{show(text)} is not a size such as 1.5GB, 512MiB or 0")
+    return parts[0] * _SIZE_UNITS[parts[1]]
+
+
+def percentage(text: str) -> float:
+    """A fraction. The sign is required, since a bare 0.5 could mean 0.5% or 50%."""
+    parts = _split_number(text)
+    if not parts or (parts[1] != "%" and parts != (0, "")):
+        raise ValueError(f"{show(text)} is not a percentage such as 2%")
+    return parts[0] / 100
+
+
+model_argument = click.argument("model")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+accounting_option = click.option(
+    "--accounting",
+    type=click.Choice(["exact", "course"], case_sensitive=False),
+    default="exact",
+    help="As the real frameworks do it (the default), or by the course's rules of thumb.",
+)
+MODEL_HELP = "MODEL is a preset, a config.json, a folder that holds one, or a hub id."

@@ -1,0 +1,48 @@
+"""Finds the config that a user means by MODEL."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from roofproof.spec.arguments import show, suggestion
+from roofproof.spec.files import read_json
+from roofproof.spec.presets import PRESETS, preset
+
+CONFIG_FILE = "config.json"
+_HUB_ID = r"\w[\w.-]*/\w[\w.-]*(@\S+)?"
+
+
+def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """A preset, a config.json, a folder that holds one, or a hub id (org/name[@revision])."""
+    if isinstance(model, str) and model.lower() in PRESETS:
+        return preset(model)
+    name = os.fspath(model)
+    if is_hub_id(name):
+        from roofproof.hub import download_config
+
+        return read_json(download_config(name))
+    path = Path(name).expanduser()
+    if name and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for an overlong name
+        return read_json(path / CONFIG_FILE)
+    if (name and os.path.lexists(path)) or len(path.parts) > 1 or path.suffix == ".json":
+        return read_json(path)
+    raise ValueError(
+        f"{show(name)} is no preset, file, folder or hub id (org/name); {suggestion(name, PRESETS)}"
+    )
+
+
+def load_configs(model: str) -> dict[str, dict[str, Any]]:
+    """As `load_config`, but a folder may also hold many configs, or many models' folders."""
+    folder = Path(model).expanduser()
+    if model.lower() in PRESETS or not folder.is_dir() or (folder / CONFIG_FILE).exists():
+        return {model: load_config(model)}
+    files = sorted([*folder.glob("*.json"), *folder.glob(f"*/{CONFIG_FILE}")])
+    if not files:
+        raise ValueError(f"the folder {model} holds no {CONFIG_FILE} and no other .json file")
+    return {str(file): read_json(file) for file in files}
+
+
+def is_hub_id(model: str) -> bool:
+    looks_like_one = re.fullmatch(_HUB_ID, model) and not model.endswith(".json")
+    return bool(looks_like_one) and not os.path.lexists(model)

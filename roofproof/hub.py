@@ -1,0 +1,38 @@
+"""The Hugging Face hub. Its client brings the user's token, cache and offline mode."""
+
+import contextlib
+from collections.abc import Iterator
+
+from huggingface_hub import constants, errors, hf_hub_download
+
+
+def download_config(model: str) -> str:
+    """Fetches config.json alone, so no remote code can run. Returns its path in the cache."""
+    repository, _, revision = model.partition("@")
+    with _explained(model):
+        return hf_hub_download(repository, "config.json", revision=revision or None)
+
+
+@contextlib.contextmanager
+def _explained(model: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{model} {_what_went_wrong(error)}") from error
+
+
+def _what_went_wrong(error: BaseException) -> str:
+    if isinstance(error, errors.GatedRepoError):
+        return "is gated: accept its licence on the hub, then set HF_TOKEN or run `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "names a revision that the repository does not have"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return "is not on the hub, and is no local path; if it is private, set HF_TOKEN"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return "has no config.json"
+    if constants.HF_HUB_OFFLINE:
+        return "is not in the local cache, and HF_HUB_OFFLINE is set"
+    cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+    if isinstance(cause, errors.HfHubHTTPError):
+        return f"could not be fetched: the hub answered with status {cause.response.status_code}"
+    return "could not be fetched: the hub is unreachable; give the path of a config.json instead"

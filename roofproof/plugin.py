@@ -1,0 +1,102 @@
+"""The pytest plug-in: runs each law once for every subject that it is about."""
+
+import dataclasses
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+import torch
+
+from roofproof.checking import journal
+from roofproof.checking.report import explain_failure
+from roofproof.checking.request import Request
+from roofproof.checking.subjects import subjects_of
+from roofproof.properties.harness.declaration import Law
+from roofproof.properties.harness.kernel import prepare_device
+from roofproof.properties.harness.runner import GivenModel, run_law
+from roofproof.properties.harness.settings import Outcome, Settings
+from roofproof.properties.harness.subject import Subject
+
+_REQUEST = pytest.StashKey[Request]()
+_SUBJECTS = pytest.StashKey[list[Subject] | ValueError]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--roofproof-request", help="what `roofproof check` was asked; set by it")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if path := config.getoption("--roofproof-request"):
+        request = pickle.loads(Path(path).read_bytes())
+        prepare_device(request.settings.device)
+    else:
+        request = Request(Settings(device=prepare_device()))
+    config.stash[_REQUEST] = request
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cores
+        torch.set_num_threads(max(1, (os.cpu_count() or 1) // int(workers)))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if law := getattr(metafunc.function, "law", None):
+        trials = _trials(law, metafunc.config)
+        ids = [subject.name + (f"-{model.name}" if model else "") for subject, model in trials]
+        metafunc.parametrize("trial", trials, ids=ids, indirect=True)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """pytest would report a law with no subject in this run as a skip, and it is not one."""
+
+    def has_no_subject(item: pytest.Item) -> bool:
+        law = getattr(getattr(item, "function", None), "law", None)
+        return law is not None and not _trials(law, config)
+
+    items[:] = [item for item in items if not has_no_subject(item)]
+
+
+@pytest.fixture
+def trial(request: pytest.FixtureRequest) -> Callable[[Law], None]:
+    """Runs a law against this test's subject."""
+    subject, model = request.param
+    asked = request.config.stash[_REQUEST]
+
+    def run(law: Law) -> None:
+        if asked.journal_folder:
+            subject.watcher = journal.watcher(
+                asked.journal_folder, request.node.nodeid, law, subject, model
+            )
+        outcome = run_law(law, subject, model)
+        request.node.user_properties.append(("outcome", dataclasses.asdict(outcome)))
+        conclude(outcome)
+
+    return run
+
+
+def conclude(outcome: Outcome) -> None:
+    """Ends the current test as the law ended."""
+    if outcome.status == "failed":
+        pytest.fail("\n".join(explain_failure(outcome)), pytrace=False)
+    if outcome.status == "known":
+        pytest.xfail(outcome.reason or "")
+    if outcome.status == "skipped":
+        pytest.skip(f"{outcome.name}: {outcome.reason}")
+
+
+def _trials(law: Law, config: pytest.Config) -> list[tuple[Subject, GivenModel | None]]:
+    request = config.stash[_REQUEST]
+    if _SUBJECTS not in config.stash:
+        try:
+            config.stash[_SUBJECTS] = subjects_of(request)
+        except ValueError as error:
+            config.stash[_SUBJECTS] = error
+    subjects = config.stash[_SUBJECTS]
+    if isinstance(subjects, ValueError):
+        raise pytest.Collector.CollectError(str(subjects))
+    if request.laws and law.name not in request.laws:
+        return []
+    given = [GivenModel(*model) for model in request.models.items()]
+    models: list[GivenModel | None] = [*given] if given and "config" in law.domains else [None]
+    return [
+        (subject, model) for subject in subjects if law.kind in subject.kinds for model in models
+    ]

@@ -1,0 +1,224 @@
+"""Faults planted in a sound calculator."""
+
+import copy
+import types
+
+from roofproof import impl
+from roofproof.impl import course
+from roofproof.properties.harness.calculator import FUNCTIONS
+from roofproof.spec.cards import find_card
+from tests.faults import Fault
+
+CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
+FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
+FLOORS, RATIO = "a_pass_takes_the_larger_floor", "ulysses_over_ring_follows_the_heads"
+
+
+def sound_function(name):
+    return getattr(impl, name, None) or getattr(course, name)
+
+
+def sound():
+    return types.SimpleNamespace(**{name: sound_function(name) for name in FUNCTIONS})
+
+
+def fault(law, function, broken):
+    """`broken` is given the sound function, and then the call's arguments."""
+
+    def make():
+        calculator, right = sound(), sound_function(function)
+        setattr(calculator, function, lambda *given, **options: broken(right, *given, **options))
+        return calculator
+
+    return Fault("calculator", law, make)
+
+
+def misreading(law, function, *dropped, **changed):
+    """The function sees a config without some keys, or with others. A value may be a function."""
+
+    def broken(right, config, *given, **options):
+        seen = {key: value for key, value in config.items() if key not in dropped}
+        seen |= {key: new(config) if callable(new) else new for key, new in changed.items()}
+        return right(seen, *given, **options)
+
+    return fault(law, function, broken)
+
+
+def scaling(law, function, factor):
+    """`factor` is given the call's arguments."""
+    return fault(law, function, lambda right, *given: right(*given) * factor(*given))
+
+
+def altering(law, function, path, change):
+    """One entry of the answer changes. `change` is given the entry and the call's options."""
+
+    def broken(right, *given, **options):
+        answer = table = copy.deepcopy(right(*given, **options))
+        *parents, key = path.split(".")
+        for parent in parents:
+            table = table[parent]
+        table[key] = change(table[key], **options)
+        return answer
+
+    return fault(law, function, broken)
+
+
+def zero():
+    return types.SimpleNamespace(**dict.fromkeys(FUNCTIONS, lambda *given, **options: 0))
+
+
+def with_sparse_peak(right, config, gpu, prompt):
+    card = find_card(gpu)
+    return right(config, gpu=card._replace(bf16_tflops=2 * card.bf16_tflops), prompt=prompt)
+
+
+def without_the_mask(right, config, tokens):
+    """Twice the prompt, less two of them, leaves the square once over."""
+    return right(config, tokens) + (right(config, 2 * tokens) - 2 * right(config, tokens)) // 2
+
+
+def heads(config):
+    return config.get("num_attention_heads", 32)
+
+
+CALCULATOR_FAULTS = {
+    "returns zero": Fault("calculator", "weight_bytes_rise_with_bits", zero),
+    # From public reports.
+    "head size taken as hidden / heads": misreading(CACHE, "kv_cache_bytes", head_dim=None),
+    "null head size crashes": fault(
+        CACHE, "kv_cache_bytes", lambda right, c, n: right(c | {"_": c.get("head_dim", 1) + 0}, n)
+    ),
+    "cache counted per query head": misreading(CACHE, "kv_cache_bytes", num_key_value_heads=heads),
+    "sliding layers charged in full": misreading(
+        CACHE, "kv_cache_bytes", "layer_types", sliding_window=None
+    ),
+    "bytes scaled from the config's dtype": scaling(
+        WEIGHTS, "weight_bytes", lambda c, bits: 2 if c.get("torch_dtype") == "float32" else 1
+    ),
+    "packed weights counted as parameters": scaling(
+        PARAMETERS, "parameters", lambda c: 0.5 if "quantization_config" in c else 1
+    ),
+    "causal mask ignored": fault(FLOPS, "prefill_flops", without_the_mask),
+    "sparse peak taken for dense": fault(FLOORS, "pass_times", with_sparse_peak),
+    "decode reads the cache once per query head": misreading(
+        "decode_reads_the_cache_once", "pass_times", num_key_value_heads=heads
+    ),
+    # Reading the config.
+    "tied head counted twice": misreading(PARAMETERS, "parameters", tie_word_embeddings=False),
+    "omitted tie taken as true": misreading(
+        PARAMETERS, "parameters", tie_word_embeddings=lambda c: c.get("tie_word_embeddings", True)
+    ),
+    "biases ignored": misreading(PARAMETERS, "parameters", "attention_bias"),
+    "a window that is switched off": misreading(CACHE, "kv_cache_bytes", use_sliding_window=True),
+    "max_window_layers ignored": misreading(CACHE, "kv_cache_bytes", max_window_layers=0),
+    "window ignored in FLOPs": misreading(
+        FLOPS, "prefill_flops", "layer_types", sliding_window=None
+    ),
+    # Arithmetic.
+    "values forgotten in the cache": scaling(CACHE, "kv_cache_bytes", lambda c, n: 0.5),
+    "cache wraps at 32 bits": fault(
+        CACHE, "kv_cache_bytes", lambda right, c, n: right(c, n) % 2**32
+    ),
+    "a window taken for a ring that empties": fault(
+        "cache_never_shrinks",
+        "kv_cache_bytes",
+        lambda right, c, n: right(c, n % (c.get("sliding_window") or n + 1)),
+    ),
+    "embedding quantized too": fault(
+        WEIGHTS, "weight_bytes", lambda right, c, bits: impl.parameters(c) * bits // 8
+    ),
+    "weights in GiB-sized GB": scaling(
+        "weights_take_two_bytes_a_parameter", "weight_bytes", lambda c, bits: 1e9 / 2**30
+    ),
+    "adapters on attention alone": fault(
+        "adapters_match_peft", "lora_parameters", lambda right, c, r: right(c, r, targets="q,k,v,o")
+    ),
+    "rank capped at 64": fault(
+        "adapters_are_linear_in_rank", "lora_parameters", lambda right, c, r: right(c, min(r, 64))
+    ),
+    "FLOPs stop at 32k tokens": fault(
+        "later_tokens_cost_no_less", "prefill_flops", lambda right, c, n: right(c, min(n, 2**15))
+    ),
+    "head run on every token": fault(
+        FLOPS, "prefill_flops", lambda right, c, n: right(c, n) + (n - 1) * c.get("vocab_size", 1)
+    ),
+    # Long context.
+    "Ulysses sends its own share too": scaling(
+        "ulysses_over_ring_is_five_over_the_degree",
+        "ulysses_bytes",
+        lambda c, n, p: p / max(1, p - 1),
+    ),
+    "Ulysses as wide as the hidden size": fault(
+        RATIO, "ulysses_bytes", lambda right, *given: course.ulysses_bytes(*given)
+    ),
+    "logits not split": fault(
+        "linear_terms_shrink_by_the_degree",
+        "sequence_bytes",
+        lambda right, c, n, p: right(c, n, p) | {"logits": right(c, n, 1)["logits"]},
+    ),
+    "logits in fp32": altering(
+        "sequence_terms_are_their_tensors", "sequence_bytes", "logits", lambda size: 2 * size
+    ),
+    # Time.
+    "floors added": altering(FLOORS, "pass_times", "prefill.seconds", lambda s, **_: 1.01 * s),
+    "bound flips back": altering(
+        "the_bound_flips_at_most_once",
+        "pass_times",
+        "prefill.bound",
+        lambda bound, prompt, **_: "memory" if prompt > 10**5 else bound,
+    ),
+    # Serving.
+    "overhead left out of the total": altering(
+        "serving_parts_sum_to_the_total", "serving_memory", "bytes.total", lambda n, **_: n - 2**20
+    ),
+    "one cache for all chats": altering(
+        "serving_holds_the_real_cache",
+        "serving_memory",
+        "bytes.kv_cache",
+        lambda n, chats, **_: n // chats,
+    ),
+    "everything fits": altering(
+        "a_load_fits_when_its_cache_is_within_budget",
+        "serving_memory",
+        "fits",
+        lambda _, **__: True,
+    ),
+    "chats rounded up": altering(
+        "the_chats_that_fit_do_fit", "serving_memory", "chats_that_fit", lambda n, **_: n + 1
+    ),
+    "context one short": altering(
+        "the_longest_context_does_fit",
+        "serving_memory",
+        "max_context",
+        lambda n, **_: max(0, n - 1),
+    ),
+    "a spare card": altering(
+        "the_cards_needed_suffice", "serving_memory", "cards_needed", lambda n, **_: n and n + 1
+    ),
+    "chats ignored": fault(
+        "serving_memory_never_falls",
+        "serving_memory",
+        lambda right, c, **o: right(c, **o | {"chats": 1}),
+    ),
+    # Training.
+    "a bucket counted twice": altering(
+        "training_buckets_sum_to_the_total",
+        "training_memory",
+        "bytes.weights",
+        lambda n, **_: 2 * n,
+    ),
+    "batch ignored": fault(
+        "training_memory_never_falls",
+        "training_memory",
+        lambda right, c, **o: right(c, **o | {"batch": 1}),
+    ),
+    "q_proj,v_proj gives no adapters": altering(
+        "targeted_adapters_match_peft",
+        "training_memory",
+        "adapter_parameters",
+        lambda n, targets="", **_: 0 if "_proj" in targets else n,
+    ),
+    "frozen weights in fp32": altering(
+        "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n
+    ),
+}

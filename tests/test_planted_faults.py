@@ -1,0 +1,37 @@
+"""The tests of the tests: every law fails on a broken subject, and passes on sound ones."""
+
+import pytest
+
+from roofproof.checking.request import all_laws
+from tests.faults.kernels import SOUND_KERNELS, plain
+from tests.faults.trying import FAULTS, attack, outcomes
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_caught(name):
+    outcome = attack(FAULTS[name])
+    assert outcome.status == "failed"
+    assert outcome.counterexample
+    assert "could not judge" not in outcome.reason
+    # A mistake in planting it would fail the law too, and prove nothing.
+    assert (" raised " in outcome.reason) == name.endswith("crashes"), outcome.reason
+
+
+def test_every_law_has_a_fault_to_catch():
+    on_a_cpu = {law.name for law in all_laws().values() if law.kind and "graphs" not in law.needs}
+    assert {fault.law for fault in FAULTS.values()} == on_a_cpu
+
+
+def failures(results):
+    return {outcome.name: outcome.reason for outcome in results if outcome.status == "failed"}
+
+
+@pytest.mark.parametrize("name", SOUND_KERNELS)
+def test_a_sound_kernel_passes(name):
+    tight = "queries" in name and "FP8" not in name
+    assert not failures(outcomes("kernel", SOUND_KERNELS[name](), any_shape=True, tight=tight))
+
+
+def test_a_sound_paged_kernel_passes():
+    kernel = plain(function="attention")
+    assert not failures(outcomes("paged_kernel", kernel, any_shape=True, tight=True))
