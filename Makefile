@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: check test lint speed
+OUT ?= .roofproof/gpu
+DEVICE ?= cuda
+
+.PHONY: check test lint speed gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -18,6 +21,11 @@ lint: $(INSTALLED)  ## Style, types and import direction
 
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
 	$(BIN)/python tests/speed.py
+
+# It installs nothing, so that it runs on a bare GPU machine with no network.
+gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings
+	PYTHONPATH="$(CURDIR)" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
+		-m roofproof.gpu_tests.everything "$(OUT)" --device $(DEVICE)
 
 $(INSTALLED): constraints.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""Benchmarks under pytest-benchmark. `roofproof bench` is their front."""

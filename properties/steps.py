@@ -8,7 +8,7 @@ from roofproof.properties.harness.kernel import POOLS, Kernel
 from roofproof.properties.strategies.scenarios import Scenario
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.generator import make_step
-from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, shape_of
+from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, shape_of, to_e4m3
 
 NAN_BYTE = 0x7F
 # Two runs of a sound kernel may add in another order, which moves a few bf16 roundings.
@@ -16,11 +16,14 @@ RERUN_TOLERANCE = 0.004
 _INT32_RANGE = 2**31
 
 
-def step_for(kernel: Kernel, scenario: Scenario) -> Step:
+def make_scenario(scenario: Scenario, device: str = "cpu") -> Step:
     options = dict(scenario)
-    shape = Shape(**options.pop("shape"))
-    kernel.require_shape(shape)
-    return make_step(shape, **options, device=kernel.settings.device)
+    return make_step(Shape(**options.pop("shape")), **options, device=device)
+
+
+def step_for(kernel: Kernel, scenario: Scenario) -> Step:
+    kernel.require_shape(Shape(**scenario["shape"]))
+    return make_scenario(scenario, kernel.settings.device)
 
 
 def cached_rows(step: Step, request: int) -> torch.Tensor:
@@ -37,6 +40,16 @@ def assert_within_bound(step: Step, output: torch.Tensor, what: str = "the outpu
     want = reference.attend(step).bfloat16()
     assert want.isfinite().all(), "the kernel left NaN in the rows that it should have stored"
     assert_close(output, want, bound.output_tolerance(step), what)
+
+
+def assert_step_within_bounds(kernel: Kernel, step: Step) -> None:
+    """Runs the step, and judges what it stores and what it returns."""
+    wanted = reference.new_entries(step)
+    output = kernel(step)
+    for name, want in zip(POOLS, wanted, strict=True):
+        got, rounded = read_rows(step[name], step["cache_loc"]), to_e4m3(want).float()
+        assert_close(got, rounded, bound.STORED_TOLERANCE, f"what is stored in {name}")
+    assert_within_bound(step, output)
 
 
 def add_margins(step: Step, fill: int) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.steps import (
     assert_close,
+    assert_step_within_bounds,
     assert_within_bound,
     cached_rows,
     step_for,
@@ -37,14 +38,7 @@ EDGES = SHORT_EDGES + WINDOW_EDGES + LARGE_EDGES
 @law(scenario=scenarios, pinned=EDGES + EVERY_MUSE_SPARK_SHAPE + FAR_POSITIONS, examples=12)
 def test_kernel_is_within_the_fp8_bound(kernel, scenario):
     """The stored keys and values are within their bound, and the output is within the FP8 bound."""
-    step = step_for(kernel, scenario)
-    wanted = step_for(kernel, scenario)
-    reference.store(wanted)
-    output = kernel(step)
-    for name in ("k_cache", "v_cache"):
-        got, want = (read_rows(each[name], wanted["cache_loc"]) for each in (step, wanted))
-        assert_close(got, want, bound.STORED_TOLERANCE, f"what is stored in {name}")
-    assert_within_bound(step, output)
+    assert_step_within_bounds(kernel, step_for(kernel, scenario))
 
 
 @law(needs="tight", scenario=scenarios, pinned=EDGES + FAR_POSITIONS, examples=6)

@@ -12,7 +12,8 @@ import torch
 from roofproof.checking import journal
 from roofproof.checking.report import explain_failure
 from roofproof.checking.request import Request
-from roofproof.checking.subjects import subjects_of
+from roofproof.checking.subjects import TRITON, load_subject, subjects_of
+from roofproof.gpu_tests.cases import cases
 from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.harness.runner import GivenModel, run_law
@@ -44,6 +45,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         ids = [subject.name + (f"-{model.name}" if model else "") for subject, model in trials]
         metafunc.parametrize("trial", trials, ids=ids, indirect=True)
 
+    if "case" in metafunc.fixturenames and "timed_kernel" in metafunc.fixturenames:
+        shapes = cases(metafunc.config.stash[_REQUEST].settings.device)
+        metafunc.parametrize("case", shapes, ids=[case.name for case in shapes])
+
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """pytest would report a law with no subject in this run as a skip, and it is not one."""
@@ -71,6 +76,38 @@ def trial(request: pytest.FixtureRequest) -> Callable[[Law], None]:
         conclude(outcome)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def timed_device(pytestconfig: pytest.Config) -> str:
+    request = pytestconfig.stash[_REQUEST]
+    if request.settings.device != "cuda" and not request.benchmarks:
+        pytest.skip("there is no CUDA device; `roofproof bench --device cpu` runs small shapes")
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        pytest.skip("timings need the card to themselves: use `roofproof bench`")
+    if request.settings.device == "cpu":
+        torch.set_num_threads(1)  # on small shapes, threads add more jitter than speed
+    return request.settings.device
+
+
+@pytest.fixture(scope="session")
+def timed_kernel(pytestconfig: pytest.Config, timed_device: str) -> Subject:
+    request = pytestconfig.stash[_REQUEST]
+    kernel = load_subject("kernel", request.references.get("kernel", TRITON), request.settings)
+    if kernel.unavailable:
+        raise ValueError(kernel.unavailable)
+    return kernel
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_benchmark_update_machine_info(
+    config: pytest.Config, machine_info: dict[str, object]
+) -> None:
+    from roofproof.gpu_tests.machine import describe
+
+    request = config.stash[_REQUEST]
+    kernel = request.references.get("kernel", TRITON)
+    machine_info["roofproof"] = {"kernel": kernel, **describe(request.settings.device)}
 
 
 def conclude(outcome: Outcome) -> None:

@@ -13,7 +13,9 @@ from roofproof.spec.attention.generator import SPREADS, draw_lengths, longest_le
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, pool_rows, read_rows
 from roofproof.spec.attention.validation import validate
 
-SEARCH = settings(max_examples=300, derandomize=True, database=None, phases=[Phase.generate])
+SEARCH = settings(
+    max_examples=300, derandomize=True, database=None, deadline=None, phases=[Phase.generate]
+)
 
 
 def unrelated_head_size(config):

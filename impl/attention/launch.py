@@ -57,9 +57,8 @@ def prepare(
     shape, config = shape_of(step), step["config"]
     qkv, table, batch = step["qkv"].contiguous(), step["page_table"].contiguous(), config["batch"]
     capacity = table.shape[1] * shape.page_size
-    variant, splits, programs, warps, stages = plan(
-        shape, batch, capacity, target, tuning or default_tuning(shape)
-    )
+    tuning = tuning or default_tuning(shape)
+    variant, splits, programs = plan(shape, batch, capacity, target, tuning)
     rows = batch * shape.q_len * shape.num_q_heads
     scratch_rows = rows * splits if variant.merges else 1
     partials = qkv.new_empty((scratch_rows, shape.head_dim), dtype=torch.float32)
@@ -84,7 +83,8 @@ def prepare(
         config["qk_scale_factor"] * config["sm_scale"] * math.log2(math.e),
         _as_constants(variant),
     )
-    launches = [Launch(attend_split, programs, attend, {"num_warps": warps, "num_stages": stages})]
+    options = {"num_warps": tuning.warps, "num_stages": tuning.stages}
+    launches = [Launch(attend_split, programs, attend, options)]
     if variant.merges:
         padded_splits = triton.next_power_of_2(splits)
         rows_each = min(16, MOST_SPLITS // padded_splits)

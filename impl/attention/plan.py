@@ -21,6 +21,7 @@ class Target(NamedTuple):
 
 class Tuning(NamedTuple):
     tile: int  # cached tokens in one turn of the main loop
+    warps: int
     stages: int  # the page-table look-up takes some: 5 leave two buffers each for K and V
     resident: int  # programs that one multiprocessor is expected to hold at once
     least_tiles: int  # a split with fewer is not worth its share of the merge
@@ -49,14 +50,14 @@ class Plan(NamedTuple):
     variant: Variant
     splits: int
     programs: int
-    warps: int
-    stages: int
 
 
 def default_tuning(shape: Shape) -> Tuning:
-    if shape.q_len * shape.group <= _ROWS_PER_WARP:
-        return Tuning(tile=32, stages=5, resident=8, least_tiles=2)
-    return Tuning(tile=64, stages=5, resident=3, least_tiles=2)
+    """Chosen from the machine code's register and instruction counts, not from timings."""
+    warps = _rows(shape) // _ROWS_PER_WARP
+    if warps == 1:
+        return Tuning(tile=32, warps=1, stages=5, resident=8, least_tiles=2)
+    return Tuning(tile=64, warps=warps, stages=5, resident=3, least_tiles=2)
 
 
 def plan(shape: Shape, batch: int, capacity: int, target: Target, tuning: Tuning) -> Plan:
@@ -65,7 +66,7 @@ def plan(shape: Shape, batch: int, capacity: int, target: Target, tuning: Tuning
     # Two heads of 64 make a whole cache line, and a decode step has rows to spare for both.
     in_pairs = 2 * shape.head_dim == _CACHE_LINE and shape.num_kv_heads % 2 == 0
     packed_heads = 2 if in_pairs and 2 * rows_per_head <= _ROWS_PER_WARP else 1
-    rows = min(max(next_power_of_2(rows_per_head), _ROWS_PER_WARP), _MOST_ROWS)
+    rows = _rows(shape)
     row_blocks = cdiv(rows_per_head, rows)
     unsplit_programs = batch * shape.num_kv_heads // packed_heads * row_blocks
 
@@ -88,4 +89,9 @@ def plan(shape: Shape, batch: int, capacity: int, target: Target, tuning: Tuning
         tile=tuning.tile,
         merges=splits > 1,
     )
-    return Plan(variant, splits, unsplit_programs * splits, rows // _ROWS_PER_WARP, tuning.stages)
+    return Plan(variant, splits, unsplit_programs * splits)
+
+
+def _rows(shape: Shape) -> int:
+    rows: int = next_power_of_2(shape.q_len * shape.group)
+    return min(max(rows, _ROWS_PER_WARP), _MOST_ROWS)

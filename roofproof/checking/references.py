@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from roofproof.properties.harness.guard import describe
 
@@ -17,7 +18,8 @@ def resolve(reference: str) -> Any:
     if source.endswith(".py") and not Path(source).is_file():
         raise ValueError(f"cannot load {reference}: there is no file {source}")
     try:
-        found = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        with mock.patch.object(sys, "dont_write_bytecode", True):  # it is the user's folder
+            found = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:
         raise ValueError(f"cannot load {reference}: {describe(error)}") from error
     for name in filter(None, attribute.split(".")):

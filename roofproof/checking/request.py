@@ -23,4 +23,5 @@ class Request:
     models: Mapping[str, Config] = field(default_factory=dict)  # by the name that the user gave
     laws: tuple[str, ...] = ()  # none: all
     known_failures: str | None = None
+    benchmarks: bool = False  # asked for by name, so they run on a CPU too
     journal_folder: str | None = None  # where a worker notes its call, in case that kills it

@@ -1,26 +1,20 @@
 """Runs a request under pytest. Subjects run in xdist's workers, and cannot take this one down."""
 
-import contextlib
 import dataclasses
-import importlib
-import io
 import os
-import pickle
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-import roofproof
 from roofproof.checking import journal
+from roofproof.checking.isolated import run_pytest
 from roofproof.checking.progress import showing_progress
 from roofproof.checking.request import LAW_PACKAGES, Request, all_laws
 from roofproof.properties.harness.known import read_known_failures
 from roofproof.properties.harness.settings import Outcome
 
-_PACKAGE = Path(roofproof.__file__).parent
 _USUAL_JOBS = 2  # each worker holds its own torch and transformers
 
 
@@ -29,36 +23,17 @@ def run(request: Request, jobs: int | None, fail_fast: bool, junit: str | None) 
         read_known_failures(request.known_failures, all_laws())
     one_test = len(request.laws) == 1 and len(request.models) < 2
     jobs = jobs or (1 if one_test else min(_USUAL_JOBS, os.cpu_count() or 1))
-    with tempfile.TemporaryDirectory() as folder, showing_progress() as show:
-        request_file = Path(folder, "request.pickle")
-        request_file.write_bytes(pickle.dumps(dataclasses.replace(request, journal_folder=folder)))
-        arguments = [
-            *(str(_folder_of(package)) for package in LAW_PACKAGES),
-            *("-c", str(Path(__file__).with_name("pytest.ini"))),
-            *(f"--{name}={_PACKAGE}" for name in ("rootdir", "confcutdir")),
-            *("-p", "roofproof.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"),
-            *("--assert=plain", "--dist=worksteal", "--max-worker-restart=100000"),
-            f"--numprocesses={jobs}",
-            f"--basetemp={folder}/pytest",
-            f"--roofproof-request={request_file}",
-            *(["--exitfirst"] if fail_fast else []),
-            *([f"--junitxml={_writable(junit)}"] if junit else []),
-        ]
-        environment = {
-            "PYTEST_ADDOPTS": "",
-            "PYTEST_PLUGINS": "",
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTHONDONTWRITEBYTECODE": "1",  # or a __pycache__ appears beside the user's subject
-            "HYPOTHESIS_STORAGE_DIRECTORY": folder,
-        }
-        listener = _Listener(folder, show)
-        with mock.patch.dict(os.environ, environment), contextlib.redirect_stdout(io.StringIO()):
-            status = pytest.main(arguments, plugins=[listener])
+    options = [
+        *("-p", "xdist.plugin", "--dist=worksteal", "--max-worker-restart=100000"),
+        f"--numprocesses={jobs}",
+        *(["--exitfirst"] if fail_fast else []),
+        *([f"--junitxml={_writable(junit)}"] if junit else []),
+    ]
+    with tempfile.TemporaryDirectory() as scratch, showing_progress() as show:
+        listener = _Listener(scratch, show)
+        request = dataclasses.replace(request, journal_folder=scratch)
+        status = run_pytest(request, LAW_PACKAGES, options, listener, scratch)
     return listener.results(status, fail_fast)
-
-
-def _folder_of(package: str) -> Path:
-    return Path(importlib.import_module(package).__path__[0])
 
 
 def _writable(file: str) -> Path:

@@ -1,0 +1,132 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from roofproof.commands.options import json_option, percentage
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table
+
+if TYPE_CHECKING:
+    from roofproof.gpu_tests.runs import Measurement, Run
+
+
+@click.command("bench", epilog="Example: roofproof bench --kernel mine.py:step --compare main")
+@click.option("--kernel", metavar="REF", default="triton", help="[the built-in Triton kernel]")
+@click.option("--device", metavar="cuda|cpu", default="cuda", help="cpu runs small shapes [cuda].")
+@click.option("--save", metavar="NAME", help="Keep this run under a name.")
+@click.option("--compare", metavar="NAME", help="Exit 1 if slower than that saved run.")
+@click.option(
+    "--threshold", type=percentage, default="5%", help="Slowdown allowed past noise [5%]."
+)
+@click.option("--storage", metavar="DIR", default=".roofproof/benchmarks", show_default=True)
+@json_option
+def command(
+    kernel: str,
+    device: str,
+    save: str | None,
+    compare: str | None,
+    threshold: float,
+    storage: str,
+    as_json: bool,
+) -> int:
+    """Check a kernel, time it against its floor and its peers, and track regressions."""
+    from roofproof.properties.harness.kernel import prepare_device
+
+    device = prepare_device(device)
+
+    from roofproof.checking.benchmarks import run_benchmarks
+    from roofproof.checking.request import Request
+    from roofproof.gpu_tests import machine, runs
+    from roofproof.gpu_tests.storage import Storage
+    from roofproof.properties.harness.settings import Settings
+
+    saved, name = Storage(storage), machine.device_name(device)
+    baseline = None if compare is None else saved.baseline(compare, name)
+    if save is not None:
+        saved.check_can_save(save)
+    request = Request(Settings(device=device), {"kernel": kernel}, benchmarks=True)
+    document, failures = run_benchmarks(request, "attention")
+
+    run = runs.read_run(document) if document["benchmarks"] else None
+    report: dict[str, Any] = {"device": name, "shapes": [], "score": None, "notes": []}
+    report |= _report(run) if run else {}
+    slower = runs.regressions(baseline.run, run, threshold) if baseline and run else ()
+    report["regressions"] = [regression._asdict() for regression in slower]
+    report["failures"] = [{"name": shape, "reason": why} for shape, why in failures.items()]
+    report["notes"] += [f"{path} is damaged, and was passed over." for path in saved.damaged]
+    if baseline:
+        report["notes"].append(f"Compared with {baseline.path}.")
+    if save is not None:
+        kept = "Not saved: it failed." if failures else f"Saved as {saved.save(save, document)}."
+        report["notes"].append(kept)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    return 1 if failures or report["regressions"] else 0
+
+
+def _report(run: "Run") -> dict[str, Any]:
+    from roofproof.gpu_tests.cases import score
+
+    timed = run.measurements.values()
+    points = score({each.name: each.seconds for each in timed}, run.machine["replay_seconds"])
+    left_out = {p: why for each in timed for p, why in each.extra["peers_left_out"].items()}
+    notes = ["Peers are timed on attention alone, without the norms, RoPE, stores and gate."]
+    notes += [f"The peer {peer} was left out: {why}." for peer, why in left_out.items()]
+    if points and "H200" not in run.device:
+        notes.append("The score is against a table timed on an H200, which this card is not.")
+    if run.device.startswith("CPU"):
+        notes.append("These are small shapes on a CPU. They say nothing of a GPU's speed.")
+    return {
+        "machine": run.machine,
+        "commit": run.commit,
+        "shapes": [_shape(each) for each in timed],
+        "score": points,
+        "notes": notes,
+    }
+
+
+def _shape(timed: "Measurement") -> dict[str, Any]:
+    return {
+        "name": timed.name,
+        "seconds": timed.seconds,
+        "spread": timed.spread,
+        "floor_seconds": timed.extra["floor_seconds"],
+        "share_of_floor": timed.extra["floor_seconds"] / timed.seconds,
+        "share_of_copy_bandwidth": timed.extra["share_of_copy_bandwidth"],
+        "peers": timed.extra["peers"],
+        "speedups": {peer: theirs / timed.seconds for peer, theirs in timed.extra["peers"].items()},
+    }
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    peers = list(dict.fromkeys(peer for shape in report["shapes"] for peer in shape["peers"]))
+    rows = [
+        (
+            shape["name"],
+            f"{shape['seconds'] * 1e6:,.1f}",
+            f"{shape['floor_seconds'] * 1e6:,.1f}",
+            f"{shape['share_of_floor']:.1%}",
+            f"{shape['share_of_copy_bandwidth']:.1%}",
+            *(f"{shape['speedups'][p]:.3g}×" if p in shape["speedups"] else "-" for p in peers),
+        )
+        for shape in report["shapes"]
+    ]
+    if rows:
+        machine = report["machine"]
+        title = (
+            f"{report['device']}: copies {machine['copy_bandwidth'] / 1e9:,.0f} GB/s, "
+            f"multiplies {machine['matmul_flops'] / 1e12:.3g} TFLOP/s"
+        )
+        header = ["shape", "µs", "floor", "of floor", "of copy", *(f"over {p}" for p in peers)]
+        print_table(title, header, rows)
+    if report["score"]:
+        print_lines([f"Score against the published SGLang table: {report['score']:.2f}"])
+    print_lines(f"FAILED {each['name']}: {each['reason']}" for each in report["failures"])
+    print_lines(
+        f"REGRESSED {each['name']}: {each['figure']} went from {each['before']:.4g} to "
+        f"{each['after']:.4g} ({each['after'] / each['before'] - 1:+.1%}; "
+        f"noise {each['noise']:.1%})"
+        for each in report["regressions"]
+    )
+    print_notes(report["notes"])
