@@ -17,3 +17,7 @@ def assert_matches(entry: str, got: Any, want: Any) -> None:
         return
     same = math.isclose(got, want, rel_tol=1e-9) if isinstance(want, float) else got == want
     assert same, f"{entry} is pinned as {want!r}, but comes out as {got!r}"
+
+
+def assert_near(entry: str, got: float, want: float, within: float) -> None:
+    assert abs(got - want) <= within, f"{entry} is pinned as {want:,}, but comes out as {got:,.2f}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import torch
 
 from roofproof.properties.harness.kernel import prepare_device
 
@@ -29,9 +30,12 @@ def stages(folder: Path, device: str) -> list[Stage]:
     bench = [*python, "roofproof", "bench", "--device", device, "--json"]
     memcheck = ["compute-sanitizer", "--target-processes=all", "--error-exitcode=1"]
     jobs = min(8, os.cpu_count() or 1)  # most of the time goes on compiling
+    torchrun = [*python, "torch.distributed.run", "--nproc-per-node=gpu", "--master-addr=127.0.0.1"]
+    collectives = [*torchrun, "-m", "roofproof.gpu_tests.collectives", device]
+    several_gpus = device == "cuda" and torch.cuda.device_count() > 1
     return [
         Stage("laws.json", [*laws, f"--jobs={jobs}"], 240),
-        Stage("bench.json", [*bench, "--save=baseline", f"--storage={folder / 'benchmarks'}"], 240),
+        Stage("bench.json", [*bench, "--save=baseline", f"--storage={folder / 'benchmarks'}"], 300),
         Stage(
             "sanitizer.txt",
             [*memcheck, *laws, "--law=inputs_are_untouched"],
@@ -39,6 +43,7 @@ def stages(folder: Path, device: str) -> list[Stage]:
             # Within torch's pooled blocks, a stray access would look valid.
             (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),),
         ),
+        *([Stage("collectives.jsonl", collectives, 60)] if several_gpus else []),
         Stage("sweep.jsonl", [*python, "roofproof.gpu_tests.sweep", device], TOTAL_SECONDS),
     ]
 

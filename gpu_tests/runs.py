@@ -68,6 +68,9 @@ def regressions(baseline: Run, run: Run, threshold: float) -> Iterator[Regressio
         # A busy machine slows some rounds. A slower kernel slows even the fastest.
         if min(new.seconds / old.seconds, new.fastest_seconds / old.fastest_seconds) > allowed:
             yield Regression(name, "seconds", old.seconds, new.seconds, noise)
+        before, after = (each.extra.get("peak_bytes") for each in (old, new))
+        if before and after and after > (1 + threshold) * before:
+            yield Regression(name, "peak_bytes", before, after, noise=0.0)
 
 
 def _drift(old: Measurement, new: Measurement) -> float:

@@ -24,14 +24,9 @@ def test_attention(timed_kernel, benchmark, case):
     assert_within_bound(step, subject.output, "as timed, the output")
 
     work, best = floor.work(shape_of(step), step["seq_lens"].tolist()), ceilings(device)
-    floor_seconds = work.floor_seconds(best.bandwidth, best.peak_flops)
-    seconds = benchmark.stats["median"]
-    assert seconds >= floor_seconds, (
-        f"{seconds:.3g} s is below the floor of {floor_seconds:.3g} s, so the timing is wrong"
-    )
+    timing.hold_to_floor(benchmark, work.floor_seconds(best.bandwidth, best.peak_flops))
     benchmark.extra_info.update(
-        floor_seconds=floor_seconds,
-        share_of_copy_bandwidth=work.bytes / seconds / best.copy_bandwidth,
+        share_of_copy_bandwidth=work.bytes / benchmark.stats["median"] / best.copy_bandwidth,
         peers=peer_seconds,
         peers_left_out=left_out,
     )

@@ -84,3 +84,11 @@ def record(benchmark: Any, subject: Timed, peers: Mapping[str, Timed]) -> dict[s
 
     benchmark.pedantic(run_subject, setup=run_peers, rounds=rounds)
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def hold_to_floor(benchmark: Any, floor_seconds: float) -> None:
+    seconds = benchmark.stats["median"]
+    assert seconds >= floor_seconds, (
+        f"{seconds:.3g} s is below the floor of {floor_seconds:.3g} s, so the timing is wrong"
+    )
+    benchmark.extra_info.update(floor_seconds=floor_seconds)

@@ -8,5 +8,6 @@ from roofproof.spec.calculator import Config
 def kv_cache_bytes(config: Config, tokens: int) -> int:
     """One sequence's cache at 16 bits. A sliding layer holds at most its window."""
     tokens = count("tokens", tokens, minimum=0)
-    runs = read_model(config).runs
-    return 2 * sum(layer.mixer.cached_values(tokens) * repeats for layer, repeats in runs)
+    return sum(
+        mixer.cache_bytes(tokens) * repeats for mixer, repeats in read_model(config).mixers()
+    )

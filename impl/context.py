@@ -1,35 +1,115 @@
-"""One sequence split over several ranks."""
+"""One sequence split over several ranks. It is padded to a multiple of the degree."""
 
 import math
+from typing import NamedTuple
 
 from roofproof.impl.families import read_model
-from roofproof.impl.model import Attention
-from roofproof.spec.arguments import count
-from roofproof.spec.calculator import Config
+from roofproof.impl.feed_forward import Experts, FeedForward
+from roofproof.impl.mixers import Attention, LatentAttention, Recurrent
+from roofproof.impl.model import Model
+from roofproof.spec.arguments import amount, count
+from roofproof.spec.calculator import Config, NotCoveredError, SplitError
 
 
-def ulysses_bytes(config: Config, tokens: int, degree: int) -> int:
+class _Heads(NamedTuple):
+    queries: int
+    keys: int
+    width: int  # of a query and its output together, or of a key and its value
+
+
+def sequence_bytes(
+    config: Config, tokens: int, degree: int, *, value_bytes: float = 2
+) -> dict[str, float]:
+    """What one rank holds. The cache is that of the rank with the latest tokens."""
+    model, held = read_model(config), _tokens_per_rank(tokens, degree)
+    cache = sum(
+        mixer.cache_bytes(held, 2) * n
+        for mixer, n in model.mixers()
+        if not isinstance(mixer, Recurrent)
+    )
+    state = sum(
+        mixer.cache_bytes(held) * n for mixer, n in model.mixers() if isinstance(mixer, Recurrent)
+    )
+    values = {
+        "logits": held * model.vocabulary,
+        "checkpoint_inputs": held * model.depth * model.hidden,
+        "mlp_recompute": held * max(_intermediates(layer.feed_forward) for layer, _ in model.runs),
+        "naive_scores": held * held * int(degree) * max(each.queries for each in _attention(model)),
+        "kv_cache": cache // 2,
+    }
+    sizes = {term: _bytes(size, value_bytes) for term, size in values.items()}
+    return sizes | {"kv_cache": sizes["kv_cache"] + state}
+
+
+def ulysses_bytes(config: Config, tokens: int, degree: int, *, value_bytes: float = 2) -> float:
     """What one rank sends in one layer's forward pass: queries, keys, values and outputs."""
-    attention, held = _attention(config), _tokens_per_rank(tokens, degree)
-    if attention.heads % degree:
-        raise ValueError(
-            f"Ulysses cannot run at degree {degree}, which must divide the {attention.heads} heads"
-        )
-    # KV heads are replicated until every rank has a whole number of them.
-    heads_per_rank = (2 * attention.heads + 2 * math.lcm(attention.kv_heads, degree)) // degree
-    return 2 * held * attention.head_dim * heads_per_rank * (degree - 1)
+    held, degree, values = _tokens_per_rank(tokens, degree), int(degree), []
+    for heads in _attention(read_model(config)):
+        if heads.queries % degree:
+            raise SplitError(
+                f"Ulysses cannot run: degree {degree} must divide the {heads.queries} heads"
+            )
+        # KV heads are replicated until every rank has a whole number of them.
+        heads_per_rank = (heads.queries + math.lcm(heads.keys, degree)) // degree
+        values.append(held * heads.width * heads_per_rank * (degree - 1))
+    return _bytes(max(values), value_bytes)
 
 
-def ring_bytes(config: Config, tokens: int, degree: int) -> int:
+def ring_bytes(config: Config, tokens: int, degree: int, *, value_bytes: float = 2) -> float:
     """What one rank sends in one layer's forward pass: a block of keys and values each hop."""
-    attention, held = _attention(config), _tokens_per_rank(tokens, degree)
-    return 2 * held * attention.head_dim * 2 * attention.kv_heads * (degree - 1)
+    block = _tokens_per_rank(tokens, degree) * max(
+        h.keys * h.width for h in _attention(read_model(config))
+    )
+    return _bytes(block * (int(degree) - 1), value_bytes)
 
 
-def _attention(config: Config) -> Attention:
-    return read_model(config).runs[0][0].mixer
+def max_ulysses_degree(config: Config) -> dict[str, int]:
+    layers = _attention(read_model(config))
+    return {
+        "plain": math.gcd(*(heads.keys for heads in layers)),
+        "replicated": math.gcd(*(heads.queries for heads in layers)),
+    }
+
+
+def context_notes(config: Config) -> list[str]:
+    model = read_model(config)
+    notes = [*model.notes, "A sequence is padded to a multiple of the degree."]
+    mixers = [mixer for mixer, _ in model.mixers()]
+    if len(_attention(model)) > 1:
+        notes.append("The layers differ; the traffic is that of the layer that sends most.")
+    if any(isinstance(mixer, Attention) and mixer.window for mixer in mixers):
+        notes.append("Ring passes every block round; a sliding layer could stop at its window.")
+    if any(isinstance(mixer, LatentAttention) for mixer in mixers):
+        notes.append("Latent attention is sent expanded, as transformers runs it.")
+    if any(isinstance(mixer, Recurrent) for mixer in mixers):
+        notes.append("Recurrent layers pass their state along, which is not counted.")
+    return notes
+
+
+def _attention(model: Model) -> set[_Heads]:
+    found = set()
+    for mixer, _ in model.mixers():
+        if isinstance(mixer, Attention):
+            found.add(_Heads(mixer.heads, mixer.kv_heads, 2 * mixer.head_dim))
+        elif isinstance(mixer, LatentAttention):
+            width = mixer.plain_dim + mixer.rotary_dim + mixer.value_dim
+            found.add(_Heads(mixer.heads, mixer.heads, width))
+    if not found:
+        raise NotCoveredError(f"this {model.family} model has no attention to split")
+    return found
+
+
+def _intermediates(part: FeedForward | None) -> int:
+    """Values a token: gate, activation, up and their product, or two where there is no gate."""
+    if isinstance(part, Experts):
+        return part.per_token * _intermediates(part.expert) + _intermediates(part.shared)
+    return part.width * (4 if part.gated else 2) if part else 0
 
 
 def _tokens_per_rank(tokens: int, degree: int) -> int:
-    """A sequence is padded to a multiple of the degree."""
     return -(-count("tokens", tokens) // count("degree", degree))
+
+
+def _bytes(values: int, value_bytes: float) -> float:
+    each = amount("value_bytes", value_bytes, positive=True, maximum=16)
+    return values * int(each) if each.is_integer() else math.ceil(values * each)

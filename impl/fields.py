@@ -18,6 +18,9 @@ class Fields:
         self.given = config
         self._values = {**defaults, **config}
 
+    def changed(self, **values: object) -> "Fields":
+        return Fields({**self.given, **values}, self._values)
+
     def get(self, key: str) -> Any:
         return self._values.get(key)
 
@@ -32,8 +35,18 @@ class Fields:
     def flag(self, key: str) -> bool:
         return flag(key, self._values.get(key, False))
 
-    def depth(self, key: str = "num_hidden_layers") -> int:
-        return count(key, self.size(key), maximum=MOST_LAYERS)
+    def optional_flag(self, key: str) -> bool:
+        return self._values.get(key) is not None and self.flag(key)
+
+    def depth(self) -> int:
+        return count("num_hidden_layers", self.size("num_hidden_layers"), maximum=MOST_LAYERS)
+
+    def indices(self, key: str) -> set[int]:
+        """A list of whole numbers, or null for none."""
+        listed = [] if self._values.get(key) is None else self._values[key]
+        if not isinstance(listed, list):
+            raise ValueError(f"{key} must be a list of whole numbers, not {show(listed)}")
+        return {count(f"each of {key}", index, minimum=0) for index in listed}
 
     def heads(self) -> tuple[int, int, int]:
         """Query heads, KV heads and head size, under Llama's names."""

@@ -1,15 +1,125 @@
-"""The work in a prefill."""
+"""True floors for a prefill and a decode step: no kernel, however good, can beat them."""
+
+from collections.abc import Iterable
 
 from roofproof.impl.families import read_model
-from roofproof.impl.model import Role
-from roofproof.spec.arguments import count
-from roofproof.spec.calculator import Config
+from roofproof.impl.feed_forward import Experts
+from roofproof.impl.mixers import Attention
+from roofproof.impl.model import Model
+from roofproof.impl.placement import Served, as_served
+from roofproof.impl.roofline import summarize_passes, timed_pass
+from roofproof.impl.tensors import Role, Tensor
+from roofproof.spec.arguments import bit_width, count
+from roofproof.spec.calculator import Config, Pass, PassTimes
+from roofproof.spec.cards import Card, find_card
+
+PCIE_GB_S = 64  # generation 5, 16 lanes: the best that a card with no link of its own can have
+# The least and the most of their floor that published runs at batch 1 reach. golden/ holds them.
+PUBLISHED_SHARES = {
+    "one GPU": {"prefill": (0.29, 0.67), "decode": (0.32, 0.96)},
+    "several GPUs": {"prefill": (0.0, 0.26), "decode": (0.02, 0.64)},
+}
+_MULTIPLIED = (Role.LINEAR, Role.EXPERT, Role.ROUTER, Role.HEAD)
+
+
+class ExactPassTimes(PassTimes):
+    published_share_of_floor: dict[str, tuple[float, float]]
 
 
 def prefill_flops(config: Config, tokens: int) -> int:
     """A prefill's matrix products: attended pairs only, and the head on the last token."""
-    model, tokens = read_model(config), count("tokens", tokens)
-    uses = {Role.LINEAR: tokens, Role.HEAD: 1}
-    weights = sum(2 * t.size * t.active * uses.get(t.role, 0) for t in model.tensors())
-    attention = sum(layer.mixer.prefill_flops(tokens) * repeats for layer, repeats in model.runs)
-    return weights + attention
+    return _prefill_flops(read_model(config), count("tokens", tokens))
+
+
+def pass_times(
+    config: Config,
+    *,
+    gpu: str | Card = "h100",
+    prompt: int = 1000,
+    batch: int = 1,
+    bits: int | None = None,
+    quant: str | None = None,
+    kv_bits: int = 16,
+    tp: int = 1,
+) -> ExactPassTimes:
+    """FLOPs and bytes are one GPU's."""
+    served, card = as_served(config, bits, quant).split(count("tp", tp)), find_card(gpu)
+    prompt, batch = count("prompt", prompt), count("batch", batch)
+    value_bytes = bit_width("kv_bits", kv_bits, (16, 8)) // 8
+    model, mixers, weights = served.model, served.model.mixers(), _weight_bytes_read(served)
+    at_fp8 = served.format.is_fp8 and card.fp8_tflops
+    peak = at_fp8 * 1e12 if at_fp8 else card.peak_flops
+    # Each part of a layer ends in an all-reduce. Even through a switch, a rank sends its sum once.
+    parts = sum(
+        (bool(layer.mixer) + bool(layer.feed_forward)) * n
+        for layer, n in model.runs
+        if layer.runs_on_text
+    )
+    link_seconds_a_token = (
+        (tp > 1) * parts * 2 * model.hidden / ((card.link_gb_s or PCIE_GB_S) * 1e9)
+    )
+
+    def timed(flops: int, cache: int, tokens: int) -> Pass:
+        link = batch * tokens * link_seconds_a_token
+        return timed_pass(batch * flops, weights + batch * cache, peak, card.bandwidth, link)
+
+    def prefill(tokens: int) -> Pass:
+        written = sum(mixer.cache_bytes(tokens, value_bytes) * n for mixer, n in mixers)
+        return timed(_prefill_flops(model, tokens), written, tokens)
+
+    attention = sum(mixer.decode_flops(prompt + 1) * n for mixer, n in mixers)
+    read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
+    decode = timed(_flops_a_token(model.tensors()) + attention, read, 1)
+    notes = _notes(served, card, tp, bool(at_fp8))
+    times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
+    return {
+        **times,
+        "published_share_of_floor": PUBLISHED_SHARES["one GPU" if tp == 1 else "several GPUs"],
+    }
+
+
+def _prefill_flops(model: Model, tokens: int) -> int:
+    flops = _flops_a_token(model.before + model.after[:-1]) * tokens + _flops_a_token(
+        model.after[-1:]
+    )
+    for layer, repeats in model.runs:
+        mixer, a_token = layer.mixer, _flops_a_token(layer.tensors(model.hidden))
+        if isinstance(mixer, Attention) and mixer.kv == "an earlier layer's":
+            # Such layers come last and cache nothing, so only the last token need pass them.
+            flops += (a_token + mixer.decode_flops(tokens)) * repeats
+        elif layer.runs_on_text:
+            flops += (a_token * tokens + (mixer.prefill_flops(tokens) if mixer else 0)) * repeats
+    return flops
+
+
+def _flops_a_token(tensors: Iterable[Tensor]) -> int:
+    return sum(2 * tensor.size * tensor.active for tensor in tensors if tensor.role in _MULTIPLIED)
+
+
+def _weight_bytes_read(served: Served) -> int:
+    """What one token uses. A table that is looked up gives one row, which is left out."""
+
+    def used(tensor: Tensor) -> int:
+        return 0 if tensor.role in (Role.EMBEDDING, Role.LOOKUP) else tensor.active
+
+    return sum(served.layer_bytes(used)) + served.bytes(
+        served.model.before + served.model.after, used
+    )
+
+
+def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
+    notes = [*served.model.notes, *served.format.notes, "These times are floors, not forecasts."]
+    if at_fp8:
+        notes.append("All the arithmetic is taken at the FP8 peak.")
+    elif served.format.layout or served.format.ideal_bits < 16:
+        notes.append("Arithmetic is taken at the 16-bit peak; quantized activations could beat it.")
+    if any(isinstance(layer.feed_forward, Experts) for layer, _ in served.model.runs):
+        notes.append(
+            "Every token may choose the same experts, so the floor reads only one token's. "
+            "Real prompts and large batches read nearly all."
+        )
+    if tp > 1 and not card.link_gb_s:
+        notes.append(
+            f"The {card.name} has no link of its own, so PCIe's {PCIE_GB_S} GB/s is taken."
+        )
+    return notes

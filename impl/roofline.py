@@ -3,28 +3,33 @@
 from collections.abc import Callable
 
 from roofproof.impl.search import largest
-from roofproof.spec.calculator import Pass, PassTimes
+from roofproof.spec.calculator import Bound, Pass, PassTimes
 
 _LONGEST_PROMPT = 2**30
 
 
-def timed_pass(flops: int, traffic: int, peak_flops: float, bandwidth: float) -> Pass:
-    arithmetic_seconds = flops / peak_flops
-    memory_seconds = traffic / bandwidth
-    seconds = max(arithmetic_seconds, memory_seconds)
+def timed_pass(
+    flops: int, traffic: int, peak_flops: float, bandwidth: float, link_seconds: float = 0
+) -> Pass:
+    floors: dict[Bound, float] = {
+        "arithmetic": flops / peak_flops,
+        "memory": traffic / bandwidth,
+        "link": link_seconds,
+    }
+    bound = max(floors, key=floors.__getitem__)  # at the ridge itself, arithmetic
     return {
         "flops": flops,
         "bytes": traffic,
         "intensity": flops / traffic,
-        "seconds": seconds,
-        "bound": "arithmetic" if arithmetic_seconds >= memory_seconds else "memory",
-        "busy": arithmetic_seconds / seconds,
+        "seconds": floors[bound],
+        "bound": bound,
+        "busy": floors["arithmetic"] / floors[bound],
     }
 
 
 def first_bound_by_arithmetic(pass_of: Callable[[int], Pass]) -> int | None:
     """The fewest tokens that take a pass over the ridge, or None if none do."""
-    last = largest(lambda tokens: pass_of(tokens)["bound"] == "memory", _LONGEST_PROMPT)
+    last = largest(lambda tokens: pass_of(tokens)["bound"] != "arithmetic", _LONGEST_PROMPT)
     return last + 1 if last < _LONGEST_PROMPT else None
 
 

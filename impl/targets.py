@@ -4,8 +4,7 @@ from collections.abc import Collection, Sequence
 
 from roofproof.spec.arguments import choice, show
 from roofproof.spec.calculator import Targets
-
-ALL_LINEAR = "all-linear"
+from roofproof.spec.recipe import ALL_LINEAR
 
 
 def resolve_targets(targets: Targets, matrices: Collection[str]) -> set[str]:

@@ -6,7 +6,12 @@ from hypothesis import strategies as st
 
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law, require
-from roofproof.properties.strategies.configs import configs, configs_with_four_queries_a_kv_head
+from roofproof.properties.oracles import traffic
+from roofproof.properties.strategies.configs import (
+    UNIFORM,
+    configs,
+    configs_with_four_queries_a_kv_head,
+)
 from roofproof.properties.strategies.edges import on_edge_configs, small
 from roofproof.properties.strategies.workloads import head_degrees, kv_head_degrees, split_lengths
 from roofproof.spec.calculator import SEQUENCE_TERMS
@@ -37,7 +42,7 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     split = calculator.sequence_bytes(config, tokens, degree)
     for term in SEQUENCE_TERMS:
         if term == "kv_cache" and doubled[term] < 2 * whole[term]:
-            continue  # a window has been reached
+            continue  # a window has been reached, or a state does not grow
         growth = 4 if term == "naive_scores" else 2
         assert whole[term] > 0, f"{term} takes no memory"
         calculator.assert_agrees(
@@ -53,7 +58,7 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
 
 @law(
     needs="sequence_bytes",
-    config=configs(),
+    config=configs(*UNIFORM),
     tokens=st.integers(1, 2**20),
     pinned=on_edge_configs(tokens=7),
 )
@@ -63,9 +68,10 @@ def test_sequence_terms_are_their_tensors(calculator, config, tokens):
     shapes = {
         "logits": [tokens, model.vocabulary],
         "checkpoint_inputs": [model.layers, tokens, model.hidden],
-        "mlp_recompute": [4, tokens, model.mlp_width],  # gate, activation, up and their product
         "naive_scores": [model.heads, tokens, tokens],
     }
+    if model.mlp_width:  # gate, activation, up and their product
+        shapes["mlp_recompute"] = [4, tokens, model.mlp_width]
     for term, shape in shapes.items():
         calculator.assert_agrees(got[term], 2 * math.prod(shape), f"{shape} takes", of=term)
 
@@ -88,13 +94,73 @@ def test_ulysses_over_ring_is_five_over_the_degree(calculator, config, degree, t
     _assert_ratio(calculator, config, tokens, degree, 5 / degree)
 
 
-@law(needs=TRAFFIC, config=configs(), degree=head_degrees, tokens=split_lengths, pinned=SPLITS)
+@law(
+    needs=TRAFFIC,
+    config=configs(*UNIFORM),
+    degree=head_degrees,
+    tokens=split_lengths,
+    pinned=SPLITS,
+)
 def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens):
     """Ulysses/Ring is (H + lcm(K, P)) / (P·K), wherever P divides the H query heads."""
     model = oracles.dimensions(config)
     require(model.heads % degree == 0, "the degree must divide the heads")
     ratio = (model.heads + math.lcm(model.kv_heads, degree)) / (degree * model.kv_heads)
     _assert_ratio(calculator, config, tokens, degree, ratio)
+
+
+@law(
+    needs="ulysses_bytes",
+    config=configs(*UNIFORM),
+    degree=head_degrees,
+    tokens=split_lengths,
+    pinned=SPLITS,
+    examples=20,
+)
+def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, tokens):
+    """Ulysses' bytes are those counted at the collectives of real Ulysses attention."""
+    heads = traffic.heads_of(config)
+    require(heads.queries % degree == 0, "the degree must divide the heads")
+    got = calculator.ulysses_bytes(config, tokens, degree)
+    want = traffic.sent_on_the_fake_group("ulysses", heads, tokens, degree)
+    calculator.assert_agrees(got, want, "a real rank sends")
+
+
+@law(
+    needs="ring_bytes",
+    config=configs(*UNIFORM),
+    degree=st.integers(1, 64),
+    tokens=split_lengths,
+    pinned=SPLITS,
+    examples=20,
+)
+def test_ring_sends_what_a_real_ring_sends(calculator, config, degree, tokens):
+    """Ring's bytes are those counted at the sends of real Ring attention."""
+    heads = traffic.heads_of(config)
+    got = calculator.ring_bytes(config, tokens, degree)
+    want = traffic.sent_on_the_fake_group("ring", heads, tokens, degree)
+    calculator.assert_agrees(got, want, "a real rank sends")
+
+
+@law(
+    needs=TRAFFIC,
+    config=configs(*UNIFORM),
+    degree=lambda config: head_degrees(config).filter(lambda degree: degree <= 4),
+    tokens=lambda degree: st.integers(1, 8).map(lambda per_rank: per_rank * degree),
+    pinned=[
+        {"config": small(head_dim=8), "degree": 4, "tokens": 8},
+        {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
+    ],
+    examples=2,
+)
+def test_real_processes_attend_rightly_with_that_traffic(calculator, config, degree, tokens):
+    """Over gloo, both schemes give one process's attention, and each rank sends those bytes."""
+    heads = traffic.heads_of(config)
+    require(heads.queries % degree == 0, "the degree must divide the heads")
+    for scheme in ("ulysses", "ring"):
+        got = getattr(calculator, f"{scheme}_bytes")(config, tokens, degree)
+        for rank, sent in enumerate(traffic.sent_over_gloo(heads, tokens, degree)):
+            calculator.assert_agrees(got, sent[scheme], f"rank {rank} sends")
 
 
 def _assert_ratio(calculator, config, tokens, degree, ratio):

@@ -3,16 +3,17 @@
 import itertools
 
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.strategies.configs import configs
+from roofproof.properties.harness.declaration import law, require
+from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
-from roofproof.properties.strategies.workloads import any_lengths, cards, lengths
+from roofproof.properties.strategies.workloads import any_lengths, batches, cards, lengths
 from roofproof.spec.cards import find_card
 
 
 @law(needs="prefill_flops", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=30)
 def test_prefill_flops_match_torch(calculator, config, tokens):
     """Prefill FLOPs are what torch counts in the real model, less the pairs that are masked."""
+    require(not oracles.is_recurrent(config), "a recurrence is no matrix product")
     got = calculator.prefill_flops(config, tokens)
     calculator.assert_agrees(got, oracles.prefill(config, tokens).flops, "torch counts")
 
@@ -25,6 +26,8 @@ def test_prefill_flops_match_torch(calculator, config, tokens):
 )
 def test_later_tokens_cost_no_less(calculator, config, tokens):
     """Each further stretch of a prompt takes FLOPs, and no fewer than the stretch before."""
+    require(not oracles.is_recurrent(config), "a recurrence is no matrix product")
+    _require_plain_reach(config)
     one, two, three = (calculator.prefill_flops(config, n * tokens) for n in (1, 2, 3))
     assert 0 < one < two, f"{tokens:,} tokens take {one:,} FLOPs, and twice as many take {two:,}"
     # Attention is at worst quadratic, which gives the upper end.
@@ -74,6 +77,7 @@ def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
 )
 def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
     """As the prompt grows, no pass gets faster, and the prefill never returns to a memory bound."""
+    _require_plain_reach(config)
     prompts = sorted({prompt, prompt + 1, *(4**power for power in range(11))})
     times = {n: calculator.pass_times(config, gpu=gpu, prompt=n) for n in prompts}
     assert times[1]["prefill"]["bound"] == "memory", "a prefill of one token is not bound by memory"
@@ -88,6 +92,7 @@ def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
 @law(needs="pass_times", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=10)
 def test_decode_reads_the_cache_once(calculator, config, tokens):
     """A prompt adds to a decode step's bytes what it adds to the cache, give or take a token."""
+    _require_plain_reach(config)
     short, long = (
         calculator.pass_times(config, gpu="h100", prompt=n)["decode"]["bytes"] for n in (1, tokens)
     )
@@ -100,3 +105,68 @@ def test_decode_reads_the_cache_once(calculator, config, tokens):
         up_to=growth + one_token,
         of=f"the bytes that {tokens:,} tokens add over one",
     )
+
+
+@law(needs="pass_times", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=10)
+def test_the_timed_prefill_is_the_real_one(calculator, config, tokens):
+    """The prefill that is timed does the FLOPs that torch counts."""
+    require(not oracles.is_recurrent(config), "a recurrence is no matrix product")
+    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["prefill"]["flops"]
+    calculator.assert_agrees(
+        got, oracles.prefill(config, tokens).flops, "torch counts", of="the FLOPs"
+    )
+
+
+@law(needs="pass_times", config=configs(*COMMON), pinned=on_edge_configs(), examples=10)
+def test_decode_reads_and_multiplies_each_weight_once(calculator, config):
+    """A dense model's decode step reads and multiplies each weight once, but for the embedding."""
+    model = oracles.dimensions(config)
+    require(not oracles.has_experts(config), "it is about dense models")
+    config = {key: value for key, value in config.items() if key != "quantization_config"}
+    got, one_token = (
+        calculator.pass_times(config, gpu="h100", prompt=1)["decode"],
+        oracles.prefill(config, 1),
+    )
+    head = model.vocabulary * model.hidden
+    weights = 2 * (oracles.parameters(config) - oracles.table_parameters(config) + head)
+    most = weights + 2 * one_token.cache_bytes + 2 * model.hidden  # two tokens, and one embedding
+    calculator.assert_agrees(
+        got["bytes"], weights, "its tensors bound it at", up_to=most, of="the bytes"
+    )
+    one_more_key = 4 * model.layers * model.heads * model.head_dim
+    calculator.assert_agrees(
+        got["flops"],
+        one_token.flops,
+        "torch counts",
+        up_to=one_token.flops + one_more_key,
+        of="the FLOPs",
+    )
+
+
+@law(
+    needs="pass_times(batch)",
+    config=configs(),
+    prompt=any_lengths,
+    batch=batches,
+    pinned=on_edge_configs(prompt=100, batch=8),
+    examples=20,
+)
+def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
+    """A batch multiplies a pass's FLOPs and its cache traffic, but reads the weights only once."""
+    one, many = (
+        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch + 1)
+    )
+    for name in ("prefill", "decode"):
+        want = (batch + 1) * one[name]["flops"]
+        calculator.assert_agrees(
+            many[name]["flops"], want, "its requests do", of=f"the {name}'s FLOPs"
+        )
+        assert one[name]["bytes"] < many[name]["bytes"] < (batch + 1) * one[name]["bytes"], (
+            f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
+            f"and {many[name]['bytes']:,} for {batch + 1}"
+        )
+
+
+def _require_plain_reach(config):
+    unusual = oracles.setting(config, "attention_chunk_size", "index_topk", "num_kv_shared_layers")
+    require(not unusual, "chunked, sparse and shared caches are not read as they are held")

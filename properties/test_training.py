@@ -3,31 +3,21 @@
 from hypothesis import strategies as st
 
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.strategies.configs import configs
+from roofproof.properties.harness.declaration import law, require
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
-from roofproof.properties.strategies.workloads import batches, ranks
+from roofproof.properties.strategies.recipes import recipes, trained_configs
+from roofproof.properties.strategies.workloads import ranks
 from roofproof.spec.calculator import METHODS, TRAINING_BUCKETS
+from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 
 MATRICES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-SWITCHES = st.fixed_dictionaries(
-    {},
-    optional={
-        "checkpointing": st.just(False),
-        "eager_attention": st.just(True),
-        "fused_ce": st.just(True),
-        "optimizer": st.sampled_from(["adamw_8bit", "lion", "adafactor", "sgd"]),
-    },
-)
 RECIPES = {
-    "config": configs(),
-    "method": st.sampled_from(METHODS),
-    "batch": batches,
-    "seq_len": st.integers(2, 2**15),
-    "options": SWITCHES,
+    "config": trained_configs,
+    "recipe": recipes,
+    "examples": 25,
     "pinned": [
-        {"config": config, "method": method, "batch": 2, "seq_len": 2048, "options": {}}
+        {"config": config, "recipe": {"method": method, "batch": 2, "seq_len": 2048}}
         for config in (PLAIN, preset("llama-3.1-8b"))
         for method in METHODS
     ],
@@ -35,20 +25,20 @@ RECIPES = {
 
 
 @law(needs="training_memory", **RECIPES)
-def test_training_buckets_sum_to_the_total(calculator, config, options, **recipe):
+def test_training_buckets_sum_to_the_total(calculator, config, recipe):
     """The buckets of a training step sum to its total."""
-    got = calculator.training_memory(config, **recipe, **options)["bytes"]
+    got = calculator.training_memory(config, **recipe)["bytes"]
     assert got["weights"] > 0, "the weights take no memory"
     buckets = sum(got[bucket] for bucket in TRAINING_BUCKETS)
     calculator.assert_agrees(got["total"], buckets, "its buckets sum to", of="the total")
 
 
 @law(needs="training_memory", **RECIPES)
-def test_training_memory_never_falls(calculator, config, options, **recipe):
+def test_training_memory_never_falls(calculator, config, recipe):
     """Training memory never falls as the batch or the length grows, and in the end it rises."""
 
     def total(**change):
-        return calculator.training_memory(config, **recipe | change, **options)["bytes"]["total"]
+        return calculator.training_memory(config, **recipe | change)["bytes"]["total"]
 
     for name in ("batch", "seq_len"):
         now, next_up, far_up = (total(**{name: recipe[name] + more}) for more in (0, 1, 2**24))
@@ -56,9 +46,22 @@ def test_training_memory_never_falls(calculator, config, options, **recipe):
         assert next_up < far_up, f"the total does not depend on {name}"
 
 
+@law(needs="training_memory(gpu)", **RECIPES | {"examples": 8})
+def test_the_largest_step_does_fit(calculator, config, recipe):
+    """The largest batch and the longest sequence fit on the card, and one more does not."""
+    got, card = calculator.training_memory(config, **recipe, gpu="l40s"), find_card("l40s")
+    for name in ("batch", "seq_len"):
+        most = int(got[f"max_{name}"])
+        assert got["fits"] == (recipe[name] <= most), f"fits is {got['fits']} at {name} {most:,}"
+        for size in {most, most + 1} - {0}:
+            total = calculator.training_memory(config, **recipe | {name: size})["bytes"]["total"]
+            wrong = total > card.nominal_bytes if size == most else total <= card.memory_bytes
+            assert not wrong, f"max_{name} is {most:,}, but {size:,} takes {total:,} bytes"
+
+
 @law(
     needs=["training_memory(rank)", "training_memory(targets)"],
-    config=configs(),
+    config=trained_configs,
     rank=ranks,
     targets=st.lists(st.sampled_from(MATRICES), min_size=1, unique=True).map(",".join),
     pinned=on_edge_configs(rank=3, targets="q_proj,v_proj"),
@@ -66,13 +69,15 @@ def test_training_memory_never_falls(calculator, config, options, **recipe):
 )
 def test_targeted_adapters_match_peft(calculator, config, rank, targets):
     """A step trains the adapters that peft gives the targeted matrices."""
+    modules = oracles.module_names(config)
+    require(modules >= set(targets.split(",")), "the model has no matrices of those names")
     recipe = {"method": "lora", "batch": 1, "seq_len": 16, "rank": rank, "targets": targets}
     got = calculator.training_memory(config, **recipe)["adapter_parameters"]
     want = oracles.adapter_parameters(config, rank, targets)
     calculator.assert_agrees(got, want, "peft trains", of="the adapters")
 
 
-@law(needs="training_memory", config=configs(), pinned=on_edge_configs(), examples=25)
+@law(needs="training_memory", config=trained_configs, pinned=on_edge_configs(), examples=25)
 def test_frozen_weights_are_the_real_ones(calculator, config):
     """Under LoRA, the frozen weights are transformers' parameters at two bytes each."""
     got = calculator.training_memory(config, method="lora", batch=1, seq_len=16)["bytes"]

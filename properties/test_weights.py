@@ -1,7 +1,7 @@
 """Parameters, weight bytes and adapters."""
 
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.declaration import law, require
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.workloads import bit_widths, ranks
@@ -54,6 +54,10 @@ def test_weights_take_two_bytes_a_parameter(calculator, config):
 )
 def test_adapters_match_peft(calculator, config, rank):
     """The adapters are the parameters that peft trains for all-linear."""
+    unusual = oracles.has_experts(config) or oracles.is_recurrent(config)
+    require(
+        calculator.settings.any_shape or not unusual, "peft treats each such family its own way"
+    )
     got = calculator.lora_parameters(config, rank)
     calculator.assert_agrees(got, oracles.adapter_parameters(config, rank), "peft trains")
 

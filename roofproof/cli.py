@@ -8,7 +8,7 @@ import click
 
 from roofproof.commands.output import printable
 
-COMMANDS = ("check", "laws", "model", "serve", "train", "context", "latency", "bench")
+COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -30,7 +30,8 @@ class _Commands(click.Group):
 def roofproof() -> None:
     """Verifies the calculators and kernels that LLM systems are planned with, and sizes models.
 
-    Exit status: 0 success, 1 a law failed or a benchmark regressed, 2 bad input.
+    Exit status: 0 success, 1 a law failed, a claim was refuted or a benchmark regressed,
+    2 bad input.
     """
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub import constants, errors, get_safetensors_metadata, hf_hub_download, logging
 
 
 def download_config(model: str) -> str:
@@ -13,12 +13,30 @@ def download_config(model: str) -> str:
         return hf_hub_download(repository, "config.json", revision=revision or None)
 
 
+def tensor_bytes(model: str) -> int | None:
+    """From the safetensors headers alone. None if there are none, or in offline mode."""
+    repository, _, revision = model.partition("@")
+    if constants.HF_HUB_OFFLINE:
+        return None
+    with _explained(model):
+        try:
+            files = get_safetensors_metadata(repository, revision=revision or None).files_metadata
+        except errors.NotASafetensorsRepoError:
+            return None
+    spans = (tensor.data_offsets for file in files.values() for tensor in file.tensors.values())
+    return sum(end - start for start, end in spans)
+
+
 @contextlib.contextmanager
 def _explained(model: str) -> Iterator[None]:
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # it reports each retry, and one message is enough
     try:
         yield
     except Exception as error:
         raise ValueError(f"{model} {_what_went_wrong(error)}") from error
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 def _what_went_wrong(error: BaseException) -> str:

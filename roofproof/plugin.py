@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from roofproof.checking import journal
+from roofproof.checking.references import TRITON
 from roofproof.checking.report import explain_failure
 from roofproof.checking.request import Request
-from roofproof.checking.subjects import TRITON, load_subject, subjects_of
+from roofproof.checking.subjects import load_subject, subjects_of, trials_of
 from roofproof.gpu_tests.cases import cases
 from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.kernel import prepare_device
@@ -57,7 +58,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         law = getattr(getattr(item, "function", None), "law", None)
         return law is not None and not _trials(law, config)
 
-    items[:] = [item for item in items if not has_no_subject(item)]
+    def model_name(item: pytest.Item) -> str:
+        _, model = getattr(getattr(item, "callspec", None), "params", {}).get("trial", (None, None))
+        return str(model.name) if model else ""
+
+    # A worker takes a run of tests, and remembers what the oracles said about their model.
+    items[:] = sorted((item for item in items if not has_no_subject(item)), key=model_name)
 
 
 @pytest.fixture
@@ -130,10 +136,4 @@ def _trials(law: Law, config: pytest.Config) -> list[tuple[Subject, GivenModel |
     subjects = config.stash[_SUBJECTS]
     if isinstance(subjects, ValueError):
         raise pytest.Collector.CollectError(str(subjects))
-    if request.laws and law.name not in request.laws:
-        return []
-    given = [GivenModel(*model) for model in request.models.items()]
-    models: list[GivenModel | None] = [*given] if given and "config" in law.domains else [None]
-    return [
-        (subject, model) for subject in subjects if law.kind in subject.kinds for model in models
-    ]
+    return trials_of(law, request, subjects)

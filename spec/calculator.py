@@ -13,6 +13,8 @@ Config = Mapping[str, Any]
 Targets = str | Sequence[str]
 """LoRA targets: "all-linear", or names such as "q,v" or ["q_proj", "v_proj"]."""
 
+Bound = Literal["arithmetic", "memory", "link"]  # the link binds only under tensor parallelism
+
 METHODS = ("full", "lora", "qlora")
 SEQUENCE_TERMS = ("logits", "checkpoint_inputs", "mlp_recompute", "naive_scores", "kv_cache")
 STATE_BUCKETS = ("weights", "adapter_weights", "grads", "master", "optimizer")
@@ -22,6 +24,10 @@ SERVING_PARTS = ("weights", "kv_cache", "activations", "overhead")
 
 class NotCoveredError(ValueError, NotImplementedError):
     """The input is valid, but this calculator has no answer for it that it can stand behind."""
+
+
+class SplitError(ValueError):
+    """The model cannot be split over that many ranks."""
 
 
 class TrainingMemory(TypedDict):
@@ -49,7 +55,7 @@ class Pass(TypedDict):
     bytes: int
     intensity: float
     seconds: float
-    bound: Literal["arithmetic", "memory"]
+    bound: Bound
     busy: float
 
 

@@ -98,6 +98,25 @@ def test_a_time_below_the_floor_is_an_error(bench, tmp_path):
     assert "below the floor" in result.out
 
 
+def test_whole_steps_are_timed_with_their_peaks(shell):
+    result = shell("bench", "--device", "cpu", "--only", "steps", "--json")
+    steps = {step["name"]: step for step in result.json["steps"]}
+    assert result.status == 0
+    assert steps.keys() == {"train-full", "train-lora", "train-qlora", "prefill", "decode"}
+    assert all(step["seconds"] > step["floor_seconds"] > 0 for step in steps.values())
+    full = steps["train-full"]
+    assert full["estimated_bytes"] == pytest.approx(full["peak_bytes"], rel=0.02)
+
+
+@pytest.mark.parametrize(("peak", "figures"), [(104, []), (106, ["peak_bytes"])])
+def test_peak_bytes_regress_like_time(peak, figures):
+    before, after = document(), document()
+    before["benchmarks"][0]["extra_info"]["peak_bytes"] = 100
+    after["benchmarks"][0]["extra_info"]["peak_bytes"] = peak
+    found = regressions(read_run(before), read_run(after), 0.05)
+    assert [regression.figure for regression in found] == figures
+
+
 def test_a_missing_kernel_is_bad_input(bench):
     bench("absent").assert_refused("has no absent")
 

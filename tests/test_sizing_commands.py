@@ -8,7 +8,11 @@ from roofproof.spec.presets import preset
 COURSE = ("--accounting", "course")
 SIZING = [
     ("model", "qwen3-4b"),
-    *((command, "qwen3-4b", *COURSE) for command in ("serve", "train", "context", "latency")),
+    *(
+        (command, "qwen3-4b", *accounting)
+        for command in ("serve", "train", "context", "latency")
+        for accounting in ((), COURSE)
+    ),
 ]
 
 
@@ -29,6 +33,26 @@ def test_course_serve(cli):
     answer = cli("serve", "llama-3.2-1b", *load, *COURSE, "--json").json
     assert answer["bytes"]["total"] == 11_296_376_832
     assert (answer["fits"], answer["cards_needed"], answer["chats_that_fit"]) == (True, 1, 9)
+
+
+def test_the_cards_needed_name_a_split_that_fits(cli):
+    load = ("serve", "llama-3.1-70b", "--context", "32k", "--chats", 8, "--json")
+    answer = cli(*load).json
+    assert (answer["fits"], answer["cards_needed"]) == (False, 4)
+    assert cli(*load, "--tp", answer["split"]["tp"], "--pp", answer["split"]["pp"]).json["fits"]
+    cli(*load, "--tp", 3).assert_refused("tp 3 cannot run")
+
+
+def test_exact_context_marks_a_split_that_cannot_run(cli):
+    rows = cli("context", "qwen3-4b", "--seq-len", "96k", "--degree", "3,4,8", "--json").json[
+        "rows"
+    ]
+    assert rows[0]["sent_per_layer"]["ulysses"] is None
+    assert [row["cheaper"] for row in rows] == ["ring", "ring", "ulysses"]
+
+
+def test_exact_latency_shows_what_engines_reach(cli):
+    assert "Published engines reach 29% to 67%" in cli("latency", "qwen3-4b").out
 
 
 def test_not_fitting_is_an_answer(cli):

@@ -4,7 +4,6 @@ import pytest
 import torch
 from hypothesis import Phase, find, settings
 
-from roofproof.properties import oracles
 from roofproof.properties.harness.settings import Settings
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.scenarios import scenarios
@@ -19,19 +18,20 @@ SEARCH = settings(
 
 
 def unrelated_head_size(config):
-    model = oracles.dimensions(config)
-    return model.heads * model.head_dim != model.hidden
+    heads, size = config.get("num_attention_heads"), config.get("head_dim")
+    return size and heads * size != config["hidden_size"]
 
 
 AWKWARD_CONFIGS = {
     "unrelated head size": unrelated_head_size,
-    "odd group": lambda c: c["num_attention_heads"] == 7 * (c.get("num_key_value_heads") or 0),
+    "odd group": lambda c: c.get("num_attention_heads") == 7 * (c.get("num_key_value_heads") or 0),
     "omitted KV heads": lambda c: "num_key_value_heads" not in c,
     "null head size": lambda c: c.get("head_dim", 1) is None,
     "omitted vocabulary": lambda c: "vocab_size" not in c,
     "window switched off": lambda c: (
         c.get("sliding_window") and c.get("use_sliding_window") is False
     ),
+    "nested text config": lambda c: "text_config" in c,
     "mixed layer types": lambda c: len(set(c.get("layer_types") or ())) == 2,
 }
 AWKWARD_SCENARIOS = {
@@ -51,6 +51,10 @@ AWKWARD_SCENARIOS = {
 @pytest.mark.parametrize("case", AWKWARD_CONFIGS)
 def test_configs_reach(case):
     assert find(configs(), AWKWARD_CONFIGS[case], settings=SEARCH)
+
+
+def test_configs_reach_one_expert():
+    assert find(configs("mixtral"), lambda c: c.get("num_local_experts") == 1, settings=SEARCH)
 
 
 @pytest.mark.parametrize("case", AWKWARD_SCENARIOS)

@@ -2,11 +2,12 @@
 
 from roofproof.impl.course.shape import NOTE, Shape, read_shape
 from roofproof.impl.search import largest
-from roofproof.impl.targets import ALL_LINEAR, resolve_targets
+from roofproof.impl.targets import resolve_targets
 from roofproof.spec.arguments import amount, choice, count, flag
 from roofproof.spec.calculator import METHODS, Config, Targets, TrainingMemory
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.presets import preset
+from roofproof.spec.recipe import ALL_LINEAR
 
 NOMINAL_COUNTS = {
     "llama-3.2-1b": 1_000_000_000,

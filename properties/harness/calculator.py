@@ -20,6 +20,12 @@ _RETURN_TABLES = ("sequence_bytes", "training_memory", "serving_memory", "pass_t
 _FLOAT_NOISE = 1e-9
 
 
+class DisagreementError(AssertionError):
+    def __init__(self, message: str, got: float, want: float) -> None:
+        super().__init__(message)
+        self.got, self.want = got, want
+
+
 class Calculator(Subject):
     """Offers the functions of the contract, whether or not its target has them."""
 
@@ -40,19 +46,29 @@ class Calculator(Subject):
         return functools.partial(self._ask, function)
 
     def assert_agrees(
-        self, got: float, want: float, source: str, *, up_to: float | None = None, of: str = ""
+        self,
+        got: float,
+        want: float,
+        source: str,
+        *,
+        up_to: float | None = None,
+        within: float = 0,
+        of: str = "",
     ) -> None:
-        """`got` is `want`, or anything from there `up_to`, within the user's tolerance."""
+        """`got` is `want`, or anything from there `up_to`: `within` that, or the tolerance."""
         highest = want if up_to is None else up_to
         slack = self.settings.tolerance
         if not all(isinstance(number, Integral) for number in (got, want, highest)):
             slack += _FLOAT_NOISE
-        if want - got > slack * abs(want) or got - highest > slack * abs(highest):
+        too_low = want - got > max(within, slack * abs(want))
+        if too_low or got - highest > max(within, slack * abs(highest)):
             nearest = want if got < want else highest
-            off = f" ({(got - nearest) / abs(nearest) * 100:+.3g}%)" if nearest else ""
-            raise AssertionError(
+            off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
+            raise DisagreementError(
                 f"{self.name}.{self.last_function} gives {figure(got)}{of and f' for {of}'}; "
-                f"{source} {figure(nearest)}{off}"
+                f"{source} {figure(nearest)}{off}",
+                got,
+                nearest,
             )
 
     def _ask(self, function: str, config: contract.Config, *arguments: Any, **options: Any) -> Any:
@@ -70,6 +86,10 @@ class Calculator(Subject):
 
 def figure(number: float) -> str:
     return f"{number:,}" if isinstance(number, Integral) else f"{number:,.12g}"
+
+
+def _percentage(share: float) -> str:
+    return f"{share:+,.0%}" if 1 <= abs(share) < 1e9 else f"{share * 100:+.3g}%"
 
 
 class _Table:

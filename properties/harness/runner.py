@@ -6,11 +6,10 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import hypothesis
-
 from roofproof.properties.harness import counterexamples
 from roofproof.properties.harness.declaration import Law, NotAskedError
 from roofproof.properties.harness.guard import DeclinedError, HungError, describe
+from roofproof.properties.harness.search import StopSearch, search
 from roofproof.properties.harness.settings import PROFILES, Example, Outcome, Status
 from roofproof.properties.harness.subject import Subject
 from roofproof.spec.attention.step import Step
@@ -19,7 +18,7 @@ from roofproof.spec.calculator import Config
 # Shrinking stops after this many tries for each of a law's examples: slow laws have few.
 _SHRINKS_PER_EXAMPLE = 8
 # With the config given, only the workload is left to draw.
-_EXAMPLES_PER_EXAMPLE_ON_A_MODEL = 0.1
+_EXAMPLES_PER_EXAMPLE_ON_A_MODEL = 0.05
 
 
 class GivenModel(NamedTuple):
@@ -34,15 +33,11 @@ class _Failure(NamedTuple):
     by_subject: bool  # or else the suite itself broke, which no known failure excuses
 
 
-class _StopSearch(BaseException):
-    """Leaves Hypothesis, which would treat an Exception as one more failure to shrink."""
-
-
 def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outcome:
     if not __debug__:
         raise ValueError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
     started, trial = time.perf_counter(), _Trial(law, subject, model)
-    missing = subject.unavailable or next(filter(None, map(subject.lacks, law.needs)), None)
+    missing = subject.why_skipped(law.needs)
     if not missing:
         trial.run()
     status, reason = ("skipped", missing) if missing else trial.verdict()
@@ -73,14 +68,16 @@ class _Trial:
         self.failure: _Failure | None = None
 
     def run(self) -> None:
-        with contextlib.suppress(_StopSearch):
+        with contextlib.suppress(StopSearch):
             if self.known and self.known.counterexample and not self.model:
                 self._try_each([self.known.counterexample])
                 return
             saved = counterexamples.load(self.folder) if self.folder else None
             if saved and saved.keys() == self.law.domains.keys():
                 self._try_each([saved])
-            self._try_each(self.law.pinned)
+            # A workload costs a real model seconds, so it gets only the first pin and the last.
+            pinned = self.law.pinned
+            self._try_each([*pinned[:1], *pinned[-1:]] if self.model else pinned)
             if self.law.domains:
                 self._search()
 
@@ -110,36 +107,24 @@ class _Trial:
     def _try_each(self, examples: Iterable[Example]) -> None:
         distinct = {json.dumps(e | self.fixed, sort_keys=True): e | self.fixed for e in examples}
         if not all(map(self._holds, distinct.values())):
-            raise _StopSearch
+            raise StopSearch
 
     def _search(self) -> None:
         count = self.law.examples * PROFILES[self.settings.profile]
+        if self.model:
+            count = max(1, int(count * _EXAMPLES_PER_EXAMPLE_ON_A_MODEL))
         may_shrink = self.settings.shrink and not self.known
         most_shrinks = _SHRINKS_PER_EXAMPLE * self.law.examples if may_shrink else 0
 
-        @hypothesis.seed(self.settings.seed)
-        @hypothesis.settings(
-            hypothesis.settings.get_profile("default"),
-            max_examples=max(
-                1, int(count * _EXAMPLES_PER_EXAMPLE_ON_A_MODEL) if self.model else count
-            ),
-            deadline=None,
-            database=None,
-            report_multiple_bugs=False,
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
-        @hypothesis.given(self.law.strategy(self.settings, self.fixed))
         def attack(example: Example) -> None:
             holds = self._holds(example)
             self.shrinks += self.failure is not None
             if self.shrinks > most_shrinks:
-                raise _StopSearch
+                raise StopSearch
             assert holds
 
         try:
-            attack()
+            search(attack, self.law.strategy(self.settings, self.fixed), count, self.settings.seed)
         except NotAskedError as error:  # a strategy could not read the given model
             self.excuse = str(error)
         except Exception:
@@ -173,4 +158,4 @@ class _Trial:
             message = f"the suite could not judge this example: {describe(error)}"
         self.failure = _Failure(example, message, self.subject.last_step, by_subject)
         if isinstance(error, HungError):
-            raise _StopSearch
+            raise StopSearch

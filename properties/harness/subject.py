@@ -1,7 +1,7 @@
 """What every subject has in common, as a law sees it."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -33,6 +33,9 @@ class Subject:
     def lacks(self, need: str) -> str | None:
         """Why a law that needs this must be skipped, or None."""
         return None
+
+    def why_skipped(self, needs: Iterable[str]) -> str | None:
+        return self.unavailable or next(filter(None, map(self.lacks, needs)), None)
 
     def call(self, name: str, call: Callable[[], Any]) -> Any:
         seconds = self.settings.timeout or self.usual_timeout

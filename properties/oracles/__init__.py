@@ -5,6 +5,28 @@ transformers and peft take seconds to import, so the oracles import them when fi
 
 from roofproof.properties.oracles.adapters import adapter_parameters
 from roofproof.properties.oracles.forward import prefill
-from roofproof.properties.oracles.models import dimensions, parameters, table_parameters
+from roofproof.properties.oracles.models import (
+    dimensions,
+    has_experts,
+    is_recurrent,
+    layer_types,
+    module_names,
+    parameters,
+    setting,
+    table_parameters,
+    text_config,
+)
 
-__all__ = ["adapter_parameters", "dimensions", "parameters", "prefill", "table_parameters"]
+__all__ = [
+    "adapter_parameters",
+    "dimensions",
+    "has_experts",
+    "is_recurrent",
+    "layer_types",
+    "module_names",
+    "parameters",
+    "prefill",
+    "setting",
+    "table_parameters",
+    "text_config",
+]

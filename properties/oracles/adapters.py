@@ -1,5 +1,9 @@
 """What peft trains."""
 
+import functools
+import importlib.util
+import logging
+import sys
 from typing import Any
 
 import torch
@@ -8,8 +12,24 @@ from roofproof.properties.oracles.models import build, remembered
 from roofproof.spec.calculator import Config
 
 
+@functools.cache
+def import_bitsandbytes() -> Any:
+    """None if it is absent. On some CPUs its import would fetch a kernel's code from the hub."""
+    if not importlib.util.find_spec("bitsandbytes"):
+        return None
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    hider: dict[str, Any] = {} if "kernels" in sys.modules else {"kernels": None}
+    sys.modules.update(hider)
+    try:
+        return importlib.import_module("bitsandbytes")
+    finally:
+        for name in hider:
+            del sys.modules[name]
+
+
 def with_adapters(model: Any, rank: int, targets: str = "all-linear") -> Any:
     """`targets` is all-linear, or module names with commas between them."""
+    import_bitsandbytes()  # before peft does
     from peft import LoraConfig, get_peft_model
 
     modules = targets if targets == "all-linear" else targets.split(",")

@@ -13,6 +13,8 @@ import torch
 from roofproof.properties.harness.declaration import require
 from roofproof.spec.calculator import Config
 
+_BUILT_AS = {"kimi_k2": "deepseek_v3"}
+_GATED_ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -37,49 +39,124 @@ def read_config(config: Config) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
-    model_type = config.get("model_type")
-    built_in = isinstance(model_type, str) and model_type in transformers.CONFIG_MAPPING
-    require(built_in, f"transformers has no class for model_type {model_type!r}")
+    model_type = _BUILT_AS.get(str(config.get("model_type")), str(config.get("model_type")))
+    built_in = model_type in transformers.CONFIG_MAPPING
+    require(built_in, f"this version of transformers has no class for model_type {model_type!r}")
     # Remote code never runs, and quantization changes how tensors are stored but not which.
     kept = {k: v for k, v in config.items() if k not in ("auto_map", "quantization_config")}
     with tempfile.TemporaryDirectory() as folder:  # as a file: loading applies rules of its own
-        Path(folder, "config.json").write_text(json.dumps(kept), encoding="utf-8")
+        text = json.dumps(kept | {"model_type": model_type})
+        Path(folder, "config.json").write_text(text, encoding="utf-8")
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
-def build(config: Config, attention: str = "eager", dtype: torch.dtype = torch.bfloat16) -> Any:
+def build(
+    config: Config, attention: str = "eager", dtype: torch.dtype = torch.bfloat16, **options: str
+) -> Any:
     """A fresh language model with its head, and with no storage behind its tensors."""
-    from transformers import AutoModelForCausalLM
+    import transformers
 
+    whole = copy.deepcopy(read_config(config))
+    text = whole.get_text_config(decoder=True)
+    settings = {"dtype": dtype, "attn_implementation": attention, **options}
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(
-            copy.deepcopy(read_config(config)), dtype=dtype, attn_implementation=attention
-        )
+        if text is not whole:
+            text.tie_word_embeddings = _ties_its_head(whole)
+        if text.model_type == "mllama_text_model":
+            return transformers.MllamaForCausalLM._from_config(text, **settings)
+        if type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM.from_config(text, **settings)
+        return _WithHead(transformers.AutoModel.from_config(text, **settings))
+
+
+def _ties_its_head(multimodal: Any) -> bool:
+    """Builds the whole model to see, with its towers cut to one layer."""
+    from transformers import AutoModelForImageTextToText
+
+    small = copy.deepcopy(multimodal)
+    for tower in (getattr(small, name) for name in small.sub_configs if name != "text_config"):
+        for depth in ("num_hidden_layers", "depth", "num_global_layers"):
+            if getattr(tower, depth, None):
+                setattr(tower, depth, 1)
+    model = AutoModelForImageTextToText.from_config(small)
+    return bool(model.get_input_embeddings().weight is model.get_output_embeddings().weight)
+
+
+class _WithHead(torch.nn.Module):
+    """For the text models that transformers offers only without a head."""
+
+    def __init__(self, decoder: Any) -> None:
+        super().__init__()
+        self.model, self.config, table = decoder, decoder.config, decoder.get_input_embeddings()
+        # Not a Linear, which peft would adapt here: it spares only a transformers model's head.
+        self.lm_head = torch.nn.Embedding.from_pretrained(table.weight.clone(), freeze=False)
+        if getattr(self.config, "tie_word_embeddings", False):
+            self.lm_head.weight = table.weight
+
+    def get_input_embeddings(self) -> Any:
+        return self.model.get_input_embeddings()
+
+    def get_output_embeddings(self) -> Any:
+        return self.lm_head
+
+    def forward(self, logits_to_keep: int, **inputs: Any) -> Any:
+        output = self.model(**inputs)
+        kept = output.last_hidden_state[:, -logits_to_keep:]
+        return {**output, "logits": torch.nn.functional.linear(kept, self.lm_head.weight)}
 
 
 class Dimensions(NamedTuple):
     hidden: int
     layers: int
     vocabulary: int
-    mlp_width: int
+    mlp_width: int | None  # None unless every layer has one gated MLP
     heads: int
     kv_heads: int
     head_dim: int
-    window: int | None
+
+
+def text_config(config: Config) -> Any:
+    """With transformers' defaults filled in."""
+    return read_config(config).get_text_config(decoder=True)
+
+
+def setting(config: Config, *names: str) -> Any:
+    """The first of these that the language model's config sets to something true, or None."""
+    values = vars(text_config(config))
+    return next(filter(None, map(values.get, names)), None)
+
+
+def layer_types(config: Config) -> set[str]:
+    return set(getattr(text_config(config), "layer_types", None) or ["full_attention"])
+
+
+def is_recurrent(config: Config) -> bool:
+    return "linear_attention" in layer_types(config) or "hybrid" in layer_types(config)
+
+
+def has_experts(config: Config) -> bool:
+    return bool(setting(config, "num_experts", "num_local_experts", "n_routed_experts"))
 
 
 def dimensions(config: Config) -> Dimensions:
-    """With transformers' defaults filled in."""
-    read = read_config(config)
+    """For a model whose layers all have the same ordinary attention."""
+    read = text_config(config)
+    alike = layer_types(config) <= {"full_attention", "sliding_attention", "chunked_attention"}
+    alike &= not getattr(read, "is_heterogeneous", False) and hasattr(read, "num_key_value_heads")
+    unusual = setting(config, "kv_lora_rank", "cross_attention_layers", "global_head_dim")
+    require(
+        alike and not unusual, "it is about models whose layers have one kind of plain attention"
+    )
+    gated = setting(config, "hidden_act", "hidden_activation") in _GATED_ACTIVATIONS
+    gated &= read.model_type != "starcoder2" and not has_experts(config)
     return Dimensions(
         read.hidden_size,
         read.num_hidden_layers,
         read.vocab_size,
-        read.intermediate_size,
+        read.intermediate_size if gated else None,
         read.num_attention_heads,
         read.num_key_value_heads,
         getattr(read, "head_dim", None) or read.hidden_size // read.num_attention_heads,
-        getattr(read, "sliding_window", None),
     )
 
 
@@ -97,3 +174,8 @@ def _counts(config: Config) -> tuple[int, int]:
     model = build(config)
     tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
     return sum(p.numel() for p in model.parameters()), sum(p.numel() for p in tables)
+
+
+@remembered
+def module_names(config: Config) -> set[str]:
+    return {name.rpartition(".")[2] for name, _ in build(config).named_modules()}

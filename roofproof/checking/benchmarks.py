@@ -3,7 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import pytest
@@ -12,8 +12,13 @@ from roofproof.checking.isolated import run_pytest
 from roofproof.checking.request import Request
 
 
-def run_benchmarks(request: Request, selection: str) -> tuple[dict[str, Any], dict[str, str]]:
-    """pytest-benchmark's JSON for the benchmarks that passed, and why each of the others failed."""
+class Results(NamedTuple):
+    document: dict[str, Any]  # pytest-benchmark's JSON, for the benchmarks that passed
+    failures: dict[str, str]  # reasons, by name
+    skips: dict[str, str]
+
+
+def run_benchmarks(request: Request, selection: str) -> Results:
     with tempfile.TemporaryDirectory() as scratch:
         results, listener = Path(scratch, "results.json"), _Listener()
         options = [
@@ -31,18 +36,21 @@ def run_benchmarks(request: Request, selection: str) -> tuple[dict[str, Any], di
         document: dict[str, Any] = json.loads(results.read_bytes()) if results.exists() else {}
     timed = document.get("benchmarks", [])
     document["benchmarks"] = [entry for entry in timed if entry["param"] not in listener.failures]
-    return document, listener.failures
+    return Results(document, listener.failures, listener.skips)
 
 
 class _Listener:
     def __init__(self) -> None:
         self.problem: str | None = None
         self.failures: dict[str, str] = {}
+        self.skips: dict[str, str] = {}
 
     def pytest_runtest_makereport(self, item: pytest.Function, call: pytest.CallInfo[None]) -> None:
         error = call.excinfo and call.excinfo.value
         if error and call.when == "setup":
             self.problem = str(error)
+        elif isinstance(error, pytest.skip.Exception):
+            self.skips[item.callspec.id] = str(error)
         elif call.when == "call":
             click.echo(f"{'failed' if error else 'timed'} {item.callspec.id}", err=True)
             if error:

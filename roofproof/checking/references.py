@@ -10,8 +10,16 @@ from unittest import mock
 
 from roofproof.properties.harness.guard import describe
 
+EXACT, COURSE, TRITON = "exact", "course", "triton"
+BUILT_IN = {
+    EXACT: "roofproof.impl",
+    COURSE: "roofproof.impl.course",
+    TRITON: "roofproof.impl.attention:step",
+}
+
 
 def resolve(reference: str) -> Any:
+    reference = BUILT_IN.get(reference, reference)
     source, colon, attribute = reference.rpartition(":")
     if not colon or reference.endswith(".py"):
         source, attribute = reference, ""

@@ -27,23 +27,13 @@ def run(request: Request, jobs: int | None, fail_fast: bool, junit: str | None) 
         *("-p", "xdist.plugin", "--dist=worksteal", "--max-worker-restart=100000"),
         f"--numprocesses={jobs}",
         *(["--exitfirst"] if fail_fast else []),
-        *([f"--junitxml={_writable(junit)}"] if junit else []),
+        *([f"--junitxml={Path(junit).absolute()}"] if junit else []),
     ]
     with tempfile.TemporaryDirectory() as scratch, showing_progress() as show:
         listener = _Listener(scratch, show)
         request = dataclasses.replace(request, journal_folder=scratch)
         status = run_pytest(request, LAW_PACKAGES, options, listener, scratch)
     return listener.results(status, fail_fast)
-
-
-def _writable(file: str) -> Path:
-    path = Path(file).absolute()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.open("a").close()
-    except OSError as error:
-        raise ValueError(f"cannot write {file}: {error.strerror}") from None
-    return path
 
 
 class _Listener:

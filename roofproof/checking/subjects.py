@@ -7,20 +7,17 @@ from importlib import resources
 from types import ModuleType
 from typing import Any
 
-from roofproof.checking.references import resolve, short_name
+from roofproof.checking.references import BUILT_IN, COURSE, EXACT, TRITON, resolve, short_name
 from roofproof.checking.request import Request, all_laws
 from roofproof.properties.harness.calculator import FUNCTIONS, Calculator
+from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.kernel import Kernel, PagedKernel
 from roofproof.properties.harness.known import read_known_failures
+from roofproof.properties.harness.runner import GivenModel
 from roofproof.properties.harness.settings import Settings
 from roofproof.properties.harness.subject import Subject
 
-EXACT, COURSE, TRITON, GOLDEN = "exact", "course", "triton", "roofproof"
-_BUILT_IN = {
-    EXACT: "roofproof.impl",
-    COURSE: "roofproof.impl.course",
-    TRITON: "roofproof.impl.attention:step",
-}
+GOLDEN = "roofproof"
 _KERNEL_NAMES = ("step", "kernel", "kernel_fn", "custom_kernel", "attention", "paged_attention")
 
 
@@ -40,10 +37,25 @@ def subjects_of(request: Request) -> list[Subject]:
     return subjects
 
 
-def load_subject(kind: str, reference: str, settings: Settings) -> Subject:
+def trials_of(
+    law: Law, request: Request, subjects: list[Subject]
+) -> list[tuple[Subject, GivenModel | None]]:
+    if request.laws and law.name not in request.laws:
+        return []
+    given = [GivenModel(*model) for model in request.models.items()]
+    models: list[GivenModel | None] = [*given] if given and "config" in law.domains else [None]
+    return [
+        (subject, model) for subject in subjects if law.kind in subject.kinds for model in models
+    ]
+
+
+def load_subject(kind: str, reference: Any, settings: Settings) -> Subject:
+    if not isinstance(reference, str):
+        name = getattr(reference, "__name__", type(reference).__name__)
+        return as_subject(kind, name, reference, settings)
     if reference == TRITON and importlib.util.find_spec("triton") is None:
         return Kernel(TRITON, unavailable="Triton is not installed: it is for Linux only")
-    target = resolve(_BUILT_IN.get(reference, reference))
+    target = resolve(reference)
     subject = as_subject(kind, short_name(reference), target, settings)
     if reference == COURSE:
         file = resources.files("roofproof.impl.course") / "known_failures.toml"
@@ -55,7 +67,10 @@ def as_subject(kind: str, name: str, target: Any, settings: Settings) -> Subject
     if kind == "calculator":
         if not any(callable(getattr(target, function, None)) for function in FUNCTIONS):
             raise ValueError(f"{name} has none of a calculator's functions: {', '.join(FUNCTIONS)}")
-        return Calculator(name, target, settings)
+        ours = getattr(target, "__name__", None) == BUILT_IN[EXACT]
+        return Calculator(
+            name, target, dataclasses.replace(settings, any_shape=True) if ours else settings
+        )
     function = _kernel_in(name, target)
     if getattr(function, "__module__", "").startswith("roofproof.impl."):
         settings = dataclasses.replace(settings, any_shape=True, tight=True)

@@ -10,9 +10,7 @@ _CALCULATORS = {"exact": "roofproof.impl", "course": "roofproof.impl.course"}
 
 def function_of(accounting: str, name: str) -> Callable[..., Any]:
     calculator = importlib.import_module(_CALCULATORS[accounting])
-    function: Callable[..., Any] | None = getattr(calculator, name, None)
-    if function is None:
-        raise ValueError("this command has no exact accounting yet; pass --accounting course")
+    function: Callable[..., Any] = getattr(calculator, name)
     return function
 
 

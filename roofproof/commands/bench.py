@@ -3,14 +3,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof.commands.options import json_option, percentage
-from roofproof.commands.output import print_json, print_lines, print_notes, print_table
+from roofproof.commands.output import gb, print_json, print_lines, print_notes, print_table
 
 if TYPE_CHECKING:
     from roofproof.gpu_tests.runs import Measurement, Run
 
 
 @click.command("bench", epilog="Example: roofproof bench --kernel mine.py:step --compare main")
-@click.option("--kernel", metavar="REF", default="triton", help="[the built-in Triton kernel]")
+@click.option("--kernel", metavar="REF", help="Time this kernel alone [ours, and whole steps].")
+@click.option(
+    "--only", type=click.Choice(["attention", "steps"]), help="The kernel, or the model's steps."
+)
 @click.option("--device", metavar="cuda|cpu", default="cuda", help="cpu runs small shapes [cuda].")
 @click.option("--save", metavar="NAME", help="Keep this run under a name.")
 @click.option("--compare", metavar="NAME", help="Exit 1 if slower than that saved run.")
@@ -20,7 +23,8 @@ if TYPE_CHECKING:
 @click.option("--storage", metavar="DIR", default=".roofproof/benchmarks", show_default=True)
 @json_option
 def command(
-    kernel: str,
+    kernel: str | None,
+    only: str | None,
     device: str,
     save: str | None,
     compare: str | None,
@@ -43,16 +47,18 @@ def command(
     baseline = None if compare is None else saved.baseline(compare, name)
     if save is not None:
         saved.check_can_save(save)
-    request = Request(Settings(device=device), {"kernel": kernel}, benchmarks=True)
-    document, failures = run_benchmarks(request, "attention")
+    request = Request(Settings(device=device), {"kernel": kernel or "triton"}, benchmarks=True)
+    selection = only or ("attention" if kernel else "attention or steps")
+    document, failures, skips = run_benchmarks(request, selection)
 
     run = runs.read_run(document) if document["benchmarks"] else None
-    report: dict[str, Any] = {"device": name, "shapes": [], "score": None, "notes": []}
+    report: dict[str, Any] = {"device": name, "shapes": [], "steps": [], "score": None, "notes": []}
     report |= _report(run) if run else {}
     slower = runs.regressions(baseline.run, run, threshold) if baseline and run else ()
     report["regressions"] = [regression._asdict() for regression in slower]
     report["failures"] = [{"name": shape, "reason": why} for shape, why in failures.items()]
     report["notes"] += [f"{path} is damaged, and was passed over." for path in saved.damaged]
+    report["notes"] += [f"{step} was skipped: {why}." for step, why in skips.items()]
     if baseline:
         report["notes"].append(f"Compared with {baseline.path}.")
     if save is not None:
@@ -68,10 +74,12 @@ def command(
 def _report(run: "Run") -> dict[str, Any]:
     from roofproof.gpu_tests.cases import score
 
-    timed = run.measurements.values()
+    timed = [each for each in run.measurements.values() if each.group == "attention"]
+    steps = [each for each in run.measurements.values() if each.group == "steps"]
     points = score({each.name: each.seconds for each in timed}, run.machine["replay_seconds"])
     left_out = {p: why for each in timed for p, why in each.extra["peers_left_out"].items()}
     notes = ["Peers are timed on attention alone, without the norms, RoPE, stores and gate."]
+    notes = notes if timed else []
     notes += [f"The peer {peer} was left out: {why}." for peer, why in left_out.items()]
     if points and "H200" not in run.device:
         notes.append("The score is against a table timed on an H200, which this card is not.")
@@ -81,18 +89,25 @@ def _report(run: "Run") -> dict[str, Any]:
         "machine": run.machine,
         "commit": run.commit,
         "shapes": [_shape(each) for each in timed],
+        "steps": [{**_timing(each), **each.extra} for each in steps],
         "score": points,
         "notes": notes,
     }
 
 
-def _shape(timed: "Measurement") -> dict[str, Any]:
+def _timing(timed: "Measurement") -> dict[str, Any]:
     return {
         "name": timed.name,
         "seconds": timed.seconds,
         "spread": timed.spread,
         "floor_seconds": timed.extra["floor_seconds"],
         "share_of_floor": timed.extra["floor_seconds"] / timed.seconds,
+    }
+
+
+def _shape(timed: "Measurement") -> dict[str, Any]:
+    return {
+        **_timing(timed),
         "share_of_copy_bandwidth": timed.extra["share_of_copy_bandwidth"],
         "peers": timed.extra["peers"],
         "speedups": {peer: theirs / timed.seconds for peer, theirs in timed.extra["peers"].items()},
@@ -120,6 +135,9 @@ def _print_report(report: dict[str, Any]) -> None:
         )
         header = ["shape", "µs", "floor", "of floor", "of copy", *(f"over {p}" for p in peers)]
         print_table(title, header, rows)
+    if report["steps"]:
+        header = ["step", "ms", "floor", "of floor", "peak", "estimate"]
+        print_table(f"{report['device']}: whole steps", header, map(_step_row, report["steps"]))
     if report["score"]:
         print_lines([f"Score against the published SGLang table: {report['score']:.2f}"])
     print_lines(f"FAILED {each['name']}: {each['reason']}" for each in report["failures"])
@@ -130,3 +148,9 @@ def _print_report(report: dict[str, Any]) -> None:
         for each in report["regressions"]
     )
     print_notes(report["notes"])
+
+
+def _step_row(step: dict[str, Any]) -> list[str]:
+    times = (f"{step[key] * 1000:,.3f}" for key in ("seconds", "floor_seconds"))
+    sizes = (gb(step[key]) if key in step else "-" for key in ("peak_bytes", "estimated_bytes"))
+    return [step["name"], *times, f"{step['share_of_floor']:.1%}", *sizes]

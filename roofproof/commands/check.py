@@ -1,4 +1,3 @@
-import os
 import shlex
 import time
 from collections.abc import Sequence
@@ -7,12 +6,11 @@ from typing import Any
 import click
 
 from roofproof.commands.options import json_option, number, percentage
-from roofproof.commands.output import print_json, print_lines, print_notes
+from roofproof.commands.output import check_writable, print_json, print_lines, print_notes
 from roofproof.configs import load_configs
 from roofproof.properties.harness.settings import PROFILES, Outcome, Settings
-from roofproof.spec.arguments import amount, choice
+from roofproof.spec.arguments import amount
 
-FAILURES_FOLDER = os.path.join(".roofproof", "failures")  # noqa: PTH118 - it is shown as text
 _SUBJECT_KINDS = ("calculator", "kernel", "paged_kernel")
 _REPLAYED = ("profile", "tolerance", "known_failures", "any_shape", "tight", "device", "timeout")
 _EPILOG = """REF is module, module:name, file.py or file.py:name; `course` is the course calculator.
@@ -43,18 +41,17 @@ Example: roofproof check --calculator course --law cache_matches_transformers"""
 def command(as_json: bool, **options: Any) -> int:
     """Attack a calculator or a kernel with the laws; with none named, everything built in."""
     started = time.perf_counter()
+    check_writable(options["junit"])
     models = {name: config for m in options["models"] for name, config in load_configs(m).items()}
 
     from roofproof.checking import report, session
-    from roofproof.checking.request import Request, all_laws
+    from roofproof.checking.request import Request, law_names
 
     request = Request(
         settings=_settings(options),
         references={kind: options[kind] for kind in _SUBJECT_KINDS if options[kind] is not None},
         models=models,
-        laws=tuple(
-            choice("law", name.removeprefix("test_"), all_laws()) for name in options["laws"]
-        ),
+        laws=law_names(options["laws"]),
         known_failures=options["known_failures"],
     )
     outcomes = session.run(request, options["jobs"], options["fail_fast"], options["junit"])
@@ -74,6 +71,7 @@ def command(as_json: bool, **options: Any) -> int:
 
 
 def _settings(options: dict[str, Any]) -> Settings:
+    from roofproof.checking.request import FAILURES_FOLDER
     from roofproof.properties.harness.kernel import prepare_device
 
     timeout = options["timeout"]

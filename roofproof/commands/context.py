@@ -12,7 +12,7 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import label, print_json, print_lines, print_notes, print_table
 from roofproof.configs import load_config
-from roofproof.spec.calculator import SEQUENCE_TERMS, Config
+from roofproof.spec.calculator import SEQUENCE_TERMS, Config, SplitError
 from roofproof.spec.cards import find_card
 
 SCHEMES = ("ulysses", "ring")
@@ -71,7 +71,10 @@ def _row(
     accounting: str, config: Config, tokens: int, degree: int, value_bytes: float, link: float
 ) -> dict[str, Any]:
     def figure(name: str) -> Any:
-        return function_of(accounting, name)(config, tokens, degree, value_bytes=value_bytes)
+        try:
+            return function_of(accounting, name)(config, tokens, degree, value_bytes=value_bytes)
+        except SplitError:
+            return None
 
     held, sent = figure("sequence_bytes"), {name: figure(f"{name}_bytes") for name in SCHEMES}
     row = {"seq_len": tokens, "degree": degree, "bytes": held, "sent_per_layer": sent}

@@ -50,16 +50,19 @@ def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
     ]
     title = f"{model} on {load['gpu']}: a prompt of {load['prompt']:,} tokens"
     print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
-    print_lines([*timeline.sentences(times), *_about_the_ridge(times), ""])
+    print_lines([*timeline.sentences(times), *_context(times), ""])
     print_notes(times["notes"])
 
 
-def _about_the_ridge(times: dict[str, Any]) -> list[str]:
+def _context(times: dict[str, Any]) -> list[str]:
     first = times["first_arithmetic_prompt"]
     passes = f"a prefill passes it at {first:,} tokens" if first else "no prefill passes it"
     lines = [f"The ridge is {times['ridge']:,.0f} FLOP/byte; {passes}."]
     if alone := times.get("first_arithmetic_matrix_tokens"):
         lines.append(f"One square matrix, with its inputs and outputs, passes it at {alone:,}.")
+    if shares := times.get("published_share_of_floor"):
+        ranges = [f"{low:.0%} to {high:.0%} of the {name}" for name, (low, high) in shares.items()]
+        lines.append(f"Published engines reach {' and '.join(ranges)} floor's speed.")
     if "attention_share" in times:
         lines.append(f"Attention is {times['attention_share']:.1%} of the prefill's weight FLOPs.")
     return lines

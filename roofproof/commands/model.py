@@ -1,10 +1,12 @@
 import click
 
 from roofproof import impl
+from roofproof.checkpoints import checkpoint_bytes
 from roofproof.commands.options import MODEL_HELP, json_option, model_argument, number
 from roofproof.commands.output import gib, print_json, print_notes, print_table
 from roofproof.configs import load_config
 from roofproof.impl.families import read_model
+from roofproof.impl.placement import stored_bytes
 
 
 @click.command("model", epilog=f"{MODEL_HELP}\n\nExample: roofproof model qwen3-4b --context 32k")
@@ -20,13 +22,32 @@ def command(model: str, context: int, as_json: bool) -> None:
         "active_parameters": impl.active_parameters(config),
         "kv_cache_bytes": impl.kv_cache_bytes(config, context),
     }
+    ours = theirs = None
+    try:
+        theirs = checkpoint_bytes(model)
+    except ValueError as error:
+        notes.append(f"The checkpoint's own size is not shown: {error}.")
+    try:
+        ours = stored_bytes(config)
+    except ValueError as error:
+        notes.append(f"The weights' size is not shown: {error}.")
+    if ours and theirs and abs(theirs / ours - 1) > 0.005:
+        notes.append(
+            f"The checkpoint is {theirs / ours:.3g} times our figure. It may hold fp32 weights, "
+            "other towers, draft layers, buffers or a second copy of a tied table."
+        )
     if as_json:
-        print_json({**figures, "notes": notes})
+        print_json({**figures, "weight_bytes": ours, "checkpoint_bytes": theirs, "notes": notes})
         return
+    sizes = {
+        "weights": ours,
+        "the checkpoint's own size": theirs,
+        f"16-bit cache of {context:,} tokens": figures["kv_cache_bytes"],
+    }
     rows = [
         ("parameters", f"{figures['parameters']:,}"),
         ("active for one token", f"{figures['active_parameters']:,}"),
-        (f"16-bit cache of {context:,} tokens", gib(figures["kv_cache_bytes"])),
+        *((name, gib(size)) for name, size in sizes.items() if size is not None),
     ]
     print_table(model, None, rows)
     print_notes(notes)

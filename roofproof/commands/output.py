@@ -1,6 +1,7 @@
 """Tables and JSON. rich is imported only for a table, since it would double a command's start."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,34 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_notes(notes: Iterable[str]) -> None:
     print_lines(f"Note: {note}" for note in notes)
+
+
+def check_writable(file: str | None) -> None:
+    """So that a mistake in a file's name is found before a long run, and not after."""
+    if file is None:
+        return
+    from pathlib import Path
+
+    path = Path(file).absolute()
+    try:
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+    except OSError as error:
+        raise ValueError(f"cannot write {file}: {error.strerror}") from None
+    if nearest.is_dir() == (nearest == path):
+        kind = "a folder" if nearest == path else "no folder"
+        raise ValueError(f"cannot write {file}: {nearest} is {kind}")
+    if not os.access(nearest, os.W_OK):
+        raise ValueError(f"cannot write {file}: {nearest} is read-only")
+
+
+def write_file(file: str, text: str) -> None:
+    from pathlib import Path
+
+    try:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise ValueError(f"cannot write {file}: {error.strerror}") from None
 
 
 def printable(text: str) -> str:

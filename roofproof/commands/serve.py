@@ -41,10 +41,13 @@ def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
     print_table(
         title, ["part", "per GPU"], [(label(k), gib(v)) for k, v in memory["bytes"].items()]
     )
-    cards = memory["cards_needed"]
+    cards, split = memory["cards_needed"], memory.get("split")
+    needed = f"{cards:,}" if cards else "no split fits"
+    if split and cards > 1:
+        needed += " (--tp {tp} --pp {pp})".format(**split)
     verdict = [
         ("fits", yes_or_no(memory["fits"])),
-        ("cards needed", f"{cards:,}" if cards else "no split fits"),
+        ("cards needed", needed),
         ("cache budget", gib(memory["cache_budget_bytes"])),
         ("chats that fit", f"{memory['chats_that_fit']:,}"),
         ("longest context", f"{memory['max_context']:,}"),

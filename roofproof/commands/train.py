@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import function_of, given_options, with_defaults
+from roofproof.commands.accounting import function_of, given_options
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
@@ -12,8 +12,18 @@ from roofproof.commands.options import (
     number,
     size,
 )
-from roofproof.commands.output import gb, label, print_json, print_notes, print_table, yes_or_no
+from roofproof.commands.output import (
+    gb,
+    label,
+    print_json,
+    print_lines,
+    print_notes,
+    print_table,
+    yes_or_no,
+)
 from roofproof.configs import load_config
+from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.spec.recipe import OPTIMIZERS, Recipe, read_recipe
 
 _EXAMPLE = "roofproof train llama-3.1-8b --method qlora --seq-len 4k --gpu rtx-4090"
 
@@ -28,7 +38,7 @@ _switch = functools.partial(click.option, is_flag=True, default=None)
 @click.option("--targets", metavar="LIST", help="Such as q,v or q_proj,v_proj [all-linear].")
 @click.option("--batch", type=number, help="Sequences on one GPU [1].")
 @click.option("--seq-len", type=number, help="[2048]")
-@click.option("--optimizer", metavar="NAME", help="adamw, adamw_8bit, lion, adafactor or sgd.")
+@click.option("--optimizer", metavar="NAME", help=f"{', '.join(OPTIMIZERS)} [adamw].")
 @click.option("--checkpointing/--no-checkpointing", default=None, help="[on]")
 @_switch("--eager-attention", help="Attention that keeps its scores, in place of flash attention.")
 @_switch("--fused-ce", help="A loss that never holds all the logits.")
@@ -38,39 +48,100 @@ _switch = functools.partial(click.option, is_flag=True, default=None)
 )
 @click.option("--precision", metavar="bf16|mixed", help="bf16 or fp32 weights [bf16].")
 @_switch("--keep-logits", help="The model's output stays alive through the backward pass.")
-@click.option("--gpus", type=number, help="[1]")
+@click.option("--gpus", type=number, help="[1, or the degree]")
 @click.option("--sharding", metavar="ddp|zero2|fsdp", help="How the GPUs share the state [ddp].")
 @click.option("--degree", type=number, help="GPUs that share one sequence [1].")
 @click.option("--gpu", metavar="NAME", help="A card's name or a TOML file, to see what fits.")
 @click.option("--overhead", type=size, help="Memory outside torch's tensors [1.5GB].")
+@click.option("--trace", is_flag=True, help="Also trace the real step, on a CPU with no memory.")
+@click.option("--measure", is_flag=True, help="Also run the real step, with random weights.")
+@click.option("--device", metavar="cuda|cpu", default="cuda", help="For --measure [cuda].")
 @accounting_option
 @json_option
-def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
+def command(
+    model: str,
+    accounting: str,
+    trace: bool,
+    measure: bool,
+    device: str,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Size the memory that one fine-tuning step takes."""
-    given = given_options(accounting, "training_memory", options)
-    memory = function_of(accounting, "training_memory")(load_config(model), **given)
-    recipe = with_defaults(accounting, "training_memory", given)
-    method = recipe["method"].lower()
-    idle = [key for key in ("rank", "targets") if key in given and method == "full"]
+    given, config = given_options(accounting, "training_memory", options), load_config(model)
+    try:
+        memory = function_of(accounting, "training_memory")(config, **given)
+    except NotCoveredError as error:
+        if not (trace or measure):
+            raise
+        memory = {"notes": [f"There is no estimate: {str(error).partition(';')[0]}."]}
+    recipe = read_recipe(**{key: given[key] for key in given.keys() & Recipe._fields})
+    idle = [key for key in ("rank", "targets") if key in given and recipe.method == "full"]
     memory["notes"] += [
         f"--{key} changes nothing: full fine-tuning has no adapters." for key in idle
     ]
+    if trace or measure:
+        memory |= _real_step(config, recipe, trace, device if measure else None)
     if as_json:
         print_json(memory)
         return
-    title = f"{model}, {method}: {recipe['batch']:,} × {recipe['seq_len']:,} tokens"
-    print_table(
-        title, ["bucket", "per GPU"], [(label(k), gb(v)) for k, v in memory["bytes"].items()]
-    )
-    rows = [
+    title = f"{model}, {recipe.method}: {recipe.batch:,} × {recipe.seq_len:,} tokens"
+    if "bytes" in memory:
+        _print_estimate(title, memory, given.get("gpu"))
+    if "estimates" in memory:
+        _print_real_step(memory)
+    print_notes(memory["notes"])
+
+
+def _real_step(config: Config, recipe: Recipe, trace: bool, device: str | None) -> dict[str, Any]:
+    from roofproof.commands import real_step
+
+    return {
+        **(real_step.measure(config, recipe, device) if device else {}),
+        **(real_step.trace(config, recipe) if trace else {}),
+        "estimates": real_step.estimates(config, recipe),
+    }
+
+
+def _print_estimate(title: str, memory: dict[str, Any], gpu: str | None) -> None:
+    buckets = [(label(name), gb(size)) for name, size in memory["bytes"].items()]
+    print_table(title, ["bucket", "per GPU"], buckets)
+    rows = [("the peak falls in", memory["peak_moment"])] if "peak_moment" in memory else []
+    rows += [
         ("state", gb(memory["state_bytes"])),
         ("adapter parameters", f"{memory['adapter_parameters']:,}"),
     ]
-    if "fits" in memory:
+    if gpu:
         rows += [
-            (f"fits on {recipe['gpu']}", yes_or_no(memory["fits"])),
+            (f"fits on {gpu}", yes_or_no(memory["fits"])),
             ("largest batch", f"{memory['max_batch']:,}"),
             ("longest sequence", f"{memory['max_seq_len']:,}"),
         ]
     print_table("", None, rows)
-    print_notes(memory["notes"])
+    if changes := memory.get("changes_that_fit"):
+        rows = [(_as_flags(change["options"]), gb(change["total"])) for change in changes]
+        print_table("Any one of these makes it fit", ["change", "total"], rows)
+    elif changes is not None:
+        print_lines(["No single change makes it fit.", ""])
+
+
+def _as_flags(options: dict[str, Any]) -> str:
+    def words(flag: str, value: object) -> str:
+        return flag if value is True else f"no {flag}" if value is False else f"{flag} {value}"
+
+    return " ".join(words(f"--{key.replace('_', '-')}", value) for key, value in options.items())
+
+
+def _print_real_step(memory: dict[str, Any]) -> None:
+    real = {"traced": memory["traced_bytes"]} if "traced_bytes" in memory else {}
+    real |= (
+        {f"measured on {memory['device']}": memory["measured_bytes"]} if "device" in memory else {}
+    )
+    truth = memory.get("measured_bytes") or memory.get("traced_bytes")
+    rows = [(name, gb(size) if size else "out of memory", "") for name, size in real.items()]
+    rows += [
+        (f"{name} accounting", gb(size), f"{size / truth - 1:+.2%}" if truth else "")
+        for name, size in memory["estimates"].items()
+        if size
+    ]
+    print_table("The peak of torch's tensors, with no overhead", ["", "peak", "off by"], rows)

@@ -12,21 +12,18 @@ from tests.faults import Fault
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
 FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
 FLOORS, RATIO = "a_pass_takes_the_larger_floor", "ulysses_over_ring_follows_the_heads"
-
-
-def sound_function(name):
-    return getattr(impl, name, None) or getattr(course, name)
+PEAK = "the_training_peak_is_the_traced_one"
 
 
 def sound():
-    return types.SimpleNamespace(**{name: sound_function(name) for name in FUNCTIONS})
+    return types.SimpleNamespace(**{name: getattr(impl, name) for name in FUNCTIONS})
 
 
 def fault(law, function, broken):
     """`broken` is given the sound function, and then the call's arguments."""
 
     def make():
-        calculator, right = sound(), sound_function(function)
+        calculator, right = sound(), getattr(impl, function)
         setattr(calculator, function, lambda *given, **options: broken(right, *given, **options))
         return calculator
 
@@ -63,6 +60,10 @@ def altering(law, function, path, change):
     return fault(law, function, broken)
 
 
+def overriding(law, function="training_memory", **options):
+    return fault(law, function, lambda right, config, **given: right(config, **given | options))
+
+
 def zero():
     return types.SimpleNamespace(**dict.fromkeys(FUNCTIONS, lambda *given, **options: 0))
 
@@ -79,6 +80,27 @@ def without_the_mask(right, config, tokens):
 
 def heads(config):
     return config.get("num_attention_heads", 32)
+
+
+def with_latents_expanded(right, config, tokens):
+    return right(config, tokens) * (2 if "kv_lora_rank" in config else 1)
+
+
+def with_all_experts_active(right, config, tokens):
+    total = config.get("num_local_experts") or config.get("num_experts")
+    return right(config | {"num_experts_per_tok": total} if total else config, tokens)
+
+
+def with_the_outer_defaults(right, config):
+    nested = config.get("text_config")
+    defaults = {"model_type": nested.get("model_type", "llama")} if nested else config
+    return right(defaults)
+
+
+def with_the_cache_over_all_cards(right, config, tp=1, **load):
+    answer = right(config, tp=tp, **load)
+    answer["bytes"]["kv_cache"] = right(config, **load)["bytes"]["kv_cache"] // tp
+    return answer
 
 
 CALCULATOR_FAULTS = {
@@ -103,7 +125,20 @@ CALCULATOR_FAULTS = {
     "decode reads the cache once per query head": misreading(
         "decode_reads_the_cache_once", "pass_times", num_key_value_heads=heads
     ),
+    "latent cache counted as K plus V": fault(CACHE, "kv_cache_bytes", with_latents_expanded),
+    "recurrent layers given a growing cache": misreading(
+        CACHE, "kv_cache_bytes", full_attention_interval=1
+    ),
+    "text_config ignored": fault(PARAMETERS, "parameters", with_the_outer_defaults),
+    "cache divided by more cards than KV heads": fault(
+        "the_cache_splits_no_finer_than_its_heads", "serving_memory", with_the_cache_over_all_cards
+    ),
     # Reading the config.
+    "shared expert left out": misreading(
+        PARAMETERS, "parameters", shared_expert_intermediate_size=0
+    ),
+    "dense first layers ignored": misreading(PARAMETERS, "parameters", first_k_dense_replace=0),
+    "every expert active": fault(FLOPS, "prefill_flops", with_all_experts_active),
     "tied head counted twice": misreading(PARAMETERS, "parameters", tie_word_embeddings=False),
     "omitted tie taken as true": misreading(
         PARAMETERS, "parameters", tie_word_embeddings=lambda c: c.get("tie_word_embeddings", True)
@@ -159,6 +194,15 @@ CALCULATOR_FAULTS = {
     "logits in fp32": altering(
         "sequence_terms_are_their_tensors", "sequence_bytes", "logits", lambda size: 2 * size
     ),
+    "Ulysses forgets the way back": scaling(
+        "ulysses_sends_what_real_ulysses_sends", "ulysses_bytes", lambda c, n, p: 0.75
+    ),
+    "Ring takes a hop too many": scaling(
+        "ring_sends_what_a_real_ring_sends", "ring_bytes", lambda c, n, p: p / max(1, p - 1)
+    ),
+    "Ring sends a block for each query head": misreading(
+        "real_processes_attend_rightly_with_that_traffic", "ring_bytes", num_key_value_heads=heads
+    ),
     # Time.
     "floors added": altering(FLOORS, "pass_times", "prefill.seconds", lambda s, **_: 1.01 * s),
     "bound flips back": altering(
@@ -167,7 +211,25 @@ CALCULATOR_FAULTS = {
         "prefill.bound",
         lambda bound, prompt, **_: "memory" if prompt > 10**5 else bound,
     ),
+    "the timed prefill has no attention": fault(
+        "the_timed_prefill_is_the_real_one",
+        "pass_times",
+        lambda right, c, **o: course.pass_times(c, **o),
+    ),
+    "decode reads the embedding table": altering(
+        "decode_reads_and_multiplies_each_weight_once",
+        "pass_times",
+        "decode.bytes",
+        lambda n, **_: n + 2**20,
+    ),
+    "weights read once a request": altering(
+        "a_batch_shares_its_weights", "pass_times", "decode.bytes", lambda n, batch, **_: n * batch
+    ),
     # Serving.
+    "kv_bits ignored": overriding("an_fp8_cache_takes_half", "serving_memory", kv_bits=16),
+    "bits ignored in serving": overriding(
+        "serving_holds_the_real_weights", "serving_memory", bits=16
+    ),
     "overhead left out of the total": altering(
         "serving_parts_sum_to_the_total", "serving_memory", "bytes.total", lambda n, **_: n - 2**20
     ),
@@ -195,11 +257,7 @@ CALCULATOR_FAULTS = {
     "a spare card": altering(
         "the_cards_needed_suffice", "serving_memory", "cards_needed", lambda n, **_: n and n + 1
     ),
-    "chats ignored": fault(
-        "serving_memory_never_falls",
-        "serving_memory",
-        lambda right, c, **o: right(c, **o | {"chats": 1}),
-    ),
+    "chats ignored": overriding("serving_memory_never_falls", "serving_memory", chats=1),
     # Training.
     "a bucket counted twice": altering(
         "training_buckets_sum_to_the_total",
@@ -207,16 +265,27 @@ CALCULATOR_FAULTS = {
         "bytes.weights",
         lambda n, **_: 2 * n,
     ),
-    "batch ignored": fault(
-        "training_memory_never_falls",
-        "training_memory",
-        lambda right, c, **o: right(c, **o | {"batch": 1}),
-    ),
+    "batch ignored": overriding("training_memory_never_falls", batch=1),
     "q_proj,v_proj gives no adapters": altering(
         "targeted_adapters_match_peft",
         "training_memory",
         "adapter_parameters",
         lambda n, targets="", **_: 0 if "_proj" in targets else n,
+    ),
+    "a batch too many": altering(
+        "the_largest_step_does_fit", "training_memory", "max_batch", lambda n, **_: n + 1
+    ),
+    "the loss taken for fused": overriding(PEAK, fused_ce=True),
+    "checkpointing taken for granted": overriding(PEAK, checkpointing=True),
+    "eager attention taken for flash": overriding(PEAK, eager_attention=False),
+    "foreach AdamW needs no buffer": overriding(PEAK, optimizer="adamw"),
+    "FSDP shards no weights": overriding("the_sharded_peak_is_the_traced_one", sharding="zero2"),
+    "bf16 Adam's moments in fp32": overriding("optimizer_state_is_the_real_one", precision="mixed"),
+    "NF4 without its scales": altering(
+        "four_bit_weights_are_bitsandbytes",
+        "training_memory",
+        "bytes.weights",
+        lambda n, **_: n * 4 / 4.127,
     ),
     "frozen weights in fp32": altering(
         "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n

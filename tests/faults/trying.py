@@ -5,6 +5,7 @@ from roofproof.checking.subjects import as_subject
 from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.harness.runner import run_law
 from roofproof.properties.harness.settings import Settings
+from roofproof.properties.harness.subject import Subject
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS
 from tests.faults.triton_kernels import TRITON_FAULTS
@@ -25,3 +26,7 @@ def attack(fault, seed=0):
     options = {"any_shape": fault.any_shape, "tight": fault.law == "kernel_is_tight"}
     (outcome,) = outcomes(fault.kind, fault.make(), laws=[fault.law], seed=seed, **options)
     return outcome
+
+
+def run_on_the_built_in_parts(law):
+    return run_law(all_laws()[law], Subject("roofproof", settings=Settings(shrink=False)))

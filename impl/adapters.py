@@ -1,0 +1,66 @@
+"""LoRA adapters, as peft places them."""
+
+from collections.abc import Iterable, Iterator
+
+from roofproof.impl.families import read_model
+from roofproof.impl.feed_forward import Experts
+from roofproof.impl.model import Layer, Model
+from roofproof.impl.targets import resolve_targets
+from roofproof.impl.tensors import Role, Tensor
+from roofproof.spec.arguments import count
+from roofproof.spec.calculator import Config, NotCoveredError, Targets
+from roofproof.spec.recipe import ALL_LINEAR
+
+_EXPERT_MATRICES = {"gate_proj", "up_proj", "down_proj", "gate_up_proj", "gate"}
+
+
+def lora_parameters(config: Config, rank: int, *, targets: Targets = ALL_LINEAR) -> int:
+    """What peft trains: two thin matrices beside each targeted one."""
+    model, rank = read_model(config), count("rank", rank)
+    names = targeted_names(model, targets)
+    adapters = [*_beside(model.before + model.after, rank, names)]
+    for layer, repeats in model.runs:
+        adapters += (a.times(repeats) for a in layer_adapters(layer, model.hidden, rank, names))
+    return sum(adapter.size * adapter.copies for adapter in adapters)
+
+
+def targeted_names(model: Model, targets: Targets) -> set[str] | None:
+    """The matrices' short names, or None for all-linear."""
+    linear = {t.short_name: None for t in model.tensors() if t.role in (Role.LINEAR, Role.EXPERT)}
+    names = resolve_targets(targets, linear)
+    if model.family in ("mamba", "nemotron_h") and "out_proj" in names:
+        raise NotCoveredError(f"peft will not adapt the out_proj of {model.family}; name targets")
+    if names == linear.keys():
+        return None
+    if names & _EXPERT_MATRICES and any(
+        isinstance(layer.feed_forward, Experts) for layer, _ in model.runs
+    ):
+        raise NotCoveredError("with experts, the targets may be all-linear or attention's matrices")
+    return names
+
+
+def layer_adapters(
+    layer: Layer, hidden: int, rank: int, names: set[str] | None
+) -> Iterator[Tensor]:
+    yield from _beside(layer.tensors(hidden), rank, names)
+    part = layer.feed_forward
+    if not isinstance(part, Experts) or names is not None:
+        return
+    if part.adapts_router:
+        yield from _pair("router", hidden, part.total, rank)
+    if part.adapts_experts:
+        # transformers fuses each expert's gate and up matrices, and peft doubles the rank there.
+        width = part.expert.width
+        yield from _pair("experts", hidden, 2 * width, 2 * rank * part.total)
+        yield from _pair("experts", width, hidden, rank * part.total)
+
+
+def _beside(tensors: Iterable[Tensor], rank: int, names: set[str] | None) -> Iterator[Tensor]:
+    for tensor in tensors:
+        if tensor.role is Role.LINEAR and (names is None or tensor.short_name in names):
+            outputs, inputs = tensor.shape
+            yield from _pair(tensor.name, inputs, outputs, rank)
+
+
+def _pair(name: str, inputs: int, outputs: int, rank: int) -> tuple[Tensor, Tensor]:
+    return Tensor(f"{name}.lora_A", (rank, inputs)), Tensor(f"{name}.lora_B", (outputs, rank))

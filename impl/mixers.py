@@ -1,0 +1,215 @@
+"""The parts of a layer that mix tokens: their tensors, their cache and their own FLOPs.
+
+`split(ranks)` gives the part that one rank holds under tensor parallelism. `bytes_read` and
+`decode_flops` are for the step that brings a sequence to `tokens`.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from roofproof.impl.tensors import Tensor, linear, norms, share
+
+
+def attended_pairs(tokens: int, reach: int | None = None) -> int:
+    """Pairs of a query and a key, when each query attends at most `reach` keys up to its own."""
+    reach = min(tokens, reach or tokens)
+    return reach * (reach + 1) // 2 + (tokens - reach) * reach
+
+
+class Attention(NamedTuple):
+    heads: int
+    kv_heads: int
+    head_dim: int
+    qkv_bias: bool = False
+    out_bias: bool = False
+    window: int | None = None
+    chunked: bool = False  # the window does not slide, but starts afresh at each of its multiples
+    qk_norm: Literal["head", "head with bias", "all heads"] | None = None
+    gate: Literal["in q_proj", "gate_proj"] | None = None  # on the output
+    sinks: bool = False
+    kv: Literal["own", "keys as values", "an earlier layer's", "an image's"] = "own"
+    fused_qkv: str | None = None  # the name of one matrix that stands for the three
+    out_name: str = "o_proj"
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.head_dim
+
+    @property
+    def kv_width(self) -> int:
+        return self.kv_heads * self.head_dim
+
+    def tensors(self, hidden: int) -> Iterator[Tensor]:
+        widths = {"q_proj": self.query_width * (2 if self.gate == "in q_proj" else 1)}
+        if self.kv != "an earlier layer's":
+            widths["k_proj"] = self.kv_width
+        if self.kv in ("own", "an image's"):
+            widths["v_proj"] = self.kv_width
+        projections = {self.fused_qkv: sum(widths.values())} if self.fused_qkv else widths
+        for name, width in projections.items():
+            yield from linear(f"self_attn.{name}", hidden, width, self.qkv_bias)
+        if self.gate == "gate_proj":
+            yield from linear("self_attn.gate_proj", hidden, self.query_width)
+        yield from linear(f"self_attn.{self.out_name}", self.query_width, hidden, self.out_bias)
+        if self.qk_norm == "all heads":
+            yield from norms(self.query_width) + norms(self.kv_width)
+        elif self.qk_norm:
+            yield from norms(self.head_dim, 1 + ("k_proj" in widths), bias=self.qk_norm != "head")
+        if self.sinks:
+            yield Tensor("self_attn.sinks", (self.heads,))
+
+    def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
+        if self.kv in ("an earlier layer's", "an image's"):
+            return 0
+        return 2 * self.kv_width * value_bytes * min(tokens, self.window or tokens)
+
+    def bytes_read(self, tokens: int, value_bytes: int) -> int:
+        return 2 * self.kv_width * value_bytes * self._reach(tokens)
+
+    def prefill_flops(self, tokens: int) -> int:
+        pairs = attended_pairs(tokens, self.window)
+        if self.chunked and self.window:
+            whole_chunks, rest = divmod(tokens, self.window)
+            pairs = whole_chunks * attended_pairs(self.window) + attended_pairs(rest)
+        return 4 * self.query_width * pairs
+
+    def decode_flops(self, tokens: int) -> int:
+        return 4 * self.query_width * self._reach(tokens)
+
+    def split(self, ranks: int) -> "Attention":
+        heads = share(self.heads, ranks, "attention heads")
+        replicated = ranks % self.kv_heads == 0
+        kv_heads = 1 if replicated else share(self.kv_heads, ranks, "KV heads, or be a multiple")
+        return self._replace(heads=heads, kv_heads=kv_heads)
+
+    def _reach(self, tokens: int) -> int:
+        if self.chunked and self.window:
+            return (tokens - 1) % self.window + 1
+        return min(tokens, self.window or tokens)
+
+
+class Indexer(NamedTuple):
+    """Scores every earlier token cheaply, to choose the few that attention will see."""
+
+    heads: int
+    head_dim: int
+
+
+class LatentAttention(NamedTuple):
+    """One small vector a token is cached, and every head's keys and values are made from it."""
+
+    heads: int
+    query_rank: int | None
+    latent_width: int
+    plain_dim: int  # of a query or key: the part that is not rotated
+    rotary_dim: int
+    value_dim: int
+    bias: bool = False
+    chosen: int | None = None  # the most tokens that a query attends
+    indexer: Indexer | None = None
+
+    def tensors(self, hidden: int) -> Iterator[Tensor]:
+        query_width = self.heads * (self.plain_dim + self.rotary_dim)
+        if self.query_rank:
+            yield from linear("self_attn.q_a_proj", hidden, self.query_rank, self.bias)
+            yield from norms(self.query_rank)
+            yield from linear("self_attn.q_b_proj", self.query_rank, query_width)
+        else:
+            yield from linear("self_attn.q_proj", hidden, query_width)
+        expanded = self.heads * (self.plain_dim + self.value_dim)
+        yield from linear("self_attn.kv_a_proj_with_mqa", hidden, self._cached_width, self.bias)
+        yield from norms(self.latent_width)
+        yield from linear("self_attn.kv_b_proj", self.latent_width, expanded)
+        yield from linear("self_attn.o_proj", self.heads * self.value_dim, hidden, self.bias)
+        if self.indexer and self.query_rank:
+            heads, head_dim = self.indexer
+            yield from linear("self_attn.indexer.wq_b", self.query_rank, heads * head_dim)
+            yield from linear("self_attn.indexer.wk", hidden, head_dim)
+            yield from norms(head_dim, bias=True)
+            yield from linear("self_attn.indexer.weights_proj", hidden, heads)
+
+    def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
+        return (self._cached_width + self._index_width) * value_bytes * tokens
+
+    def bytes_read(self, tokens: int, value_bytes: int) -> int:
+        attended = min(tokens, self.chosen or tokens)
+        return (self._cached_width * attended + self._index_width * tokens) * value_bytes
+
+    def prefill_flops(self, tokens: int) -> int:
+        """With keys and values expanded, as transformers runs it."""
+        a_pair = 2 * self.heads * (self.plain_dim + self.rotary_dim + self.value_dim)
+        indexing = self._index_flops_a_pair * attended_pairs(tokens)
+        return a_pair * attended_pairs(tokens, self.chosen) + indexing
+
+    def decode_flops(self, tokens: int) -> int:
+        """Against the latents themselves, as servers do: expanding the cache costs far more."""
+        a_pair = 2 * self.heads * (self._cached_width + self.latent_width)
+        return a_pair * min(tokens, self.chosen or tokens) + self._index_flops_a_pair * tokens
+
+    def split(self, ranks: int) -> "LatentAttention":
+        """Every head needs the whole latent, so the cache is not split."""
+        return self._replace(heads=share(self.heads, ranks, "attention heads"))
+
+    @property
+    def _cached_width(self) -> int:
+        return self.latent_width + self.rotary_dim
+
+    @property
+    def _index_width(self) -> int:
+        return self.indexer.head_dim if self.indexer else 0
+
+    @property
+    def _index_flops_a_pair(self) -> int:
+        return 2 * self.indexer.heads * (self.indexer.head_dim + 1) if self.indexer else 0
+
+
+class Recurrent(NamedTuple):
+    """A short convolution and a state of fixed size: Mamba, Mamba-2 or a gated delta net."""
+
+    heads: int  # what tensor parallelism divides
+    in_widths: tuple[tuple[str, int], ...]  # projections of the hidden state, by name
+    conv_width: int
+    conv_length: int
+    state_size: int
+    out_width: int
+    small_parameters: int  # decay rates, skip weights, norms and the convolution's bias
+    bias: bool = False
+    inner: tuple[Tensor, ...] = ()
+
+    def tensors(self, hidden: int) -> Iterator[Tensor]:
+        for name, width in self.in_widths:
+            yield from linear(f"linear_attn.{name}", hidden, width, self.bias)
+        yield Tensor("linear_attn.conv1d", (self.conv_width, self.conv_length))
+        yield Tensor("linear_attn", (self.small_parameters,))
+        yield from self.inner
+        yield from linear("linear_attn.out_proj", self.out_width, hidden, self.bias)
+
+    def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
+        """As transformers keeps it: the convolution's inputs at 16 bits, and the state at 32."""
+        return 2 * self.conv_width * self.conv_length + 4 * self.state_size if tokens else 0
+
+    def bytes_read(self, tokens: int, value_bytes: int) -> int:
+        return self.cache_bytes(tokens)
+
+    def prefill_flops(self, tokens: int) -> int:
+        """A lower bound: each entry of the state is updated and read once a token."""
+        return 4 * self.state_size * tokens
+
+    def decode_flops(self, tokens: int) -> int:
+        return self.prefill_flops(1)
+
+    def split(self, ranks: int) -> "Recurrent":
+        return self._replace(
+            heads=share(self.heads, ranks, "recurrent heads"),
+            in_widths=tuple((name, width // ranks) for name, width in self.in_widths),
+            conv_width=self.conv_width // ranks,
+            state_size=self.state_size // ranks,
+            out_width=self.out_width // ranks,
+            small_parameters=self.small_parameters // ranks,
+            inner=tuple(
+                t._replace(shape=(t.size // ranks, 1)) if ranks > 1 else t for t in self.inner
+            ),
+        )
+
+
+Mixer = Attention | LatentAttention | Recurrent

@@ -1,0 +1,69 @@
+"""A model as one rank holds it: split by tensor parallelism, in its weight format."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from roofproof.impl.families import read_model
+from roofproof.impl.families.multimodal import TIED_BY_DEFAULT
+from roofproof.impl.formats import WeightFormat, weight_format
+from roofproof.impl.layouts import Layout
+from roofproof.impl.model import Layer, Model
+from roofproof.impl.tensors import Tensor
+from roofproof.spec.calculator import Config, SplitError
+
+
+class Served(NamedTuple):
+    model: Model
+    format: WeightFormat
+
+    def split(self, ranks: int) -> "Served":
+        """Raises SplitError for a split that cannot run."""
+        shard = self.model.split(ranks)
+        if isinstance(layout := self.format.layout, Layout) and ranks > 1:
+            for layer in dict(self.model.runs):
+                self._check_blocks_stay_whole(layer, ranks, layout)
+        return Served(shard, self.format)
+
+    def layer_bytes(self, copies: Callable[[Tensor], int]) -> list[int]:
+        """Each layer's weights, counting `copies` of each tensor."""
+        layers = [layer for layer, repeats in self.model.runs for _ in range(repeats)]
+        tensors = {layer: [*layer.tensors(self.model.hidden)] for layer in dict(self.model.runs)}
+        if self.format.excluded.by_layer:
+            return [self.bytes(tensors[layer], copies, i) for i, layer in enumerate(layers)]
+        sizes = {layer: self.bytes(own, copies, 0) for layer, own in tensors.items()}
+        return [sizes[layer] for layer in layers]
+
+    def bytes(
+        self, tensors: Iterable[Tensor], copies: Callable[[Tensor], int], layer: int | None = None
+    ) -> int:
+        return sum(self.format.bits(tensor, layer) * copies(tensor) for tensor in tensors) // 8
+
+    def _check_blocks_stay_whole(self, layer: Layer, ranks: int, layout: Layout) -> None:
+        hidden, blocks = self.model.hidden, (layout.block_outputs or 1, layout.block_inputs or 1)
+        for whole, part in zip(
+            layer.tensors(hidden), layer.split(ranks).tensors(hidden), strict=True
+        ):
+            sides = zip(whole.shape, part.shape, blocks, strict=False)
+            cut = any(was != now and now % block for was, now, block in sides)
+            if cut and self.format.quantizes(whole, self.model.depth // 2):
+                raise SplitError(
+                    f"tp {ranks} cannot run: it cuts {whole.name}'s quantization blocks"
+                )
+
+
+def as_served(config: Config, bits: int | None, quant: str | None) -> Served:
+    model = read_model(config)
+    if TIED_BY_DEFAULT in model.notes:  # vLLM asks the language model's own config
+        model = model.untied()._replace(notes=tuple(n for n in model.notes if n != TIED_BY_DEFAULT))
+    return Served(model, weight_format(config, model, bits, quant))
+
+
+def stored(tensor: Tensor) -> int:
+    return tensor.copies
+
+
+def stored_bytes(config: Config) -> int:
+    """The language model's weights in the format that its config gives, or else at 16 bits."""
+    served = as_served(config, None, None)
+    ends = served.model.before + served.model.after
+    return sum(served.layer_bytes(stored)) + served.bytes(ends, stored)

@@ -1,0 +1,75 @@
+"""The peak of one steady-state transformers and peft step, and the buckets alive at that moment."""
+
+from typing import NotRequired
+
+from roofproof.impl.adapters import lora_parameters, targeted_names
+from roofproof.impl.context import ulysses_bytes
+from roofproof.impl.families import read_model
+from roofproof.impl.training.design import read_design
+from roofproof.impl.training.fitting import Change, changes_that_fit, largest_within
+from roofproof.impl.training.notes import training_notes
+from roofproof.impl.training.step import Step
+from roofproof.spec.arguments import amount
+from roofproof.spec.calculator import TRAINING_BUCKETS, Config, Targets, TrainingMemory
+from roofproof.spec.cards import Card, find_card
+from roofproof.spec.recipe import ALL_LINEAR, Recipe, read_recipe
+
+
+class ExactTrainingMemory(TrainingMemory):
+    peak_moment: str
+    changes_that_fit: NotRequired[list[Change]]
+
+
+def training_memory(
+    config: Config,
+    *,
+    method: str = "lora",
+    rank: int = 16,
+    targets: Targets = ALL_LINEAR,
+    batch: int = 1,
+    seq_len: int = 2048,
+    optimizer: str = "adamw",
+    checkpointing: bool = True,
+    eager_attention: bool = False,
+    fused_ce: bool = False,
+    grad_accum_buffer: bool = False,
+    precision: str = "bf16",
+    keep_logits: bool = False,
+    gpus: int | None = None,
+    sharding: str = "ddp",
+    degree: int = 1,
+    overhead: float = 1.5e9,
+    gpu: str | Card | None = None,
+) -> ExactTrainingMemory:
+    """On one GPU. The total less the overhead is what `torch.cuda.max_memory_allocated` gives."""
+    recipe = read_recipe(**{k: value for k, value in locals().items() if k in Recipe._fields})
+    model, overhead = read_model(config), round(amount("overhead", overhead))
+    design, names = read_design(config, model), targeted_names(model, targets)
+    if recipe.degree > 1:
+        ulysses_bytes(config, seq_len, recipe.degree)  # it refuses a split that cannot run
+    step = Step(model, design, recipe, names)
+    peak = step.peak()
+    buckets = dict.fromkeys(TRAINING_BUCKETS, 0) | peak.buckets | {"overhead": overhead}
+    adapters = 0 if recipe.method == "full" else lora_parameters(config, rank, targets=targets)
+    memory: ExactTrainingMemory = {
+        "adapter_parameters": adapters,
+        "state_bytes": sum(step.state().values()),
+        "bytes": {**buckets, "total": peak.total + overhead},
+        "peak_moment": peak.moment,
+        "notes": [*training_notes(config, model, design, recipe)],
+    }
+    if gpu is None:
+        return memory
+
+    def total(changed: Recipe) -> int:
+        known = peak if changed == recipe else Step(model, design, changed, names).peak()
+        return known.total + overhead
+
+    capacity = find_card(gpu).memory_bytes
+    memory["fits"] = total(recipe) <= capacity
+    memory["max_batch"] = largest_within(total, recipe, "batch", capacity)
+    memory["max_seq_len"] = largest_within(total, recipe, "seq_len", capacity)
+    if not memory["fits"]:
+        smaller = {"batch": memory["max_batch"], "seq_len": memory["max_seq_len"]}
+        memory["changes_that_fit"] = changes_that_fit(total, recipe, smaller, capacity)
+    return memory

@@ -1,0 +1,50 @@
+"""What a training estimate assumes, and what no oracle confirms."""
+
+from collections.abc import Iterator
+
+from roofproof.impl.feed_forward import Experts
+from roofproof.impl.model import Model
+from roofproof.impl.training.design import Design
+from roofproof.spec.calculator import Config
+from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
+
+_ZERO2 = "ZeRO-2 is torch's FSDP with each layer kept gathered until its backward pass."
+
+
+def training_notes(config: Config, model: Model, design: Design, recipe: Recipe) -> Iterator[str]:
+    yield from model.notes
+    yield (
+        "This follows transformers 5.27 and peft 0.22. The overhead stands for the CUDA context, "
+        "kernels' workspace and fragmentation, which nothing here confirms."
+    )
+    if config.get("quantization_config"):
+        yield "The config's quantization is left aside: the method says how weights are held."
+    if recipe.precision == "mixed":
+        yield "The fp32 weights are their own master copy. Their bf16 casts count as activations."
+    if recipe.fused_ce:
+        yield f"The loss is taken in {FUSED_CE_CHUNKS} chunks. A fused kernel may need less."
+        if recipe.keep_logits:
+            yield "Keeping the logits changes nothing: a fused loss returns none."
+    if design.caps_scores and not recipe.eager_attention:
+        yield "Capped scores need FlashAttention; without it, transformers uses eager attention."
+    if recipe.method != "full" and any(isinstance(x.feed_forward, Experts) for x, _ in model.runs):
+        yield "peft's all-linear adapts every expert, and bitsandbytes quantizes none."
+    yield from _of_several_gpus(recipe)
+
+
+def _of_several_gpus(recipe: Recipe) -> Iterator[str]:
+    if recipe.gpus == 1:
+        if recipe.sharding != "ddp":
+            yield "Sharding changes nothing on one GPU."
+        return
+    if recipe.sharding == "zero2":
+        yield _ZERO2
+    plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
+    if recipe.sharding != "ddp" and not plain:
+        yield "Its weights and state are taken to shard evenly; no trace confirms that."
+    if recipe.sharding != "ddp" and recipe.method == "qlora":
+        yield "Published QLoRA runs under the older FSDP1 took up to 28% more, so leave room."
+    if recipe.fused_ce:
+        yield "No trace confirms a fused loss on several GPUs."
+    if recipe.degree > 1:
+        yield "The sequence is split as by Ulysses. No trace confirms that step's memory."

@@ -1,0 +1,160 @@
+"""A dry run of one steady-state step, in sizes alone."""
+
+import functools
+
+from roofproof.impl.mixers import Attention
+from roofproof.impl.model import Layer, Model
+from roofproof.impl.training.design import Design
+from roofproof.impl.training.layers import is_masked
+from roofproof.impl.training.ledger import Buckets, Peak
+from roofproof.impl.training.modules import Modules, sharded
+from roofproof.impl.training.sharding import Unit, scatter
+from roofproof.impl.training.stack import Stack
+from roofproof.impl.training.state import (
+    State,
+    code_book_bytes,
+    layer_state,
+    optimizer_temporaries,
+    state_of,
+)
+from roofproof.impl.training.tape import FP32, Value, keeping
+from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
+
+_ID = 8  # bytes
+
+
+class Step:
+    def __init__(
+        self, model: Model, design: Design, recipe: Recipe, targets: set[str] | None
+    ) -> None:
+        self._model, self._recipe = model, recipe
+        self._fresh = functools.partial(Modules, recipe, design, targets)
+        self._shares = recipe.gpus if sharded(recipe) else 1
+
+        def state(layer: Layer | None, shards: int) -> State:
+            if layer is None:
+                return state_of(model.before + model.after, (), recipe, shards)
+            return layer_state(layer, model.hidden, recipe, targets, shards)
+
+        def unit(layer: Layer | None) -> Unit:
+            if not sharded(recipe):
+                return Unit()
+            padded = self._states[layer]
+            weights = padded.weights - padded.scales + padded.adapter_weights
+            return Unit(weights, state(layer, 1).grads, padded.grads)
+
+        # None stands for all that is outside the layers.
+        self._states = {layer: state(layer, self._shares) for layer in (None, *dict(model.runs))}
+        self._ends, self._units = unit(None), {layer: unit(layer) for layer in dict(model.runs)}
+        self._largest_trained = max(each.largest_trained for each in self._states.values())
+
+    def state(self) -> Buckets:
+        """On one GPU, with every gradient."""
+        parts = [(self._states[layer], n) for layer, n in ((None, 1), *self._model.runs)]
+        whole = State(*(sum(state[i] * n for state, n in parts) for i in range(len(State._fields))))
+        held = {
+            "weights": (whole.weights - whole.scales) // self._shares + whole.scales,
+            "adapter_weights": whole.adapter_weights // self._shares,
+            "grads": whole.grads // self._shares,
+            "optimizer": whole.optimizer // self._shares,
+        }
+        held["optimizer"] += code_book_bytes(self._recipe, self._largest_trained)
+        return held
+
+    def peak(self) -> Peak:
+        m, recipe, state = self._fresh(), self._recipe, self.state()
+        replicas = recipe.gpus > 1 and not sharded(recipe)  # DDP copies gradients into its buckets
+        resident = {"grads": state["grads"] * (recipe.grad_accum_buffer + replicas)}
+        for name, size in (state | resident).items():
+            m.ledger.add(name, size)
+        m.ledger.add("activations", _ID * m.tokens)
+        self._passes(m)
+        scatter(m, self._ends, self._units[self._model.runs[0][0]])
+        m.ledger.add("grads", -self._ends.scattered)
+        m.ledger.moment = "the optimizer's step"
+        largest = self._largest_trained // self._shares
+        m.ledger.flash("optimizer", optimizer_temporaries(recipe, state["grads"], largest))
+        return m.ledger.peak
+
+    def _passes(self, m: Modules) -> None:
+        model, recipe = self._model, self._recipe
+        stack = Stack(model, self._units, self._ends, self._fresh)
+        m.enter("the embedding")
+        m.ledger.add("weights", 2 * self._ends.weights)
+        table = m.parameter(model.vocabulary * model.hidden)
+        embedded = m.apply([table], m.tokens * model.hidden)
+        if m.design.gemma_norms:
+            embedded = m.scale(embedded)
+        inputs: list[Value] = []
+        if recipe.checkpointing and not embedded.node:  # transformers makes it a leaf, and keeps it
+            inputs.append(embedded)
+            embedded = embedded.view(m.leaf(keeping(inputs)))
+        if m.design.scales_branches:
+            embedded = m.scale(embedded)
+        (masks, unused_mask), tables = self._masks(m), self._rope_tables(m)
+        embedded = m.record(embedded, [embedded], list, [tables, masks][: 1 + recipe.checkpointing])
+        x = stack.run(m, embedded)
+        m.enter("the final norm")
+        x = m.norm(x, model.hidden)
+        del embedded, masks, unused_mask
+        m.enter("the loss", "logits")
+        if recipe.fused_ce:
+            self._end_forward(m, stack)
+            gradient = self._chunked_loss(m, x, table)
+            m.backward(x.node, [gradient], [])
+            return
+        logits = self._logits(m, x, table if model.tied else m.parameter(table.size))
+        loss = _cross_entropy(m, logits)
+        kept = logits.storage if recipe.keep_logits else None
+        del x, logits
+        self._end_forward(m, stack)
+        m.backward(loss.node, [m.new(1, FP32)], [])
+        del kept
+
+    def _end_forward(self, m: Modules, stack: Stack) -> None:
+        stack.end_autocast(m)
+        if self._recipe.sharding != "fsdp":  # which gathers the last layer again at once
+            m.ledger.add("weights", -self._units[self._model.runs[-1][0]].weights)
+
+    def _masks(self, m: Modules) -> tuple[Value, Value]:
+        """Those that layers use, and one that is made whether or not any does."""
+        eager, attention = self._recipe.eager_attention, self._attention()
+        used = len({mixer.window for mixer in attention if is_masked(m, mixer)})
+        unused = 2 - used if eager and m.design.both_masks else 0
+        width = self._recipe.batch * m.width if eager else 1  # SDPA's is boolean
+        size = self._recipe.seq_len**2
+        return m.new(used * size, width), m.new(unused * size, width)
+
+    def _rope_tables(self, m: Modules) -> Value:
+        attention, positions = self._attention(), m.tokens // self._recipe.batch
+        rotated = int(max(mixer.head_dim for mixer in attention) * (m.design.rotated_share or 1))
+        return m.new(2 * min(m.design.rope_tables, len(attention)) * positions * rotated, m.width)
+
+    def _attention(self) -> set[Attention]:
+        return {mixer for mixer, _ in self._model.mixers() if isinstance(mixer, Attention)}
+
+    def _logits(self, m: Modules, x: Value, head: Value) -> Value:
+        logits = m.dense(x, head, x.size // self._model.hidden * self._model.vocabulary)
+        if m.design.caps_logits:
+            return m.soft_cap(logits)
+        return m.scale(logits) if m.design.scales_branches else logits
+
+    def _chunked_loss(self, m: Modules, x: Value, table: Value) -> Value:
+        """The second chunk stands for the rest: the head's gradient is there by then."""
+        gradient, keeps = m.new(x.size, x.width), m.keeps_gradients
+        rows = -(-m.tokens // FUSED_CE_CHUNKS)
+        for _ in range(2):
+            outer = m.branch()
+            states = Value(rows * self._model.hidden, x.width, None, m.leaf(lambda _: ()))
+            loss = _cross_entropy(m, self._logits(m, states, m.parameter(table.size)))
+            m.autocast_cache.clear()
+            m.backward(loss.node, [m.new(1, FP32)], outer)
+            m.keeps_gradients = False
+        m.keeps_gradients = keeps
+        return gradient
+
+
+def _cross_entropy(m: Modules, logits: Value) -> Value:
+    wide = m.cast(logits, FP32)
+    log_probabilities = m.softmax(wide)
+    return m.apply([log_probabilities], 1, saves=[log_probabilities])

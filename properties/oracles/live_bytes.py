@@ -1,0 +1,62 @@
+"""The bytes of all live tensors, as `torch.cuda.max_memory_allocated` counts them, on any device.
+
+It sees every storage that an operator returns. It does not see workspace inside a kernel.
+"""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._guards import active_fake_mode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class LiveBytes(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.live = self.peak = 0
+        self._sizes: dict[int, int] = {}
+        self._fake_mode = active_fake_mode()
+
+    def add(self, tensors: Iterable[object]) -> None:
+        for tensor in tensors:
+            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+                storage = getattr(tensor, "_local_tensor", tensor).untyped_storage()
+                if id(storage) not in self._sizes:
+                    weakref.finalize(storage, self._drop, id(storage))
+                self._resize(storage)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """FSDP frees its tensors by resizing their storage, which is no operator."""
+        plain: Callable[..., Any] = torch.UntypedStorage.resize_
+
+        def resize(storage: torch.UntypedStorage, size: int) -> Any:
+            plain(storage, size)
+            if id(storage) in self._sizes:
+                self._resize(storage)
+            return storage
+
+        with mock.patch.object(torch.UntypedStorage, "resize_", resize), self:
+            yield
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if any(kind.__name__ == "DTensor" for kind in types):
+            return NotImplemented  # it comes back as operators on this rank's shards
+        result = operator(*arguments, **(options or {}))
+        if active_fake_mode() is self._fake_mode:  # DTensor works out shapes in a mode of its own
+            self.add(result if isinstance(result, tuple | list) else [result])
+        return result
+
+    def _resize(self, storage: torch.UntypedStorage) -> None:
+        self.live += storage.nbytes() - self._sizes.get(id(storage), 0)
+        self._sizes[id(storage)] = storage.nbytes()
+        self.peak = max(self.peak, self.live)
+
+    def _drop(self, key: int) -> None:
+        self.live -= self._sizes.pop(key)

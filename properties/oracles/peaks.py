@@ -1,0 +1,128 @@
+"""The peak memory of a real training step: traced on fake tensors, or measured on real ones."""
+
+import contextlib
+import gc
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch._subclasses import fake_tensor
+
+from roofproof.properties.harness.declaration import NotAskedError, require
+from roofproof.properties.oracles.live_bytes import LiveBytes
+from roofproof.properties.oracles.process_group import fake_group
+from roofproof.properties.oracles.trainee import bitsandbytes, materialize, on_meta
+from roofproof.properties.oracles.training_step import TrainingStep
+from roofproof.spec.calculator import Config
+from roofproof.spec.recipe import Recipe
+
+Progress = Callable[[str], object]
+_READS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+
+
+class Peak(NamedTuple):
+    bytes: int
+    resident_bytes: int  # between two steps: the weights and the optimizer's state
+
+
+class State(NamedTuple):
+    frozen_weights: int
+    optimizer: int  # but for its counters of steps
+
+
+def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> Peak:
+    """Allocates nothing, so any model can be traced on a laptop."""
+    with _on_fake_tensors(config, recipe, progress) as model:
+        return _counted(model, recipe, progress, real=False)
+
+
+def traced_state(config: Config, recipe: Recipe) -> State:
+    with _on_fake_tensors(config, recipe, str) as model:
+        state = ready_step(model, recipe, "cpu", real=False).optimizer.state
+        frozen = [weight for weight in model.parameters() if not weight.requires_grad]
+        packing = [weight.quant_state for weight in frozen if hasattr(weight, "quant_state")]
+        scales = [t for each in packing for s in (each, each.state2) for t in vars(s).values()]
+        moments = [t for own in state.values() for t in own.values() if getattr(t, "ndim", 0)]
+        return State(_bytes_in([*frozen, *scales]), _bytes_in(moments))
+
+
+def measured_peak(config: Config, recipe: Recipe, device: str, progress: Progress = str) -> Peak:
+    """On CUDA, by torch's allocator. On a CPU, by the same count as the trace."""
+    with _prepared(config, recipe, progress) as model:
+        if device == "cpu":
+            return _counted(model, recipe, progress, real=True)
+        gc.collect()
+        before = torch.cuda.memory_allocated()
+        step = ready_step(model, recipe, device)
+        resident = torch.cuda.memory_allocated() - before
+        torch.cuda.reset_peak_memory_stats()
+        step.run()
+        return Peak(torch.cuda.max_memory_allocated() - before, resident)
+
+
+def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) -> TrainingStep:
+    materialize(model, device, random=real)
+    step = TrainingStep(model, recipe, device)
+    step.warm_up()
+    return step
+
+
+@contextlib.contextmanager
+def _on_fake_tensors(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
+    from transformers import masking_utils
+
+    if recipe.method == "qlora":
+        _make_code_books()
+    with (
+        _prepared(config, recipe, progress) as model,
+        fake_tensor.FakeTensorMode(allow_non_fake_inputs=True),
+        # Unable to read the positions, it would take the batch for packed, and build a mask.
+        mock.patch.object(masking_utils, "find_packed_sequence_indices", return_value=None),
+        mock.patch("torch._meta_registrations._meta_grouped_mm_common", _grouped_product),
+    ):
+        try:
+            yield model
+        except _READS_VALUES as error:
+            raise NotAskedError(f"it reads a tensor's values, in {error}") from None
+
+
+@contextlib.contextmanager
+def _prepared(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
+    require(recipe.degree == 1, "transformers has no context parallelism of its own to run")
+    require(recipe.gpus == 1 or not recipe.fused_ce, "the chunked loss runs on one GPU only")
+    if recipe.gpus > 1 and recipe.sharding != "ddp":
+        plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
+        require(plain, "FSDP is run only with unquantized weights and torch's own optimizers")
+    progress("building the model")
+    group = fake_group(recipe.gpus) if recipe.gpus > 1 else contextlib.nullcontext()
+    with warnings.catch_warnings(action="ignore"), group:
+        yield on_meta(config, recipe)
+
+
+def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Peak:
+    counter = LiveBytes()
+    with counter.watching():
+        progress("making the weights and the optimizer's state")
+        step = ready_step(model, recipe, "cpu", real=real)
+        gc.collect()
+        resident = counter.peak = counter.live
+        progress("running the step")
+        step.run()
+    return Peak(counter.peak, resident)
+
+
+def _bytes_in(values: list[Any]) -> int:
+    return sum({id(t): t.nbytes for t in values if isinstance(t, torch.Tensor)}.values())
+
+
+def _grouped_product(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor, **_: Any) -> Any:
+    """torch's own rule for fake tensors refuses fp32, which real ones may be."""
+    groups = (len(offs),) if b.dim() == 2 else ()
+    return a.new_empty((*groups, a.shape[-2], b.shape[-1]))
+
+
+def _make_code_books() -> None:
+    """bitsandbytes makes them once, from values that a fake tensor does not have."""
+    bitsandbytes().functional.quantize_4bit(torch.zeros(64), compress_statistics=True)

@@ -1,0 +1,102 @@
+"""A transformers model made ready for a recipe, with random weights."""
+
+from typing import Any
+
+import torch
+
+from roofproof.properties.harness.declaration import require
+from roofproof.properties.oracles.adapters import import_bitsandbytes, with_adapters
+from roofproof.properties.oracles.forward import with_fixed_rope
+from roofproof.properties.oracles.models import build, has_experts
+from roofproof.spec.calculator import Config
+from roofproof.spec.recipe import ALL_LINEAR, Recipe
+
+
+def bitsandbytes() -> Any:
+    library = import_bitsandbytes()
+    require(library, "it needs bitsandbytes, which comes with the extra roofproof[qlora]")
+    return library
+
+
+def on_meta(config: Config, recipe: Recipe) -> Any:
+    dtype = torch.float32 if recipe.precision == "mixed" else torch.bfloat16
+    options: dict[str, Any] = (
+        {"experts_implementation": "grouped_mm"} if has_experts(config) else {}
+    )
+    model = build(with_fixed_rope(config), dtype=dtype, **options)
+    require(hasattr(model, "loss_function"), "transformers offers this model no loss of its own")
+    if not recipe.eager_attention:
+        _use_flash_attention(model)
+    if recipe.checkpointing:
+        renamed = getattr(model, "activation_checkpointing_enable", None)
+        (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
+    if recipe.method == "qlora":
+        _use_four_bit_matrices(model)
+    if recipe.method != "full":
+        with_adapters(model, recipe.rank, _module_names(model, recipe))  # it changes `model`
+    return model.train()
+
+
+def materialize(model: Any, device: str, *, random: bool) -> None:
+    """One tensor at a time, so that QLoRA never holds the whole model at 16 bits. Ties are kept."""
+    made: dict[torch.Tensor, torch.Tensor] = {}
+    for module in model.modules():
+        for table in (module._parameters, module._buffers):
+            for name, old in table.items():
+                if old is not None and old not in made:
+                    made[old] = _materialized(module, old, device, random)
+                table[name] = None if old is None else made[old]
+
+
+def _materialized(module: Any, old: torch.Tensor, device: str, random: bool) -> torch.Tensor:
+    new = torch.empty(old.shape, dtype=old.dtype, device=device)
+    if random:
+        new.normal_(0, 0.02) if new.is_floating_point() else new.zero_()
+    if not isinstance(old, torch.nn.Parameter):
+        return new
+    if type(old).__name__ != "Params4bit":
+        return torch.nn.Parameter(new, old.requires_grad)
+    packed, module.quant_state = bitsandbytes().functional.quantize_4bit(
+        new, compress_statistics=True, quant_type="nf4"
+    )
+    weight = torch.nn.Parameter(packed, requires_grad=False)
+    weight.__dict__["quant_state"] = module.quant_state
+    return weight
+
+
+def _use_flash_attention(model: Any) -> None:
+    for module in model.modules():
+        # SDPA cannot cap Gemma 2's scores. FlashAttention can, in the same memory.
+        if getattr(module, "attn_logit_softcapping", None):
+            module.attn_logit_softcapping = None
+    if model._supports_sdpa or model.config.model_type == "gemma2":
+        model.config._attn_implementation = "sdpa"
+    else:
+        family = model.config.model_type
+        require(False, f"transformers has no SDPA for {family}; pass --eager-attention")
+
+
+def _use_four_bit_matrices(model: Any) -> None:
+    """As loading in 4 bits does: every Linear but the head."""
+    for name, module in list(model.named_modules()):
+        if type(module) is torch.nn.Linear and module is not model.get_output_embeddings():
+            sizes = module.in_features, module.out_features
+            packed = bitsandbytes().nn.Linear4bit(
+                *sizes, module.bias is not None, torch.bfloat16, quant_type="nf4", device="meta"
+            )
+            packed.weight.data, packed.bias = module.weight.data, module.bias
+            model.set_submodule(name, packed)
+    model.is_loaded_in_4bit = True
+
+
+def _module_names(model: Any, recipe: Recipe) -> str:
+    """`q` is short for `q_proj`."""
+    listed = recipe.targets.split(",") if isinstance(recipe.targets, str) else recipe.targets
+    wanted = {name.strip().lower() for name in listed}
+    if ALL_LINEAR in wanted:
+        return ALL_LINEAR
+    linear = (name for name, module in model.named_modules() if not any(module.children()))
+    names = {name.rpartition(".")[2] for name in linear}
+    found = {n for n in names if {n.lower(), n.lower().removesuffix("_proj")} & wanted}
+    require(found, f"the model has none of the targets {', '.join(sorted(wanted))}")
+    return ",".join(sorted(found))

@@ -1,0 +1,111 @@
+"""A real transformers and peft step. The same code is traced on fake tensors and run on a GPU."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from roofproof.properties.oracles.trainee import bitsandbytes
+from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
+
+_LEARNING_RATE = 1e-5
+
+
+def make_optimizer(name: str, parameters: Iterable[torch.Tensor]) -> Any:
+    """Each is the one that transformers' Trainer takes for that name."""
+    from transformers.optimization import Adafactor
+
+    makers: dict[str, Callable[..., Any]] = {
+        "adamw": lambda p, lr: torch.optim.AdamW(p, lr, fused=True),
+        "adamw_foreach": lambda p, lr: torch.optim.AdamW(p, lr, foreach=True),
+        "adamw_8bit": lambda p, lr: bitsandbytes().optim.AdamW8bit(p, lr),
+        "lion": lambda p, lr: bitsandbytes().optim.Lion(p, lr),
+        "adafactor": lambda p, lr: Adafactor(p, lr, scale_parameter=False, relative_step=False),
+        "sgd": torch.optim.SGD,
+    }
+    return makers[name](parameters, _LEARNING_RATE)
+
+
+class TrainingStep:
+    """With several GPUs, this is one rank of a fake process group."""
+
+    def __init__(self, model: Any, recipe: Recipe, device: str) -> None:
+        self._model, self._recipe, self._device = model, recipe, device
+        self._wrapped = _distributed(model, recipe, device) if recipe.gpus > 1 else model
+        self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        with unset_fake_temporarily():  # an 8-bit optimizer computes its code books
+            self.optimizer = make_optimizer(recipe.optimizer, self._trained)
+        shape = (recipe.batch, recipe.seq_len)
+        self._ids = torch.randint(model.config.vocab_size, shape, device=device)
+
+    def warm_up(self) -> None:
+        """Leaves what a steady state has before a step: optimizer state, and perhaps gradients."""
+        self._zero_gradients()
+        self._update()
+
+    def run(self) -> None:
+        if self._recipe.grad_accum_buffer:
+            self._zero_gradients()
+        if self._recipe.fused_ce:
+            self._in_chunks()
+        else:
+            with self._autocast():
+                output = self._wrapped(input_ids=self._ids, labels=self._ids, use_cache=False)
+            loss, output = output.loss, output if self._recipe.keep_logits else None
+            loss.backward()
+            del loss, output
+        self._update()
+
+    def _in_chunks(self) -> None:
+        """The model's own head and loss, on a chunk of its decoder's output at a time."""
+        decoder = self._model.base_model
+        with self._autocast():
+            output = decoder(input_ids=self._ids, use_cache=False)
+        hidden, kind = output.last_hidden_state.flatten(0, 1), type(output)
+        labels = torch.nn.functional.pad(self._ids[:, 1:], (0, 1), value=-100).flatten()
+        gradient = torch.empty_like(hidden)
+        for states, targets, own in zip(
+            *(whole.chunk(FUSED_CE_CHUNKS) for whole in (hidden.detach(), labels, gradient)),
+            strict=True,
+        ):
+            states = states[None].requires_grad_()
+            decoded = kind(last_hidden_state=states)
+            with mock.patch.object(decoder, "forward", lambda *_, d=decoded, **__: d):
+                self._loss_of(targets[None], len(labels)).backward()
+            own.copy_(states.grad[0])
+            states.grad = None
+        hidden.backward(gradient)
+
+    def _loss_of(self, targets: torch.Tensor, tokens: int) -> Any:
+        with self._autocast():
+            return self._model(labels=targets, shift_labels=targets, num_items_in_batch=tokens).loss
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self._device, dtype=torch.bfloat16)
+
+    def _zero_gradients(self) -> None:
+        for parameter in self._trained:
+            parameter.grad = torch.zeros_like(parameter)
+
+    def _update(self) -> None:
+        self.optimizer.step()
+        self.optimizer.zero_grad(set_to_none=True)
+
+
+def _distributed(model: Any, recipe: Recipe, device: str) -> Any:
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    if recipe.sharding == "ddp":
+        replica = torch.nn.parallel.DistributedDataParallel(model, init_sync=False)
+        replica.register_comm_hook(None, noop_hook)  # the real one reduces its buckets in place
+        return replica
+    with unset_fake_temporarily():
+        mesh = init_device_mesh(device, (recipe.gpus,))
+    for layer in model.modules():
+        if type(layer).__name__ in model._no_split_modules:
+            fully_shard(layer, mesh=mesh, reshard_after_forward=recipe.sharding == "fsdp")
+    return fully_shard(model, mesh=mesh, reshard_after_forward=False)

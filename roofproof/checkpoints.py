@@ -1,0 +1,45 @@
+"""A checkpoint's own size, from its safetensors headers. No weights are read."""
+
+import json
+from pathlib import Path
+
+from roofproof.configs import CONFIG_FILE, is_hub_id
+from roofproof.spec.files import read_json
+from roofproof.spec.presets import PRESETS
+
+_INDEX, _SINGLE_FILE = "model.safetensors.index.json", "model.safetensors"
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+
+
+def checkpoint_bytes(model: str) -> int | None:
+    """None where MODEL has no headers. Raises ValueError for headers that cannot be read."""
+    if model.lower() in PRESETS:
+        return None
+    if is_hub_id(model):
+        from roofproof.hub import tensor_bytes
+
+        return tensor_bytes(model)
+    path = Path(model).expanduser()
+    folder = path.parent if path.name == CONFIG_FILE else path
+    if (folder / _SINGLE_FILE).exists():
+        return _tensor_bytes(folder / _SINGLE_FILE)
+    if not (folder / _INDEX).exists():
+        return None
+    shards = read_json(folder / _INDEX).get("weight_map")
+    if not isinstance(shards, dict):
+        raise ValueError(f"{folder / _INDEX} has no weight_map")
+    return sum(_tensor_bytes(folder / name) for name in set(map(str, shards.values())))
+
+
+def _tensor_bytes(path: Path) -> int:
+    """By hand: the library wants the whole file to be there, and imports a framework."""
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(min(length, _LONGEST_HEADER)))
+        spans = (entry["data_offsets"] for name, entry in header.items() if name != "__metadata__")
+        return sum(int(end) - int(start) for start, end in spans)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        raise ValueError(f"{path} has no safetensors header") from None

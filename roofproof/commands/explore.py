@@ -1,0 +1,146 @@
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import click
+
+from roofproof.checking.references import resolve, short_name
+from roofproof.commands.options import json_option, number
+from roofproof.commands.output import (
+    check_writable,
+    print_json,
+    print_lines,
+    print_notes,
+    write_file,
+)
+from roofproof.configs import load_config
+from roofproof.spec.arguments import bit_width, show, suggestion
+from roofproof.spec.calculator import Config
+
+if TYPE_CHECKING:
+    from roofproof.exploring.refuting import Finding
+
+_EPILOG = """CLAIM may use a calculator's functions, a config's fields, and tokens, degree, bits and
+rank.
+
+Example: roofproof explore "ulysses_bytes <= ring_bytes" --set degree=8"""
+_EXAMPLES, _EXAMPLES_WITH_AN_ORACLE = 400, 60
+
+
+@click.command("explore", epilog=_EPILOG)
+@click.argument("claim", required=False)
+@click.option("--worst", metavar="FUNCTION", help="In place of a claim: find its largest error.")
+@click.option("--model", help="Fix the config, so that only the workload varies.")
+@click.option("--calculator", metavar="REF", default="exact", help="Whose functions [exact].")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Fix one name.")
+@click.option("--examples", type=number, help="How many to draw [400; 60 with --worst].")
+@click.option("--seed", type=int, default=0, help="[0]")
+@click.option("--save", metavar="FILE", help="Write the counterexample's config.json.")
+@json_option
+def command(claim: str | None, save: str | None, as_json: bool, **options: Any) -> int:
+    """Find the smallest config or workload for which a claim is false."""
+    if (claim is None) == (options["worst"] is None):
+        raise ValueError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
+    check_writable(save)
+    model = None if options["model"] is None else load_config(options["model"])
+    with _leaving_no_trace():
+        found = _search(claim, model, options)
+    if not found.examples:
+        raise ValueError(f"no example could be judged: {found.excuse}")
+    notes = []
+    if found.passed_over:
+        notes.append(f"{found.passed_over:,} more had no answer, such as where {found.excuse}.")
+    if not found.counterexample:
+        notes.append("A search is no proof." + " Nothing was saved." * bool(save))
+    elif save:
+        write_file(save, json.dumps(found.counterexample["config"], indent=2) + "\n")
+        notes.append(f"The config is saved as {save}.")
+    if as_json:
+        keys = ("examples", "passed_over", "counterexample", "values", "reason", "boundary")
+        report = {"holds": not found.counterexample, **{k: getattr(found, k) for k in keys}}
+        print_json(
+            json.loads(json.dumps(report, default=show), parse_constant=str) | {"notes": notes}
+        )
+    else:
+        print_lines(_explain(claim or f"{options['worst']} agrees with its oracle", found, model))
+        print_notes(notes)
+    return 1 if found.counterexample else 0
+
+
+def _search(text: str | None, model: Config | None, options: dict[str, Any]) -> "Finding":
+    from roofproof.exploring import claims, names, refuting, space
+
+    claim = None if text is None else claims.Claim(text)
+    fixed = dict(map(_setting, options["settings"]))
+    if model is not None:
+        fields = {name: fixed.pop(name) for name in fixed.keys() - space.VARIABLES}
+        nested = model.get("text_config")
+        model = {**model, **({"text_config": nested | fields} if nested else fields)}
+    name, calculator = short_name(options["calculator"]), resolve(options["calculator"])
+    if claim is None:
+        from roofproof.exploring.worst import worst
+
+        count = options["examples"] or _EXAMPLES_WITH_AN_ORACLE
+        return worst(options["worst"], name, calculator, fixed, model, count, options["seed"])
+    of_the_model = [value for value in space.fields_of(model or {}).values() if type(value) is int]
+    return refuting.refute(
+        names.Names(claim, name, calculator, model),
+        fixed,
+        model,
+        {n for n in (*claim.numbers, *of_the_model) if n < 2**32},
+        options["examples"] or _EXAMPLES,
+        options["seed"],
+    )
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    from roofproof.exploring.space import FIELDS, USUAL_FIELDS, VARIABLES
+
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not value:
+        raise ValueError(f"--set takes NAME=VALUE, such as degree=8, not {show(text)}")
+    if name not in (*VARIABLES, *FIELDS):
+        hint = suggestion(name, (*VARIABLES, *USUAL_FIELDS))
+        raise ValueError(f"--set: unknown name {show(name)}; {hint}")
+    if name not in VARIABLES:
+        with contextlib.suppress(ValueError, RecursionError):
+            return name, json.loads(value)
+        if not value[0].isdigit():
+            return name, value
+    try:
+        return name, bit_width("it", number(value)) if name == "bits" else number(value)
+    except ValueError as error:
+        raise ValueError(f"--set {name}: {error}") from None
+
+
+@contextlib.contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """Hypothesis would make a folder here, and a calculator may print as it is imported."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, HYPOTHESIS_STORAGE_DIRECTORY=scratch),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        yield
+
+
+def _explain(claim: str, found: "Finding", model: Config | None) -> Iterator[str]:
+    def listed(values: Iterable[tuple[str, Any]]) -> str:
+        shown = (f"{k}={v:,}" if type(v) is int else f"{k}={show(v)}" for k, v in values)
+        return ", ".join(shown)
+
+    if not found.counterexample:
+        yield f"HOLDS on {found.examples:,} example{'s' * (found.examples != 1)}: {claim}"
+        return
+    workload = dict(found.counterexample)
+    config = workload.pop("config")
+    yield f"REFUTED: {claim}"
+    lines = [listed(workload.items()), found.reason or listed(found.values.items())]
+    lines += [f"it holds at {listed([each])}" for each in found.boundary.items()]
+    lines += [] if model else [f"config={json.dumps(config)}"]
+    yield from (f"  {line}" for line in lines if line)

@@ -1,0 +1,1 @@
+"""`explore`: claims about a calculator, and the search for where they are false."""

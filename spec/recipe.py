@@ -1,0 +1,54 @@
+"""One fine-tuning step: what `train` estimates, traces and measures."""
+
+from typing import Any, NamedTuple
+
+from roofproof.spec.arguments import choice, count, flag
+from roofproof.spec.calculator import METHODS, SplitError, Targets
+
+ALL_LINEAR = "all-linear"
+OPTIMIZERS = ("adamw", "adamw_foreach", "adamw_8bit", "lion", "adafactor", "sgd")
+PRECISIONS = ("bf16", "mixed")
+SHARDINGS = ("ddp", "zero2", "fsdp")
+FUSED_CE_CHUNKS = 16
+
+
+class Recipe(NamedTuple):
+    """The forward pass runs under bf16 autocast, and peft keeps adapters in fp32."""
+
+    method: str = "lora"
+    rank: int = 16
+    targets: Targets = ALL_LINEAR
+    batch: int = 1  # on one GPU
+    seq_len: int = 2048
+    optimizer: str = "adamw"
+    checkpointing: bool = True  # of each layer, not reentrant
+    eager_attention: bool = False  # or else SDPA's flash path
+    fused_ce: bool = False  # the head and the loss run on a chunk of the tokens at a time
+    grad_accum_buffer: bool = False  # an earlier batch's gradients are still there
+    precision: str = "bf16"  # of the weights; mixed keeps them in fp32
+    keep_logits: bool = False  # through the backward pass, as the Trainer does
+    gpus: int = 1
+    sharding: str = "ddp"
+    degree: int = 1  # GPUs that share one sequence
+
+
+def read_recipe(**options: Any) -> Recipe:
+    """Checks each option. With no `gpus`, there are as many as share a sequence."""
+    choices = {
+        "method": METHODS,
+        "optimizer": OPTIMIZERS,
+        "precision": PRECISIONS,
+        "sharding": SHARDINGS,
+    }
+    if options.get("gpus") is None:
+        options["gpus"] = count("degree", options.get("degree", 1))
+    values = Recipe(**options)._asdict()
+    for name, usual in Recipe._field_defaults.items():
+        if name in choices:
+            values[name] = choice(name, values[name], choices[name])
+        elif isinstance(usual, int):
+            values[name] = (flag if isinstance(usual, bool) else count)(name, values[name])
+    recipe = Recipe(**values)
+    if recipe.gpus % recipe.degree:
+        raise SplitError(f"degree {recipe.degree} cannot run: it must divide gpus ({recipe.gpus})")
+    return recipe

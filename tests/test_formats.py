@@ -1,0 +1,100 @@
+"""Each weight format against the library that writes it."""
+
+import pytest
+import torch
+
+from roofproof import impl
+from roofproof.impl.exclusions import Exclusions
+from roofproof.impl.layouts import LAYOUTS, Nf4
+from roofproof.impl.placement import stored_bytes
+from roofproof.properties import oracles
+from roofproof.properties.oracles.models import build
+from roofproof.properties.strategies.edges import small
+
+CONFIG = small(hidden_size=256, intermediate_size=384, head_dim=64, vocab_size=64)
+
+
+def bytes_in(tensors):
+    return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, torch.Tensor))
+
+
+def weights(**options):
+    return impl.serving_memory(CONFIG, **options)["bytes"]["weights"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "quant"),
+    [
+        ("FP8", "fp8"),
+        ("FP8_DYNAMIC", None),
+        ("FP8_BLOCK", "fp8-block"),
+        ("W8A8", "int8"),
+        ("W4A16", None),
+        ("W4A16_ASYM", "awq"),
+        ("NVFP4", "nvfp4"),
+        ("MXFP4", "mxfp4"),
+    ],
+)
+def test_compressed_tensors(scheme, quant):
+    library = pytest.importorskip("compressed_tensors.quantization")
+    from compressed_tensors.compressors import compress_module
+
+    model = build(CONFIG).to_empty(device="cpu")
+    groups = {"group_0": library.preset_name_to_scheme(scheme, ["Linear"])}
+    described = library.QuantizationConfig(config_groups=groups, ignore=["lm_head", "re:.*o_proj"])
+    library.apply_quantization_config(model, described)
+    for parameter in model.parameters():
+        parameter.data.fill_(1)
+    for module in model.modules():
+        compress_module(module)
+    config = CONFIG | {"quantization_config": described.model_dump(mode="json")}
+    # It also stores each packed matrix's shape, and a static scale for its input: 16 bytes at most.
+    assert stored_bytes(config) == pytest.approx(bytes_in(model.state_dict().values()), abs=18 * 16)
+    if quant:  # the named format may keep its scales in another precision
+        matrix = model.model.layers[0].mlp.up_proj.state_dict().values()
+        assert LAYOUTS[quant].bytes(384, 256) == pytest.approx(bytes_in(matrix), abs=16)
+
+
+@pytest.mark.parametrize("double", [True, False])
+@pytest.mark.parametrize("shape", [(64, 64), (7, 9), (300, 257), (1024, 640)])
+def test_nf4_is_bitsandbytes(shape, double):
+    functional = pytest.importorskip("bitsandbytes.functional")
+    matrix = torch.randn(shape, dtype=torch.bfloat16)
+    packed, state = functional.quantize_4bit(matrix, compress_statistics=double, quant_type="nf4")
+    held = [packed, *vars(state).values(), *(vars(state.state2).values() if double else ())]
+    assert Nf4(double).bytes(*shape) == bytes_in(held)
+
+
+def test_block_fp8_is_transformers():
+    from transformers.integrations.finegrained_fp8 import FP8Linear
+
+    layer = FP8Linear(300, 257, block_size=(128, 128))
+    assert LAYOUTS["fp8-block"].bytes(257, 300) == bytes_in(layer.state_dict().values())
+
+
+def test_a_format_leaves_the_tables_and_norms_at_16_bits():
+    norms = 7 * 256
+    matrices = oracles.parameters(CONFIG) - oracles.table_parameters(CONFIG) - norms
+    assert weights(quant="fp8") == weights() - matrices + 21 * 4
+
+
+@pytest.mark.parametrize(
+    ("entry", "excluded"),
+    [
+        ("up_proj", True),
+        ("model.layers.1.mlp", True),
+        ("language_model.model.layers.1.feed_forward.up_proj", True),
+        ("model.layers.*.mlp", True),
+        ("re:.*mlp.(up|down)_proj$", True),
+        ("model.layers.10.mlp", False),
+        ("proj", False),
+        ("re:mlp", False),
+    ],
+)
+def test_unquantized_modules_are_named_in_several_ways(entry, excluded):
+    assert ("layers.1.mlp.up_proj" in Exclusions([entry])) == excluded
+
+
+def test_an_unknown_format_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match="aqlm"):
+        impl.serving_memory(CONFIG | {"quantization_config": {"quant_method": "aqlm"}})

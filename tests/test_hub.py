@@ -1,0 +1,107 @@
+"""Hub ids and checkpoints' own sizes. The hub here is a server on loopback."""
+
+import json
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from safetensors.torch import save
+
+from roofproof import impl
+from roofproof.properties.strategies.edges import PLAIN
+
+WEIGHTS = save({"all": torch.zeros(impl.parameters(PLAIN), dtype=torch.bfloat16)})
+FILES = {"config.json": json.dumps(PLAIN).encode(), "model.safetensors": WEIGHTS}
+ERRORS = {"gated": (403, "GatedRepo"), "missing": (404, "RepoNotFound")}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        _, _, name, _, revision, file = [*self.path.split("/"), "", "", ""][:6]
+        self.server.asked.append((self.command, file, self.headers.get("Range")))
+        status, code = 200, None
+        if name in ERRORS and self.headers.get("Authorization") != "Bearer hf_mine":
+            status, code = ERRORS[name]
+        elif revision not in ("main", "v2", "a" * 40):
+            status, code = 404, "RevisionNotFound"
+        elif file not in FILES:
+            status, code = 404, "EntryNotFound"
+        body = b"" if code else FILES[file]
+        self.send_response(status)
+        headers = {
+            "X-Repo-Commit": "a" * 40,
+            "ETag": sha1(body).hexdigest(),
+            "Content-Length": len(body),
+        }
+        for key, value in (headers | ({"X-Error-Code": code} if code else {})).items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
+            monkeypatch.delenv(name, raising=False)
+        yield server
+        server.shutdown()
+
+
+def test_only_the_config_and_headers_are_fetched_and_then_work_offline(hub, shell, monkeypatch):
+    answer = shell("model", "org/plain@v2", "--json").json
+    assert answer["checkpoint_bytes"] == answer["weight_bytes"] == 2 * answer["parameters"]
+    assert {file for verb, file, span in hub.asked if verb == "GET" and not span} - {""} == {
+        "config.json"
+    }
+    hub.asked.clear()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert shell("model", "org/plain@v2", "--json").json["parameters"] == answer["parameters"]
+    shell("model", "org/other").assert_refused("HF_HUB_OFFLINE")
+    assert not hub.asked
+
+
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [("org/gated", "is gated"), ("org/missing", "not on the hub"), ("org/plain@v9", "revision")],
+)
+def test_each_problem_has_its_own_message(hub, shell, model, named):
+    shell("model", model).assert_refused(named)
+
+
+def test_a_token_opens_a_gated_model(hub, shell, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    assert shell("model", "org/gated").status == 0
+
+
+def test_an_unreachable_hub_is_said_so(hub, shell):
+    hub.shutdown()
+    hub.server_close()
+    shell("model", "org/plain").assert_refused("unreachable")
+
+
+def test_a_folders_shards_are_summed_and_a_damaged_one_is_a_note(cli, config_file):
+    folder = config_file(PLAIN).parent
+    config_file({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).rename(
+        folder / "model.safetensors.index.json"
+    )
+    config_file(PLAIN)
+    for name in ("1.safetensors", "2.safetensors", "consolidated.safetensors"):
+        (folder / name).write_bytes(WEIGHTS)
+    assert cli("model", folder, "--json").json["checkpoint_bytes"] == 4 * impl.parameters(PLAIN)
+    (folder / "2.safetensors").write_text("version of a large-file pointer")
+    answer = cli("model", folder, "--json").json
+    assert answer["checkpoint_bytes"] is None
+    assert "2.safetensors has no safetensors header" in answer["notes"][0]
