@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+EXAMPLES := .venv/examples-installed
 
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
 
-.PHONY: check test lint speed gpu
+.PHONY: check test lint speed strength gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
 
-test: $(INSTALLED)  ## Every law, and the tests of the tool itself
+test: $(EXAMPLES)  ## Every law, and the tests of the tool itself
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)  ## Style, types and import direction
@@ -22,6 +23,9 @@ lint: $(INSTALLED)  ## Style, types and import direction
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
 	$(BIN)/python tests/speed.py
 
+strength: $(INSTALLED)  ## Planted faults on ten seeds, and mutants of impl
+	$(BIN)/python -m tests.strength
+
 # It installs nothing, so that it runs on a bare GPU machine with no network.
 gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings
 	PYTHONPATH="$(CURDIR)" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
@@ -30,4 +34,8 @@ gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch
 $(INSTALLED): constraints.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(EXAMPLES): $(INSTALLED) examples/requirements.txt
+	$(BIN)/pip install --quiet --no-deps --requirement examples/requirements.txt
 	touch $@

@@ -1,9 +1,12 @@
 """Reads the golden files, and compares an answer with an entry of one."""
 
+import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from roofproof.spec.files import read_json
 
 FOLDER = Path(__file__).parent
 
@@ -21,3 +24,14 @@ def assert_matches(entry: str, got: Any, want: Any) -> None:
 
 def assert_near(entry: str, got: float, want: float, within: float) -> None:
     assert abs(got - want) <= within, f"{entry} is pinned as {want:,}, but comes out as {got:,.2f}"
+
+
+def rows_of(file: str, section: str) -> list[dict[str, Any]]:
+    """A law's pinned examples: each row, with the name that a mismatch is reported under."""
+    rows = document(file)[section]
+    return [{"entry": f"{file}: {section}[{i}]", "row": row} for i, row in enumerate(rows)]
+
+
+@functools.cache
+def document(file: str) -> dict[str, Any]:
+    return read_json(FOLDER / file)

@@ -95,6 +95,8 @@ def test_golden_course_models(model, want):
 
 @law(pinned=[{"want": CASES["slider_stops"]}])
 def test_golden_course_slider(want):
-    """The timeline's slider has the course's stops."""
+    """The timeline has the course's slider stops, and its axis of 600 ms."""
     flip = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb")["first_arithmetic_prompt"]
     assert_matches("course_cases.json: slider_stops", timeline.slider_stops(flip), want)
+    longest = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb", prompt=8000, extras=True)
+    assert_matches("the axis", timeline.axis_seconds([longest]), 0.6)

@@ -3,13 +3,13 @@
 import math
 
 from roofproof import impl
-from roofproof.golden.data import FOLDER, assert_matches, assert_near
+from roofproof.golden.data import assert_matches, assert_near, document, rows_of
 from roofproof.impl.latency import PUBLISHED_SHARES
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.cards import GIB
-from roofproof.spec.files import read_json
 
-PUBLISHED = read_json(FOLDER / "published.json")
+FILE = "published.json"
+PUBLISHED = document(FILE)
 MODELS = PUBLISHED["models"]
 CARDS = {"A100": "a100-80gb", "H100": "h100", "RTX ": "rtx-4090", "L40S": "l40s", "B200": "b200"}
 FORMATS = {
@@ -18,13 +18,6 @@ FORMATS = {
     "int4 g32": {"bits": 4},
     "as published": {},
 }
-
-
-def rows(section):
-    return [
-        {"entry": f"published.json: {section}[{i}]", "row": row}
-        for i, row in enumerate(PUBLISHED[section])
-    ]
 
 
 def config_of(row):
@@ -40,14 +33,14 @@ def test_golden_real_models(name):
     )
 
 
-@law(pinned=rows("checkpoints"))
+@law(pinned=rows_of(FILE, "checkpoints"))
 def test_golden_checkpoint_sizes(entry, row):
     """Quantized weights take the bytes of the published checkpoints."""
     weights = impl.serving_memory(config_of(row), quant=row.get("quant"))["bytes"]["weights"]
     assert_matches(entry, weights, row["bytes"])
 
 
-@law(pinned=rows("serving"))
+@law(pinned=rows_of(FILE, "serving"))
 def test_golden_vllm_logs(entry, row):
     """Weights are within 2% of vLLM's logs, and the cache's budget within 1 GiB, towers aside."""
     memory = impl.serving_memory(
@@ -85,7 +78,7 @@ def shares_of_the_floor(row):
     }
 
 
-@law(pinned=rows("latency"))
+@law(pinned=rows_of(FILE, "latency"))
 def test_golden_no_engine_beats_its_floor(entry, row):
     """No published prefill or decode step is faster than its floor."""
     shares = shares_of_the_floor(row)
@@ -121,7 +114,7 @@ def estimated_peak(row):
     return memory["bytes"]["total"]
 
 
-@law(pinned=rows("training"))
+@law(pinned=rows_of(FILE, "training"))
 def test_golden_training_runs(entry, row):
     """Training peaks are within 2% of published A100 runs, or 10% with QLoRA or FSDP."""
     share = 0.02 if row["num_gpus"] == 1 and row["method"] != "qlora-nf4" else 0.1

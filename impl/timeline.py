@@ -1,10 +1,11 @@
 """The course's timeline of one reply: its axis, its slider and its four sentences."""
 
 import math
+from collections.abc import Iterable
 
 from roofproof.spec.calculator import PassTimes
 
-AXIS_SECONDS = 0.6
+AXIS_SECONDS, DECODE_STEPS = 0.6, 10
 _SHORTEST_PROMPT, _LONGEST_PROMPT, _SLIDER_STEPS = 10, 8000, 100
 
 
@@ -16,6 +17,13 @@ def slider_stops(first_arithmetic_prompt: int | None) -> list[int]:
     if first_arithmetic_prompt and _SHORTEST_PROMPT < first_arithmetic_prompt <= _LONGEST_PROMPT:
         stops |= {first_arithmetic_prompt - 1, first_arithmetic_prompt}
     return sorted(stops)
+
+
+def axis_seconds(replies: Iterable[PassTimes]) -> float:
+    """A round length that holds the longest of them, and whose thirds are round too."""
+    longest = max(r["prefill"]["seconds"] + DECODE_STEPS * r["decode"]["seconds"] for r in replies)
+    decade = 10.0 ** math.floor(math.log10(longest))
+    return next(n * decade for n in (1.2, 1.5, 2.4, 3, 4.5, 6, 9, 12) if n * decade >= longest)
 
 
 def axis_percent(seconds: float, axis_seconds: float = AXIS_SECONDS) -> str:

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from roofproof.commands.output import printable
+from roofproof.text import printable
 
 COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
 BAD_INPUT, INTERRUPTED = 2, 130

@@ -108,6 +108,16 @@ def test_a_failure_is_shrunk_and_then_tried_first(tmp_path):
     assert first.examples > second.examples == 1
 
 
+@pytest.mark.parametrize(("bound", "reported"), [(1234, 1234), (10**7, 10**9)])
+def test_a_large_pinned_failure_gives_way_to_a_smaller_one(bound, reported):
+    @law(n=st.integers(0, 10**6), pinned=[{"n": 10**9}])
+    def test_small(calculator, n):
+        """Numbers are small."""
+        assert n < bound
+
+    assert run_law(test_small.law, Calculator("mine")).counterexample == {"n": reported}
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [

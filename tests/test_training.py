@@ -46,7 +46,7 @@ def test_each_change_offered_does_fit(cli):
 def test_more_gpus_are_offered_when_nothing_else_fits():
     answer = impl.training_memory(preset("llama-3.1-405b"), method="full", gpu="h100")
     (change,) = answer["changes_that_fit"]
-    assert change["options"] == {"gpus": 64, "sharding": "fsdp"}
+    assert change["options"] == {"gpus": 128, "sharding": "fsdp"}
     assert change["total"] <= find_card("h100").memory_bytes
 
 

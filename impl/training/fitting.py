@@ -53,7 +53,7 @@ def changes_that_fit(
         return {"options": options, "total": size} if size <= capacity else None
 
     shrunk = ({option: most} for option, most in smaller.items() if most)
-    more_gpus = ({"gpus": recipe.gpus * 2**n, "sharding": "fsdp"} for n in range(1, 7))
+    more_gpus = ({"gpus": recipe.gpus * 2**n, "sharding": "fsdp"} for n in range(1, 11))
     found = [*map(fitting, (*_CHANGES, *shrunk))]
     if not any(found):
         found = [next(filter(None, map(fitting, more_gpus)), None)]

@@ -19,6 +19,7 @@ from roofproof.spec.calculator import Config
 _SHRINKS_PER_EXAMPLE = 8
 # With the config given, only the workload is left to draw.
 _EXAMPLES_PER_EXAMPLE_ON_A_MODEL = 0.05
+_SMALL = 1000  # an example with no larger number is worth no search for a smaller one
 
 
 class GivenModel(NamedTuple):
@@ -70,15 +71,16 @@ class _Trial:
     def run(self) -> None:
         with contextlib.suppress(StopSearch):
             if self.known and self.known.counterexample and not self.model:
-                self._try_each([self.known.counterexample])
+                self._all_hold([self.known.counterexample])
                 return
             saved = counterexamples.load(self.folder) if self.folder else None
-            if saved and saved.keys() == self.law.domains.keys():
-                self._try_each([saved])
+            if saved and saved.keys() == self.law.domains.keys() and not self._all_hold([saved]):
+                return
             # A workload costs a real model seconds, so it gets only the first pin and the last.
             pinned = self.law.pinned
-            self._try_each([*pinned[:1], *pinned[-1:]] if self.model else pinned)
-            if self.law.domains:
+            if not self._all_hold([*pinned[:1], *pinned[-1:]] if self.model else pinned):
+                self._look_for_a_smaller_failure()
+            elif self.law.domains:
                 self._search()
 
     def verdict(self) -> tuple[Status, str | None]:
@@ -104,10 +106,26 @@ class _Trial:
         except OSError:  # the report still shows the counterexample
             return None
 
-    def _try_each(self, examples: Iterable[Example]) -> None:
+    def _all_hold(self, examples: Iterable[Example]) -> bool:
         distinct = {json.dumps(e | self.fixed, sort_keys=True): e | self.fixed for e in examples}
-        if not all(map(self._holds, distinct.values())):
-            raise StopSearch
+        return all(map(self._holds, distinct.values()))
+
+    def _look_for_a_smaller_failure(self) -> None:
+        """Hypothesis cannot shrink a pinned example. Most are small already, and say the most."""
+        pinned = self.failure
+        wanted = self.settings.shrink and self.law.kind == "calculator" and not self.known
+        if not (pinned and wanted and self.law.domains and _largest(pinned.example) > _SMALL):
+            return
+        if self.model:
+            workloads = [example | {"config": {}} for example in self.law.pinned]
+            self._all_hold(sorted(workloads, key=_largest))
+            return
+        self.failure = None
+        try:
+            self._search()
+        finally:
+            found = [pinned, self.failure or pinned]
+            self.failure = min(found, key=lambda failure: _largest(failure.example))
 
     def _search(self) -> None:
         count = self.law.examples * PROFILES[self.settings.profile]
@@ -159,3 +177,9 @@ class _Trial:
         self.failure = _Failure(example, message, self.subject.last_step, by_subject)
         if isinstance(error, HungError):
             raise StopSearch
+
+
+def _largest(value: object) -> float:
+    if isinstance(value, dict):
+        return max(map(_largest, value.values()), default=0)
+    return value if isinstance(value, int) else 0

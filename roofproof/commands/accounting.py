@@ -1,9 +1,13 @@
 """Hands a command's options to the calculator that the user chose."""
 
+import contextlib
 import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any
+
+from roofproof.spec.calculator import Config
+from roofproof.spec.recipe import Recipe
 
 _CALCULATORS = {"exact": "roofproof.impl", "course": "roofproof.impl.course"}
 
@@ -29,3 +33,20 @@ def given_options(accounting: str, name: str, options: dict[str, Any]) -> dict[s
 
 def with_defaults(accounting: str, name: str, given: dict[str, Any]) -> dict[str, Any]:
     return {**(function_of(accounting, name).__kwdefaults__ or {}), **given}
+
+
+def both_estimates(
+    config: Config, recipe: Recipe, overhead: float | None
+) -> dict[str, dict[str, float]]:
+    """A step's buckets under each accounting that has an answer for it."""
+    options = recipe._asdict() | ({} if overhead is None else {"overhead": overhead})
+    exact, course = (function_of(name, "training_memory") for name in ("exact", "course"))
+    of_the_course = {key: options[key] for key in options.keys() & (course.__kwdefaults__ or {})}
+    of_the_course |= {"optimizer": recipe.optimizer.removesuffix("_foreach"), "exact_params": True}
+    found = {}
+    with contextlib.suppress(ValueError):  # a family, or targets, that it does not cover
+        found["exact"] = exact(config, **options)["bytes"]
+    with contextlib.suppress(ValueError):
+        if recipe.gpus == 1:
+            found["course"] = course(config, **of_the_course)["bytes"]
+    return found

@@ -2,8 +2,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from roofproof.commands.options import json_option, percentage
-from roofproof.commands.output import gb, print_json, print_lines, print_notes, print_table
+from roofproof.commands.options import html_option, json_option, percentage
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
+from roofproof.text import gb
 
 if TYPE_CHECKING:
     from roofproof.gpu_tests.runs import Measurement, Run
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     "--threshold", type=percentage, default="5%", help="Slowdown allowed past noise [5%]."
 )
 @click.option("--storage", metavar="DIR", default=".roofproof/benchmarks", show_default=True)
+@html_option
 @json_option
 def command(
     kernel: str | None,
@@ -30,6 +32,7 @@ def command(
     compare: str | None,
     threshold: float,
     storage: str,
+    html: str | None,
     as_json: bool,
 ) -> int:
     """Check a kernel, time it against its floor and its peers, and track regressions."""
@@ -64,6 +67,10 @@ def command(
     if save is not None:
         kept = "Not saved: it failed." if failures else f"Saved as {saved.save(save, document)}."
         report["notes"].append(kept)
+    if html:
+        from roofproof.pages.bench import page
+
+        write_file(html, page(report, saved.runs))
     if as_json:
         print_json(report)
     else:

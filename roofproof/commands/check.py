@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from roofproof.commands.options import json_option, number, percentage
-from roofproof.commands.output import check_writable, print_json, print_lines, print_notes
+from roofproof.commands.options import file_option, html_option, json_option, number, percentage
+from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_configs
 from roofproof.properties.harness.settings import PROFILES, Outcome, Settings
 from roofproof.spec.arguments import amount
@@ -36,12 +36,12 @@ Example: roofproof check --calculator course --law cache_matches_transformers"""
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
 @click.option("--timeout", type=float, help="Seconds for one call [20; a kernel's 120].")
 @click.option("--jobs", type=number, help="Worker processes [2].")
-@click.option("--junit", metavar="FILE", help="Write a JUnit XML report.")
+@file_option("--junit", help="Write a JUnit XML report.")
+@html_option
 @json_option
-def command(as_json: bool, **options: Any) -> int:
+def command(html: str | None, as_json: bool, **options: Any) -> int:
     """Attack a calculator or a kernel with the laws; with none named, everything built in."""
     started = time.perf_counter()
-    check_writable(options["junit"])
     models = {name: config for m in options["models"] for name, config in load_configs(m).items()}
 
     from roofproof.checking import report, session
@@ -58,12 +58,17 @@ def command(as_json: bool, **options: Any) -> int:
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     exercised = any(outcome.examples for outcome in outcomes)
     notes = [] if exercised or failures else ["Nothing was exercised, so the check fails."]
+    entries = [
+        report.as_json(o) | ({"replay": _replay(o, options)} if o.status == "failed" else {})
+        for o in outcomes
+    ]
+    document = {"laws": entries, "summary": report.tally(outcomes), "notes": notes}
+    if html:
+        from roofproof.pages.check import page
+
+        write_file(html, page(document))
     if as_json:
-        entries = [
-            report.as_json(o) | ({"replay": _replay(o, options)} if o.status == "failed" else {})
-            for o in outcomes
-        ]
-        print_json({"laws": entries, "summary": report.tally(outcomes), "notes": notes})
+        print_json(document)
     else:
         _print_report(outcomes, options, time.perf_counter() - started)
         print_notes(notes)

@@ -6,14 +6,17 @@ from roofproof.commands.accounting import function_of
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
+    gpu_option,
+    html_option,
     json_option,
     model_argument,
     numbers,
 )
-from roofproof.commands.output import label, print_json, print_lines, print_notes, print_table
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
 from roofproof.spec.calculator import SEQUENCE_TERMS, Config, SplitError
 from roofproof.spec.cards import find_card
+from roofproof.text import label
 
 SCHEMES = ("ulysses", "ring")
 _EXAMPLE = "roofproof context qwen3-8b --seq-len 128k --degree 4,8,16 --gpu h100"
@@ -24,8 +27,9 @@ _EXAMPLE = "roofproof context qwen3-8b --seq-len 128k --degree 4,8,16 --gpu h100
 @click.option("--seq-len", type=numbers, default="8k,32k,128k", help="[8k,32k,128k]")
 @click.option("--degree", type=numbers, default="1,2,4,8", help="Ranks to a sequence [1,2,4,8].")
 @click.option("--value-bytes", type=float, default=2, help="Bytes in one value [2].")
-@click.option("--gpu", metavar="NAME", help="A card's name or a TOML file, for time on its link.")
+@gpu_option(help="A card's name or a TOML file, for time on its link.")
 @accounting_option
+@html_option
 @json_option
 def command(
     model: str,
@@ -34,6 +38,7 @@ def command(
     value_bytes: float,
     gpu: str | None,
     accounting: str,
+    html: str | None,
     as_json: bool,
 ) -> None:
     """Size a long sequence split over ranks, and its Ulysses and Ring traffic."""
@@ -43,24 +48,30 @@ def command(
     notes = function_of(accounting, "context_notes")(config)
     if gpu and not link:
         notes.append(f"The {gpu} has no link between cards on record, so no time is given.")
+    answer = {"rows": rows, "max_ulysses_degree": limits, "notes": notes}
+    if html:
+        from roofproof.pages.context import page
+
+        write_file(html, page(f"One sequence of {model}, split over ranks", answer, _tables(rows)))
     if as_json:
-        print_json({"rows": rows, "max_ulysses_degree": limits, "notes": notes})
+        print_json(answer)
         return
-    split = [(f"{row['seq_len']:,}", f"{row['degree']:,}") for row in rows]
-    held = [[f"{row['bytes'][term] / 1e9:,.2f}" for term in SEQUENCE_TERMS] for row in rows]
-    print_table(
-        f"{model}: GB on each rank",
-        ["tokens", "degree", *(label(term).replace(" ", "\n") for term in SEQUENCE_TERMS)],
-        [(*left, *right) for left, right in zip(split, held, strict=True)],
-    )
-    print_table(
-        "Sent by each rank in one layer's forward pass",
-        ["tokens", "degree", "Ulysses", "Ring", "cheaper"],
-        [(*left, *_traffic(row)) for left, row in zip(split, rows, strict=True)],
-    )
+    for caption, (header, *body) in _tables(rows).items():
+        print_table(f"{model}: {caption}", header, body)
     reach = "Ulysses goes up to degree {plain}, or {replicated} with replicated KV heads."
     print_lines([reach.format(**limits), ""])
     print_notes(notes)
+
+
+def _tables(rows: list[dict[str, Any]]) -> dict[str, list[list[str]]]:
+    """By their captions. Each starts with its header."""
+    held = [["tokens", "degree", *(label(term).replace(" ", "\n") for term in SEQUENCE_TERMS)]]
+    sent = [["tokens", "degree", "Ulysses", "Ring", "cheaper"]]
+    for row in rows:
+        split = f"{row['seq_len']:,}", f"{row['degree']:,}"
+        held.append([*split, *(f"{row['bytes'][term] / 1e9:,.2f}" for term in SEQUENCE_TERMS)])
+        sent.append([*split, *_traffic(row)])
+    return {"GB on each rank": held, "What each rank sends in one layer's forward pass": sent}
 
 
 def _link_bytes_per_second(gpu: str | None) -> float:

@@ -10,14 +10,8 @@ from unittest import mock
 import click
 
 from roofproof.checking.references import resolve, short_name
-from roofproof.commands.options import json_option, number
-from roofproof.commands.output import (
-    check_writable,
-    print_json,
-    print_lines,
-    print_notes,
-    write_file,
-)
+from roofproof.commands.options import file_option, json_option, number
+from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_config
 from roofproof.spec.arguments import bit_width, show, suggestion
 from roofproof.spec.calculator import Config
@@ -40,13 +34,12 @@ _EXAMPLES, _EXAMPLES_WITH_AN_ORACLE = 400, 60
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Fix one name.")
 @click.option("--examples", type=number, help="How many to draw [400; 60 with --worst].")
 @click.option("--seed", type=int, default=0, help="[0]")
-@click.option("--save", metavar="FILE", help="Write the counterexample's config.json.")
+@file_option("--save", help="Write the counterexample's config.json.")
 @json_option
 def command(claim: str | None, save: str | None, as_json: bool, **options: Any) -> int:
     """Find the smallest config or workload for which a claim is false."""
     if (claim is None) == (options["worst"] is None):
         raise ValueError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
-    check_writable(save)
     model = None if options["model"] is None else load_config(options["model"])
     with _leaving_no_trace():
         found = _search(claim, model, options)

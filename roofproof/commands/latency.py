@@ -1,3 +1,4 @@
+import functools
 from typing import Any
 
 import click
@@ -6,20 +7,23 @@ from roofproof.commands.accounting import function_of, given_options, with_defau
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
+    gpu_option,
+    html_option,
     json_option,
     model_argument,
     number,
 )
-from roofproof.commands.output import gb, print_json, print_lines, print_notes, print_table
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
 from roofproof.impl import timeline
+from roofproof.text import gb
 
 _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
 
 
 @click.command("latency", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
-@click.option("--gpu", metavar="NAME", help="A card's name, or a TOML file [h100].")
+@gpu_option(help="A card's name, or a TOML file [h100].")
 @click.option("--prompt", type=number, help="Tokens in each prompt [1000].")
 @click.option("--batch", type=number, help="Requests in one pass [1].")
 @click.option("--extras", is_flag=True, default=None, help="Course: add attention and the cache.")
@@ -28,15 +32,21 @@ _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
 @click.option("--kv-bits", type=number, metavar="16|8", help="The cache's precision [16].")
 @click.option("--tp", type=number, help="Tensor-parallel degree [1].")
 @accounting_option
+@html_option
 @json_option
-def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
+def command(model: str, accounting: str, html: str | None, as_json: bool, **options: Any) -> None:
     """Find the least time that a prefill and a decode step can take."""
     given = given_options(accounting, "pass_times", options)
-    times = function_of(accounting, "pass_times")(load_config(model), **given)
+    ask = functools.partial(function_of(accounting, "pass_times"), load_config(model), **given)
+    times, load = ask(), with_defaults(accounting, "pass_times", given)
+    if html:
+        from roofproof.pages.latency import page
+
+        title = f"One reply from {model} on {load['gpu']}"
+        write_file(html, page(title, ask, given.get("prompt"), load.get("extras")))
     if as_json:
         print_json(times)
         return
-    load = with_defaults(accounting, "pass_times", given)
     rows = [
         (
             name,

@@ -3,10 +3,11 @@ import click
 from roofproof import impl
 from roofproof.checkpoints import checkpoint_bytes
 from roofproof.commands.options import MODEL_HELP, json_option, model_argument, number
-from roofproof.commands.output import gib, print_json, print_notes, print_table
+from roofproof.commands.output import print_json, print_notes, print_table
 from roofproof.configs import load_config
 from roofproof.impl.families import read_model
 from roofproof.impl.placement import stored_bytes
+from roofproof.text import gib
 
 
 @click.command("model", epilog=f"{MODEL_HELP}\n\nExample: roofproof model qwen3-4b --context 32k")

@@ -1,10 +1,16 @@
 """How numbers are written on the command line, and the options that commands share."""
 
+import functools
+import os
 import re
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import click
 
 from roofproof.spec.arguments import count, show
+from roofproof.spec.cards import CARDS
+from roofproof.spec.presets import PRESETS
 
 _COUNT_SUFFIXES = {"": 1, "k": 1024, "m": 1024**2}
 _SIZE_UNITS = {"": 1, "b": 1} | {
@@ -51,7 +57,42 @@ def percentage(text: str) -> float:
     return parts[0] / 100
 
 
-model_argument = click.argument("model")
+def writable(file: str) -> str:
+    """So that a mistake in a file's name is found before a long run, and not after."""
+    from pathlib import Path
+
+    path = Path(file).absolute()
+    try:
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+    except OSError as error:
+        raise ValueError(f"cannot write {file}: {error.strerror}") from None
+    if nearest.is_dir() == (nearest == path):
+        kind = "a folder" if nearest == path else "no folder"
+        raise ValueError(f"cannot write {file}: {nearest} is {kind}")
+    if not os.access(nearest, os.W_OK):
+        raise ValueError(f"cannot write {file}: {nearest} is read-only")
+    return file
+
+
+def _completing(names: Iterable[str]) -> Callable[[object, object, str], list[Any]]:
+    """For the shell: those names, or else a file's."""
+
+    def complete(_: object, __: object, typed: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        return [n for n in names if n.startswith(typed)] or [CompletionItem(typed, type="file")]
+
+    return complete
+
+
+model_argument = click.argument("model", shell_complete=_completing(PRESETS))
+gpu_option = functools.partial(
+    click.option, "--gpu", metavar="NAME", shell_complete=_completing(CARDS)
+)
+file_option = functools.partial(
+    click.option, metavar="FILE", type=writable, shell_complete=_completing(())
+)
+html_option = file_option("--html", help="Also write a page that opens offline.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 accounting_option = click.option(
     "--accounting",

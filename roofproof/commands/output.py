@@ -1,11 +1,12 @@
 """Tables and JSON. rich is imported only for a table, since it would double a command's start."""
 
 import json
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
+
+from roofproof.text import printable
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -45,24 +46,6 @@ def print_notes(notes: Iterable[str]) -> None:
     print_lines(f"Note: {note}" for note in notes)
 
 
-def check_writable(file: str | None) -> None:
-    """So that a mistake in a file's name is found before a long run, and not after."""
-    if file is None:
-        return
-    from pathlib import Path
-
-    path = Path(file).absolute()
-    try:
-        nearest = next(each for each in (path, *path.parents) if each.exists())
-    except OSError as error:
-        raise ValueError(f"cannot write {file}: {error.strerror}") from None
-    if nearest.is_dir() == (nearest == path):
-        kind = "a folder" if nearest == path else "no folder"
-        raise ValueError(f"cannot write {file}: {nearest} is {kind}")
-    if not os.access(nearest, os.W_OK):
-        raise ValueError(f"cannot write {file}: {nearest} is read-only")
-
-
 def write_file(file: str, text: str) -> None:
     from pathlib import Path
 
@@ -71,24 +54,3 @@ def write_file(file: str, text: str) -> None:
         Path(file).write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise ValueError(f"cannot write {file}: {error.strerror}") from None
-
-
-def printable(text: str) -> str:
-    """Users' text stays text: a control character is shown, not obeyed."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def gb(size: float) -> str:
-    return f"{size / 1e9:,.3f} GB"
-
-
-def gib(size: float) -> str:
-    return f"{size / 2**30:,.2f} GiB"
-
-
-def label(key: str) -> str:
-    return key.replace("kv_", "KV ").replace("mlp_", "MLP ").replace("_", " ")
-
-
-def yes_or_no(answer: bool) -> str:
-    return "yes" if answer else "no"

@@ -1,7 +1,6 @@
-"""`train --trace` and `train --measure`: the real step, beside both estimates of it."""
+"""`train --trace` and `train --measure`: the real step."""
 
 import contextlib
-import inspect
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,30 +8,12 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from roofproof import impl
-from roofproof.impl import course
 from roofproof.properties.harness.declaration import NotAskedError
 from roofproof.properties.harness.guard import describe
 from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.oracles.peaks import Progress, measured_peak, traced_peak
-from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.spec.calculator import Config
 from roofproof.spec.recipe import Recipe
-
-
-def estimates(config: Config, recipe: Recipe) -> dict[str, float | None]:
-    """Without the overhead, which torch does not count. None where an accounting has no answer."""
-    options = recipe._asdict()
-    taken = inspect.signature(course.training_memory).parameters
-    of_the_course = {key: value for key, value in options.items() if key in taken}
-    of_the_course |= {"optimizer": recipe.optimizer.removesuffix("_foreach"), "exact_params": True}
-    found: dict[str, float | None] = {"exact": None, "course": None}
-    with contextlib.suppress(NotCoveredError):
-        found["exact"] = impl.training_memory(config, **options, overhead=0)["bytes"]["total"]
-    with contextlib.suppress(ValueError):  # it has only Llama's targets
-        if recipe.gpus == 1:
-            memory = course.training_memory(config, **of_the_course, overhead=0)
-            found["course"] = memory["bytes"]["total"]
-    return found
 
 
 def trace(config: Config, recipe: Recipe) -> dict[str, Any]:

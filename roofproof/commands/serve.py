@@ -1,3 +1,4 @@
+import functools
 from typing import Any
 
 import click
@@ -6,19 +7,22 @@ from roofproof.commands.accounting import function_of, given_options, with_defau
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
+    gpu_option,
+    html_option,
     json_option,
     model_argument,
     number,
 )
-from roofproof.commands.output import gib, label, print_json, print_notes, print_table, yes_or_no
+from roofproof.commands.output import print_json, print_notes, print_table, write_file
 from roofproof.configs import load_config
+from roofproof.text import gib, label, yes_or_no
 
 _EXAMPLE = "roofproof serve llama-3.1-70b --gpu h200 --bits 8 --context 32k --chats 4"
 
 
 @click.command("serve", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
-@click.option("--gpu", metavar="NAME", help="A card's name, or a TOML file [h100].")
+@gpu_option(help="A card's name, or a TOML file [h100].")
 @click.option("--context", type=number, help="Tokens in each chat [8k].")
 @click.option("--chats", type=number, help="Chats held at once [1].")
 @click.option("--bits", type=number, metavar="16|8|4", help="Ideal weight size, with no scales.")
@@ -28,15 +32,20 @@ _EXAMPLE = "roofproof serve llama-3.1-70b --gpu h200 --bits 8 --context 32k --ch
 @click.option("--pp", type=number, help="Pipeline stages [1].")
 @click.option("--utilization", type=float, help="The share of the card to use [0.92].")
 @accounting_option
+@html_option
 @json_option
-def command(model: str, accounting: str, as_json: bool, **options: Any) -> None:
+def command(model: str, accounting: str, html: str | None, as_json: bool, **options: Any) -> None:
     """Size the memory that serving a model takes."""
     given = given_options(accounting, "serving_memory", options)
-    memory = function_of(accounting, "serving_memory")(load_config(model), **given)
+    ask = functools.partial(function_of(accounting, "serving_memory"), load_config(model), **given)
+    memory, load = ask(), with_defaults(accounting, "serving_memory", given)
+    if html:
+        from roofproof.pages.serve import page
+
+        write_file(html, page(f"Serving {model}", ask, load))
     if as_json:
         print_json(memory)
         return
-    load = with_defaults(accounting, "serving_memory", given)
     title = f"{model} on {load['gpu']}: {load['chats']:,} × {load['context']:,} tokens"
     print_table(
         title, ["part", "per GPU"], [(label(k), gib(v)) for k, v in memory["bytes"].items()]

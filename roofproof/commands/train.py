@@ -3,27 +3,23 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import function_of, given_options
+from roofproof.commands.accounting import both_estimates, function_of, given_options
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
+    gpu_option,
+    html_option,
     json_option,
     model_argument,
     number,
     size,
 )
-from roofproof.commands.output import (
-    gb,
-    label,
-    print_json,
-    print_lines,
-    print_notes,
-    print_table,
-    yes_or_no,
-)
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
 from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.spec.cards import find_card
 from roofproof.spec.recipe import OPTIMIZERS, Recipe, read_recipe
+from roofproof.text import gb, label, yes_or_no
 
 _EXAMPLE = "roofproof train llama-3.1-8b --method qlora --seq-len 4k --gpu rtx-4090"
 
@@ -51,12 +47,13 @@ _switch = functools.partial(click.option, is_flag=True, default=None)
 @click.option("--gpus", type=number, help="[1, or the degree]")
 @click.option("--sharding", metavar="ddp|zero2|fsdp", help="How the GPUs share the state [ddp].")
 @click.option("--degree", type=number, help="GPUs that share one sequence [1].")
-@click.option("--gpu", metavar="NAME", help="A card's name or a TOML file, to see what fits.")
+@gpu_option(help="A card's name or a TOML file, to see what fits.")
 @click.option("--overhead", type=size, help="Memory outside torch's tensors [1.5GB].")
 @click.option("--trace", is_flag=True, help="Also trace the real step, on a CPU with no memory.")
 @click.option("--measure", is_flag=True, help="Also run the real step, with random weights.")
 @click.option("--device", metavar="cuda|cpu", default="cuda", help="For --measure [cuda].")
 @accounting_option
+@html_option
 @json_option
 def command(
     model: str,
@@ -64,6 +61,7 @@ def command(
     trace: bool,
     measure: bool,
     device: str,
+    html: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -82,10 +80,17 @@ def command(
     ]
     if trace or measure:
         memory |= _real_step(config, recipe, trace, device if measure else None)
+    title = f"{model}, {recipe.method}: {recipe.batch:,} × {recipe.seq_len:,} tokens"
+    if html:
+        from roofproof.pages.train import page
+
+        estimates = both_estimates(config, recipe, given.get("overhead"))
+        estimates |= {accounting: memory["bytes"]} if "bytes" in memory else {}
+        card = find_card(given["gpu"]) if "gpu" in given else None
+        write_file(html, page(title, memory, estimates, _changes(memory), card))
     if as_json:
         print_json(memory)
         return
-    title = f"{model}, {recipe.method}: {recipe.batch:,} × {recipe.seq_len:,} tokens"
     if "bytes" in memory:
         _print_estimate(title, memory, given.get("gpu"))
     if "estimates" in memory:
@@ -96,10 +101,11 @@ def command(
 def _real_step(config: Config, recipe: Recipe, trace: bool, device: str | None) -> dict[str, Any]:
     from roofproof.commands import real_step
 
+    found = both_estimates(config, recipe, overhead=0)  # torch does not count the overhead
     return {
         **(real_step.measure(config, recipe, device) if device else {}),
         **(real_step.trace(config, recipe) if trace else {}),
-        "estimates": real_step.estimates(config, recipe),
+        "estimates": {name: found.get(name, {}).get("total") for name in ("exact", "course")},
     }
 
 
@@ -118,11 +124,14 @@ def _print_estimate(title: str, memory: dict[str, Any], gpu: str | None) -> None
             ("longest sequence", f"{memory['max_seq_len']:,}"),
         ]
     print_table("", None, rows)
-    if changes := memory.get("changes_that_fit"):
-        rows = [(_as_flags(change["options"]), gb(change["total"])) for change in changes]
-        print_table("Any one of these makes it fit", ["change", "total"], rows)
-    elif changes is not None:
+    if changes := _changes(memory):
+        print_table("Any one of these makes it fit", ["change", "total"], changes)
+    elif "changes_that_fit" in memory:
         print_lines(["No single change makes it fit.", ""])
+
+
+def _changes(memory: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(_as_flags(c["options"]), gb(c["total"])) for c in memory.get("changes_that_fit", [])]
 
 
 def _as_flags(options: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,7 +50,7 @@ def refute(
         with contextlib.suppress(errors.Unsatisfiable, errors.Flaky, AssertionError):
             search(trial.attack, st.fixed_dictionaries(domains), count, seed)
         if not trial.found.counterexample and not fields:
-            _try_edges(trial, [model] if model else EDGE_CONFIGS, free)
+            any(map(trial.refutes, _edges(model, free, numbers)))
         while trial.found.counterexample and any(_lower(trial, name) for name in free):
             trial.found.boundary.clear()
     if trial.bad_claim:
@@ -98,12 +99,15 @@ class _Trial:
         return not holds
 
 
-def _try_edges(trial: _Trial, configs: list[Any], free: list[str]) -> None:
-    """A random search misses any one edge now and then."""
-    edges = {"tokens": (1, 7, 2**24), "degree": (1, 2, 4), "bits": (4, 16), "rank": (1, 1024)}
-    for config, *values in itertools.product(configs, *(edges[name] for name in free)):
-        if trial.refutes({"config": config, **dict(zip(free, values, strict=True))}):
-            return
+def _edges(model: Config | None, free: list[str], numbers: set[int]) -> Iterator[Example]:
+    """A random search misses any one of these now and then."""
+    few = {"tokens": (1, 7, 2**24), "degree": (1, 2, 4), "bits": (4, 16), "rank": (1, 1024)}
+    for config in [model] if model else EDGE_CONFIGS:
+        for values in itertools.product(*(few[name] for name in free)):
+            yield {"config": config, **dict(zip(free, values, strict=True))}
+    for name in free if model else ():
+        for value in space.marks(name, numbers):
+            yield {"config": model, **{other: few[other][1] for other in free}, name: value}
 
 
 def _lower(trial: _Trial, name: str) -> bool:

@@ -55,13 +55,19 @@ def fields_of(config: Config) -> dict[str, Any]:
 
 
 def workloads(variable: str, named: Collection[int]) -> Strategy:
-    """Often at a power of two, or at a number that the claim or the model names."""
+    likely = marks(variable, named)
     if variable == "bits":
-        return st.sampled_from([4, 8, 16])
+        return st.sampled_from(likely)
+    return st.integers(1, 64) | st.sampled_from(likely) | st.integers(1, likely[-1])
+
+
+def marks(variable: str, named: Collection[int]) -> list[int]:
+    """The values at and beside each power of two, and each number that is `named`."""
+    if variable == "bits":
+        return [4, 8, 16]
     largest = max([LARGEST[variable], *(2 * number for number in named if variable == "tokens")])
-    marks = {*(2**power for power in range(largest.bit_length())), *named}
-    near = sorted({n + step for n in marks for step in (-1, 0, 1) if 0 < n + step <= largest})
-    return st.integers(1, min(64, largest)) | st.sampled_from(near) | st.integers(1, largest)
+    round_ones = {*(2**power for power in range(largest.bit_length())), *named, largest}
+    return sorted({n + step for n in round_ones for step in (-1, 0, 1) if 0 < n + step <= largest})
 
 
 def models(fixed: Mapping[str, Any], wanted: Collection[str], degree: int = 1) -> Strategy:

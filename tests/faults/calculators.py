@@ -54,7 +54,8 @@ def altering(law, function, path, change):
         *parents, key = path.split(".")
         for parent in parents:
             table = table[parent]
-        table[key] = change(table[key], **options)
+        if key in table:
+            table[key] = change(table[key], **options)
         return answer
 
     return fault(law, function, broken)

@@ -1,0 +1,40 @@
+"""The exact calculator against answers recorded from the real frameworks.
+
+A run has time to ask them only a few dozen times. These are some eight hundred more answers.
+"""
+
+from roofproof import impl
+from roofproof.golden.data import assert_matches, assert_near, rows_of
+from roofproof.properties.harness.declaration import law
+
+FILE = "recorded.json"
+
+
+@law(pinned=rows_of(FILE, "families"))
+def test_golden_every_family(entry, row):
+    """Every family's parameters, weights, cache, FLOPs and adapters are the recorded ones."""
+    config, tokens = row["config"], row["tokens"]
+    got = {
+        "parameters": impl.parameters(config),
+        "tables": impl.weight_bytes(config, 8) - impl.parameters(config),
+        "cache": impl.kv_cache_bytes(config, tokens),
+        "flops": impl.prefill_flops(config, tokens),
+        "adapters": "adapters" in row and impl.lora_parameters(config, 2),
+    }
+    assert_matches(entry, got, {key: row[key] for key in got if key in row})
+
+
+@law(pinned=rows_of(FILE, "training"))
+def test_golden_traced_peaks(entry, row):
+    """Training peaks are within 0.5% of the recorded traces, or 1% on several GPUs."""
+    got = impl.training_memory(row["config"], **row["recipe"], overhead=0)["bytes"]["total"]
+    share = 0.01 if "gpus" in row["recipe"] else 0.005
+    assert_near(entry, got, row["peak"], share * row["peak"] + 2**17)  # ids, buffers and scalars
+
+
+@law(pinned=rows_of(FILE, "formats"))
+def test_golden_compressed_checkpoints(entry, row):
+    """Quantized weights take the bytes that compressed-tensors wrote."""
+    got = impl.serving_memory(row["config"])["bytes"]["weights"]
+    # It also stores each packed matrix's shape, or a static scale for its input: 16 bytes at most.
+    assert_near(entry, got, row["bytes"], 19 * 16)

@@ -1,0 +1,1 @@
+"""`--html`: pages that open offline. Python computes every figure; a page only shows them."""

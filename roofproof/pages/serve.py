@@ -1,0 +1,69 @@
+"""A serving load against each card, for every setting of three controls."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from roofproof.pages.rendering import State, render, width
+from roofproof.spec.calculator import SERVING_PARTS, ServingMemory
+from roofproof.spec.cards import Card, find_card
+from roofproof.text import gib
+
+_CARDS = ("rtx-4090", "rtx-5090", "l40s", "h100", "h200")
+_CONTEXTS, _CHATS = [2**n for n in range(9, 18)], [2**n for n in range(7)]
+
+
+def page(title: str, ask: Callable[..., ServingMemory], load: Mapping[str, Any]) -> str:
+    """It opens at `load`: the options that `ask` has unless it is given others."""
+    cards = sorted({*map(find_card, (*_CARDS, load["gpu"]))}, key=lambda c: (c.memory_mib, c.name))
+    other = {"quant": None} if "quant" in load else {}
+    formats = {f"{bits} bits": {"bits": bits, **other} for bits in (16, 8, 4)}
+    chosen = f"{load['bits']} bits" if load["bits"] else load["quant"] or "as its config says"
+    formats = formats if load["bits"] else {chosen: {}} | formats
+    contexts, chats = sorted({*_CONTEXTS, load["context"]}), sorted({*_CHATS, load["chats"]})
+    states = {}
+    for (i, weights), (j, context), (k, number) in itertools.product(
+        enumerate(formats.values()), enumerate(contexts), enumerate(chats)
+    ):
+        answers = {card: ask(**weights, gpu=card, context=context, chats=number) for card in cards}
+        shown = {"context": f"{context:,} tokens", "chats": f"{number:,}"}
+        states[f"{i},{j},{k}"] = {**shown, **_bars(answers, find_card(load["gpu"]))}
+    start = [
+        list(formats).index(chosen),
+        contexts.index(load["context"]),
+        chats.index(load["chats"]),
+    ]
+    return render(
+        "serve",
+        title,
+        ask()["notes"],
+        states=states,
+        state=states[",".join(map(str, start))],
+        start=start,
+        formats=list(formats),
+        contexts=contexts,
+        chats=chats,
+        cards=cards,
+        card=find_card(load["gpu"]),
+        parts=SERVING_PARTS,
+    )
+
+
+def _bars(answers: Mapping[Card, ServingMemory], chosen: Card) -> State:
+    def offered(answer: ServingMemory) -> int:
+        return answer["cache_budget_bytes"] + answer["bytes"]["total"] - answer["bytes"]["kv_cache"]
+
+    scale = max(max(offered(answer), answer["bytes"]["total"]) for answer in answers.values())
+    state = {part: gib(size) for part, size in answers[chosen]["bytes"].items()}
+    for row, answer in enumerate(answers.values()):
+        state |= {f"{part}{row}": width(answer["bytes"][part], scale) for part in SERVING_PARTS}
+        state[f"card{row}"] = width(offered(answer), scale)
+        state[f"verdict{row}"] = _verdict(answer)
+    return state
+
+
+def _verdict(answer: ServingMemory) -> str:
+    if answer["fits"]:
+        most = answer["chats_that_fit"]
+        return f"✓ fits, with room for {most:,} chat{'s' * (most != 1)}"
+    return f"✗ needs {needed:,} cards" if (needed := answer["cards_needed"]) else "✗ no split fits"

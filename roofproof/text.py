@@ -1,0 +1,22 @@
+"""How figures and users' words are shown, in tables and in pages alike."""
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: a control character is shown, not obeyed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def gb(size: float) -> str:
+    return f"{size / 1e9:,.3f} GB"
+
+
+def gib(size: float) -> str:
+    return f"{size / 2**30:,.2f} GiB"
+
+
+def label(key: str) -> str:
+    return key.replace("kv_", "KV ").replace("mlp_", "MLP ").replace("_", " ")
+
+
+def yes_or_no(answer: bool) -> str:
+    return "yes" if answer else "no"

@@ -1,0 +1,145 @@
+"""`--html`, in a real browser."""
+
+import json
+import shutil
+
+import pytest
+
+from roofproof import impl
+from roofproof.golden.test_course import CASES
+from roofproof.impl import course, timeline
+from roofproof.spec.presets import preset
+from roofproof.text import gb, gib
+
+COURSE = ("--accounting", "course")
+MARKUP = "<img src=x onerror=alert(1)>&amp;{{7*7}}"
+BROWSER = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+pytestmark = pytest.mark.skipif(not BROWSER, reason="there is no Chromium to open the pages in")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a command's page on a phone. It may fetch nothing, raise nothing and not overflow."""
+    tab, problems = browser.new_page(viewport={"width": 360, "height": 740}, offline=True), []
+    tab.on("pageerror", lambda error: problems.append(error))
+    tab.on("console", lambda message: problems.append(message.text))
+    tab.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
+
+    def open_page(run, *arguments, status=0):
+        result = run(*arguments, "--html", tmp_path / "page.html", "--json")
+        assert result.status == status, result.err
+        tab.goto((tmp_path / "page.html").as_uri())
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+        return tab, result.json
+
+    yield open_page
+    tab.close()
+    assert not problems
+
+
+def sentences(tab):
+    return tab.locator("#sentences li").all_inner_texts()
+
+
+def test_the_timeline_shows_the_courses_numbers(opened, cli):
+    tab, _ = opened(cli, "latency", "llama-3.1-8b", "--gpu", "a100-80gb", *COURSE)
+    assert "412 ms" in sentences(tab)[0]
+    assert tab.locator(".ticks span").all_inner_texts() == ["0 ms", "200 ms", "400 ms", "600 ms"]
+    axis, prefill = (tab.locator(x).first.bounding_box() for x in (".timeline", ".timeline span"))
+    assert prefill["width"] / axis["width"] == pytest.approx(412 / 600, abs=0.005)
+    tab.get_by_role("switch").check()
+    assert "466 ms" in sentences(tab)[0]
+    assert "55 decode steps" in sentences(tab)[2]
+    tab.get_by_role("switch").uncheck()
+    for button, words in (("A question", "7.88 ms"), ("An article", "51.5 ms")):
+        tab.get_by_role("button", name=button).press("Enter")
+        assert words in sentences(tab)[0]
+        assert tab.get_by_role("button", pressed=True).inner_text() == button
+
+
+def test_every_stop_of_the_slider_says_what_python_says(opened, cli):
+    tab, _ = opened(cli, "latency", "llama-3.1-8b", "--gpu", "a100-80gb", *COURSE)
+    tab.get_by_role("slider").press("Home")
+    for prompt in CASES["slider_stops"]:
+        times = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb", prompt=prompt)
+        assert sentences(tab) == timeline.sentences(times)
+        tab.keyboard.press("ArrowRight")
+
+
+def test_an_exact_timeline_opens_at_the_prompt_given_and_moves_its_point(opened, cli):
+    tab, times = opened(cli, "latency", "llama-3.1-70b", "--prompt", "20k", "--tp", 4)
+    assert sentences(tab) == timeline.sentences(times)
+    assert not tab.get_by_role("switch").count()
+    before = tab.locator(".point.c1").bounding_box()
+    tab.get_by_role("button", name="A question").click()
+    after = tab.locator(".point.c1").bounding_box()
+    assert after["x"] < before["x"]
+    assert after["y"] > before["y"]
+
+
+def test_the_serving_controls_show_pythons_figures(opened, cli):
+    tab, first = opened(cli, "serve", "qwen3-32b", "--quant", "awq", "--context", 3000)
+    assert tab.locator("[data-text=total]").inner_text() == gib(first["bytes"]["total"])
+    tab.get_by_label("Weights").select_option(label="8 bits")
+    tab.get_by_label("Context").press("End")
+    tab.get_by_label("Chats").press("ArrowRight")
+    want = impl.serving_memory(preset("qwen3-32b"), bits=8, context=131072, chats=2)
+    assert tab.locator("[data-text=total]").inner_text() == gib(want["bytes"]["total"])
+    assert f"h100\n✗ needs {want['cards_needed']} cards" in tab.inner_text("main")
+
+
+def test_training_stands_beside_the_courses_estimate(opened, cli):
+    tab, memory = opened(cli, "train", "qwen3-8b", "--seq-len", "8k", "--gpu", "rtx-4090")
+    theirs = course.training_memory(preset("qwen3-8b"), seq_len=8192)["bytes"]["total"]
+    for words in (gb(memory["bytes"]["total"]), gb(theirs), "does not fit", "--fused-ce"):
+        assert words in tab.inner_text("main")
+
+
+def test_context_plots_both_schemes_and_follows_dark_mode(opened, cli):
+    tab, _ = opened(cli, "context", "qwen3-4b", "--degree", "2,3,4,8")
+    assert "cannot run" in tab.inner_text("main")
+    colours = set()
+    for scheme in ("light", "dark"):
+        tab.emulate_media(color_scheme=scheme)
+        label = tab.locator("svg text", has_text="Ulysses")
+        colours.add(label.evaluate("label => getComputedStyle(label).fill"))
+    assert len(colours) == 2
+
+
+@pytest.mark.parametrize("command", ["serve", "train", "context", "latency"])
+def test_a_name_stays_text(opened, cli, config_file, tmp_path, command):
+    card = tmp_path / "card.toml"
+    name = json.dumps(f"</script>{MARKUP}")
+    card.write_text(f"name = {name}\nmemory_mib = 9e4\nbandwidth_gb_s = 500\nbf16_tflops = 50")
+    tab, _ = opened(cli, command, config_file(preset("qwen3-4b"), f"{MARKUP}.json"), "--gpu", card)
+    assert MARKUP in tab.inner_text("h1")
+    assert not tab.locator("img").count()
+
+
+def test_check_shows_each_law_and_its_counterexample(opened, shell, tmp_path):
+    (tmp_path / "mine.py").write_text(f"def weight_bytes(config, bits): raise KeyError({MARKUP!r})")
+    laws = ("--law", "weight_bytes_rise_with_bits", "--law", "cache_never_shrinks")
+    tab, report = opened(shell, "check", "--calculator", "mine.py", *laws, status=1)
+    for law in report["laws"]:
+        assert law["statement"] in tab.inner_text("main")
+        assert law["reason"] in tab.inner_text("main")
+    assert json.loads(tab.inner_text("details pre")) == report["laws"][1]["counterexample"]
+    assert not tab.locator("img").count()
+
+
+def test_bench_shows_each_shape_and_its_history(opened, shell):
+    bench = ("bench", "--device", "cpu", "--kernel", "roofproof.spec.attention.reference:reference")
+    assert shell(*bench, "--save", "first").status == 0
+    tab, report = opened(shell, *bench)
+    for shape, shown in zip(report["shapes"], tab.locator("article").all(), strict=True):
+        assert f"{shape['seconds'] * 1e6:,.1f} µs" in shown.inner_text()
+        assert {"floor", "gather+sdpa"} <= set(shown.locator("span").all_inner_texts())
+        assert {"first", "now"} <= set(shown.locator("svg text").all_text_contents())
