@@ -3,9 +3,12 @@
 A run has time to ask them only a few dozen times. These are some eight hundred more answers.
 """
 
+import contextlib
+
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
 from roofproof.properties.harness.declaration import law
+from roofproof.spec.calculator import NotCoveredError
 
 FILE = "recorded.json"
 
@@ -18,10 +21,24 @@ def test_golden_every_family(entry, row):
         "parameters": impl.parameters(config),
         "tables": impl.weight_bytes(config, 8) - impl.parameters(config),
         "cache": impl.kv_cache_bytes(config, tokens),
+        "active": impl.active_parameters(config),
         "flops": impl.prefill_flops(config, tokens),
         "adapters": "adapters" in row and impl.lora_parameters(config, 2),
     }
     assert_matches(entry, got, {key: row[key] for key in got if key in row})
+
+
+@law(pinned=[each for each in rows_of(FILE, "families") if "edges" in each["row"]])
+def test_golden_matrix_names(entry, row):
+    """LoRA's targets and a checkpoint's unquantized modules go by transformers' names."""
+    config = {key: value for key, value in row["config"].items() if key != "quantization_config"}
+    for name, edges in row["edges"].items():
+        with contextlib.suppress(NotCoveredError):  # such as a name that experts share
+            assert_matches(f"{entry}.{name}", impl.lora_parameters(config, 1, targets=name), edges)
+    if "paths" in row:
+        nothing = {"quantization_config": {"quant_method": "fp8", "ignored_layers": row["paths"]}}
+        got, want = (impl.serving_memory(each)["bytes"] for each in (config | nothing, config))
+        assert_matches(f"{entry}: with every matrix left unquantized", got, want)
 
 
 @law(pinned=rows_of(FILE, "training"))

@@ -30,11 +30,9 @@ def targeted_names(model: Model, targets: Targets) -> set[str] | None:
     names = resolve_targets(targets, linear)
     if model.family in ("mamba", "nemotron_h") and "out_proj" in names:
         raise NotCoveredError(f"peft will not adapt the out_proj of {model.family}; name targets")
-    if names == linear.keys():
+    if ALL_LINEAR in str(targets).lower():
         return None
-    if names & _EXPERT_MATRICES and any(
-        isinstance(layer.feed_forward, Experts) for layer, _ in model.runs
-    ):
+    if names & _EXPERT_MATRICES and model.has_experts:
         raise NotCoveredError("with experts, the targets may be all-linear or attention's matrices")
     return names
 

@@ -15,6 +15,18 @@ _OTHER_NAMES = (
     ("linear_attn.", "mixer."),
     ("self_attn.", "mixer."),
 )
+# These are tried only if an entry has the word, since each multiplies the spellings.
+_RARE_NAMES = (
+    *(("layers.", f"transformer.{name}.") for name in ("h", "blocks")),
+    *(("layers.", f"{name}.layers.") for name in ("gpt_neox", "decoder", "backbone")),
+    *(
+        (".self_attn.", f".{name}.")
+        for name in ("attn", "attention", "self_attention", "cross_attn")
+    ),
+    (".mlp.", ".ffn."),
+    (".mlp.fc", ".fc"),
+    ("project_", "decoder.project_"),
+)
 
 
 class Exclusions:
@@ -35,6 +47,8 @@ class Exclusions:
         except re.error as error:
             raise ValueError(f"an unquantized module's pattern is not valid: {error}") from None
         self._last_parts = {entry.rpartition(".")[2] for entry in self._plain}
+        rare = (pair for pair in _RARE_NAMES if any(pair[1].strip(".") in e for e in entries))
+        self._other_names = (*_OTHER_NAMES, *rare)
         self._answers: dict[str, bool] = {}
         self.by_layer = any(char.isdigit() for entry in entries for char in entry)
 
@@ -44,7 +58,7 @@ class Exclusions:
             return False
         if path not in self._answers:
             names = {path}
-            for ours, theirs in _OTHER_NAMES:
+            for ours, theirs in self._other_names:
                 names |= {name.replace(ours, theirs) for name in names}
             spelled = (prefix + name for name in names for prefix in _PREFIXES)
             self._answers[path] = any(map(self._matches, spelled))

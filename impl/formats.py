@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from roofproof.impl import layouts
 from roofproof.impl.exclusions import Exclusions
-from roofproof.impl.feed_forward import Experts
 from roofproof.impl.fields import Fields, as_object
 from roofproof.impl.layouts import LAYOUTS, Layout, Nf4
 from roofproof.impl.model import Model
@@ -58,8 +57,7 @@ def weight_format(
         return WeightFormat(ideal_bits=bit_width("bits", bits))
     if quant is not None:
         name = choice("quant", quant, LAYOUTS)
-        sparse = any(isinstance(layer.feed_forward, Experts) for layer, _ in model.runs)
-        experts_only = name == "mxfp4" and sparse
+        experts_only = name == "mxfp4" and model.has_experts
         kept = (
             "Only the experts are quantized"
             if experts_only

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from roofproof.impl.families import read_model
-from roofproof.impl.feed_forward import Experts
 from roofproof.impl.mixers import Attention
 from roofproof.impl.model import Model
 from roofproof.impl.placement import Served, as_served
@@ -113,7 +112,7 @@ def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
         notes.append("All the arithmetic is taken at the FP8 peak.")
     elif served.format.layout or served.format.ideal_bits < 16:
         notes.append("Arithmetic is taken at the 16-bit peak; quantized activations could beat it.")
-    if any(isinstance(layer.feed_forward, Experts) for layer, _ in served.model.runs):
+    if served.model.has_experts:
         notes.append(
             "Every token may choose the same experts, so the floor reads only one token's. "
             "Real prompts and large batches read nearly all."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofproof.impl.feed_forward import FeedForward
+from roofproof.impl.feed_forward import Experts, FeedForward
 from roofproof.impl.mixers import Mixer
 from roofproof.impl.tensors import Role, Tensor
 
@@ -44,6 +44,10 @@ class Model(NamedTuple):
     @property
     def tied(self) -> bool:
         return self.after[-1].copies == 0
+
+    @property
+    def has_experts(self) -> bool:
+        return any(isinstance(layer.feed_forward, Experts) for layer, _ in self.runs)
 
     def untied(self) -> "Model":
         return self._replace(after=(*self.after[:-1], self.after[-1]._replace(copies=1)))

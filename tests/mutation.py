@@ -35,7 +35,7 @@ from roofproof.properties.harness.settings import Example, Settings
 from roofproof.properties.harness.subject import Subject
 
 IMPL = Path(impl.__file__).parent
-NO_FORMULAS = ("attention", "notes.py")
+NO_FORMULAS = ("attention", "notes.py", "timeline.py")
 CHECKS = ("count", "amount", "choice", "flag", "bit_width", "as_object")  # first, a name to report
 
 
@@ -103,7 +103,10 @@ def mutants() -> Iterator[Mutant]:
                     isinstance(node, cst.Call) and node.args and id(node.args[0].value) in names
                 )
                 renames = renames and m.matches(changed.args[0].value, m.Name("None"))
-                if mutation.contained_by_top_level_function and not renames:
+                in_a_function = isinstance(
+                    mutation.contained_by_top_level_function, cst.FunctionDef
+                )
+                if in_a_function and not renames:
                     yield Mutant(path, module, mutation)
 
 
@@ -149,6 +152,7 @@ def traced(law, name: str | None, subject: Subject, example: Example) -> Trial:
 def judge(mutant: Mutant, known: list[Trial]) -> None:
     """Runs in a fork, and ends it with 0 if the mutant survives."""
     signal.alarm(300)
+    sys.unraisablehook = lambda _: os._exit(1)  # an error in a finalizer
     loader, source, at_import = importlib.machinery.SourceFileLoader, mutant.source, set()
     usual_code = loader.get_code
     loader.get_code = lambda self, name: (
@@ -210,12 +214,16 @@ def remembering(oracle):
 
 def report(size: int, seed: int, jobs: int) -> float:
     every = list(mutants())
-    sample, survived = random.Random(seed).sample(every, size), 0
-    for mutant in survivors(sample, jobs):
-        survived += 1
-        print("survived", mutant, flush=True)
-    killed = 1 - survived / size
+    sample = random.Random(seed).sample(every, size)
+    node = sample[0].mutation.original_node
+    no_change = {"mutated_node": node, "contained_by_top_level_function": None}
+    control = sample[0]._replace(mutation=dataclasses.replace(sample[0].mutation, **no_change))
+    survived = list(survivors([control, *sample], jobs))
+    assert control in survived, "the unchanged code fails, so no kill would mean anything"
+    survived.remove(control)
+    print(*sorted(f"survived {mutant}" for mutant in survived), sep="\n")
+    killed = 1 - len(survived) / size
     print(
-        f"Mutants: {size - survived} of {size} killed ({killed:.1%}), sampled from {len(every):,}"
+        f"Mutants: {size - len(survived)} of {size} killed ({killed:.1%}), sampled from {len(every):,}"
     )
     return killed

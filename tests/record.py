@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import random
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,8 @@ from roofproof.properties.oracles import peaks
 from roofproof.properties.oracles.models import build
 from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
-from roofproof.properties.strategies.recipes import TRAINED
+from roofproof.properties.strategies.families import FAMILIES
+from roofproof.properties.strategies.recipes import TRAINED, sizable
 from roofproof.properties.strategies.workloads import lengths
 from roofproof.spec.recipe import OPTIMIZERS, Recipe
 
@@ -32,15 +34,55 @@ SCHEMES = ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "W4A16_ASYM", "NV
 Row = dict[str, Any]
 
 
+_MROPE = {"rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}}
+# What transformers needs before it can run a family's defaults.
+WITHOUT_A_DEFAULT = {
+    "bamba": {"attn_layer_indices": [0]},
+    "deepseek_v2": {"num_experts_per_tok": 2},
+    "ministral": {"head_dim": 128},
+    "qwen2_vl_text": _MROPE,
+    "qwen2_5_vl_text": _MROPE,
+}
+_FOUR = {"num_hidden_layers": 4}
+_FEW_EXPERTS = {"n_routed_experts": 8, "n_group": 1, "topk_group": 1}
+# Keys and defaults that the strategies do not reach.
+RARE = [
+    {"model_type": "nemotron_h", "layers_block_type": ["mamba", "attention", "moe", "mlp"]},
+    {"model_type": "nemotron_h", "mamba_n_groups": 4, "mamba_d_conv": 3, "mamba_conv_bias": False},
+    {"model_type": "nemotron_h", "moe_latent_size": 64, "mlp_bias": True},
+    {"model_type": "mamba", "hidden_size": 100, "intermediate_size": 200},
+    {"model_type": "glm_moe_dsa", **_FOUR, **_FEW_EXPERTS, "index_topk_pattern": "FSSF"},
+    {"model_type": "glm_moe_dsa", **_FOUR, "indexer_types": ["full", "shared", "shared", "full"]},
+    {"model_type": "glm_moe_dsa", "num_hidden_layers": 6, "index_topk_freq": 4},
+    {"model_type": "glm_moe_dsa", **_FOUR, "index_topk_freq": 3, "index_skip_topk_offset": 1},
+    {"model_type": "gemma4_text", **_FOUR, "use_bidirectional_attention": "vision"},
+    {
+        "model_type": "gemma4_text",
+        **_FOUR,
+        "per_layer_config": {"03": {"head_dim": 64, "num_key_value_heads": 2}},
+    },
+    {"model_type": "gpt2", "hidden_size": 24, "num_hidden_layers": 2, "max_position_embeddings": 9},
+    {"model_type": "falcon", **_FOUR, "new_decoder_architecture": True, "n_embed": 142},
+    {"model_type": "mpt", **_FOUR, "expansion_ratio": 4, "no_bias": True, "attn_config": {}},
+    {"model_type": "qwen2_moe", **_FOUR, "num_experts": 0},
+    {"model_type": "deepseek_v3", **_FOUR, "n_shared_experts": 0, "num_local_experts": 64},
+    {"model_type": "llama", **_FOUR, "layer_types": ["full_attention"] * 4, "max_seq_len": 9},
+    *(
+        {"model_type": family, "use_sliding_window": True, "num_hidden_layers": depth}
+        for family, depth in (("qwen2", 30), ("qwen3", 30), ("qwen2_moe", 30), ("qwen3_moe", 2))
+    ),
+    *({"model_type": family, "text_config": _FOUR} for family in ("llava", "mistral3", "gemma3")),
+]
+
+
 def families() -> Iterator[Row]:
     """Each family's defaults, and configs spread over a seeded run of its strategy."""
     for family in EVERY_FAMILY:
-        for example in drawn(family)[5::7]:
-            yield measured(**example)
-        bare = {"model_type": family}
-        with contextlib.suppress(Exception):  # transformers cannot run some from their defaults
-            if "text_config" not in oracles.models.read_config(bare).sub_configs:
-                yield measured(bare, 3 if oracles.is_recurrent(bare) else 9000)
+        for index, example in enumerate(drawn(family)[5::7]):
+            yield measured(**example) | (names(example["config"]) if index == 3 else {})
+    for config in (*({"model_type": family} for family in FAMILIES), *RARE):
+        config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
+        yield measured(config, 3 if oracles.is_recurrent(config) else 9000)
 
 
 def drawn(family: str) -> list[Row]:
@@ -60,9 +102,34 @@ def measured(config: Row, tokens: int) -> Row:
         "cache": real.cache_bytes_with_whole_windows,
     }
     row |= {} if oracles.is_recurrent(config) else {"flops": real.flops}
+    if oracles.has_experts(config):
+        row["active"] = active_parameters(config)
     if config["model_type"] not in ("mamba", "nemotron_h"):  # peft refuses them
         row["adapters"] = oracles.adapter_parameters(config, 2)
     return row
+
+
+def names(config: Row) -> Row:
+    """The matrices' paths, and what an adapter of rank 1 beside those of each name would take."""
+    model, edges = build(config), Counter[str]()
+    matrices = {
+        path: module.weight
+        for path, module in model.named_modules()
+        if type(module).__name__ in ("Linear", "FalconLinear", "Conv1D")
+        and "router" not in path
+        and module is not model.get_output_embeddings()
+    }
+    for path, weight in matrices.items():
+        edges[path.rpartition(".")[2]] += sum(weight.shape)
+    return {"edges": edges} | ({} if oracles.has_experts(config) else {"paths": list(matrices)})
+
+
+def active_parameters(config: Row) -> int:
+    """Each tensor of the routed experts has a first dimension that counts them."""
+    chosen = oracles.setting(config, "num_experts_per_tok", "top_k_experts")
+    weights = build(config).named_parameters()
+    routed = (weight for name, weight in weights if ".experts." in name and weight.dim() > 1)
+    return oracles.parameters(config) - sum(w[chosen:].numel() for w in routed)
 
 
 def training_case(seed: int) -> tuple[Row, Row]:
@@ -115,8 +182,33 @@ _VARIANTS = {
 }
 
 
-def training(seeds: range = range(300)) -> Iterator[Row]:
-    for config, recipe in map(training_case, seeds):
+_LAYER = sizable(hidden_size=512, intermediate_size=512, head_dim=64, vocab_size=10)
+# What the seeded cases do not reach.
+RARE_STEPS = [
+    *(
+        (_LAYER | {"model_type": family}, {"seq_len": 512, "checkpointing": False, "targets": name})
+        for family, names_of in (("llama", "k o gate up down"), ("phi3", "qkv gate_up down"))
+        for name in names_of.split()
+    ),
+    *(
+        (_LAYER | {"model_type": "mixtral", **keys}, {"method": method, "seq_len": 50})
+        for keys in ({"num_local_experts": 1, "num_experts_per_tok": 1, "intermediate_size": 9000},)
+        for method in ("lora", "full")
+    ),
+    (
+        {"model_type": "mistral3", "text_config": _LAYER | {"model_type": "mistral"}},
+        {"seq_len": 512, "method": "full"},
+    ),
+    (
+        _LAYER | {"model_type": "phi3", "rope_parameters": {"partial_rotary_factor": 0.25}},
+        {"seq_len": 4096, "checkpointing": False, "eager_attention": True},
+    ),
+    (_LAYER | {"model_type": "mixtral", "hidden_size": 4096}, {"seq_len": 9000, "method": "full"}),
+]
+
+
+def training() -> Iterator[Row]:
+    for config, recipe in (*map(training_case, range(300)), *RARE_STEPS):
         with contextlib.suppress(NotAskedError):
             peak = peaks.traced_peak(config, Recipe(**recipe))
             yield {"config": config, "recipe": recipe, "peak": peak.bytes}

@@ -4,10 +4,10 @@ from roofproof.impl.course.shape import NOTE, Shape, read_shape
 from roofproof.impl.search import largest
 from roofproof.impl.targets import resolve_targets
 from roofproof.spec.arguments import amount, choice, count, flag
-from roofproof.spec.calculator import METHODS, Config, Targets, TrainingMemory
+from roofproof.spec.calculator import METHODS, Config, NotCoveredError, Targets, TrainingMemory
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.presets import preset
-from roofproof.spec.recipe import ALL_LINEAR
+from roofproof.spec.recipe import ALL_LINEAR, OPTIMIZERS
 
 NOMINAL_COUNTS = {
     "llama-3.2-1b": 1_000_000_000,
@@ -52,7 +52,9 @@ def training_memory(
 ) -> TrainingMemory:
     shape = read_shape(config)
     method = choice("method", method, METHODS)
-    optimizer = choice("optimizer", optimizer, OPTIMIZER_BYTES)
+    optimizer = choice("optimizer", optimizer, OPTIMIZERS)
+    if optimizer not in OPTIMIZER_BYTES:
+        raise NotCoveredError(f"the course's rules have no optimizer {optimizer}; use adamw")
     batch, seq_len = count("batch", batch), count("seq_len", seq_len)
     overhead = amount("overhead", overhead)
     flag("checkpointing", checkpointing)

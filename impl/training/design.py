@@ -16,11 +16,11 @@ class Design(NamedTuple):
     caps_logits: bool = False
     rotated_share: float | None = None  # of a head, where RoPE may turn only a part
     rope_tables: int = 1
-    both_masks: bool = False  # a full and a sliding one are made, whether or not they are used
+    mask_window: int | None = None  # if a sliding mask is made, whether or not any layer slides
     fp32_routing: bool = False
 
 
-_GEMMA2 = Design(gemma_norms=True, norms_after=True, both_masks=True)
+_GEMMA2 = Design(gemma_norms=True, norms_after=True, mask_window=4096)
 DESIGNS = {
     **dict.fromkeys(("llama", "mistral", "ministral", "qwen2", "qwen3", "qwen3_moe"), Design()),
     "granite": Design(scales_branches=True),
@@ -29,7 +29,7 @@ DESIGNS = {
     "gemma2": _GEMMA2._replace(caps_scores=True, caps_logits=True),
     "gemma3_text": _GEMMA2._replace(rope_tables=2),
     "mixtral": Design(fp32_routing=True),
-    "qwen2_moe": Design(both_masks=True),
+    "qwen2_moe": Design(mask_window=4096),
 }
 _SINGLE_OPERATORS = (None, "silu", "swish", "gelu", "gelu_pytorch_tanh")
 _MORE_OPERATORS = (
@@ -57,6 +57,10 @@ def read_design(config: Config, model: Model) -> Design:
             caps_scores=design.caps_scores and capped,
             caps_logits=bool(text.given.get("final_logit_softcapping", design.caps_logits)),
         )
+    if design.mask_window:
+        off = model.family == "qwen2_moe" and not text.get("use_sliding_window")  # it then takes 0
+        window = text.optional_size("sliding_window") or design.mask_window
+        design = design._replace(mask_window=0 if off else window)
     rope = text.get("rope_parameters")
     share = text.get("partial_rotary_factor") or (
         isinstance(rope, dict) and rope.get("partial_rotary_factor")

@@ -1,6 +1,7 @@
 """One decoder layer's forward pass. A name lives as long here as it does in transformers."""
 
 import math
+from collections.abc import Callable
 
 from roofproof.impl.feed_forward import FUSED_GATE, Experts, Mlp
 from roofproof.impl.mixers import Attention
@@ -28,8 +29,8 @@ def decoder_layer(m: Modules, layer: Layer, hidden: int, x: Value) -> Value:
     return m.add(x, output)
 
 
-def is_masked(m: Modules, mixer: Attention) -> bool:
-    return m.recipe.eager_attention or m.recipe.seq_len >= (mixer.window or math.inf)
+def is_masked(m: Modules, window: int | None) -> bool:
+    return m.recipe.eager_attention or (window is not None and m.recipe.seq_len >= window)
 
 
 def _branch_end(m: Modules, x: Value, hidden: int) -> Value:
@@ -44,8 +45,13 @@ def _attention(m: Modules, mixer: Attention, hidden: int, x: Value) -> tuple[Val
         fused = m.linear(mixer.fused_qkv, x, hidden, sum(widths.values()))
         q, k, v = (m.part_of(fused, m.tokens * width) for width in widths.values())
     else:
-        q, k, v = (m.linear(name, x, hidden, n, mixer.qkv_bias) for name, n in widths.items())
-    if mixer.qk_norm:
+        projected = (m.linear(name, x, hidden, n, mixer.qkv_bias) for name, n in widths.items())
+        if mixer.qk_norm and not m.design.gemma_norms:  # Qwen normalizes each as it is made
+            q, k = (m.norm(next(projected), mixer.head_dim) for _ in range(2))
+            (v,) = projected
+        else:
+            q, k, v = projected
+    if mixer.qk_norm and m.design.gemma_norms:
         q = m.norm(q, mixer.head_dim)
         k = m.norm(k, mixer.head_dim)
     q, k = _rotated(m, q, mixer.head_dim), _rotated(m, k, mixer.head_dim)
@@ -79,7 +85,7 @@ def _repeated(m: Modules, x: Value, size: int, *, lazily: bool) -> Value:
 
 
 def _flash(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[Value, None]:
-    masked = is_masked(m, mixer)
+    masked = is_masked(m, mixer.window)
     if masked or mixer.head_dim > _WIDEST_GROUPED_HEAD:
         k, v = (_repeated(m, x, q.size, lazily=mixer.kv_heads == 1) for x in (k, v))
     inputs = [m.cast(x, BF16) for x in (q, k, v)]
@@ -127,7 +133,7 @@ def _mlp(m: Modules, mlp: Mlp, hidden: int, x: Value) -> Value:
 
 def _mixture(m: Modules, part: Experts, hidden: int, x: Value) -> Value:
     shared = part.shared and _mlp(m, part.shared, hidden, x)
-    router = _expert_weight(m, 1, hidden, part.total, m.recipe.rank)
+    router = _expert_weight(m, 1, hidden, part.total, m.recipe.rank)()
     probabilities = m.softmax(m.dense(x, router, m.tokens * part.total))
     chosen = m.new(m.tokens * part.per_token, _INDEX)
     width = FP32 if m.design.fp32_routing else BF16
@@ -142,34 +148,50 @@ def _mixture(m: Modules, part: Experts, hidden: int, x: Value) -> Value:
 def _experts(m: Modules, part: Experts, hidden: int, x: Value, weights: Value) -> Value:
     """Each token is copied once for each of its experts. Autocast leaves these products alone."""
     visits, width, rank = weights.size, part.expert.width, m.recipe.rank
-    order = m.new(2 * visits, _INDEX)
-    copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.width)
+    down = _expert_weight(m, part.total, width, hidden, rank)
     gate_up = _expert_weight(m, part.total, hidden, 2 * width, 2 * rank)
-    gate, up = m.halves(m.product(copies, gate_up, visits * 2 * width))
+    order = m.new(2 * visits, _INDEX)
+    # For a single expert, peft holds the adapters' products beside their sums with the weights.
+    updates = m.new(3 * width * hidden * (part.total == 1 and _adapts_experts(m)), m.width)
+    copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.width)
+    gate, up = m.halves(m.product(copies, gate_up(), visits * 2 * width))
     rows = m.multiply(m.activation(gate), up)
     del gate, up
-    down = _expert_weight(m, part.total, width, hidden, rank)
-    rows = m.product(rows, down, visits * hidden)
+    rows = m.product(rows, down(), visits * hidden)
     rows = m.apply([rows], saves=[rows, order])  # back in the tokens' order
-    weighted = rows.size * max(rows.width, weights.width)
-    if weighted > _WEIGHTED_SUM_BYTES:  # the chunks' gradients are joined in the end
-        rows = m.record(rows, [rows], lambda g: [m.new(*g[0][:2])])
-        m.ledger.flash(m.bucket, _WEIGHTED_SUM_BYTES)
-        return m.apply(
-            [rows, weights], x.size, saves=[rows, weights], temporaries=_WEIGHTED_SUM_BYTES
-        )
+    output = _weighted_sum(m, rows, weights, x)
+    del updates
+    return output
+
+
+def _weighted_sum(m: Modules, rows: Value, weights: Value, like: Value) -> Value:
+    wide, chunk = max(rows.width, weights.width), _WEIGHTED_SUM_BYTES
+    if rows.size * wide > chunk:
+        rows = m.record(rows, [rows], lambda got: [m.new(*got[0][:2])])  # it joins the chunks'
+        m.ledger.flash(m.bucket, chunk)
+        # The last chunk to go back has two wide gradients, and a cast on the way in or out.
+        narrowed, summed = chunk * rows.width // wide, chunk * like.size // rows.size
+        extra = 2 * chunk - narrowed + max(narrowed, summed) * (wide > rows.width)
+        return m.apply([rows, weights], like.size, saves=[rows, weights], temporaries=extra)
     products = m.multiply(rows, weights)
-    size = products.size
-    total = m.record(
-        m.new(x.size, products.width), [products], lambda g: [g[0]._replace(size=size)]
+    size, total = products.size, m.new(like.size, products.width)
+    return m.cast(m.record(total, [products], lambda got: [got[0]._replace(size=size)]), like.width)
+
+
+def _adapts_experts(m: Modules) -> bool:
+    return m.recipe.method != "full" and m.targets is None
+
+
+def _expert_weight(
+    m: Modules, experts: int, inputs: int, outputs: int, rank: int
+) -> Callable[[], Value]:
+    """peft readies the adapters at once, and adds their product to the weight where it is used."""
+    size = experts * inputs * outputs
+    if not _adapts_experts(m):
+        return lambda: m.parameter(size)
+    a, b = (
+        m.cast(m.parameter(experts * rank * n, adapter=True), m.width) for n in (inputs, outputs)
     )
-    return m.cast(total, x.width)
-
-
-def _expert_weight(m: Modules, experts: int, inputs: int, outputs: int, rank: int) -> Value:
-    """peft adapts these by adding the adapters' product to a copy of the whole weight."""
-    weight = m.parameter(experts * inputs * outputs)
-    if m.recipe.method == "full" or m.targets is not None:
-        return weight
-    a, b = (m.parameter(experts * rank * side, adapter=True) for side in (inputs, outputs))
-    return m.product(m.cast(a, weight.width), m.cast(b, weight.width), weight.size)
+    # With several experts, each gradient is made and then scaled: first B's, and then A's.
+    scaled = m.width * max(a.size, b.size - a.size) * (experts > 1)
+    return lambda: m.apply([a, b], size, saves=[a, b], temporaries=scaled)

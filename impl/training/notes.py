@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from roofproof.impl.feed_forward import Experts
 from roofproof.impl.model import Model
 from roofproof.impl.training.design import Design
 from roofproof.spec.calculator import Config
@@ -27,7 +26,7 @@ def training_notes(config: Config, model: Model, design: Design, recipe: Recipe)
             yield "Keeping the logits changes nothing: a fused loss returns none."
     if design.caps_scores and not recipe.eager_attention:
         yield "Capped scores need FlashAttention; without it, transformers uses eager attention."
-    if recipe.method != "full" and any(isinstance(x.feed_forward, Experts) for x, _ in model.runs):
+    if recipe.method != "full" and model.has_experts:
         yield "peft's all-linear adapts every expert, and bitsandbytes quantizes none."
     yield from _of_several_gpus(recipe)
 
@@ -43,7 +42,7 @@ def _of_several_gpus(recipe: Recipe) -> Iterator[str]:
     if recipe.sharding != "ddp" and not plain:
         yield "Its weights and state are taken to shard evenly; no trace confirms that."
     if recipe.sharding != "ddp" and recipe.method == "qlora":
-        yield "Published QLoRA runs under the older FSDP1 took up to 28% more, so leave room."
+        yield "Published QLoRA runs under the older FSDP1 took up to 27% more, so leave room."
     if recipe.fused_ce:
         yield "No trace confirms a fused loss on several GPUs."
     if recipe.degree > 1:

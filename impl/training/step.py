@@ -118,12 +118,14 @@ class Step:
 
     def _masks(self, m: Modules) -> tuple[Value, Value]:
         """Those that layers use, and one that is made whether or not any does."""
-        eager, attention = self._recipe.eager_attention, self._attention()
-        used = len({mixer.window for mixer in attention if is_masked(m, mixer)})
-        unused = 2 - used if eager and m.design.both_masks else 0
-        width = self._recipe.batch * m.width if eager else 1  # SDPA's is boolean
-        size = self._recipe.seq_len**2
-        return m.new(used * size, width), m.new(unused * size, width)
+        recipe, spare = self._recipe, m.design.mask_window
+        windows = {mixer.window for mixer in self._attention()}
+        made = windows if spare is None else {None, max(filter(None, windows), default=spare)}
+        made = {window for window in made if is_masked(m, window)}
+        size, width = recipe.seq_len**2, recipe.batch * m.width if recipe.eager_attention else 1
+        masks = m.new(len(made & windows) * size, width), m.new(len(made - windows) * size, width)
+        m.ledger.flash(m.bucket, 2 * size * bool(made - {None}))  # a window's two edges
+        return masks
 
     def _rope_tables(self, m: Modules) -> Value:
         attention, positions = self._attention(), m.tokens // self._recipe.batch

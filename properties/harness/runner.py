@@ -117,7 +117,7 @@ class _Trial:
         if not (pinned and wanted and self.law.domains and _largest(pinned.example) > _SMALL):
             return
         if self.model:
-            workloads = [example | {"config": {}} for example in self.law.pinned]
+            workloads: list[Example] = [example | {"config": {}} for example in self.law.pinned]
             self._all_hold(sorted(workloads, key=_largest))
             return
         self.failure = None

@@ -1,0 +1,92 @@
+"""The manual says what the product does.
+
+A `console` block is run, and each line under a command must be printed, in order; `...` stands for
+anything. A block that starts with a comment such as `# mycalc.py` is first saved under that name.
+"""
+
+import doctest
+import importlib
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from roofproof.cli import COMMANDS
+from roofproof.spec.cards import CARDS
+from tests import laws_page
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def assert_printed(expected, printed):
+    lines = iter(" ".join(line.split()) for line in printed.splitlines())
+    for line in filter(str.strip, expected.splitlines()):
+        pattern = ".*".join(re.escape(part.strip()) for part in " ".join(line.split()).split("..."))
+        assert any(re.fullmatch(pattern, each) for each in lines), f"no {line!r} in:\n{printed}"
+
+
+@each_page
+def test_the_documented_commands_print_what_is_shown(page, tmp_path):
+    if "_adapter.py" in read(page) and not importlib.util.find_spec("kvfit"):
+        pytest.skip("examples/requirements.txt is not installed")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, block in re.findall(
+        r"^```(\w+)\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE
+    ):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            (tmp_path / named[1]).write_text(block)
+        elif language == "pycon":
+            examples = doctest.DocTestParser().get_doctest(block, {}, page.name, None, 0)
+            assert not doctest.DocTestRunner().run(examples).failed
+        for entry in block.replace("\\\n", "").split("$ ")[1:] if language == "console" else ():
+            command, _, expected = entry.partition("\n")
+            options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
+            ended = subprocess.run(command, shell=True, capture_output=True, **options)
+            assert ended.returncode == bool(re.search("FAILED|REFUTED", expected)), ended
+            assert_printed(expected, ended.stdout)
+
+
+def test_the_readmes_sizing_commands_work(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^roofproof ((?:serve|train|latency|context) .*)", read(PAGES[0]), re.M)
+    assert [cli(*command.split()).status for command in commands] == [0] * 4
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"]\(([^)#]*)#?([^)]*)\)", read(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_list_of_laws_is_current():
+    assert read(laws_page.PAGE) == laws_page.text(), "run python -m tests.laws_page"
+
+
+def test_every_card_is_listed():
+    assert re.findall(r"^\| (\S+) \| \d", read("docs/cards.md"), re.MULTILINE) == list(CARDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_names_every_option_and_key(cli, name):
+    general, *sections = read("docs/reference.md").split("\n## ")
+    (section,) = (each for each in sections if each.startswith(name))
+    command = importlib.import_module(f"roofproof.commands.{name}").command
+    names = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+    if name in ("model", "serve", "train", "context", "latency"):
+        names += cli(name, "qwen3-4b", "--json").json
+    assert not [each for each in names if not re.search(rf"`{each}\b", general + section)]
