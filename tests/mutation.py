@@ -223,7 +223,5 @@ def report(size: int, seed: int, jobs: int) -> float:
     survived.remove(control)
     print(*sorted(f"survived {mutant}" for mutant in survived), sep="\n")
     killed = 1 - len(survived) / size
-    print(
-        f"Mutants: {size - len(survived)} of {size} killed ({killed:.1%}), sampled from {len(every):,}"
-    )
+    print(f"Mutants: {killed:.1%} killed, of {size} sampled from {len(every):,}")
     return killed

@@ -149,7 +149,7 @@ def _print_real_step(memory: dict[str, Any]) -> None:
     truth = memory.get("measured_bytes") or memory.get("traced_bytes")
     rows = [(name, gb(size) if size else "out of memory", "") for name, size in real.items()]
     rows += [
-        (f"{name} accounting", gb(size), f"{size / truth - 1:+.2%}" if truth else "")
+        (f"{name} accounting", gb(size), f"{size / truth - 1:+z.2%}" if truth else "")
         for name, size in memory["estimates"].items()
         if size
     ]
