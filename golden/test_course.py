@@ -100,3 +100,15 @@ def test_golden_course_slider(want):
     assert_matches("course_cases.json: slider_stops", timeline.slider_stops(flip), want)
     longest = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb", prompt=8000, extras=True)
     assert_matches("the axis", timeline.axis_seconds([longest]), 0.6)
+
+
+@law(pinned=[{"model": "llama-3.1-8b", "size": 8_030_261_248}])
+def test_golden_course_defaults(model, size):
+    """Unless told otherwise, the course takes an H100, 1,000 tokens, one 8k chat and no extras."""
+    config = preset(model)
+    assert_matches("prefill_flops", course.prefill_flops(config, 10), 2 * size * 10)
+    times = {"ridge": 989e12 / 3350e9, "prefill": {"flops": 2 * size * 1000, "bytes": 2 * size}}
+    assert_matches("pass_times", course.pass_times(config), times)
+    memory = {"bytes": {"weights": 2 * size, "kv_cache": 2**30}, "chats_that_fit": 57}
+    assert_matches("serving_memory", course.serving_memory(config), memory)
+    assert_matches("an empty cache", course.kv_cache_bytes(config, 0), 0)

@@ -97,7 +97,10 @@ def test_golden_published_shares(gpus, name):
     alike = [row for row in PUBLISHED["latency"] if (row["tp"] == 1) == (gpus == "one GPU")]
     shares = [found[name] for found in map(shares_of_the_floor, alike) if name in found]
     published = (math.floor(100 * min(shares)) / 100, math.ceil(100 * max(shares)) / 100)
-    assert_matches(f"published.json: {name} on {gpus}", PUBLISHED_SHARES[gpus][name], published)
+    times = impl.pass_times(config_of(alike[0]), tp=alike[0]["tp"])
+    assert_matches(
+        f"published.json: {name} on {gpus}", times["published_share_of_floor"][name], published
+    )
 
 
 def estimated_peak(row):

@@ -7,6 +7,7 @@ import contextlib
 
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
+from roofproof.impl.placement import stored_bytes
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.calculator import NotCoveredError
 
@@ -35,17 +36,16 @@ def test_golden_matrix_names(entry, row):
     for name, edges in row["edges"].items():
         with contextlib.suppress(NotCoveredError):  # such as a name that experts share
             assert_matches(f"{entry}.{name}", impl.lora_parameters(config, 1, targets=name), edges)
-    if "paths" in row:
-        nothing = {"quantization_config": {"quant_method": "fp8", "ignored_layers": row["paths"]}}
-        got, want = (impl.serving_memory(each)["bytes"] for each in (config | nothing, config))
-        assert_matches(f"{entry}: with every matrix left unquantized", got, want)
+    nothing = {"quant_method": "fp8", "ignored_layers": [*row["paths"], "experts"]}
+    got, want = (stored_bytes(config | keys) for keys in ({"quantization_config": nothing}, {}))
+    assert_matches(f"{entry}: with every matrix left unquantized", got, want)
 
 
 @law(pinned=rows_of(FILE, "training"))
 def test_golden_traced_peaks(entry, row):
-    """Training peaks are within 0.5% of the recorded traces, or 1% on several GPUs."""
+    """Training peaks are within 0.2% of the recorded traces, or 0.5% on several GPUs."""
     got = impl.training_memory(row["config"], **row["recipe"], overhead=0)["bytes"]["total"]
-    share = 0.01 if "gpus" in row["recipe"] else 0.005
+    share = 0.005 if "gpus" in row["recipe"] else 0.002
     assert_near(entry, got, row["peak"], share * row["peak"] + 2**17)  # ids, buffers and scalars
 
 

@@ -1,5 +1,8 @@
-"""What the exact calculator must refuse, since any number that it gave would be wrong."""
+"""What the built-in calculators must refuse, since any number that they gave would be wrong."""
 
+from operator import attrgetter
+
+import roofproof.impl.course  # noqa: F401 - it is reached through impl
 from roofproof import impl
 from roofproof.golden.test_worked import HYBRID, LATENT, MIXTRAL, SQUARE, compressed
 from roofproof.properties.harness.declaration import law
@@ -114,12 +117,30 @@ LOADS = [
     ),
 ]
 
+COURSE = [
+    refused(NOT_COVERED, "num_local_experts", MIXTRAL, "course.parameters"),
+    refused(NOT_COVERED, "vocab_size", small("llama", "vocab_size"), "course.parameters"),
+    refused(NOT_COVERED, "foreach", PLAIN, "course.training_memory", optimizer="adamw_foreach"),
+    *(
+        refused(INVALID, "utilization", PLAIN, "course.serving_memory", utilization=n)
+        for n in (0, 1.5)
+    ),
+    *(
+        refused(INVALID, "value_bytes", PLAIN, "course.ring_bytes", 8, 2, value_bytes=n)
+        for n in (0, 17)
+    ),
+    *(
+        refused(INVALID, key, PLAIN, "course.training_memory", **{key: "false"})
+        for key in ("checkpointing", "eager_attention", "fused_ce", "grad_accum_buffer")
+    ),
+]
 
-@law(pinned=[*STRUCTURE, *FORMATS, *LOADS])
+
+@law(pinned=[*STRUCTURE, *FORMATS, *LOADS, *COURSE])
 def test_golden_refusals(function, config, arguments, options, why, named):
     """What is invalid or not modelled is refused as such, by name."""
     try:
-        answer = getattr(impl, function)(config, *arguments, **options)
+        answer = attrgetter(function)(impl)(config, *arguments, **options)
     except ValueError as error:
         kind, answer = NOT_COVERED if isinstance(error, NotImplementedError) else INVALID, error
     else:

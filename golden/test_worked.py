@@ -100,6 +100,9 @@ def stage(layers, tables, norms=0):
 
 
 LLAMA = preset("llama-3.1-8b")
+CROSSING = small("mllama_text_model", "head_dim", cross_attention_layers=[1])
+ALL_16_BIT = UNQUANTIZED + 2 * MATRICES * VALUES
+LATENT_MATRICES = 16 * 12 + 12 * 40 + 16 * 14 + 10 * 56 + 32 * 16 + 3 * 16 * 24 + 160
 LONG = {"context": 2**20}
 WORKED = [
     # Spare layers go to the stages before the last, and the fullest stage is the one reported.
@@ -145,6 +148,38 @@ WORKED = [
         want={"bytes": {"kv_cache": 2 * 2 * 8 + 2 * (2 * 40 * 4 + 4 * 24 * 4) // 2}},
     ),
     worked("serving_memory", LATENT, context=1, tp=4, want={"bytes": {"kv_cache": 3 * 2 * 14}}),
+    worked("kv_cache_bytes", HYBRID, 0, want=0),
+    worked("kv_cache_bytes", LLAMA, 2**53 - 1, want=131072 * (2**53 - 1)),
+    worked("ring_bytes", LLAMA, 2**53, 3, want=2 * 2 * 2 * 1024 * -(-(2**53) // 3)),
+    worked("active_parameters", CROSSING, want=2 * (768 + 1152) + 3 * 32 + 2 + 16 + 18 * 16 + 160),
+    # Its checkpoints hold a head, which transformers would tie when the key is omitted.
+    *(
+        worked("serving_memory", config | keys, want={"bytes": {"weights": size}})
+        for config in [
+            {"model_type": "mistral3", "text_config": SQUARE | {"model_type": "mistral"}}
+        ]
+        for keys, size in (({}, ALL_16_BIT), ({"tie_word_embeddings": True}, ALL_16_BIT - 2 * 2560))
+    ),
+    # MXFP4's kernel pads the hidden size to 256 and an expert's width to 128.
+    worked(
+        "serving_memory",
+        MIXTRAL | {"hidden_size": 288, "intermediate_size": 160},
+        quant="mxfp4",
+        want={"bytes": {"overhead": 2**28 + 3 * 4 * 3 * (512 * 256 - 288 * 160) * 17 // 32}},
+    ),
+    # A decode step's products, and four FLOPs for each entry of a recurrent state.
+    worked(
+        "pass_times",
+        {"model_type": "mamba", "hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 10},
+        want={"decode": {"flops": 2 * (16 * 64 + 32 * 33 + 32 + 32 * 16 + 160) + 4 * 32 * 16}},
+    ),
+    # Latent attention decodes against the 14 cached values, and reads back the 10 latent ones.
+    worked(
+        "pass_times",
+        LATENT | {"num_hidden_layers": 1},
+        prompt=9,
+        want={"decode": {"flops": 2 * LATENT_MATRICES + 10 * 2 * 4 * (14 + 10)}},
+    ),
     worked("max_ulysses_degree", LLAMA, want={"plain": 8, "replicated": 32}),
     worked("ring_bytes", LATENT, 8, 2, want=2 * 4 * 4 * (6 + 4 + 8)),
     worked("ring_bytes", LLAMA, 7, 2, value_bytes=0.5, want=4 * 2 * 1024 // 2),
@@ -170,7 +205,13 @@ WORKED = [
     worked("pass_times", LLAMA, quant="fp8", want={"ridge": 1979e12 / 3350e9}),
     worked("pass_times", LLAMA, quant="fp8", gpu="a100-80gb", want={"ridge": 312e12 / 2039e9}),
     worked("training_memory", LLAMA, want={"bytes": {"logits": 12 * 2048 * 128256 + 4}}),
-    worked("training_memory", LLAMA, degree=4, want={"bytes": {"logits": 12 * 512 * 128256 + 4}}),
+    worked(
+        "training_memory",
+        LLAMA,
+        degree=4,
+        seq_len=2045,
+        want={"bytes": {"logits": 12 * 512 * 128256 + 4}},
+    ),
     worked(
         "training_memory",
         LLAMA,

@@ -63,7 +63,19 @@ RARE = [
     },
     {"model_type": "gpt2", "hidden_size": 24, "num_hidden_layers": 2, "max_position_embeddings": 9},
     {"model_type": "falcon", **_FOUR, "new_decoder_architecture": True, "n_embed": 142},
-    {"model_type": "mpt", **_FOUR, "expansion_ratio": 4, "no_bias": True, "attn_config": {}},
+    {"model_type": "falcon", **_FOUR, "multi_query": False, "ffn_hidden_size": None},
+    {
+        "model_type": "mpt",
+        **_FOUR,
+        "no_bias": True,
+        "attn_config": {"attn_type": "multihead_attention"},
+    },
+    {"model_type": "llama", **_FOUR, "n_embd": None, "num_layers": 4, "num_experts": 0},
+    *(
+        {"model_type": family, **_FOUR, "use_sliding_window": True, "max_window_layers": layers}
+        for family in ("qwen2_moe", "qwen3")
+        for layers in (0, 2)
+    ),
     {"model_type": "qwen2_moe", **_FOUR, "num_experts": 0},
     {"model_type": "deepseek_v3", **_FOUR, "n_shared_experts": 0, "num_local_experts": 64},
     {"model_type": "llama", **_FOUR, "layer_types": ["full_attention"] * 4, "max_seq_len": 9},
@@ -121,7 +133,7 @@ def names(config: Row) -> Row:
     }
     for path, weight in matrices.items():
         edges[path.rpartition(".")[2]] += sum(weight.shape)
-    return {"edges": edges} | ({} if oracles.has_experts(config) else {"paths": list(matrices)})
+    return {"edges": edges, "paths": list(matrices)}
 
 
 def active_parameters(config: Row) -> int:
@@ -183,6 +195,7 @@ _VARIANTS = {
 
 
 _LAYER = sizable(hidden_size=512, intermediate_size=512, head_dim=64, vocab_size=10)
+_NARROW = {"hidden_size": 32, "intermediate_size": 8, "moe_intermediate_size": 8, "head_dim": 8}
 # What the seeded cases do not reach.
 RARE_STEPS = [
     *(
@@ -203,6 +216,26 @@ RARE_STEPS = [
         _LAYER | {"model_type": "phi3", "rope_parameters": {"partial_rotary_factor": 0.25}},
         {"seq_len": 4096, "checkpointing": False, "eager_attention": True},
     ),
+    *(
+        (_LAYER | {"model_type": family, **keys}, {"seq_len": 5000})
+        for family, keys in (
+            ("qwen2_moe", _NARROW | {"num_experts": 4, "shared_expert_intermediate_size": 8}),
+            ("gemma2", _NARROW | {"sliding_window": 9000}),
+            ("gemma2", _NARROW | {"layer_types": ["full_attention"]}),
+            ("mistral", _NARROW),
+        )
+    ),
+    *(
+        (
+            _LAYER
+            | {"model_type": family, "num_attention_heads": heads, "num_key_value_heads": kv},
+            {"seq_len": 64, "batch": batch, "eager_attention": True, "checkpointing": False},
+        )
+        for family in ("llama", "phi3")
+        for heads, kv in ((1, 1), (32, 1), (32, 4), (32, 32))
+        for batch in (1, 16)
+    ),
+    (_LAYER | {"num_hidden_layers": 9}, {"seq_len": 4096, "rank": 1}),
     (_LAYER | {"model_type": "mixtral", "hidden_size": 4096}, {"seq_len": 9000, "method": "full"}),
 ]
 
