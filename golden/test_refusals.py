@@ -62,6 +62,7 @@ STRUCTURE = [
     ),
 ]
 FORMATS = [
+    refused(NOT_COVERED, "quantization", PLAIN | {"quantization": {"bits": 4}}, "serving_memory"),
     quantized(NOT_COVERED, "aqlm", quant_method="aqlm"),
     quantized(NOT_COVERED, "quant_method", quant_method=None),
     *(

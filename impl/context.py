@@ -79,6 +79,7 @@ def context_notes(config: Config) -> list[str]:
         notes.append("The layers differ; the traffic is that of the layer that sends most.")
     if any(isinstance(mixer, Attention) and mixer.window for mixer in mixers):
         notes.append("Ring passes every block round; a sliding layer could stop at its window.")
+        notes.append("The cache is the last rank's, which holds each sliding layer's whole window.")
     if any(isinstance(mixer, LatentAttention) for mixer in mixers):
         notes.append("Latent attention is sent expanded, as transformers runs it.")
     if any(isinstance(mixer, Recurrent) for mixer in mixers):

@@ -72,6 +72,8 @@ def weight_format(
         (source[key] for source in sources for key in keys if source.get(key)), None
     ):
         return _as_described(Fields(as_object("quantization_config", described), {}))
+    if config.get("quantization"):  # as MLX writes it
+        raise NotCoveredError("the config's quantization is not covered; give quant or bits")
     wide = any(s.get(key) == "float32" for s in sources for key in ("dtype", "torch_dtype"))
     return WeightFormat(notes=("The checkpoint is fp32; servers load it at 16 bits.",) * wide)
 

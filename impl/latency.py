@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from roofproof.impl.families import read_model
 from roofproof.impl.mixers import Attention
 from roofproof.impl.model import Model
-from roofproof.impl.placement import Served, as_served
+from roofproof.impl.placement import Served, as_served, stored
 from roofproof.impl.roofline import summarize_passes, timed_pass
 from roofproof.impl.tensors import Role, Tensor
 from roofproof.spec.arguments import bit_width, count
@@ -70,6 +70,7 @@ def pass_times(
     read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
     decode = timed(_flops_a_token(model.tensors()) + attention, read, 1)
     notes = _notes(served, card, tp, bool(at_fp8))
+    notes += _limit_notes(served, card, prompt, batch, value_bytes)
     times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
     return {
         **times,
@@ -121,4 +122,19 @@ def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
         notes.append(
             f"The {card.name} has no link of its own, so PCIe's {PCIE_GB_S} GB/s is taken."
         )
+    elif tp > 2 and ("pcie" in card.name or "rtx" in card.name):
+        notes.append(f"The {card.name}'s link joins only two cards, so this floor is far too low.")
+    return notes
+
+
+def _limit_notes(
+    served: Served, card: Card, prompt: int, batch: int, value_bytes: int
+) -> list[str]:
+    model, notes = served.model, []
+    held = sum(served.layer_bytes(stored)) + served.bytes(model.before + model.after, stored)
+    held += batch * sum(mixer.cache_bytes(prompt, value_bytes) * n for mixer, n in model.mixers())
+    if held > card.memory_bytes:
+        notes.append(f"This cannot run: the weights and the cache do not fit on the {card.name}.")
+    if model.longest_context and prompt > model.longest_context:
+        notes.append(f"The model was made for at most {model.longest_context:,} tokens.")
     return notes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from roofproof.impl.families import read_model
 from roofproof.impl.families.multimodal import TIED_BY_DEFAULT
 from roofproof.impl.formats import WeightFormat, weight_format
-from roofproof.impl.layouts import Layout
+from roofproof.impl.layouts import LAYOUTS, Layout
 from roofproof.impl.model import Layer, Model
 from roofproof.impl.tensors import Tensor
 from roofproof.spec.calculator import Config, SplitError
@@ -19,7 +19,10 @@ class Served(NamedTuple):
     def split(self, ranks: int) -> "Served":
         """Raises SplitError for a split that cannot run."""
         shard = self.model.split(ranks)
-        if isinstance(layout := self.format.layout, Layout) and ranks > 1:
+        layout = self.format.layout
+        if (
+            isinstance(layout, Layout) and ranks > 1 and layout is not LAYOUTS["mxfp4"]
+        ):  # it is padded
             for layer in dict(self.model.runs):
                 self._check_blocks_stay_whole(layer, ranks, layout)
         return Served(shard, self.format)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.impl import engine
+from roofproof.impl.layouts import LAYOUTS
 from roofproof.impl.mixers import Attention, Mixer, Recurrent
 from roofproof.impl.placement import Served, as_served, stored
 from roofproof.impl.search import largest
@@ -186,6 +187,9 @@ def _notes(
             "Sliding layers hold their window only. An engine that reserves their full length "
             f"needs {reserved / GIB:,.2f} GiB of cache."
         )
+    if served.format.layout is LAYOUTS["mxfp4"] and served.model.has_experts:
+        part = "weights" if tp > 1 else "overhead"
+        notes.append(f"MXFP4's kernel pads the experts, which is counted in the {part}.")
     if tp > 1 and any(isinstance(mixer, Recurrent) for mixer in stage.mixers):
         notes.append("Recurrent layers are taken to split evenly; nothing confirmed that.")
     return notes

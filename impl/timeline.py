@@ -50,11 +50,11 @@ def figures(times: PassTimes) -> dict[str, str]:
 
 def sentences(times: PassTimes) -> list[str]:
     shown = figures(times)
-    steps = shown["prefill_in_decode_steps"]
+    steps, rate = shown["prefill_in_decode_steps"], shown["tokens_per_second"]
     return [
         f"At best, the first token takes {shown['first_token_ms']} ms.",
         f"Each further token takes {shown['per_token_ms']} ms: "
-        f"{shown['tokens_per_second']} tokens a second.",
+        f"{rate} token{'' if rate == '1' else 's'} a second.",
         f"The prefill is bound by {times['prefill']['bound']} and lasts as long as "
         f"{steps} decode step{'' if steps == '1' else 's'}.",
         f"The chip is {shown['prefill_busy']} busy in the prefill "

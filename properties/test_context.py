@@ -12,8 +12,13 @@ from roofproof.properties.strategies.configs import (
     configs,
     configs_with_four_queries_a_kv_head,
 )
-from roofproof.properties.strategies.edges import on_edge_configs, small
-from roofproof.properties.strategies.workloads import head_degrees, kv_head_degrees, split_lengths
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
+from roofproof.properties.strategies.workloads import (
+    head_degrees,
+    kv_head_degrees,
+    lengths,
+    split_lengths,
+)
 from roofproof.spec.calculator import SEQUENCE_TERMS
 from roofproof.spec.presets import preset
 
@@ -74,6 +79,19 @@ def test_sequence_terms_are_their_tensors(calculator, config, tokens):
         shapes["mlp_recompute"] = [4, tokens, model.mlp_width]
     for term, shape in shapes.items():
         calculator.assert_agrees(got[term], 2 * math.prod(shape), f"{shape} takes", of=term)
+
+
+@law(needs="sequence_bytes", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=5)
+def test_a_sequence_holds_the_real_cache(calculator, config, tokens):
+    """Unsplit, a sequence's cache is the one that transformers holds."""
+    got, real = calculator.sequence_bytes(config, tokens, 1), oracles.prefill(config, tokens)
+    calculator.assert_agrees(
+        got["kv_cache"],
+        real.cache_bytes,
+        "transformers holds",
+        up_to=real.cache_bytes_with_whole_windows,
+        of="the cache",
+    )
 
 
 @law(

@@ -2,12 +2,17 @@
 
 import itertools
 
+from hypothesis import strategies as st
+
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law, require
-from roofproof.properties.strategies.configs import COMMON, configs
-from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.configs import COMMON, configs, unquantized
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, PLAIN, on_edge_configs, small
 from roofproof.properties.strategies.workloads import any_lengths, batches, cards, lengths
 from roofproof.spec.cards import find_card
+from roofproof.spec.presets import preset
+
+HALVINGS = [("bits", 8), ("quant", "fp8"), ("kv_bits", 8), ("tp", 2)]
 
 
 @law(needs="prefill_flops", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, examples=30)
@@ -49,6 +54,9 @@ def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
     calculator.assert_agrees(
         times["ridge"], card.peak_flops / card.bandwidth, f"the {gpu}'s is", of="the ridge"
     )
+    if "tokens_per_second" in times:
+        rate = 1 / times["decode"]["seconds"]
+        calculator.assert_agrees(times["tokens_per_second"], rate, "its step gives", of="the rate")
     for name in ("prefill", "decode"):
         got = times[name]
         assert min(got["flops"], got["bytes"]) > 0, f"the {name} does no work"
@@ -122,17 +130,19 @@ def test_decode_reads_and_multiplies_each_weight_once(calculator, config):
     """A dense model's decode step reads and multiplies each weight once, but for the embedding."""
     model = oracles.dimensions(config)
     require(not oracles.has_experts(config), "it is about dense models")
-    config = {key: value for key, value in config.items() if key != "quantization_config"}
-    got, one_token = (
-        calculator.pass_times(config, gpu="h100", prompt=1)["decode"],
-        oracles.prefill(config, 1),
-    )
+    times = calculator.pass_times(unquantized(config), gpu="h100", prompt=1)
+    got, one_token = times["decode"], oracles.prefill(config, 1)
     head = model.vocabulary * model.hidden
     weights = 2 * (oracles.parameters(config) - oracles.table_parameters(config) + head)
     most = weights + 2 * one_token.cache_bytes + 2 * model.hidden  # two tokens, and one embedding
-    calculator.assert_agrees(
-        got["bytes"], weights, "its tensors bound it at", up_to=most, of="the bytes"
-    )
+    for name in ("decode", "prefill"):
+        calculator.assert_agrees(
+            times[name]["bytes"],
+            weights,
+            "its tensors bound it at",
+            up_to=most,
+            of=f"the {name}'s bytes",
+        )
     one_more_key = 4 * model.layers * model.heads * model.head_dim
     calculator.assert_agrees(
         got["flops"],
@@ -165,6 +175,63 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
             f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
             f"and {many[name]['bytes']:,} for {batch + 1}"
         )
+    if not oracles.has_experts(config):  # whose reads may grow with the tokens
+        alone, together = (
+            calculator.pass_times(config, gpu="h100", prompt=1, batch=n) for n in (1, batch + 1)
+        )
+        added = [
+            a["decode"]["bytes"] - b["decode"]["bytes"] for a, b in ((one, alone), (many, together))
+        ]
+        calculator.assert_agrees(
+            added[1],
+            (batch + 1) * added[0],
+            "its requests add",
+            of="the bytes that the prompts add",
+        )
+
+
+@law(
+    needs="pass_times",
+    config=configs(*COMMON),
+    tokens=st.integers(1, 8192),
+    pinned=[
+        {"config": config, "tokens": 6} for config in (PLAIN, small("mistral", sliding_window=4))
+    ],
+    examples=4,
+)
+def test_decode_attends_the_whole_prompt(calculator, config, tokens):
+    """A decode step does what one more token adds to a prefill, and the head once more."""
+    model = oracles.dimensions(config)
+    _require_plain_reach(config)
+    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
+    before, after = (oracles.prefill(config, n).flops for n in (tokens, tokens + 1))
+    want = after - before + 2 * model.vocabulary * model.hidden
+    its_own_key = 4 * model.layers * model.heads * model.head_dim
+    calculator.assert_agrees(got, want - its_own_key, "torch counts", up_to=want, of="the FLOPs")
+
+
+@law(needs="pass_times", pinned=[{"option": o, "value": v} for o, v in HALVINGS])
+def test_each_option_halves_its_part_of_a_step(calculator, option, value):
+    """8-bit weights, an 8-bit cache and two GPUs each halve their part of a decode step's bytes."""
+    require(not calculator.lacks(f"pass_times({option})"), "it takes no bits, quant, kv_bits or tp")
+    config, prompt = preset("llama-3.1-8b"), 2**16
+    before, after = (
+        calculator.pass_times(config, gpu="h100", prompt=prompt, **given)["decode"]["bytes"]
+        for given in ({}, {option: value})
+    )
+    layers = 2 * (oracles.parameters(config) - oracles.table_parameters(config))
+    cache = (
+        oracles.prefill(config | {"num_hidden_layers": 1}, prompt).cache_bytes
+        * config["num_hidden_layers"]
+    )
+    part = {"bits": layers, "quant": layers, "kv_bits": cache, "tp": before}[option]
+    calculator.assert_agrees(
+        after,
+        before - part / 2,
+        "half of that part leaves",
+        within=before / 1000,  # norms and scales
+        of=f"the bytes with {option}={value}",
+    )
 
 
 def _require_plain_reach(config):

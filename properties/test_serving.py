@@ -2,7 +2,8 @@
 
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law, require
-from roofproof.properties.strategies.configs import UNIFORM, configs
+from roofproof.properties.loads import ONE_CHAT, offered_bytes, served_split
+from roofproof.properties.strategies.configs import configs, unquantized
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
 from roofproof.properties.strategies.workloads import (
     any_lengths,
@@ -10,14 +11,12 @@ from roofproof.properties.strategies.workloads import (
     bit_widths,
     cards,
     divisors,
-    head_degrees,
     lengths,
 )
 from roofproof.spec.calculator import SERVING_PARTS
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 
-ONE_CHAT = {"gpu": "h100", "context": 1000, "chats": 1}
 LOADS = {
     "config": configs(),
     "gpu": cards,
@@ -71,8 +70,8 @@ def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **load)
     assert got["fits"] == (cache <= budget), (
         f"fits is {got['fits']} for a cache of {cache:,} bytes and a budget of {budget:,}"
     )
-    offered = _offered(got)
-    assert card / 2 < offered <= card, f"a card of {card:,} bytes is said to offer {offered:,}"
+    offered = offered_bytes(got)
+    assert 0.75 * card < offered <= card, f"a card of {card:,} bytes is said to offer {offered:,}"
 
 
 @law(needs="serving_memory", **LOADS)
@@ -86,14 +85,14 @@ def test_the_chats_that_fit_do_fit(calculator, config, **load):
 
 @law(needs="serving_memory", **LOADS)
 def test_the_longest_context_does_fit(calculator, config, **load):
-    """The longest context fits, and one token more does not, unless the cache stops growing."""
+    """The longest context fits, and one token more does not, unless the cache or the model ends."""
     most = int(calculator.serving_memory(config, **load)["max_context"])
     beyond = calculator.serving_memory(config, **load | {"context": most + 1})
     if most:
         longest = calculator.serving_memory(config, **load | {"context": most})
         assert longest["fits"], f"the context of {most:,} does not fit"
         far_beyond = calculator.serving_memory(config, **load | {"context": 2**40})
-        if far_beyond["fits"]:
+        if far_beyond["fits"] or most == config.get("max_position_embeddings"):
             return
     assert not beyond["fits"], f"one token more than the context of {most:,} fits too"
 
@@ -106,7 +105,7 @@ def test_the_cards_needed_suffice(calculator, config, **load):
 
     def fits_on(cards):
         if calculator.lacks("serving_memory(tp)"):  # it pools the cards' memory
-            return got["bytes"]["total"] <= cards * _offered(got)
+            return got["bytes"]["total"] <= cards * offered_bytes(got)
         return any(_fits_split(calculator, config, load, tp, cards // tp) for tp in divisors(cards))
 
     if needed is not None:
@@ -119,41 +118,7 @@ def test_the_cards_needed_suffice(calculator, config, **load):
 
 
 @law(
-    needs="serving_memory(tp)",
-    config=configs(*UNIFORM),
-    degree=head_degrees,
-    pinned=[
-        *({"config": preset("llama-3.1-70b"), "degree": degree} for degree in (2, 8, 32)),
-        *on_edge_configs(degree=4),
-    ],
-    examples=20,
-)
-def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
-    """Tensor parallelism divides a cache by at most its KV heads, and never a latent one."""
-    latent = oracles.setting(config, "kv_lora_rank")
-    ways = 1 if latent else min(degree, oracles.dimensions(config).kv_heads)
-    whole, split = (_split(calculator, config, ONE_CHAT, tp) for tp in (1, degree))
-    require(split, "that split cannot run")
-    cache, weights = (whole["bytes"][part] for part in ("kv_cache", "weights"))
-    calculator.assert_agrees(
-        split["bytes"]["kv_cache"], cache / ways, f"1/{ways} of it is", of="the cache"
-    )
-    assert split["bytes"]["weights"] * degree >= weights, "the ranks hold less than the whole model"
-
-
-@law(needs="serving_memory(kv_bits)", config=configs(), pinned=on_edge_configs(), examples=10)
-def test_an_fp8_cache_takes_half(calculator, config):
-    """An 8-bit cache takes half of a 16-bit one."""
-    require(not oracles.is_recurrent(config), "a recurrent state keeps its precision")
-    wide, narrow = (
-        calculator.serving_memory(config, **ONE_CHAT, kv_bits=bits)["bytes"]["kv_cache"]
-        for bits in (16, 8)
-    )
-    calculator.assert_agrees(narrow, wide / 2, "half of 16 bits' is", of="the cache")
-
-
-@law(
-    needs="serving_memory(bits)",
+    needs="serving_memory",
     config=configs(),
     bits=bit_widths,
     pinned=on_edge_configs(bits=8),
@@ -164,7 +129,11 @@ def test_serving_holds_the_real_weights(calculator, config, bits):
     require(
         config.get("model_type") != "mistral3", "vLLM and transformers tie its head differently"
     )
-    got = calculator.serving_memory(config, **ONE_CHAT, bits=bits)["bytes"]["weights"]
+    if calculator.lacks("serving_memory(bits)"):
+        bits, answer = 16, calculator.serving_memory(unquantized(config), **ONE_CHAT)
+    else:
+        answer = calculator.serving_memory(config, **ONE_CHAT, bits=bits)
+    got = answer["bytes"]["weights"]
     tables = oracles.table_parameters(config)
     want = 2 * tables + bits * (oracles.parameters(config) - tables) // 8
     # Half a byte may be rounded either way in each layer.
@@ -189,22 +158,6 @@ def _fits(calculator, config, load):
     return calculator.serving_memory(config, **load)["fits"]
 
 
-def _split(calculator, config, load, tp, pp=1):
-    """None for a split that the calculator refuses, or has no option for."""
-    if pp > 1 and calculator.lacks("serving_memory(pp)"):
-        return None
-    try:
-        return calculator.serving_memory(config, **load, tp=tp, **({"pp": pp} if pp > 1 else {}))
-    except AssertionError as error:
-        if isinstance(error.__cause__, ValueError):
-            return None
-        raise
-
-
 def _fits_split(calculator, config, load, tp, pp):
-    answer = _split(calculator, config, load, tp, pp)
+    answer = served_split(calculator, config, load, tp, pp)
     return bool(answer and answer["fits"])
-
-
-def _offered(answer):
-    return answer["cache_budget_bytes"] + answer["bytes"]["total"] - answer["bytes"]["kv_cache"]

@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law, require
+from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.recipes import recipes, trained_configs
 from roofproof.properties.strategies.workloads import ranks
-from roofproof.spec.calculator import METHODS, TRAINING_BUCKETS
+from roofproof.spec.calculator import METHODS, STATE_BUCKETS, TRAINING_BUCKETS
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 
@@ -83,3 +84,22 @@ def test_frozen_weights_are_the_real_ones(calculator, config):
     got = calculator.training_memory(config, method="lora", batch=1, seq_len=16)["bytes"]
     want = 2 * oracles.parameters(config)
     calculator.assert_agrees(got["weights"], want, "transformers' take", of="the weights")
+
+
+@law(needs="training_memory", config=configs(*COMMON), pinned=[{"config": PLAIN}], examples=4)
+def test_state_does_not_grow_with_the_sequence(calculator, config):
+    """A LoRA step's state is its weights and its rank-16 adapters', however long the sequence."""
+    got = calculator.training_memory(config, method="lora", batch=1, seq_len=2**20)
+    adapters, weights = got["adapter_parameters"], got["bytes"]["weights"]
+    calculator.assert_agrees(
+        adapters, oracles.adapter_parameters(config, 16), "peft trains", of="the adapters"
+    )
+    # From bf16 adapters, gradients and moments, to fp32 ones beside a master copy.
+    least, most = (weights + each * adapters for each in (8, 20))
+    calculator.assert_agrees(
+        got["state_bytes"], least, "that bounds it at", up_to=most, of="the state"
+    )
+    held = sum(got["bytes"][bucket] for bucket in STATE_BUCKETS)
+    calculator.assert_agrees(
+        held, weights, "the state bounds it at", up_to=most, of="the state's buckets"
+    )

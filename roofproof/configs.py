@@ -24,7 +24,9 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
         return read_json(download_config(name))
     path = Path(name).expanduser()
     if name and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for an overlong name
-        return read_json(path / CONFIG_FILE)
+        path /= CONFIG_FILE
+    if path.name == CONFIG_FILE:
+        return _with_its_quantization(path)
     if (name and os.path.lexists(path)) or len(path.parts) > 1 or path.suffix == ".json":
         return read_json(path)
     raise ValueError(
@@ -41,6 +43,15 @@ def load_configs(model: str) -> dict[str, dict[str, Any]]:
     if not files:
         raise ValueError(f"the folder {model} holds no {CONFIG_FILE} and no other .json file")
     return {str(file): read_json(file) for file in files}
+
+
+def _with_its_quantization(path: Path) -> dict[str, Any]:
+    """ModelOpt describes its format in a file beside the config."""
+    config, beside = read_json(path), path.with_name("hf_quant_config.json")
+    described = read_json(beside).get("quantization") if beside.exists() else None
+    if isinstance(described, dict) and not config.get("quantization_config"):
+        config["quantization_config"] = {"quant_method": "modelopt", **described}
+    return config
 
 
 def is_hub_id(model: str) -> bool:

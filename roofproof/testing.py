@@ -21,9 +21,10 @@ from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.harness.runner import GivenModel, run_law
 from roofproof.properties.harness.settings import PROFILES, Settings
 from roofproof.properties.harness.subject import Subject
-from roofproof.spec.arguments import amount, choice
+from roofproof.spec.arguments import amount, choice, count
 
 __all__ = ["law_tests"]
+_Path = str | os.PathLike[str]
 
 
 def law_tests(
@@ -31,9 +32,9 @@ def law_tests(
     calculator: Any = None,
     kernel: Any = None,
     paged_kernel: Any = None,
-    laws: Collection[str] = (),
-    models: Collection[str] = (),
-    known_failures: str | os.PathLike[str] | None = None,
+    laws: str | Collection[str] = (),
+    models: _Path | Collection[_Path] = (),
+    known_failures: _Path | None = None,
     tolerance: float = 0.0,
     profile: str = "quick",
     seed: int = 0,
@@ -53,7 +54,7 @@ def law_tests(
         raise ValueError("law_tests needs a calculator, a kernel or a paged_kernel")
     settings = Settings(
         profile=choice("profile", profile, PROFILES),
-        seed=seed,
+        seed=count("seed", seed, minimum=0),
         tolerance=amount("tolerance, a fraction,", tolerance, maximum=1),
         any_shape=any_shape,
         tight=tight,
@@ -61,9 +62,12 @@ def law_tests(
         timeout=None if timeout is None else amount("timeout", timeout, positive=True),
         failures_folder=FAILURES_FOLDER,
     )
-    configs = {name: config for model in models for name, config in load_configs(model).items()}
+    paths = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
+    configs = {name: config for path in paths for name, config in load_configs(path).items()}
     known = None if known_failures is None else os.fspath(known_failures)
-    request = Request(settings, named, configs, law_names(laws), known)
+    request = Request(
+        settings, named, configs, law_names([laws] if isinstance(laws, str) else laws), known
+    )
     subjects = subjects_of(request)
     trials = [
         (law, *each) for law in all_laws().values() for each in trials_of(law, request, subjects)

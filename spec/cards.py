@@ -94,4 +94,7 @@ def _read_card(path: str) -> Card:
     for key in Card._fields[1:]:
         if key not in table and key not in Card._field_defaults:
             raise ValueError(f"{path}: {key} is missing")
-    return Card(name, **{k: amount(f"{path}: {k}", v, positive=True) for k, v in table.items()})
+    card = Card(name, **{k: amount(f"{path}: {k}", v, positive=True) for k, v in table.items()})
+    if not 0 < card.memory_bytes <= card.nominal_bytes:
+        raise ValueError(f"{path}: memory_mib is too small; it is in MiB, as nvidia-smi gives it")
+    return card

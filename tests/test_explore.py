@@ -106,3 +106,24 @@ def test_the_worst_error_is_found(cli):
 )
 def test_a_bad_claim_is_refused(cli, arguments, named):
     cli("explore", *arguments, "--examples", 20).assert_refused(named)
+
+
+def test_variables_reach_the_functions_that_take_keywords(cli):
+    model = ("--model", "qwen3-4b", "--examples", 10)
+    assert cli("explore", "serving_memory.bytes.weights == weight_bytes", *model).status == 0
+    assert (
+        cli("explore", "training_memory.adapter_parameters == lora_parameters", *model).status == 0
+    )
+    assert "changes nothing" in cli("explore", "parameters > 0", "--set", "bits=4", *model).out
+
+
+def test_real_models_are_tried_too(cli):
+    found = cli("explore", "num_hidden_layers < 100", "--examples", 5, "--json").json
+    assert found["values"] == {"num_hidden_layers": 126}
+
+
+def test_a_calculator_that_ends_the_process_is_reported(shell, tmp_path):
+    (tmp_path / "mine.py").write_text("import os\ndef parameters(config): os._exit(0)")
+    shell("explore", "parameters > 0", "--calculator", "mine.py").assert_refused(
+        "ended the process"
+    )

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from roofproof import impl
+from roofproof import impl, load_config
 from roofproof.impl.exclusions import Exclusions
 from roofproof.impl.layouts import LAYOUTS, Nf4
 from roofproof.impl.placement import stored_bytes
@@ -98,3 +98,15 @@ def test_unquantized_modules_are_named_in_several_ways(entry, excluded):
 def test_an_unknown_format_is_refused_by_name():
     with pytest.raises(NotImplementedError, match="aqlm"):
         impl.serving_memory(CONFIG | {"quantization_config": {"quant_method": "aqlm"}})
+
+
+def test_modelopts_own_file_is_read_beside_the_config(config_file):
+    config_file({"quantization": {"quant_algo": "FP8"}}, "hf_quant_config.json")
+    assert stored_bytes(load_config(config_file(CONFIG).parent)) == weights(quant="fp8")
+
+
+def test_mxfp4_experts_are_padded_and_so_split_any_way():
+    config = {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}
+    memory = impl.serving_memory(config, tp=8)
+    assert memory["bytes"]["weights"] > stored_bytes(config) / 8
+    assert any("pads" in note for note in memory["notes"])

@@ -48,7 +48,10 @@ def test_a_users_suite_takes_the_laws(tmp_path):
         ({}, "needs a calculator"),
         ({"calculator": sys}, "none of a calculator's functions"),
         ({"calculator": "course", "tolerance": 2}, "a fraction"),
-        ({"calculator": "course", "laws": ["an_fp8_cache_takes_half"]}, "none of the laws"),
+        (
+            {"calculator": "course", "laws": "an_fp8_cache_takes_half", "models": "qwen3-4b"},
+            "none of the laws",
+        ),
     ],
 )
 def test_a_mistake_is_refused(options, named):

@@ -154,7 +154,8 @@ def _experts(m: Modules, part: Experts, hidden: int, x: Value, weights: Value) -
     # For a single expert, peft holds the adapters' products beside their sums with the weights.
     updates = m.new(3 * width * hidden * (part.total == 1 and _adapts_experts(m)), m.width)
     copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.width)
-    gate, up = m.halves(m.product(copies, gate_up(), visits * 2 * width))
+    widening = gate_up()  # peft keeps it until the experts are done
+    gate, up = m.halves(m.product(copies, widening, visits * 2 * width))
     rows = m.multiply(m.activation(gate), up)
     del gate, up
     rows = m.product(rows, down(), visits * hidden)

@@ -18,6 +18,8 @@ def training_notes(config: Config, model: Model, design: Design, recipe: Recipe)
     )
     if config.get("quantization_config"):
         yield "The config's quantization is left aside: the method says how weights are held."
+    if model.longest_context and recipe.seq_len > model.longest_context:
+        yield f"The model was made for at most {model.longest_context:,} tokens."
     if recipe.precision == "mixed":
         yield "The fp32 weights are their own master copy. Their bf16 casts count as activations."
     if recipe.fused_ce:

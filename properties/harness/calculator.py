@@ -99,6 +99,9 @@ class _Table:
         assert isinstance(entries, Mapping), f"{name} returned {show(entries)}, not a dict"
         self._name, self._entries = name, entries
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
     def __getitem__(self, key: str) -> Any:
         assert key in self._entries, f"{self._name} returned no {key!r}"
         name, value = f"{self._name}[{key!r}]", self._entries[key]

@@ -18,13 +18,13 @@ def import_bitsandbytes() -> Any:
     if not importlib.util.find_spec("bitsandbytes"):
         return None
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    hider: dict[str, Any] = {} if "kernels" in sys.modules else {"kernels": None}
-    sys.modules.update(hider)
+    loaded = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]  # so that importing it fails
     try:
         return importlib.import_module("bitsandbytes")
     finally:
-        for name in hider:
-            del sys.modules[name]
+        del sys.modules["kernels"]
+        sys.modules.update({"kernels": loaded} if loaded else {})
 
 
 def with_adapters(model: Any, rank: int, targets: str = "all-linear") -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._guards import active_fake_mode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -19,7 +18,7 @@ class LiveBytes(TorchDispatchMode):
         super().__init__()
         self.live = self.peak = 0
         self._sizes: dict[int, int] = {}
-        self._fake_mode = active_fake_mode()
+        self._counting = True
 
     def add(self, tensors: Iterable[object]) -> None:
         for tensor in tensors:
@@ -32,6 +31,9 @@ class LiveBytes(TorchDispatchMode):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """FSDP frees its tensors by resizing their storage, which is no operator."""
+        from torch.distributed.tensor._sharding_prop import ShardingPropagator
+
+        work_out_shape = ShardingPropagator._propagate_tensor_meta_non_cached
         plain: Callable[..., Any] = torch.UntypedStorage.resize_
 
         def resize(storage: torch.UntypedStorage, size: int) -> Any:
@@ -40,7 +42,16 @@ class LiveBytes(TorchDispatchMode):
                 self._resize(storage)
             return storage
 
-        with mock.patch.object(torch.UntypedStorage, "resize_", resize), self:
+        def uncounted(*arguments: Any) -> Any:
+            """DTensor works out a result's shape on whole tensors, which are never really made."""
+            with mock.patch.object(self, "_counting", False):
+                return work_out_shape(*arguments)
+
+        with (
+            mock.patch.object(torch.UntypedStorage, "resize_", resize),
+            mock.patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", uncounted),
+            self,
+        ):
             yield
 
     def __torch_dispatch__(
@@ -49,7 +60,7 @@ class LiveBytes(TorchDispatchMode):
         if any(kind.__name__ == "DTensor" for kind in types):
             return NotImplemented  # it comes back as operators on this rank's shards
         result = operator(*arguments, **(options or {}))
-        if active_fake_mode() is self._fake_mode:  # DTensor works out shapes in a mode of its own
+        if self._counting:
             self.add(result if isinstance(result, tuple | list) else [result])
         return result
 

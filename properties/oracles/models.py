@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -179,3 +180,15 @@ def _counts(config: Config) -> tuple[int, int]:
 @remembered
 def module_names(config: Config) -> set[str]:
     return {name.rpartition(".")[2] for name, _ in build(config).named_modules()}
+
+
+@remembered
+def parameters_by_split(config: Config) -> dict[str, int]:
+    """Tensor parallelism may leave some "whole", and splits some only among the "kv" heads."""
+    counts = dict.fromkeys(("whole", "kv", "split"), 0)
+    for name, weight in build(config).named_parameters():
+        whole = weight.dim() == 1 or re.search(r"bias|router|\.gate\.", name)
+        counts["whole" if whole else "kv" if re.search("[kv]_proj", name) else "split"] += (
+            weight.numel()
+        )
+    return counts

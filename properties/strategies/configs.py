@@ -62,3 +62,7 @@ def configs_with_four_queries_a_kv_head(draw: st.DrawFn) -> Drawn:
         "num_key_value_heads": kv_heads,
         "head_dim": head_dim,
     }
+
+
+def unquantized(config: Drawn) -> Drawn:
+    return {key: value for key, value in config.items() if key != "quantization_config"}

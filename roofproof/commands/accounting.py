@@ -50,3 +50,16 @@ def both_estimates(
         if recipe.gpus == 1:
             found["course"] = course(config, **of_the_course)["bytes"]
     return found
+
+
+def as_flags(options: dict[str, Any]) -> str:
+    def words(flag: str, value: object) -> str:
+        return flag if value is True else f"no {flag}" if value is False else f"{flag} {value}"
+
+    return " ".join(words(f"--{key.replace('_', '-')}", value) for key, value in options.items())
+
+
+def other_flags(given: dict[str, Any], *shown: str) -> str:
+    """For the end of a title: the options that it does not show already."""
+    others = as_flags({key: value for key, value in given.items() if key not in shown})
+    return others and f" ({others})"

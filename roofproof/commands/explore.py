@@ -1,15 +1,17 @@
 import contextlib
 import json
+import multiprocessing
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import click
 
-from roofproof.checking.references import resolve, short_name
+from roofproof.checking.references import BUILT_IN, resolve, short_name
 from roofproof.commands.options import file_option, json_option, number
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_config
@@ -42,10 +44,10 @@ def command(claim: str | None, save: str | None, as_json: bool, **options: Any) 
         raise ValueError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
     model = None if options["model"] is None else load_config(options["model"])
     with _leaving_no_trace():
-        found = _search(claim, model, options)
+        found = _search_apart(claim, model, options)
     if not found.examples:
         raise ValueError(f"no example could be judged: {found.excuse}")
-    notes = []
+    notes = [f"--set {name} changes nothing: the claim does not use it." for name in found.unused]
     if found.passed_over:
         notes.append(f"{found.passed_over:,} more had no answer, such as where {found.excuse}.")
     if not found.counterexample:
@@ -63,6 +65,19 @@ def command(claim: str | None, save: str | None, as_json: bool, **options: Any) 
         print_lines(_explain(claim or f"{options['worst']} agrees with its oracle", found, model))
         print_notes(notes)
     return 1 if found.counterexample else 0
+
+
+def _search_apart(text: str | None, model: Config | None, options: dict[str, Any]) -> "Finding":
+    """An outside calculator gets a process of its own, since it may end the one that it is in."""
+    if options["calculator"] in BUILT_IN or "fork" not in multiprocessing.get_all_start_methods():
+        return _search(text, model, options)
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
+            return apart.submit(_search, text, model, options).result()
+    except BrokenExecutor:
+        raise ValueError(
+            f"{options['calculator']} crashed or ended the process; `check` names the input"
+        ) from None
 
 
 def _search(text: str | None, model: Config | None, options: dict[str, Any]) -> "Finding":

@@ -32,6 +32,12 @@ _BY_KEYWORD: dict[str, tuple[str, dict[str, Any]]] = {
     "serving_memory": ("context", {"gpu": "h100", "chats": 1}),
     "pass_times": ("prompt", {"gpu": "h100"}),
 }
+# They also get these variables, where one is set or the rest of the claim uses it.
+_IF_IN_USE = {
+    "training_memory": ("rank", "degree"),
+    "serving_memory": ("bits",),
+    "pass_times": ("bits",),
+}
 _SECONDS_A_CALL = 20
 
 
@@ -55,6 +61,7 @@ class Names:
             *map(_left_out, claim.calls), *(_variables_of(n).values() for n in claim.names)
         )
         self.variables = [variable for variable in VARIABLES if variable in used]
+        self.may_be_set = used.union(*(_IF_IN_USE.get(f, ()) for f in claim.names | claim.called))
 
     def judge(self, example: Example) -> tuple[bool, dict[str, Any]]:
         """Whether the claim holds, and its terms' values. DeclinedError where it has no answer."""
@@ -91,7 +98,10 @@ class Names:
         arguments = [*given, *(options.pop(n, example.get(n)) for n in names[len(given) :])]
         if function in _BY_KEYWORD:
             length, usual = _BY_KEYWORD[function]
-            options = usual | {length: example.get("tokens")} | options
+            in_use = [v for v in _IF_IN_USE[function] if v in example and "quant" not in options]
+            options = (
+                usual | {length: example.get("tokens")} | {v: example[v] for v in in_use} | options
+            )
         ask = functools.partial(
             getattr(self._calculator, function), copy.deepcopy(example["config"])
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from hypothesis import errors
+from hypothesis import Phase, errors
 from hypothesis import strategies as st
 
 from roofproof.exploring import space
@@ -19,9 +19,14 @@ from roofproof.properties.harness.search import StopSearch, search
 from roofproof.properties.harness.settings import Example
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
 from roofproof.spec.calculator import Config
+from roofproof.spec.presets import PRESETS, preset
 
-_SHRINKING_SECONDS = 20  # a slow calculator gets a larger counterexample, and not a long wait
-_SCANNED = 128  # values that are tried one by one, since a claim need not be monotonic
+_SHRINKING_SECONDS = 10  # a slow calculator gets a larger counterexample, and not a long wait
+_SCANNED = 128  # degrees that are tried one by one, since many cannot run
+
+
+class _OutOfTime(BaseException):
+    """Leaves Hypothesis with the smallest counterexample so far."""
 
 
 @dataclass
@@ -33,22 +38,28 @@ class Finding:
     values: dict[str, Any] = field(default_factory=dict)
     reason: str | None = None  # where the calculator broke, so that there are no values
     boundary: dict[str, int] = field(default_factory=dict)  # just below it, where the claim holds
+    unused: list[str] = field(default_factory=list)  # variables that were set, to no effect
 
 
 def refute(
     names: Names, fixed: Example, model: Config | None, numbers: set[int], count: int, seed: int
 ) -> Finding:
     """`fixed` holds variables and config fields. `numbers` are worth trying as workloads."""
-    workload = {name: fixed[name] for name in space.VARIABLES if name in fixed}
-    fields = {name: value for name, value in fixed.items() if name not in workload}
+    workload = {
+        name: fixed[name] for name in space.VARIABLES if name in fixed.keys() & names.may_be_set
+    }
+    fields = {name: value for name, value in fixed.items() if name not in space.VARIABLES}
     free = [name for name in names.variables if name not in fixed]
-    configs = space.models(fields, names.fields, fixed.get("degree", 1)) if not model else None
+    configs = space.models(fields, names.fields, workload.get("degree", 1)) if not model else None
     domains = {"config": st.just(model) if configs is None else configs}
     domains |= {name: space.workloads(name, numbers) for name in free}
     trial = _Trial(names, workload)
+    trial.found.unused = [name for name in fixed if name not in {*workload, *fields}]
     with contextlib.suppress(StopSearch):
-        with contextlib.suppress(errors.Unsatisfiable, errors.Flaky, AssertionError):
-            search(trial.attack, st.fixed_dictionaries(domains), count, seed)
+        with contextlib.suppress(errors.Unsatisfiable, errors.Flaky, AssertionError, _OutOfTime):
+            # With no config to shrink, bisecting the workload takes far fewer calls.
+            phases = [Phase.generate, *([] if model else [Phase.shrink])]
+            search(trial.attack, st.fixed_dictionaries(domains), count, seed, phases)
         if not trial.found.counterexample and not fields:
             any(map(trial.refutes, _edges(model, free, numbers)))
         while trial.found.counterexample and any(_lower(trial, name) for name in free):
@@ -70,7 +81,7 @@ class _Trial:
         if refuted and self._give_up is None:
             self._give_up = time.monotonic() + _SHRINKING_SECONDS
         if self._give_up and time.monotonic() > self._give_up:
-            raise StopSearch
+            raise _OutOfTime
         if refuted:
             raise AssertionError
 
@@ -102,7 +113,7 @@ class _Trial:
 def _edges(model: Config | None, free: list[str], numbers: set[int]) -> Iterator[Example]:
     """A random search misses any one of these now and then."""
     few = {"tokens": (1, 7, 2**24), "degree": (1, 2, 4), "bits": (4, 16), "rank": (1, 1024)}
-    for config in [model] if model else EDGE_CONFIGS:
+    for config in [model] if model else [*EDGE_CONFIGS, *map(preset, PRESETS)]:
         for values in itertools.product(*(few[name] for name in free)):
             yield {"config": config, **dict(zip(free, values, strict=True))}
     for name in free if model else ():
@@ -118,9 +129,10 @@ def _lower(trial: _Trial, name: str) -> bool:
         return trial.refutes(start | {name: value})
 
     below = [n for n in (4, 8) if n < start[name]] if name == "bits" else range(1, start[name])
-    if any(map(refutes_at, below[:_SCANNED])):
+    scanned = _SCANNED if name == "degree" else 4
+    if any(map(refutes_at, below[:scanned])):
         return True
-    if len(below) > _SCANNED:
+    if len(below) > scanned:
         largest(lambda value: not refutes_at(value), below[-1])
     if trial.found.counterexample != start:
         return True

@@ -204,6 +204,9 @@ CALCULATOR_FAULTS = {
     "Ring sends a block for each query head": misreading(
         "real_processes_attend_rightly_with_that_traffic", "ring_bytes", num_key_value_heads=heads
     ),
+    "a sequence's cache counted per query head": misreading(
+        "a_sequence_holds_the_real_cache", "sequence_bytes", num_key_value_heads=heads
+    ),
     # Time.
     "floors added": altering(FLOORS, "pass_times", "prefill.seconds", lambda s, **_: 1.01 * s),
     "bound flips back": altering(
@@ -226,7 +229,41 @@ CALCULATOR_FAULTS = {
     "weights read once a request": altering(
         "a_batch_shares_its_weights", "pass_times", "decode.bytes", lambda n, batch, **_: n * batch
     ),
+    "decode does no attention": overriding(
+        "decode_attends_the_whole_prompt", "pass_times", prompt=1
+    ),
+    "prefill reads half the weights": altering(
+        "decode_reads_and_multiplies_each_weight_once",
+        "pass_times",
+        "prefill.bytes",
+        lambda n, **_: n // 2,
+    ),
+    "a rate taken from milliseconds": altering(
+        FLOORS, "pass_times", "tokens_per_second", lambda n, **_: n / 1000
+    ),
+    "a batch reads one request's cache": altering(
+        "a_batch_shares_its_weights",
+        "pass_times",
+        "decode.bytes",
+        lambda n, batch, prompt, **_: n - (batch - 1) * prompt,
+    ),
+    **{
+        f"{option} ignored in timing": overriding(
+            "each_option_halves_its_part_of_a_step", "pass_times", **{option: usual}
+        )
+        for option, usual in (("bits", None), ("quant", None), ("kv_bits", 16), ("tp", 1))
+    },
     # Serving.
+    "every rank holds all the weights": altering(
+        "ranks_share_the_weights", "serving_memory", "bytes.weights", lambda n, tp, **_: n * tp
+    ),
+    "pp ignored": overriding("stages_share_the_layers", "serving_memory", pp=1),
+    "quant ignored": overriding(
+        "a_format_takes_its_bits_and_its_scales", "serving_memory", quant=None
+    ),
+    "utilization ignored": overriding(
+        "utilization_is_a_share_of_the_card", "serving_memory", utilization=0.9
+    ),
     "kv_bits ignored": overriding("an_fp8_cache_takes_half", "serving_memory", kv_bits=16),
     "bits ignored in serving": overriding(
         "serving_holds_the_real_weights", "serving_memory", bits=16
@@ -272,6 +309,12 @@ CALCULATOR_FAULTS = {
         "training_memory",
         "adapter_parameters",
         lambda n, targets="", **_: 0 if "_proj" in targets else n,
+    ),
+    "state without the optimizer's": altering(
+        "state_does_not_grow_with_the_sequence",
+        "training_memory",
+        "state_bytes",
+        lambda n, **_: n // 2,
     ),
     "a batch too many": altering(
         "the_largest_step_does_fit", "training_memory", "max_batch", lambda n, **_: n + 1
