@@ -1,6 +1,7 @@
 """Reads the golden files, and compares an answer with an entry of one."""
 
 import functools
+import importlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,3 +36,9 @@ def rows_of(file: str, section: str) -> list[dict[str, Any]]:
 @functools.cache
 def document(file: str) -> dict[str, Any]:
     return read_json(FOLDER / file)
+
+
+def built_in(name: str) -> Any:
+    """A function of the exact calculator, or with `course.` before it, of the course's."""
+    module, _, function = f"roofproof.impl.{name}".rpartition(".")
+    return getattr(importlib.import_module(module), function)

@@ -111,4 +111,6 @@ def test_golden_course_defaults(model, size):
     assert_matches("pass_times", course.pass_times(config), times)
     memory = {"bytes": {"weights": 2 * size, "kv_cache": 2**30}, "chats_that_fit": 57}
     assert_matches("serving_memory", course.serving_memory(config), memory)
+    for function in (course.pass_times, course.serving_memory, course.training_memory):
+        assert "rules of thumb" in function(config)["notes"][0], "an answer does not say what it is"
     assert_matches("an empty cache", course.kv_cache_bytes(config, 0), 0)

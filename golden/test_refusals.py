@@ -1,10 +1,8 @@
 """What the built-in calculators must refuse, since any number that they gave would be wrong."""
 
-from operator import attrgetter
-
-import roofproof.impl.course  # noqa: F401 - it is reached through impl
-from roofproof import impl
-from roofproof.golden.test_worked import HYBRID, LATENT, MIXTRAL, SQUARE, compressed
+from roofproof.golden.data import built_in
+from roofproof.golden.test_layouts import SQUARE, compressed
+from roofproof.golden.test_worked import HYBRID, LATENT, MIXTRAL
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.edges import PLAIN, small
 
@@ -31,6 +29,7 @@ STRUCTURE = [
     refused(NOT_COVERED, "chatglm", defaults("chatglm")),
     refused(NOT_COVERED, "sliding_window", PLAIN | {"sliding_window": 4}),
     refused(NOT_COVERED, "layer_types", PLAIN | {"layer_types": ["sliding_attention"] * 3}),
+    refused(NOT_COVERED, "layer_types", PLAIN | {"layer_types": [], "sliding_window": 4}),
     refused(NOT_COVERED, "num_experts", PLAIN | {"num_experts": 8}),
     refused(NOT_COVERED, "n_embd", PLAIN | {"n_embd": 32}),
     refused(INVALID, "contradicts", defaults("gpt2", n_embd=24, hidden_size=48)),
@@ -95,6 +94,7 @@ LOADS = [
     refused(INVALID, "KV heads", small(num_attention_heads=6), "serving_memory", tp=3),
     refused(INVALID, "MLP's width", small(intermediate_size=25), "serving_memory", tp=2),
     refused(INVALID, "blocks", SQUARE, "serving_memory", tp=4, quant="awq"),
+    refused(INVALID, "blocks", SQUARE, "serving_memory", tp=4, quant="fp8-block"),
     refused(INVALID, "3 layers", PLAIN, "serving_memory", pp=4),
     *(refused(INVALID, "utilization", PLAIN, "serving_memory", utilization=n) for n in (0, 1.5)),
     *(refused(INVALID, "kv_bits", PLAIN, f, kv_bits=4) for f in ("serving_memory", "pass_times")),
@@ -141,7 +141,7 @@ COURSE = [
 def test_golden_refusals(function, config, arguments, options, why, named):
     """What is invalid or not modelled is refused as such, by name."""
     try:
-        answer = attrgetter(function)(impl)(config, *arguments, **options)
+        answer = built_in(function)(config, *arguments, **options)
     except ValueError as error:
         kind, answer = NOT_COVERED if isinstance(error, NotImplementedError) else INVALID, error
     else:

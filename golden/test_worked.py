@@ -1,92 +1,16 @@
 """The exact calculator against examples worked from its conventions, where no oracle can be asked.
 
-Each figure is written as the arithmetic that the manual or the format's own layout gives.
+Each figure is written as the arithmetic that the manual gives.
 """
 
-from roofproof import impl
-from roofproof.golden.data import assert_matches
+from roofproof.golden.data import assert_matches, built_in
+from roofproof.golden.test_layouts import MATRICES, SQUARE, UNQUANTIZED, VALUES, compressed
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.edges import EDGE_CONFIGS, small
 from roofproof.spec.presets import preset
 
-# Seven matrices of 256 × 256 in each of three layers.
-SQUARE = small(hidden_size=256, intermediate_size=256, num_key_value_heads=4, head_dim=64)
-VALUES, ROWS, MATRICES = 256 * 256, 256, 21
-UNQUANTIZED = 2 * 256 * (2 * 10 + 7)  # two tables and the norms
 LATENT, HYBRID = EDGE_CONFIGS[-2:]
 MIXTRAL = small("mixtral", num_local_experts=4)
-
-
-def compressed(**weights):
-    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "type": "int", **weights}}
-    return {"quant_method": "compressed-tensors", "config_groups": {"only": group}}
-
-
-def in_groups(bits, group, zero_bits):
-    return VALUES * bits // 8 + VALUES // group * (16 + zero_bits) // 8
-
-
-NF4 = VALUES // 2 + VALUES // 64 * 4 + 64
-NVFP4 = VALUES // 2 + VALUES // 16 + 8
-A_MATRIX = [
-    ({"quant_method": "FP8"}, VALUES + 4),
-    ({"quant_method": "fp8", "activation_scheme": "static"}, VALUES + 8),
-    ({"quant_method": "fp8", "weight_block_size": [64, 128]}, VALUES + 4 * 4 * 2),
-    ({"quant_method": "fbgemm_fp8"}, VALUES + 4 * ROWS),
-    ({"quant_method": "awq"}, in_groups(4, 128, 4)),
-    ({"quant_method": "awq", "bits": 8, "group_size": 32}, in_groups(8, 32, 8)),
-    ({"quant_method": "awq", "zero_point": False}, in_groups(4, 128, 0)),
-    ({"quant_method": "gptq", "bits": 8, "group_size": -1}, in_groups(8, 256, 8) + 4 * 256),
-    ({"quant_method": "gptq", "bits": 4, "group_size": 64}, in_groups(4, 64, 4) + 4 * 256),
-    ({"load_in_8bit": True}, VALUES + 4 * ROWS),
-    ({"load_in_4bit": True}, NF4),
-    (
-        {"quant_method": "bitsandbytes", "bnb_4bit_use_double_quant": True},
-        VALUES // 2 + VALUES // 64 + 4 * 4 + 1092,
-    ),
-    ({"quant_method": "modelopt", "quant_algo": "FP8"}, VALUES + 4),
-    ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, NVFP4),
-    ({"quant_method": "mxfp4"}, 2 * VALUES),  # it is for experts alone
-    (compressed(group_size=32), in_groups(4, 32, 0)),
-    (compressed(group_size=32, actorder="group"), in_groups(4, 32, 0) + 4 * 256),
-    (compressed(group_size=32, actorder=True), in_groups(4, 32, 0) + 4 * 256),
-    (compressed(group_size=-1), VALUES // 2 + 2),
-    (compressed(type="float"), NVFP4),
-]
-BY_NAME = {"int8": VALUES + 2 * ROWS, "mxfp4": VALUES // 2 + VALUES // 32, "nvfp4": NVFP4}
-
-
-@law(
-    pinned=[
-        *({"keys": {"quantization_config": q}, "quant": None, "size": n} for q, n in A_MATRIX),
-        {"keys": {"compression_config": {"load_in_4bit": True}}, "quant": None, "size": NF4},
-        *({"keys": {}, "quant": name, "size": size} for name, size in BY_NAME.items()),
-    ]
-)
-def test_golden_format_layouts(keys, quant, size):
-    """In each format, a matrix takes its values, its scales and its zero points."""
-    for config in (SQUARE | keys, {"model_type": "llava", "text_config": SQUARE | keys}):
-        got = impl.serving_memory(config, quant=quant)["bytes"]["weights"]
-        assert_matches(f"the weights under {quant or keys}", got, UNQUANTIZED + MATRICES * size)
-
-
-@law(
-    pinned=[
-        {"entries": ["up_proj"], "left": 3},
-        {"entries": ["model.layers.1.mlp"], "left": 3},
-        {"entries": ["model.layers.10.mlp", "proj", "re:mlp"], "left": 0},
-        {"entries": ["language_model.model.layers.2.feed_forward.up_proj"], "left": 1},
-        {"entries": ["model.layers.*.self_attn", "layers.0.*.up_proj"], "left": 13},
-        {"entries": ["*.up", "layers.**.o_proj", "l.yers.*"], "left": 3},
-        {"entries": ["re:.*mlp.(up|down)_proj$", "re:.*q_proj"], "left": 9},
-    ]
-)
-def test_golden_unquantized_modules(entries, left):
-    """An unquantized module is named by whole parts of its path, by a wildcard or by a pattern."""
-    described = {"quant_method": "fp8", "modules_to_not_convert": entries}
-    got = impl.serving_memory(SQUARE | {"quantization_config": described})["bytes"]["weights"]
-    want = UNQUANTIZED + left * 2 * VALUES + (MATRICES - left) * (VALUES + 4)
-    assert_matches(f"the weights with {entries} left alone", got, want)
 
 
 def worked(function, config, *arguments, want, **options):
@@ -103,6 +27,7 @@ LLAMA = preset("llama-3.1-8b")
 CROSSING = small("mllama_text_model", "head_dim", cross_attention_layers=[1])
 ALL_16_BIT = UNQUANTIZED + 2 * MATRICES * VALUES
 LATENT_MATRICES = 16 * 12 + 12 * 40 + 16 * 14 + 10 * 56 + 32 * 16 + 3 * 16 * 24 + 160
+MAMBA = {"model_type": "mamba", "hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 10}
 LONG = {"context": 2**20}
 WORKED = [
     # Spare layers go to the stages before the last, and the fullest stage is the one reported.
@@ -170,7 +95,7 @@ WORKED = [
     # A decode step's products, and four FLOPs for each entry of a recurrent state.
     worked(
         "pass_times",
-        {"model_type": "mamba", "hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 10},
+        MAMBA,
         want={"decode": {"flops": 2 * (16 * 64 + 32 * 33 + 32 + 32 * 16 + 160) + 4 * 32 * 16}},
     ),
     # Latent attention decodes against the 14 cached values, and reads back the 10 latent ones.
@@ -179,6 +104,67 @@ WORKED = [
         LATENT | {"num_hidden_layers": 1},
         prompt=9,
         want={"decode": {"flops": 2 * LATENT_MATRICES + 10 * 2 * 4 * (14 + 10)}},
+    ),
+    # A chunk of four starts afresh at the fifth token, so the seventh reads three.
+    worked(
+        "pass_times",
+        small(
+            "llama4_text",
+            num_hidden_layers=1,
+            attention_chunk_size=4,
+            moe_layers=[],
+            intermediate_size_mlp=24,
+        ),
+        prompt=6,
+        want={"decode": {"flops": 2 * (768 + 1152 + 160) + 3 * 4 * 16}},
+    ),
+    *(
+        worked(
+            "pass_times", SQUARE | {"quantization_config": described}, want={"ridge": peak / 3350e9}
+        )
+        for described, peak in (
+            (compressed(num_bits=8, type="float"), 1979e12),
+            (compressed(), 989e12),
+        )
+    ),
+    # Scales for each row can be cut anywhere. Every matrix and table is halved, but not the norms.
+    worked(
+        "serving_memory",
+        small(num_hidden_layers=1, intermediate_size=6),
+        tp=2,
+        quant="int8",
+        want={"bytes": {"weights": (768 + 288) // 2 + 2 * (16 + 16 + 6 + 16) + 2 * (160 + 48)}},
+    ),
+    worked(
+        "serving_memory",
+        MAMBA,
+        tp=2,
+        want={"bytes": {"weights": 2 * ((1024 + 128 + 576 + 1056 + 64 + 512 + 160) // 2 + 32)}},
+    ),
+    # FSDP leaves whole the scales of 4-bit weights, which are no parameters.
+    worked(
+        "training_memory",
+        SQUARE,
+        method="qlora",
+        optimizer="sgd",
+        gpus=2,
+        sharding="fsdp",
+        want={
+            "state_bytes": (UNQUANTIZED + MATRICES * (VALUES // 2 + 8 * 16 * 512)) // 2
+            + MATRICES * (VALUES // 64 + 4 * 4 + 1092)
+        },
+    ),
+    *(
+        worked("course.lora_parameters", LLAMA, 1, targets=name, want=32 * (4096 + outputs))
+        for name, outputs in {
+            "q": 4096,
+            "k": 1024,
+            "v": 1024,
+            "o": 4096,
+            "gate": 14336,
+            "up": 14336,
+            "down": 14336,
+        }.items()
     ),
     worked("max_ulysses_degree", LLAMA, want={"plain": 8, "replicated": 32}),
     worked("ring_bytes", LATENT, 8, 2, want=2 * 4 * 4 * (6 + 4 + 8)),
@@ -227,5 +213,5 @@ WORKED = [
 @law(pinned=WORKED)
 def test_golden_worked_examples(function, config, arguments, options, want):
     """Stages, workspace, links and splits come out as their conventions say."""
-    got = getattr(impl, function)(config, *arguments, **options)
+    got = built_in(function)(config, *arguments, **options)
     assert_matches(f"{function}({config['model_type']}, {arguments}, {options})", got, want)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from roofproof.checking import journal
-from roofproof.checking.references import TRITON
+from roofproof.checking.references import EXACT, TRITON
 from roofproof.checking.report import explain_failure
 from roofproof.checking.request import Request
 from roofproof.checking.subjects import load_subject, subjects_of, trials_of
@@ -58,12 +58,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         law = getattr(getattr(item, "function", None), "law", None)
         return law is not None and not _trials(law, config)
 
-    def model_name(item: pytest.Item) -> str:
-        _, model = getattr(getattr(item, "callspec", None), "params", {}).get("trial", (None, None))
-        return str(model.name) if model else ""
+    def order(item: pytest.Item) -> tuple[str, bool]:
+        subject, model = getattr(getattr(item, "callspec", None), "params", {}).get(
+            "trial", (None, None)
+        )
+        return model.name if model else "", subject is None or subject.name != EXACT
 
-    # A worker takes a run of tests, and remembers what the oracles said about their model.
-    items[:] = sorted((item for item in items if not has_no_subject(item)), key=model_name)
+    # A worker takes a run of tests, and remembers what the oracles said about their configs.
+    items[:] = sorted((item for item in items if not has_no_subject(item)), key=order)
 
 
 @pytest.fixture

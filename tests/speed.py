@@ -31,6 +31,11 @@ def seconds_a_call(function, *arguments):
     return min(timeit.repeat(lambda: function(*arguments), number=500, repeat=5)) / 500
 
 
+def slowdown(function, small, large):
+    ratios = (seconds_a_call(function, *large) / seconds_a_call(function, *small) for _ in range(9))
+    return statistics.median(ratios)
+
+
 def time_and_memory(*arguments):
     """The memory is the most that the process and its workers held together."""
     started, most = time.perf_counter(), 0
@@ -55,15 +60,15 @@ def show(what, figure, unit, budget):
 def main():
     for command in ("model", "serve", "train", "context", "latency"):
         show(f"{command} --json", start_up(command, "llama-3.1-8b"), "× bare Python", "at most 6")
+    fitting = start_up("train", "llama-3.1-8b", "--gpu", "h100")
+    show("train --gpu h100 --json", fitting, "× bare Python", "at most 6")
     llama, experts = load_config("llama-3.1-8b"), {"model_type": "mixtral", "num_local_experts": 8}
     usual = seconds_a_call(impl.kv_cache_bytes, llama, 8192)
     show("kv_cache_bytes", 1 / usual, "calls/s", "at least 20,000")
-    longer = seconds_a_call(impl.kv_cache_bytes, llama, 2**40)
-    show("kv_cache_bytes, 2^40 tokens over 8,192", longer / usual, "×", "about 1")
-    few, many = (
-        seconds_a_call(impl.parameters, experts | {"num_local_experts": n}) for n in (8, 2**20)
-    )
-    show("parameters, 2^20 experts over 8", many / few, "×", "about 1")
+    longer = slowdown(impl.kv_cache_bytes, (llama, 8192), (llama, 2**40))
+    show("kv_cache_bytes, 2^40 tokens over 8,192", longer, "×", "about 1")
+    wider = slowdown(impl.parameters, [experts], [experts | {"num_local_experts": 2**20}])
+    show("parameters, 2^20 experts over 8", wider, "×", "about 1")
     budgets = {
         ("explore", "ulysses_bytes <= ring_bytes", "--set", "degree=8"): (5, None),
         ("explore", "weight_bytes(4) < weight_bytes(8)"): (5, None),

@@ -127,6 +127,7 @@ LLAMA4: Keys = {
     "interleave_moe_layer_step": or_omitted(st.integers(1, 2)),
     "moe_layers": some_layers,
     "attention_chunk_size": or_omitted(windows),
+    "layer_types": each_layer("chunked_attention", FULL),
     "no_rope_layer_interval": or_omitted(few),
     "no_rope_layers": lambda config: each_layer(0, 1)(config) | st.just([]),
     **BIAS,
