@@ -18,7 +18,6 @@ class Measurement(NamedTuple):
 class Run(NamedTuple):
     machine: Mapping[str, Any]
     commit: str | None
-    date: str
     measurements: Mapping[str, Measurement]
 
     @property
@@ -40,9 +39,7 @@ def read_run(document: Mapping[str, Any]) -> Run:
         machine = document["machine_info"]["roofproof"]
         measurements = {entry["param"]: _measurement(entry) for entry in document["benchmarks"]}
         commit = document["commit_info"].get("id")
-        return Run(
-            {**machine, "device": machine["device"]}, commit, document["datetime"], measurements
-        )
+        return Run({**machine, "device": machine["device"]}, commit, measurements)
     except (KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise ValueError(f"it is not a whole run of roofproof's benchmarks ({error!r})") from None
 

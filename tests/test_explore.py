@@ -127,3 +127,9 @@ def test_a_calculator_that_ends_the_process_is_reported(shell, tmp_path):
     shell("explore", "parameters > 0", "--calculator", "mine.py").assert_refused(
         "ended the process"
     )
+
+
+def test_a_config_with_a_bare_infinity_still_gives_json(cli, config_file):
+    model = config_file(small(time_step_limit=[0, float("inf")]))
+    found = cli("explore", "parameters < 0", "--model", model, "--json").json
+    assert found["counterexample"]["config"]["time_step_limit"] == [0, "Infinity"]

@@ -18,6 +18,7 @@ from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import sizable
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
+from roofproof.spec.recipe import Recipe
 from tests.faults.trying import run_on_the_built_in_parts
 
 
@@ -76,6 +77,13 @@ def test_the_trace_and_the_real_step_stand_beside_both_estimates(cli, config_fil
     assert answer["measured_bytes"] == answer["traced_bytes"]
     assert answer["estimates"]["exact"] == pytest.approx(answer["traced_bytes"], rel=0.01)
     assert "course accounting" in cli(*command).out
+
+
+def test_attention_dropout_keeps_no_scores_in_a_trace():
+    plain, dropping = (
+        peaks.traced_peak(small(attention_dropout=share), Recipe("full")) for share in (0.0, 0.1)
+    )
+    assert dropping == plain
 
 
 def test_running_out_of_memory_is_a_result(cli, config_file, monkeypatch):

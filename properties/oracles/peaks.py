@@ -103,7 +103,7 @@ def _prepared(config: Config, recipe: Recipe, progress: Progress) -> Iterator[An
 
 def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Peak:
     counter = LiveBytes()
-    with counter.watching():
+    with counter.watching(), _flash_whatever_the_dropout():
         progress("making the weights and the optimizer's state")
         step = ready_step(model, recipe, "cpu", real=real)
         gc.collect()
@@ -111,6 +111,16 @@ def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Peak
         progress("running the step")
         step.run()
     return Peak(counter.peak, resident)
+
+
+def _flash_whatever_the_dropout() -> contextlib.AbstractContextManager[object]:
+    """With dropout, a CPU would keep all the scores. A GPU's flash kernel keeps none."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def without_dropout(*arguments: Any, **options: Any) -> Any:
+        return attend(*arguments, **options | {"dropout_p": 0.0})
+
+    return mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", without_dropout)
 
 
 def _bytes_in(values: list[Any]) -> int:

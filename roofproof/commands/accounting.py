@@ -8,6 +8,7 @@ from typing import Any
 
 from roofproof.spec.calculator import Config
 from roofproof.spec.recipe import Recipe
+from roofproof.text import label
 
 _CALCULATORS = {"exact": "roofproof.impl", "course": "roofproof.impl.course"}
 
@@ -52,14 +53,7 @@ def both_estimates(
     return found
 
 
-def as_flags(options: dict[str, Any]) -> str:
-    def words(flag: str, value: object) -> str:
-        return flag if value is True else f"no {flag}" if value is False else f"{flag} {value}"
-
-    return " ".join(words(f"--{key.replace('_', '-')}", value) for key, value in options.items())
-
-
-def other_flags(given: dict[str, Any], *shown: str) -> str:
+def other_options(given: dict[str, Any], *shown: str) -> str:
     """For the end of a title: the options that it does not show already."""
-    others = as_flags({key: value for key, value in given.items() if key not in shown})
-    return others and f" ({others})"
+    others = [f"{label(key)} {value}" for key, value in given.items() if key not in shown]
+    return f" ({', '.join(others)})" if others else ""

@@ -58,9 +58,7 @@ def command(claim: str | None, save: str | None, as_json: bool, **options: Any) 
     if as_json:
         keys = ("examples", "passed_over", "counterexample", "values", "reason", "boundary")
         report = {"holds": not found.counterexample, **{k: getattr(found, k) for k in keys}}
-        print_json(
-            json.loads(json.dumps(report, default=show), parse_constant=str) | {"notes": notes}
-        )
+        print_json(report | {"notes": notes})
     else:
         print_lines(_explain(claim or f"{options['worst']} agrees with its oracle", found, model))
         print_notes(notes)

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import function_of, given_options, other_flags, with_defaults
+from roofproof.commands.accounting import function_of, given_options, other_options, with_defaults
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
@@ -42,7 +42,7 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     if html:
         from roofproof.pages.latency import page
 
-        title = f"One reply from {model} on {load['gpu']}" + other_flags(
+        title = f"One reply from {model} on {load['gpu']}" + other_options(
             given, "gpu", "prompt", "extras"
         )
         write_file(html, page(title, ask, given.get("prompt"), load.get("extras")))
@@ -61,7 +61,7 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
         for name in ("prefill", "decode")
     ]
     title = f"{model} on {load['gpu']}: a prompt of {load['prompt']:,} tokens"
-    title += other_flags(given, "gpu", "prompt")
+    title += other_options(given, "gpu", "prompt", "extras")
     print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
     print_lines([*timeline.sentences(times), *_context(times), ""])
     print_notes(times["notes"])

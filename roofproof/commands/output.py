@@ -10,7 +10,9 @@ from roofproof.text import printable
 
 
 def print_json(document: Mapping[str, Any]) -> None:
-    click.echo(json.dumps(document, indent=2, allow_nan=False))
+    """A user's config may hold a bare Infinity, which JSON does not have. It becomes a string."""
+    strict = json.loads(json.dumps(document, default=repr), parse_constant=str)
+    click.echo(json.dumps(strict, indent=2))
 
 
 def print_table(

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import function_of, given_options, other_flags, with_defaults
+from roofproof.commands.accounting import function_of, given_options, other_options, with_defaults
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
@@ -42,13 +42,13 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     if html:
         from roofproof.pages.serve import page
 
-        fixed = other_flags(given, "gpu", "chats", "context", "bits", "quant")
+        fixed = other_options(given, "gpu", "chats", "context", "bits", "quant")
         write_file(html, page(f"Serving {model}{fixed}", ask, load))
     if as_json:
         print_json(memory)
         return
     title = f"{model} on {load['gpu']}: {load['chats']:,} × {load['context']:,} tokens"
-    title += other_flags(given, "gpu", "chats", "context")
+    title += other_options(given, "gpu", "chats", "context")
     print_table(
         title, ["part", "per GPU"], [(label(k), gib(v)) for k, v in memory["bytes"].items()]
     )

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import as_flags, both_estimates, function_of, given_options
+from roofproof.commands.accounting import both_estimates, function_of, given_options
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
@@ -132,7 +132,14 @@ def _print_estimate(title: str, memory: dict[str, Any], gpu: str | None) -> None
 
 
 def _changes(memory: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(as_flags(c["options"]), gb(c["total"])) for c in memory.get("changes_that_fit", [])]
+    return [(_as_flags(c["options"]), gb(c["total"])) for c in memory.get("changes_that_fit", [])]
+
+
+def _as_flags(options: dict[str, Any]) -> str:
+    def words(flag: str, value: object) -> str:
+        return flag if value is True else f"no {flag}" if value is False else f"{flag} {value}"
+
+    return " ".join(words(f"--{key.replace('_', '-')}", value) for key, value in options.items())
 
 
 def _print_real_step(memory: dict[str, Any]) -> None:

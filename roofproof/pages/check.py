@@ -6,7 +6,7 @@ from typing import Any
 
 from roofproof.pages.rendering import render
 
-_ORDER = ("failed", "known", "skipped", "passed")
+_ORDER = ("failed", "known", "passed", "skipped")
 
 
 def page(report: Mapping[str, Any]) -> str:
