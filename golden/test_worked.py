@@ -166,6 +166,29 @@ WORKED = [
             "down": 14336,
         }.items()
     ),
+    worked(
+        "course.parameters",
+        {
+            "model_type": "llava",
+            "tie_word_embeddings": True,
+            "text_config": small("llama", "tie_word_embeddings"),
+        },
+        want=3 * (768 + 1152 + 32) + 160 + 16,
+    ),
+    worked(
+        "prefill_flops",
+        small("nemotron_h", "num_hidden_layers", hybrid_override_pattern="-"),
+        5,
+        want=2 * (5 * 2 * 16 * 24 + 160),
+    ),
+    # 131 GiB of weights and 80 of cache need four H100s, and tensor parallelism is preferred.
+    worked(
+        "serving_memory",
+        preset("llama-3.1-70b"),
+        context=32768,
+        chats=8,
+        want={"cards_needed": 4, "split": {"tp": 4, "pp": 1}},
+    ),
     worked("max_ulysses_degree", LLAMA, want={"plain": 8, "replicated": 32}),
     worked("ring_bytes", LATENT, 8, 2, want=2 * 4 * 4 * (6 + 4 + 8)),
     worked("ring_bytes", LLAMA, 7, 2, value_bytes=0.5, want=4 * 2 * 1024 // 2),

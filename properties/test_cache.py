@@ -3,7 +3,7 @@
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.configs import configs
-from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
 from roofproof.properties.strategies.workloads import any_lengths, lengths
 
 
@@ -22,7 +22,10 @@ def test_cache_matches_transformers(calculator, config, tokens):
     config=configs(),
     tokens=any_lengths,
     more=any_lengths,
-    pinned=on_edge_configs(tokens=3, more=2**20),
+    pinned=[
+        {"config": small("mistral", sliding_window=4), "tokens": 3, "more": 1},
+        *on_edge_configs(tokens=3, more=2**20),
+    ],
 )
 def test_cache_never_shrinks(calculator, config, tokens, more):
     """The cache never shrinks as a sequence grows, and is never more than its two parts'."""

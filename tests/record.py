@@ -77,6 +77,12 @@ RARE = [
         for layers in (0, 2)
     ),
     {"model_type": "qwen2_moe", **_FOUR, "num_experts": 0},
+    {"model_type": "mamba", **_FOUR, "use_bias": True, "use_conv_bias": False, "time_step_rank": 3},
+    *({"model_type": f, **_FOUR} for f in ("qwen3_5_text", "qwen3_next", "deepseek_v32", "bamba")),
+    *(
+        {"model_type": family, **_FOUR, "sliding_window": 5}
+        for family in ("starcoder2", "phi3", "phimoe", "mixtral", "ministral3", "cohere2")
+    ),
     {"model_type": "deepseek_v3", **_FOUR, "n_shared_experts": 0, "num_local_experts": 64},
     {"model_type": "llama", **_FOUR, "layer_types": ["full_attention"] * 4, "max_seq_len": 9},
     *(
@@ -94,7 +100,9 @@ def families() -> Iterator[Row]:
             yield measured(**example) | (names(example["config"]) if index == 3 else {})
     for config in (*({"model_type": family} for family in FAMILIES), *RARE):
         config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
-        yield measured(config, 3 if oracles.is_recurrent(config) else 9000)
+        shallow = config.get("num_hidden_layers") == 4
+        tokens = 3 if oracles.is_recurrent(config) else 9000
+        yield measured(config, tokens) | (names(config) if shallow else {})
 
 
 def drawn(family: str) -> list[Row]:
@@ -196,6 +204,7 @@ _VARIANTS = {
 
 _LAYER = sizable(hidden_size=512, intermediate_size=512, head_dim=64, vocab_size=10)
 _NARROW = {"hidden_size": 32, "intermediate_size": 8, "moe_intermediate_size": 8, "head_dim": 8}
+_EIGHT = {"method": "full", "seq_len": 2, "gpus": 8, "sharding": "fsdp"}
 # What the seeded cases do not reach.
 RARE_STEPS = [
     *(
@@ -217,7 +226,8 @@ RARE_STEPS = [
         {"seq_len": 4096, "checkpointing": False, "eager_attention": True},
     ),
     *(
-        (_LAYER | {"model_type": family, **keys}, {"seq_len": 5000})
+        (_LAYER | {"model_type": family, **keys}, {"seq_len": tokens})
+        for tokens in (4000, 5000)
         for family, keys in (
             ("qwen2_moe", _NARROW | {"num_experts": 4, "shared_expert_intermediate_size": 8}),
             ("gemma2", _NARROW | {"sliding_window": 9000}),
@@ -234,6 +244,17 @@ RARE_STEPS = [
         for family in ("llama", "phi3")
         for heads, kv in ((1, 1), (32, 1), (32, 4), (32, 32))
         for batch in (1, 16)
+    ),
+    (
+        _LAYER | {"vocab_size": 1, "hidden_size": 8192, "head_dim": 2, "intermediate_size": 8},
+        _EIGHT,
+    ),
+    *(
+        (
+            _LAYER | {"attention_bias": True, "mlp_bias": True, "hidden_size": 4, **keys},
+            {"method": "full", "seq_len": 2},
+        )
+        for keys in ({"intermediate_size": 2**18}, {"head_dim": 2**14})
     ),
     (_LAYER | {"num_hidden_layers": 9}, {"seq_len": 4096, "rank": 1}),
     (_LAYER | {"model_type": "mixtral", "hidden_size": 4096}, {"seq_len": 9000, "method": "full"}),

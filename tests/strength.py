@@ -69,7 +69,7 @@ def sound(pool, seeds):
 @click.argument("parts", nargs=-1, type=click.Choice(["planted", "sound", "mutants"]))
 @click.option("--seeds", default=10)
 @click.option("--sample", default=500, help="Mutants.")
-@click.option("--sample-seed", default=3)
+@click.option("--sample-seed", default=4)
 @click.option("--jobs", default=2)
 def main(parts, seeds, sample, sample_seed, jobs):
     prepare_device("cpu")

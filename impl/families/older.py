@@ -22,10 +22,6 @@ def _whole_heads(config: Fields, bias: bool, kv_heads: int | None = None) -> Att
     return Attention(*sizes, qkv_bias=bias, out_bias=bias)
 
 
-def _width(config: Fields) -> int:
-    return config.optional_size("intermediate_size") or 4 * config.size("hidden_size")
-
-
 def _with_positions(model: Model, positions: int) -> Model:
     table = Tensor("embed_positions", (positions, model.hidden), Role.LOOKUP)
     return model._replace(before=(*model.before, table))
@@ -46,7 +42,9 @@ def gpt2(config: Fields) -> Model:
 def gpt_neox(config: Fields) -> Model:
     mixer = _whole_heads(config, config.flag("attention_bias"))
     mixer = mixer._replace(fused_qkv="query_key_value", out_name="dense")
-    return decoder(config, mixer, Mlp(_width(config), True, _BLOOM_MLP), norm_bias=True)
+    return decoder(
+        config, mixer, Mlp(config.size("intermediate_size"), True, _BLOOM_MLP), norm_bias=True
+    )
 
 
 @family("bloom", (250880, 64, None, 2, 8), "n_embed n_layer n_head", tie_word_embeddings=True)
@@ -116,7 +114,7 @@ def mpt(config: Fields) -> Model:
 def opt(config: Fields) -> Model:
     bias, affine = config.flag("enable_bias"), config.flag("layer_norm_elementwise_affine")
     mixer = _whole_heads(config, bias)._replace(out_name="out_proj")
-    feed_forward = Mlp(_width(config), bias, ("fc1", "fc2"))
+    feed_forward = Mlp(config.size("intermediate_size"), bias, ("fc1", "fc2"))
     model = decoder(config, mixer, feed_forward, norms_a_layer=2 * affine, norm_bias=True)
     hidden = model.hidden
     ends_in_a_norm = config.flag("do_layer_norm_before") and not config.flag(
@@ -139,7 +137,7 @@ def phi(config: Fields) -> Model:
     mixer = Attention(*config.heads(), qkv_bias=True, out_bias=True, out_name="dense")
     if config.flag("qk_layernorm"):
         mixer = mixer._replace(qk_norm="head with bias")
-    feed_forward = Mlp(_width(config), True, ("fc1", "fc2"))
+    feed_forward = Mlp(config.size("intermediate_size"), True, ("fc1", "fc2"))
     return with_head_bias(decoder(config, mixer, feed_forward, norms_a_layer=1, norm_bias=True))
 
 
@@ -152,5 +150,7 @@ def phi(config: Fields) -> Model:
 )
 def starcoder2(config: Fields) -> Model:
     mixer = attention(config, "use_bias")._replace(window=config.optional_size("sliding_window"))
-    feed_forward = Mlp(_width(config), config.flag("use_bias"), ("c_fc", "c_proj"))
+    feed_forward = Mlp(
+        config.size("intermediate_size"), config.flag("use_bias"), ("c_fc", "c_proj")
+    )
     return decoder(config, mixer, feed_forward, norm_bias=True)

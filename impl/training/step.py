@@ -17,7 +17,7 @@ from roofproof.impl.training.state import (
     optimizer_temporaries,
     state_of,
 )
-from roofproof.impl.training.tape import FP32, Value, keeping
+from roofproof.impl.training.tape import FP32, Value
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 
 _ID = 8  # bytes
@@ -88,7 +88,7 @@ class Step:
         inputs: list[Value] = []
         if recipe.checkpointing and not embedded.node:  # transformers makes it a leaf, and keeps it
             inputs.append(embedded)
-            embedded = embedded.view(m.leaf(keeping(inputs)))
+            embedded = embedded.view(m.leaf(lambda _: ()))
         if m.design.scales_branches:
             embedded = m.scale(embedded)
         (masks, unused_mask), tables = self._masks(m), self._rope_tables(m)

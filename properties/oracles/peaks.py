@@ -115,7 +115,7 @@ def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Peak
 
 def _flash_whatever_the_dropout() -> contextlib.AbstractContextManager[object]:
     """With dropout, a CPU would keep all the scores. A GPU's flash kernel keeps none."""
-    attend = torch.nn.functional.scaled_dot_product_attention
+    attend: Callable[..., Any] = torch.nn.functional.scaled_dot_product_attention
 
     def without_dropout(*arguments: Any, **options: Any) -> Any:
         return attend(*arguments, **options | {"dropout_p": 0.0})
