@@ -70,5 +70,6 @@ def test_golden_notes(keys, said):
     """An assumption is noted where it is made, and nowhere else."""
     listed = {"quantization_config": compressed() | {"ignore": ["lm_head"]}}
     for changed, wanted in ((keys, True), ({}, False), (listed, False)):
-        notes = " ".join(built_in("serving_memory")(SQUARE | changed)["notes"])
-        assert (said in notes) == wanted, f"with {changed}, the notes are: {notes}"
+        for function in ("serving_memory", "pass_times"):
+            notes = " ".join(built_in(function)(SQUARE | changed)["notes"])
+            assert (said in notes) == wanted, f"with {changed}, {function} notes: {notes}"

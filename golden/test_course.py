@@ -114,3 +114,12 @@ def test_golden_course_defaults(model, size):
     for function in (course.pass_times, course.serving_memory, course.training_memory):
         assert "rules of thumb" in function(config)["notes"][0], "an answer does not say what it is"
     assert_matches("an empty cache", course.kv_cache_bytes(config, 0), 0)
+
+
+@law(pinned=[{"model": "llama-3.2-1b"}])
+def test_golden_course_exact_fit(model):
+    """A load whose total is just what the card offers does fit."""
+    total = course.serving_memory(preset(model))["bytes"]["total"]
+    share = (total + 0.5) / (80 * 2**30)
+    want = {"fits": True, "cards_needed": 1, "chats_that_fit": 1, "max_context": 8192}
+    assert_matches("an exact fit", course.serving_memory(preset(model), utilization=share), want)

@@ -106,6 +106,11 @@ LOADS = [
     refused(NOT_COVERED, "experts", MIXTRAL, "lora_parameters", 8, targets="q,k,v,o,gate,up,down"),
     refused(INVALID, "targets", PLAIN, "lora_parameters", 8, targets=[]),
     refused(INVALID, "4 heads", PLAIN, "training_memory", degree=3),
+    *(
+        refused(INVALID, "partial_rotary_factor", small("phi3", **keys), "training_memory")
+        for share in [{"partial_rotary_factor": 1.5}]
+        for keys in (share, {"rope_parameters": share})
+    ),
     refused(NOT_COVERED, "olmo2", defaults("olmo2"), "training_memory"),
     *(
         refused(NOT_COVERED, key, config, "training_memory")

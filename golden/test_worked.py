@@ -189,6 +189,29 @@ WORKED = [
         chats=8,
         want={"cards_needed": 4, "split": {"tp": 4, "pp": 1}},
     ),
+    # vLLM expands 65,536 latent tokens at once, into each head's plain keys and values.
+    worked(
+        "serving_memory",
+        LATENT | {"num_hidden_layers": 1},
+        want={"bytes": {"activations": 2 * 65536 * 4 * (6 + 8) + 12 * 8192 * 16}},
+    ),
+    worked(
+        "pass_times",
+        LLAMA,
+        tp=8,
+        gpu="l40s",
+        batch=4096,
+        prompt=1,
+        want={"decode": {"bound": "link", "seconds": 4096 * 64 * 2 * 4096 / 64e9}},
+    ),
+    worked("kv_cache_bytes", CROSSING, 5, want=2 * 5 * 2 * 2 * 8),
+    worked("training_memory", LLAMA, method="full", want={"adapter_parameters": 0}),
+    # The course's time takes q and o as square, whatever the head size.
+    worked(
+        "course.pass_times",
+        small(head_dim=8),
+        want={"decode": {"bytes": 2 * (3 * (4 * 256 + 1152 + 32) + 320 + 16)}},
+    ),
     worked("max_ulysses_degree", LLAMA, want={"plain": 8, "replicated": 32}),
     worked("ring_bytes", LATENT, 8, 2, want=2 * 4 * 4 * (6 + 4 + 8)),
     worked("ring_bytes", LLAMA, 7, 2, value_bytes=0.5, want=4 * 2 * 1024 // 2),

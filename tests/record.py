@@ -47,7 +47,10 @@ _FOUR = {"num_hidden_layers": 4}
 _FEW_EXPERTS = {"n_routed_experts": 8, "n_group": 1, "topk_group": 1}
 # Keys and defaults that the strategies do not reach.
 RARE = [
-    {"model_type": "nemotron_h", "layers_block_type": ["mamba", "attention", "moe", "mlp"]},
+    {
+        "model_type": "nemotron_h",
+        "layers_block_type": ["mamba", "attention", "mamba", "mlp", "moe"],
+    },
     {"model_type": "nemotron_h", "mamba_n_groups": 4, "mamba_d_conv": 3, "mamba_conv_bias": False},
     {"model_type": "nemotron_h", "moe_latent_size": 64, "mlp_bias": True},
     {"model_type": "mamba", "hidden_size": 100, "intermediate_size": 200},
@@ -230,6 +233,10 @@ RARE_STEPS = [
         for tokens in (4000, 5000)
         for family, keys in (
             ("qwen2_moe", _NARROW | {"num_experts": 4, "shared_expert_intermediate_size": 8}),
+            (
+                "qwen2_moe",
+                _NARROW | {"shared_expert_intermediate_size": 8, "use_sliding_window": True},
+            ),
             ("gemma2", _NARROW | {"sliding_window": 9000}),
             ("gemma2", _NARROW | {"layer_types": ["full_attention"]}),
             ("mistral", _NARROW),

@@ -58,7 +58,10 @@ def test_drawn_configs_match_transformers(family):
         except DeclinedError:
             assert family in ("mamba", "nemotron_h")  # peft itself refuses these
 
-    check()
+    try:
+        check()
+    except NotAskedError as error:
+        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("family", sorted(families.FAMILIES.keys() - {"deepseek_v2", "ministral"}))
