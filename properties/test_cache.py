@@ -23,8 +23,8 @@ def test_cache_matches_transformers(calculator, config, tokens):
     tokens=any_lengths,
     more=any_lengths,
     pinned=[
-        {"config": small("mistral", sliding_window=4), "tokens": 3, "more": 1},
         *on_edge_configs(tokens=3, more=2**20),
+        {"config": small("mistral", sliding_window=4), "tokens": 3, "more": 1},
     ],
 )
 def test_cache_never_shrinks(calculator, config, tokens, more):
