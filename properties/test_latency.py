@@ -50,7 +50,8 @@ def test_later_tokens_cost_no_less(calculator, config, tokens):
 )
 def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
     """A pass takes the larger of FLOPs over the card's dense peak and bytes over its bandwidth."""
-    times, card = calculator.pass_times(config, gpu=gpu, prompt=prompt), find_card(gpu)
+    # FP8 weights would bring the FP8 peak.
+    times, card = calculator.pass_times(unquantized(config), gpu=gpu, prompt=prompt), find_card(gpu)
     calculator.assert_agrees(
         times["ridge"], card.peak_flops / card.bandwidth, f"the {gpu}'s is", of="the ridge"
     )
@@ -130,6 +131,7 @@ def test_decode_reads_and_multiplies_each_weight_once(calculator, config):
     """A dense model's decode step reads and multiplies each weight once, but for the embedding."""
     model = oracles.dimensions(config)
     require(not oracles.has_experts(config), "it is about dense models")
+    require(not oracles.setting(config, "n_positions"), "a table of positions is looked up too")
     times = calculator.pass_times(unquantized(config), gpu="h100", prompt=1)
     got, one_token = times["decode"], oracles.prefill(config, 1)
     head = model.vocabulary * model.hidden

@@ -187,8 +187,7 @@ def parameters_by_split(config: Config) -> dict[str, int]:
     """Tensor parallelism may leave some "whole", and splits some only among the "kv" heads."""
     counts = dict.fromkeys(("whole", "kv", "split"), 0)
     for name, weight in build(config).named_parameters():
-        whole = weight.dim() == 1 or re.search(r"bias|router|\.gate\.", name)
-        counts["whole" if whole else "kv" if re.search("[kv]_proj", name) else "split"] += (
-            weight.numel()
-        )
+        whole = weight.dim() == 1 or re.search(r"bias|router|\.gate\.|wpe|positions", name)
+        has_kv = re.search("[kv]_proj|query_key_value|c_attn", name)
+        counts["whole" if whole else "kv" if has_kv else "split"] += weight.numel()
     return counts

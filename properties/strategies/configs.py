@@ -65,4 +65,7 @@ def configs_with_four_queries_a_kv_head(draw: st.DrawFn) -> Drawn:
 
 
 def unquantized(config: Drawn) -> Drawn:
-    return {key: value for key, value in config.items() if key != "quantization_config"}
+    kept = {
+        k: v for k, v in config.items() if k not in ("quantization_config", "compression_config")
+    }
+    return kept | {key: unquantized(kept[key]) for key in ["text_config"] if kept.get(key)}
