@@ -102,9 +102,7 @@ def _weight_bytes_read(served: Served) -> int:
     def used(tensor: Tensor) -> int:
         return 0 if tensor.role in (Role.EMBEDDING, Role.LOOKUP) else tensor.active
 
-    return sum(served.layer_bytes(used)) + served.bytes(
-        served.model.before + served.model.after, used
-    )
+    return served.total_bytes(used)
 
 
 def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
@@ -131,7 +129,7 @@ def _limit_notes(
     served: Served, card: Card, prompt: int, batch: int, value_bytes: int
 ) -> list[str]:
     model, notes = served.model, []
-    held = sum(served.layer_bytes(stored)) + served.bytes(model.before + model.after, stored)
+    held = served.total_bytes(stored)
     held += batch * sum(mixer.cache_bytes(prompt, value_bytes) * n for mixer, n in model.mixers())
     if held > card.memory_bytes:
         notes.append(f"This cannot run: the weights and the cache do not fit on the {card.name}.")

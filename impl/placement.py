@@ -20,12 +20,15 @@ class Served(NamedTuple):
         """Raises SplitError for a split that cannot run."""
         shard = self.model.split(ranks)
         layout = self.format.layout
-        if (
-            isinstance(layout, Layout) and ranks > 1 and layout is not LAYOUTS["mxfp4"]
-        ):  # it is padded
+        # MXFP4's kernel pads each rank's part to whole blocks, so any cut can run.
+        if isinstance(layout, Layout) and ranks > 1 and layout is not LAYOUTS["mxfp4"]:
             for layer in dict(self.model.runs):
                 self._check_blocks_stay_whole(layer, ranks, layout)
         return Served(shard, self.format)
+
+    def total_bytes(self, copies: Callable[[Tensor], int]) -> int:
+        ends = self.model.before + self.model.after
+        return sum(self.layer_bytes(copies)) + self.bytes(ends, copies)
 
     def layer_bytes(self, copies: Callable[[Tensor], int]) -> list[int]:
         """Each layer's weights, counting `copies` of each tensor."""
@@ -67,6 +70,4 @@ def stored(tensor: Tensor) -> int:
 
 def stored_bytes(config: Config) -> int:
     """The language model's weights in the format that its config gives, or else at 16 bits."""
-    served = as_served(config, None, None)
-    ends = served.model.before + served.model.after
-    return sum(served.layer_bytes(stored)) + served.bytes(ends, stored)
+    return as_served(config, None, None).total_bytes(stored)
