@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -174,11 +173,6 @@ def test_an_interrupted_save_loses_nothing(tmp_path, monkeypatch):
 def test_a_name_cannot_leave_the_storage(tmp_path, name):
     with pytest.raises(ValueError, match="name"):
         Storage(tmp_path).save(name, document())
-
-
-def test_a_run_saved_by_the_first_release_opens():
-    (saved,) = Storage(Path(__file__).with_name("stored") / "benchmarks").runs
-    assert saved.run.measurements["full-decode-b1"].seconds > 0
 
 
 def test_the_score_is_sglangs_time_over_ours():

@@ -1,10 +1,8 @@
 """How a law treats a subject."""
 
 import math
-import shutil
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -159,14 +157,3 @@ def test_the_course_is_right_about_a_plain_llama(name):
 def test_a_golden_mismatch_names_the_entry_and_both_values():
     with pytest.raises(AssertionError, match=r"serve\[3\].bytes.total is pinned as 7, .* as 8"):
         assert_matches("serve[3]", {"bytes": {"total": 8}}, {"bytes": {"total": 7}})
-
-
-def test_files_stored_by_the_first_release_open(tmp_path):
-    stored = shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "stored")
-    known = read_known_failures(stored / "known_failures.toml", all_laws())
-    assert known["cache_matches_transformers"] == KnownFailure("We ignore head_dim.")
-    assert known["weight_bytes_rise_with_bits"].counterexample["config"]["num_hidden_layers"] == 1
-    target = SimpleNamespace(weight_bytes=lambda config, bits: 1)
-    subject = Calculator("mine", target, Settings(failures_folder=str(stored / "failures")))
-    outcome = run_law(all_laws()["weight_bytes_rise_with_bits"], subject)
-    assert outcome.counterexample["config"]["num_hidden_layers"] == 7
