@@ -61,7 +61,7 @@ def test_golden_whole_numbers(function, config, options):
         {"keys": {"quantization_config": compressed()}, "said": "lists no unquantized"},
         {
             "keys": {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}},
-            "said": "nothing confirmed",
+            "said": "unconfirmed",
         },
         {"keys": {"model_type": "llava", "text_config": SQUARE}, "said": "Only the language model"},
     ]

@@ -4,7 +4,8 @@ import functools
 import operator
 
 from roofproof.golden.data import FOLDER, assert_matches
-from roofproof.impl import course, timeline
+from roofproof.impl import course
+from roofproof.impl.course import timeline
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.files import read_json, read_toml
 from roofproof.spec.presets import preset

@@ -4,7 +4,7 @@ import math
 
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, document, rows_of
-from roofproof.impl.latency import PUBLISHED_SHARES
+from roofproof.impl.formulas.latency import PUBLISHED_SHARES
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.cards import GIB
 

@@ -7,9 +7,9 @@ import contextlib
 
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
-from roofproof.impl.placement import stored_bytes
+from roofproof.impl.formats.served import stored_bytes
 from roofproof.properties.harness.declaration import law
-from roofproof.spec.calculator import NotCoveredError
+from roofproof.spec.errors import NotCoveredError
 
 FILE = "recorded.json"
 

@@ -13,6 +13,7 @@ import click
 import torch
 
 from roofproof.properties.harness.kernel import prepare_device
+from roofproof.spec.errors import BadInputError
 
 TOTAL_SECONDS = 570
 
@@ -71,7 +72,7 @@ def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
 def main(folder: Path, device: str) -> None:
     try:
         device = prepare_device(device)
-    except ValueError as error:
+    except BadInputError as error:
         raise click.UsageError(str(error)) from None
     folder.mkdir(parents=True, exist_ok=True)
     deadline, verdicts = time.monotonic() + TOTAL_SECONDS, []

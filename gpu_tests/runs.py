@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from roofproof.gpu_tests.peers import CONTROL
+from roofproof.spec.errors import BadInputError
 
 
 class Measurement(NamedTuple):
@@ -34,14 +35,16 @@ class Regression(NamedTuple):
 
 
 def read_run(document: Mapping[str, Any]) -> Run:
-    """Raises ValueError for a document that is not a whole run."""
+    """Raises BadInputError for a document that is not a whole run."""
     try:
         machine = document["machine_info"]["roofproof"]
         measurements = {entry["param"]: _measurement(entry) for entry in document["benchmarks"]}
         commit = document["commit_info"].get("id")
         return Run({**machine, "device": machine["device"]}, commit, measurements)
     except (KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-        raise ValueError(f"it is not a whole run of roofproof's benchmarks ({error!r})") from None
+        raise BadInputError(
+            f"it is not a whole run of roofproof's benchmarks ({error!r})"
+        ) from None
 
 
 def _measurement(entry: Mapping[str, Any]) -> Measurement:
@@ -56,7 +59,9 @@ def _measurement(entry: Mapping[str, Any]) -> Measurement:
 def regressions(baseline: Run, run: Run, threshold: float) -> Iterator[Regression]:
     """What grew by more than the threshold and the noise together."""
     if baseline.device != run.device:
-        raise ValueError(f"a run on {baseline.device} cannot be compared with one on {run.device}")
+        raise BadInputError(
+            f"a run on {baseline.device} cannot be compared with one on {run.device}"
+        )
     for name, new in run.measurements.items():
         if (old := baseline.measurements.get(name)) is None:
             continue

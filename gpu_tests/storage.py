@@ -12,6 +12,7 @@ from pytest_benchmark.utils import get_machine_id
 
 from roofproof.gpu_tests.runs import Run, read_run
 from roofproof.spec.arguments import show, suggestion
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
 
 
@@ -42,27 +43,27 @@ class Storage:
         if on_device := [saved for saved in named if saved.run.device == device]:
             return on_device[-1]
         if named:
-            raise ValueError(
+            raise BadInputError(
                 f"{name} was run on {named[-1].run.device}, and this is {device}: "
                 "runs from different devices are never compared"
             )
         if damaged := [path for path in self.damaged if path.stem.partition("_")[2] == name]:
-            raise ValueError(f"{damaged[-1]} is damaged; save the baseline again")
+            raise BadInputError(f"{damaged[-1]} is damaged; save the baseline again")
         names = dict.fromkeys(saved.name for saved in self.runs)
         hint = suggestion(name, names) if names else "save one with --save"
-        raise ValueError(f"{self._folder} has no run named {show(name)}; {hint}")
+        raise BadInputError(f"{self._folder} has no run named {show(name)}; {hint}")
 
     def check_can_save(self, name: str) -> None:
         """So that a mistake is found before the benchmarks run, and not after."""
         if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-            raise ValueError(
+            raise BadInputError(
                 f"a run's name takes letters, digits, '.', '-' and '_', not {show(name)}"
             )
         try:
             (self._folder / get_machine_id()).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder / get_machine_id()).close()
         except OSError as error:
-            raise ValueError(f"cannot save in {self._folder}: {error.strerror}") from None
+            raise BadInputError(f"cannot save in {self._folder}: {error.strerror}") from None
 
     def save(self, name: str, document: Mapping[str, Any]) -> Path:
         """Under a new number, and whole or not at all."""

@@ -13,9 +13,9 @@ from roofproof.properties.oracles.models import build
 from roofproof.properties.oracles.peaks import measured_peak, ready_step
 from roofproof.properties.oracles.trainee import materialize, on_meta
 from roofproof.properties.strategies.edges import small
-from roofproof.spec.calculator import METHODS
 from roofproof.spec.cards import Card
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import Recipe
 
 TINY = small("qwen3", hidden_size=64, intermediate_size=128, head_dim=16, vocab_size=256)

@@ -1,22 +1,22 @@
 """The exact calculator. `config` is a Hugging Face config.json as a plain dict.
 
-Invalid input raises ValueError. A valid model that is not covered raises NotCoveredError, which is
-both a ValueError and a NotImplementedError.
+Invalid input raises BadInputError, a ValueError. A valid model that is not covered raises
+NotCoveredError, which is also a NotImplementedError. To read the code, start in `formulas/`.
 """
 
-from roofproof.impl.adapters import lora_parameters
-from roofproof.impl.cache import kv_cache_bytes
-from roofproof.impl.context import (
+from roofproof.impl.formulas.adapters import lora_parameters
+from roofproof.impl.formulas.cache import kv_cache_bytes
+from roofproof.impl.formulas.context import (
     context_notes,
     max_ulysses_degree,
     ring_bytes,
     sequence_bytes,
     ulysses_bytes,
 )
-from roofproof.impl.latency import pass_times, prefill_flops
+from roofproof.impl.formulas.latency import pass_times, prefill_flops
+from roofproof.impl.formulas.weights import active_parameters, parameters, weight_bytes
 from roofproof.impl.serving import serving_memory
 from roofproof.impl.training import training_memory
-from roofproof.impl.weights import active_parameters, parameters, weight_bytes
 
 __all__ = [
     "active_parameters",

@@ -1,4 +1,4 @@
-"""The edge of a condition that holds up to some point and never after."""
+"""Bisection, for "the most that fits"."""
 
 from bisect import bisect_left
 from collections.abc import Callable

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from roofproof.properties.harness.calculator import Calculator
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 ONE_CHAT = {"gpu": "h100", "context": 1000, "chats": 1}
 

@@ -19,8 +19,8 @@ from roofproof.properties.strategies.workloads import (
     lengths,
     split_lengths,
 )
-from roofproof.spec.calculator import SEQUENCE_TERMS
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import SEQUENCE_TERMS
 
 TRAFFIC = ["ulysses_bytes", "ring_bytes"]
 SPLITS = [

@@ -13,9 +13,9 @@ from roofproof.properties.strategies.workloads import (
     divisors,
     lengths,
 )
-from roofproof.spec.calculator import SERVING_PARTS
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import SERVING_PARTS
 
 LOADS = {
     "config": configs(),

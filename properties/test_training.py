@@ -8,9 +8,9 @@ from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.recipes import recipes, trained_configs
 from roofproof.properties.strategies.workloads import ranks
-from roofproof.spec.calculator import METHODS, STATE_BUCKETS, TRAINING_BUCKETS
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import METHODS, STATE_BUCKETS, TRAINING_BUCKETS
 
 MATRICES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 RECIPES = {

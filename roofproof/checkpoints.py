@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from roofproof.configs import CONFIG_FILE, is_hub_id
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
 from roofproof.spec.presets import PRESETS
 
@@ -12,7 +13,7 @@ _LONGEST_HEADER = 100_000_000  # the format's own limit
 
 
 def checkpoint_bytes(model: str) -> int | None:
-    """None where MODEL has no headers. Raises ValueError for headers that cannot be read."""
+    """None where MODEL has no headers. Raises BadInputError for headers that cannot be read."""
     if model.lower() in PRESETS:
         return None
     if is_hub_id(model):
@@ -27,7 +28,7 @@ def checkpoint_bytes(model: str) -> int | None:
         return None
     shards = read_json(folder / _INDEX).get("weight_map")
     if not isinstance(shards, dict):
-        raise ValueError(f"{folder / _INDEX} has no weight_map")
+        raise BadInputError(f"{folder / _INDEX} has no weight_map")
     return sum(_tensor_bytes(folder / name) for name in set(map(str, shards.values())))
 
 
@@ -40,6 +41,6 @@ def _tensor_bytes(path: Path) -> int:
         spans = (entry["data_offsets"] for name, entry in header.items() if name != "__metadata__")
         return sum(int(end) - int(start) for start, end in spans)
     except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        raise ValueError(f"{path} has no safetensors header") from None
+        raise BadInputError(f"{path} has no safetensors header") from None

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import click
 
+from roofproof.spec.errors import BadInputError
 from roofproof.text import printable
 
 COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
@@ -43,7 +44,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         sys.exit(BAD_INPUT)
     except click.ClickException as error:
         _refuse(error.format_message())
-    except ValueError as error:
+    except BadInputError as error:
         _refuse(str(error))
     except click.Abort:
         sys.exit(INTERRUPTED)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from roofproof.spec.arguments import show, suggestion
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
 from roofproof.spec.presets import PRESETS, preset
 
@@ -29,7 +30,7 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
         return _with_its_quantization(path)
     if (name and os.path.lexists(path)) or len(path.parts) > 1 or path.suffix == ".json":
         return read_json(path)
-    raise ValueError(
+    raise BadInputError(
         f"{show(name)} is no preset, file, folder or hub id (org/name); {suggestion(name, PRESETS)}"
     )
 
@@ -41,7 +42,7 @@ def load_configs(model: str) -> dict[str, dict[str, Any]]:
         return {model: load_config(model)}
     files = sorted([*folder.glob("*.json"), *folder.glob(f"*/{CONFIG_FILE}")])
     if not files:
-        raise ValueError(f"the folder {model} holds no {CONFIG_FILE} and no other .json file")
+        raise BadInputError(f"the folder {model} holds no {CONFIG_FILE} and no other .json file")
     return {str(file): read_json(file) for file in files}
 
 

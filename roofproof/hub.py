@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from huggingface_hub import constants, errors, get_safetensors_metadata, hf_hub_download, logging
 
+from roofproof.spec.errors import BadInputError
+
 
 def download_config(model: str) -> str:
     """Fetches config.json alone, so no remote code can run. Returns its path in the cache."""
@@ -34,7 +36,7 @@ def _explained(model: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ValueError(f"{model} {_what_went_wrong(error)}") from error
+        raise BadInputError(f"{model} {_what_went_wrong(error)}") from error
     finally:
         logging.set_verbosity(verbosity)
 

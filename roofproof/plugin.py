@@ -20,6 +20,7 @@ from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.harness.runner import GivenModel, run_law
 from roofproof.properties.harness.settings import Outcome, Settings
 from roofproof.properties.harness.subject import Subject
+from roofproof.spec.errors import BadInputError
 
 _REQUEST = pytest.StashKey[Request]()
 _SUBJECTS = pytest.StashKey[list[Subject] | ValueError]()
@@ -103,7 +104,7 @@ def timed_kernel(pytestconfig: pytest.Config, timed_device: str) -> Subject:
     request = pytestconfig.stash[_REQUEST]
     kernel = load_subject("kernel", request.references.get("kernel", TRITON), request.settings)
     if kernel.unavailable:
-        raise ValueError(kernel.unavailable)
+        raise BadInputError(kernel.unavailable)
     return kernel
 
 
@@ -133,7 +134,7 @@ def _trials(law: Law, config: pytest.Config) -> list[tuple[Subject, GivenModel |
     if _SUBJECTS not in config.stash:
         try:
             config.stash[_SUBJECTS] = subjects_of(request)
-        except ValueError as error:
+        except BadInputError as error:
             config.stash[_SUBJECTS] = error
     subjects = config.stash[_SUBJECTS]
     if isinstance(subjects, ValueError):

@@ -22,6 +22,7 @@ from roofproof.properties.harness.runner import GivenModel, run_law
 from roofproof.properties.harness.settings import PROFILES, Settings
 from roofproof.properties.harness.subject import Subject
 from roofproof.spec.arguments import amount, choice, count
+from roofproof.spec.errors import BadInputError
 
 __all__ = ["law_tests"]
 _Path = str | os.PathLike[str]
@@ -51,7 +52,7 @@ def law_tests(
     given = {"calculator": calculator, "kernel": kernel, "paged_kernel": paged_kernel}
     named = {kind: subject for kind, subject in given.items() if subject is not None}
     if not named:
-        raise ValueError("law_tests needs a calculator, a kernel or a paged_kernel")
+        raise BadInputError("law_tests needs a calculator, a kernel or a paged_kernel")
     settings = Settings(
         profile=choice("profile", profile, PROFILES),
         seed=count("seed", seed, minimum=0),
@@ -73,7 +74,7 @@ def law_tests(
         (law, *each) for law in all_laws().values() for each in trials_of(law, request, subjects)
     ]
     if all(subject.why_skipped(law.needs) for law, subject, _ in trials):
-        raise ValueError("none of the laws asked for can run on that subject")
+        raise BadInputError("none of the laws asked for can run on that subject")
     ids = [law.name + (f"-{model.name}" if model else "") for law, _, model in trials]
 
     @pytest.mark.parametrize(("law", "subject", "model"), trials, ids=ids)

@@ -1,1 +1,1 @@
-"""What is promised: the calculator contract, the attention step, cards and presets."""
+"""What is promised: the calculator contract, the attention step, GPUs and presets."""

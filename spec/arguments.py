@@ -1,10 +1,12 @@
-"""What counts as a valid argument. Each check returns the value, or raises ValueError."""
+"""Argument checks. Each returns the value, or raises BadInputError."""
 
 import math
 import reprlib
 from collections.abc import Collection
 from numbers import Real
 from typing import Any
+
+from roofproof.spec.errors import BadInputError
 
 # Past this a float no longer holds every whole number, and no real workload comes near.
 LARGEST_COUNT = 2**53
@@ -15,9 +17,11 @@ def count(name: str, value: Any, *, minimum: int = 1, maximum: int = LARGEST_COU
     if type(value) is int and minimum <= value <= maximum:
         return value
     if _is_number(value) and value > maximum and value != math.inf:
-        raise ValueError(f"{name} must be at most {maximum:,}")
+        raise BadInputError(f"{name} must be at most {maximum:,}")
     if not (_is_number(value) and minimum <= value <= maximum and value == int(value)):
-        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {show(value)}")
+        raise BadInputError(
+            f"{name} must be a whole number of at least {minimum}, not {show(value)}"
+        )
     return int(value)
 
 
@@ -25,20 +29,22 @@ def amount(name: str, value: Any, *, positive: bool = False, maximum: float = 1e
     """A finite number that is not negative."""
     if not (_is_number(value) and 0 <= value <= maximum) or (positive and value == 0):
         lowest = "above 0" if positive else "at least 0"
-        raise ValueError(f"{name} must be {lowest} and at most {maximum:g}, not {show(value)}")
+        raise BadInputError(f"{name} must be {lowest} and at most {maximum:g}, not {show(value)}")
     return float(value)
 
 
 def flag(name: str, value: Any) -> bool:
     """A real boolean: the string "false" would otherwise count as true."""
     if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false, without quotes, not {show(value)}")
+        raise BadInputError(f"{name} must be true or false, without quotes, not {show(value)}")
     return value
 
 
 def bit_width(name: str, value: Any, widths: tuple[int, ...] = (16, 8, 4)) -> int:
     if not _is_number(value) or value not in widths:
-        raise ValueError(f"{name} must be one of {', '.join(map(str, widths))}, not {show(value)}")
+        raise BadInputError(
+            f"{name} must be one of {', '.join(map(str, widths))}, not {show(value)}"
+        )
     return int(value)
 
 
@@ -46,7 +52,7 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     """One of `choices`, in any letter case."""
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
-    raise ValueError(f"unknown {name} {show(value)}; {suggestion(str(value), choices)}")
+    raise BadInputError(f"unknown {name} {show(value)}; {suggestion(str(value), choices)}")
 
 
 def suggestion(mistyped: str, choices: Collection[str]) -> str:

@@ -1,24 +1,25 @@
-"""Accelerators: memory, bandwidth and dense peak rates. docs/cards.md gives the sources."""
+"""GPUs: memory, bandwidth and dense peak rates. docs/gpus.md gives the sources."""
 
 import math
 from typing import NamedTuple
 
 from roofproof.spec.arguments import amount, choice, suggestion
+from roofproof.spec.errors import BadInputError
 
 GIB = 2**30
-# What the driver keeps from CUDA: 0.36 to 0.57 GiB on the recent cards where both are known.
+# What the driver keeps from CUDA: 0.36 to 0.57 GiB on the recent GPUs where both are known.
 _USUAL_DRIVER_SHARE_GIB = 0.5
 
 
 class Card(NamedTuple):
-    """One accelerator, in the units of its data sheet. A card file has these keys."""
+    """One GPU, in the units of its data sheet. A GPU file has these keys."""
 
     name: str
     memory_mib: float  # as nvidia-smi reports it
     bandwidth_gb_s: float
     bf16_tflops: float  # dense: data sheets often lead with the sparse rate, which is double
     fp8_tflops: float | None = None
-    link_gb_s: float | None = None  # to other cards, in one direction
+    link_gb_s: float | None = None  # to other GPUs, in one direction
     cuda_memory_gib: float | None = None  # as torch.cuda.mem_get_info reports it
 
     @property
@@ -29,7 +30,7 @@ class Card(NamedTuple):
 
     @property
     def nominal_bytes(self) -> int:
-        """The size that the card goes by: its memory rounded up to whole GiB."""
+        """The advertised size: its memory rounded up to whole GiB."""
         return math.ceil(self.memory_mib / 1024) * GIB
 
     @property
@@ -74,7 +75,7 @@ _OTHER_NAMES = {
 
 
 def find_card(gpu: str | Card) -> Card:
-    """A card by name (a bare name is the SXM part), or from a TOML file."""
+    """A GPU by name (a bare name is the SXM part), or from a TOML file."""
     if isinstance(gpu, Card):
         return gpu
     name = str(gpu)
@@ -89,12 +90,14 @@ def _read_card(path: str) -> Card:
     table = read_toml(path)
     for key in table:
         if key not in Card._fields:
-            raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, Card._fields)}")
+            raise BadInputError(f"{path}: unknown key {key!r}; {suggestion(key, Card._fields)}")
     name = str(table.pop("name", path))
     for key in Card._fields[1:]:
         if key not in table and key not in Card._field_defaults:
-            raise ValueError(f"{path}: {key} is missing")
+            raise BadInputError(f"{path}: {key} is missing")
     card = Card(name, **{k: amount(f"{path}: {k}", v, positive=True) for k, v in table.items()})
     if not 0 < card.memory_bytes <= card.nominal_bytes:
-        raise ValueError(f"{path}: memory_mib is too small; it is in MiB, as nvidia-smi gives it")
+        raise BadInputError(
+            f"{path}: memory_mib is too small; it is in MiB, as nvidia-smi gives it"
+        )
     return card

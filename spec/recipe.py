@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from roofproof.spec.arguments import choice, count, flag
-from roofproof.spec.calculator import METHODS, SplitError, Targets
+from roofproof.spec.errors import SplitError
+from roofproof.spec.questions import METHODS, Targets
 
 ALL_LINEAR = "all-linear"
 OPTIMIZERS = ("adamw", "adamw_foreach", "adamw_8bit", "lion", "adafactor", "sgd")
@@ -18,10 +19,10 @@ class Recipe(NamedTuple):
     method: str = "lora"
     rank: int = 16
     targets: Targets = ALL_LINEAR
-    batch: int = 1  # on one GPU
+    batch: int = 1  # per GPU
     seq_len: int = 2048
     optimizer: str = "adamw"
-    checkpointing: bool = True  # of each layer, not reentrant
+    checkpointing: bool = True  # each layer is recomputed, with use_reentrant=False
     eager_attention: bool = False  # or else SDPA's flash path
     fused_ce: bool = False  # the head and the loss run on a chunk of the tokens at a time
     grad_accum_buffer: bool = False  # an earlier batch's gradients are still there
@@ -33,7 +34,7 @@ class Recipe(NamedTuple):
 
 
 def read_recipe(**options: Any) -> Recipe:
-    """Checks each option. With no `gpus`, there are as many as share a sequence."""
+    """Checks each option. `gpus` defaults to `degree`."""
     choices = {
         "method": METHODS,
         "optimizer": OPTIMIZERS,

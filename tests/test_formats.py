@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from roofproof import impl, load_config
-from roofproof.impl.exclusions import Exclusions
-from roofproof.impl.layouts import LAYOUTS, Nf4
-from roofproof.impl.placement import stored_bytes
+from roofproof.impl.formats.exclusions import Exclusions
+from roofproof.impl.formats.layouts import LAYOUTS, Nf4
+from roofproof.impl.formats.served import stored_bytes
 from roofproof.properties import oracles
 from roofproof.properties.oracles.models import build
 from roofproof.properties.strategies.edges import small

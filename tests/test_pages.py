@@ -7,7 +7,8 @@ import pytest
 
 from roofproof import impl
 from roofproof.golden.test_course import CASES
-from roofproof.impl import course, timeline
+from roofproof.impl import course
+from roofproof.impl.course import timeline
 from roofproof.spec.presets import preset
 from roofproof.text import gb, gib
 

@@ -21,9 +21,9 @@ from roofproof.impl.attention.plan import (
 )
 from roofproof.spec.attention.step import Shape, Step, shape_of
 from roofproof.spec.attention.validation import validate
-from roofproof.spec.calculator import NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
 
-# The interpreter runs Hopper's code path. It is slow, so the card that it plans for is small.
+# The interpreter runs Hopper's code path. It is slow, so the GPU that it plans for is small.
 INTERPRETER = Target(capability=90, multiprocessors=2)
 _INTERPRETED = not isinstance(attend_split, triton.JITFunction)
 
@@ -117,7 +117,7 @@ def _target_of(device: torch.device) -> Target:
         mend_interpreter()
         return INTERPRETER
     if device.type != "cuda":
-        raise ValueError(
+        raise BadInputError(
             f"the step is on {device}: move it to a GPU, or set TRITON_INTERPRET=1 before importing"
         )
     card = torch.cuda.get_device_properties(device)

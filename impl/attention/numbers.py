@@ -1,4 +1,4 @@
-"""Rounding in integer operations, which give the same bits on every card and in the interpreter."""
+"""Rounding in integer operations, which give the same bits on every GPU and in the interpreter."""
 
 import triton
 import triton.language as tl
@@ -22,7 +22,7 @@ def encode_e4m3(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def decode_e4m3(code: tl.tensor, NATIVE: tl.constexpr) -> tl.tensor:
-    """An E4M3 byte to fp16, exactly. Cards before sm_89 have no such type."""
+    """An E4M3 byte to fp16, exactly. GPUs before sm_89 have no such type."""
     if NATIVE:
         value = code.to(tl.float8e4nv, bitcast=True).to(tl.float16)
     else:

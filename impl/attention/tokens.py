@@ -26,7 +26,7 @@ def normalize_and_rotate(
     x = rms_norm(x)
     if V.rope:
         if V.q_len == 1:
-            token = tl.max(token, 0, keep_dims=True)  # one angle a pair serves every row
+            token = tl.max(token, 0, keep_dims=True)  # one angle per pair serves every row
         position = tl.load(positions + token).to(tl.float32)
         angle = position[:, None] * tl.load(frequencies + tl.arange(0, V.head_dim // 2))
         cos, sin = tl.cos(angle), tl.sin(angle)

@@ -1,6 +1,6 @@
-"""A course's four back-of-the-envelope calculators, shortcuts included.
+"""Four back-of-the-envelope calculators from a course on LLM systems, shortcuts included.
 
-known_failures.toml lists where they part from the real frameworks.
+known_failures.toml lists where they differ from the real frameworks.
 """
 
 from roofproof.impl.course.context import (

@@ -1,13 +1,14 @@
 """Fine-tuning memory, as a sum of buckets."""
 
-from roofproof.impl.course.shape import NOTE, Shape, read_shape
+from roofproof.impl.course.model import NOTE, DenseModel, read_dense_model
+from roofproof.impl.formulas.adapters import resolve_targets
 from roofproof.impl.search import largest
-from roofproof.impl.targets import resolve_targets
-from roofproof.spec.arguments import amount, choice, count, flag
-from roofproof.spec.calculator import METHODS, Config, NotCoveredError, Targets, TrainingMemory
+from roofproof.spec.arguments import amount, count, flag
 from roofproof.spec.cards import Card, find_card
+from roofproof.spec.errors import NotCoveredError
 from roofproof.spec.presets import preset
-from roofproof.spec.recipe import ALL_LINEAR, OPTIMIZERS
+from roofproof.spec.questions import Config, Targets, TrainingMemory
+from roofproof.spec.recipe import ALL_LINEAR, Recipe, read_recipe
 
 NOMINAL_COUNTS = {
     "llama-3.2-1b": 1_000_000_000,
@@ -23,14 +24,14 @@ NF4_BITS = 4.127
 
 
 def parameters(config: Config) -> int:
-    return read_shape(config).parameters()
+    return read_dense_model(config).parameters()
 
 
 def lora_parameters(config: Config, rank: int, *, targets: Targets = ALL_LINEAR) -> int:
-    shape = read_shape(config)
-    matrices = shape.matrices()
+    model = read_dense_model(config)
+    matrices = model.matrices()
     edges = sum(sum(matrices[name]) for name in resolve_targets(targets, matrices))
-    return shape.layers * count("rank", rank) * edges
+    return model.layers * count("rank", rank) * edges
 
 
 def training_memory(
@@ -50,29 +51,23 @@ def training_memory(
     overhead: float = 1.5e9,
     gpu: str | Card | None = None,
 ) -> TrainingMemory:
-    shape = read_shape(config)
-    method = choice("method", method, METHODS)
-    optimizer = choice("optimizer", optimizer, OPTIMIZERS)
+    recipe = read_recipe(**{k: value for k, value in locals().items() if k in Recipe._fields})
+    model, method, optimizer = read_dense_model(config), recipe.method, recipe.optimizer
     if optimizer not in OPTIMIZER_BYTES:
         raise NotCoveredError(f"the course's rules have no optimizer {optimizer}; use adamw")
-    batch, seq_len = count("batch", batch), count("seq_len", seq_len)
-    overhead = amount("overhead", overhead)
-    flag("checkpointing", checkpointing)
-    flag("eager_attention", eager_attention)
-    flag("fused_ce", fused_ce)
-    flag("grad_accum_buffer", grad_accum_buffer)
+    batch, seq_len, overhead = recipe.batch, recipe.seq_len, amount("overhead", overhead)
     adapters = lora_parameters(config, rank, targets=targets)
     nominal = None if flag("exact_params", exact_params) else _nominal_count(config)
-    size = nominal or shape.parameters()
+    size = nominal or model.parameters()
     if method == "full":
-        adapters, state = 0, _full_state(shape, size, optimizer, grad_accum_buffer)
+        adapters, state = 0, _full_state(model, size, optimizer, grad_accum_buffer)
     else:
         state = _adapter_state(size, adapters, optimizer, quantized=method == "qlora")
 
     def buckets(batch: int, seq_len: int) -> dict[str, float]:
         parts = state | {
-            "activations": _activations(shape, batch, seq_len, checkpointing, eager_attention),
-            "logits": 0 if fused_ce else 4 * batch * seq_len * shape.vocabulary,
+            "activations": _activations(model, batch, seq_len, checkpointing, eager_attention),
+            "logits": 0 if fused_ce else 4 * batch * seq_len * model.vocabulary,
             "overhead": overhead,
         }
         return parts | {"total": sum(parts.values())}
@@ -98,12 +93,12 @@ def _nominal_count(config: Config) -> int | None:
     return next((size for name, size in NOMINAL_COUNTS.items() if config == preset(name)), None)
 
 
-def _full_state(shape: Shape, size: int, optimizer: str, buffer: bool) -> dict[str, float]:
+def _full_state(model: DenseModel, size: int, optimizer: str, buffer: bool) -> dict[str, float]:
     optimizer_bytes = OPTIMIZER_BYTES[optimizer] * size
     if optimizer == "adafactor":
-        layer_edges = sum(map(sum, shape.matrices().values()))
-        table_edges = shape.tables * (shape.vocabulary + shape.hidden)
-        optimizer_bytes = 4 * (shape.layers * layer_edges + table_edges)
+        layer_edges = sum(map(sum, model.matrices().values()))
+        embedding_edges = model.embeddings * (model.vocabulary + model.hidden)
+        optimizer_bytes = 4 * (model.layers * layer_edges + embedding_edges)
     return {
         "weights": 2 * size,
         "adapter_weights": 0,
@@ -123,11 +118,13 @@ def _adapter_state(size: int, adapters: int, optimizer: str, quantized: bool) ->
     }
 
 
-def _activations(shape: Shape, batch: int, seq_len: int, checkpointing: bool, eager: bool) -> int:
+def _activations(
+    model: DenseModel, batch: int, seq_len: int, checkpointing: bool, eager: bool
+) -> int:
     """The constants 34 and 5 are from Korthikanti et al. (2022)."""
-    residual_stream = batch * seq_len * shape.hidden
-    scores = batch * shape.heads * seq_len**2 if eager else 0
+    residual_stream = batch * seq_len * model.hidden
+    scores = batch * model.heads * seq_len**2 if eager else 0
     one_layer = 34 * residual_stream + 5 * scores
     if checkpointing:
-        return one_layer + shape.layers * 2 * residual_stream
-    return shape.layers * one_layer
+        return one_layer + model.layers * 2 * residual_stream
+    return model.layers * one_layer

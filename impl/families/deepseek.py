@@ -1,12 +1,11 @@
-"""DeepSeek's design and its heirs: dense first layers, shared experts, and latent attention."""
+"""DeepSeek and similar models: dense first layers, shared experts, and latent attention."""
 
+from roofproof.impl.families.fields import Fields
 from roofproof.impl.families.pieces import attention, by_layer, decoder, experts, mlp
-from roofproof.impl.families.registry import Defaults, family
+from roofproof.impl.families.registry import Defaults, Sizes, family
 from roofproof.impl.families.sparse import adapted, routed
-from roofproof.impl.feed_forward import FeedForward
-from roofproof.impl.fields import Fields
-from roofproof.impl.mixers import Indexer, LatentAttention
-from roofproof.impl.model import Model
+from roofproof.impl.model import FeedForward, LatentAttention, Model
+from roofproof.impl.model.mixers import Indexer, QkNorm
 
 _COUNTS = "n_routed_experts num_local_experts"
 _LATENT: Defaults = {
@@ -18,7 +17,7 @@ _LATENT: Defaults = {
 }
 _V3: Defaults = {
     **_LATENT,
-    **routed(256, 8, 2048),
+    **routed(256, per_token=8, width=2048),
     "n_shared_experts": 1,
     "first_k_dense_replace": 3,
 }
@@ -61,55 +60,63 @@ def _latent_attention(config: Fields) -> LatentAttention:
 
 @family(
     "glm4_moe",
-    (151552, 4096, 10944, 46, 96, 8),
-    _COUNTS,
-    **routed(128, 8, 1408),
+    Sizes(vocab=151552, hidden=4096, mlp=10944, layers=46, heads=96, kv_heads=8),
+    spellings=_COUNTS,
+    **routed(128, per_token=8, width=1408),
     n_shared_experts=1,
     first_k_dense_replace=1,
 )
 def glm4_moe(config: Fields) -> Model:
     qk_norm = config.flag("use_qk_norm")
-    mixer = attention(config)._replace(out_bias=False, qk_norm="head" if qk_norm else None)
+    mixer = attention(config)._replace(out_bias=False, qk_norm=QkNorm.PER_HEAD if qk_norm else None)
     return decoder(config, mixer, _feed_forwards(config.changed(mlp_layer_types=None)))
 
 
 @family(
     "deepseek_v2",
-    (102400, 4096, 11008, 32, 32),
-    "n_routed_experts num_experts",
+    Sizes(vocab=102400, hidden=4096, mlp=11008, layers=32, heads=32),
+    spellings="n_routed_experts num_experts",
     **_LATENT,
     experts=64,
     moe_intermediate_size=1407,
     n_shared_experts=2,
     first_k_dense_replace=0,
 )
-@family("deepseek_v3", (129280, 7168, 18432, 61, 128), _COUNTS, **_V3)
-@family("kimi_k2", (129280, 7168, 18432, 61, 128), _COUNTS, **_V3)
+@family(
+    "deepseek_v3",
+    Sizes(vocab=129280, hidden=7168, mlp=18432, layers=61, heads=128),
+    also="kimi_k2",
+    spellings=_COUNTS,
+    **_V3,
+)
 def deepseek(config: Fields) -> Model:
     bias = config.get("model_type") == "deepseek_v2" and config.flag("mlp_bias")
     parts = _feed_forwards(config.changed(mlp_layer_types=None), bias)
     return decoder(config, _latent_attention(config), parts)
 
 
-@family("deepseek_v32", (129280, 7168, 18432, 61, 128), f"{_COUNTS} num_experts", **_V3 | _INDEXED)
+@family(
+    "deepseek_v32",
+    Sizes(vocab=129280, hidden=7168, mlp=18432, layers=61, heads=128),
+    spellings=f"{_COUNTS} num_experts",
+    **_V3 | _INDEXED,
+)
 def deepseek_v32(config: Fields) -> Model:
     return decoder(config, _indexed_attention(config), _feed_forwards(config))
 
 
 @family(
     "glm_moe_dsa",
-    (154880, 6144, 12288, 78, 64),
-    f"{_COUNTS} num_experts",
+    Sizes(vocab=154880, hidden=6144, mlp=12288, layers=78, heads=64),
+    spellings=f"{_COUNTS} num_experts",
     **_V3 | _INDEXED | _GLM5,
     index_topk_freq=1,
     index_skip_topk_offset=2,
 )
 def glm_moe_dsa(config: Fields) -> Model:
     """A layer may take the tokens that an earlier layer's indexer chose."""
-    period, offset = (
-        config.size("index_topk_freq"),
-        config.size("index_skip_topk_offset", minimum=0),
-    )
+    period = config.size("index_topk_freq")
+    offset = config.size("index_skip_topk_offset", minimum=0)
     own = _indexed_attention(config)
     sharing = own._replace(indexer=None)
     kinds = {"full": own, "F": own, "shared": sharing, "S": sharing}

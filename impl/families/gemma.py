@@ -1,6 +1,7 @@
 """The four generations of Gemma."""
 
 from roofproof.impl.families.dense import sliding_by_period
+from roofproof.impl.families.fields import Fields, as_object
 from roofproof.impl.families.pieces import (
     all_but_every,
     attention,
@@ -10,41 +11,51 @@ from roofproof.impl.families.pieces import (
     stack,
     windowed,
 )
-from roofproof.impl.families.registry import Defaults, family
-from roofproof.impl.feed_forward import FeedForward
-from roofproof.impl.fields import Fields, as_object
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.tensors import Role, Tensor, linear, norms
+from roofproof.impl.families.registry import Defaults, Sizes, family
+from roofproof.impl.model import Attention, FeedForward, Layer, Model, Role, Tensor, linear, norms
+from roofproof.impl.model.mixers import KvSource, QkNorm
 from roofproof.spec.arguments import show
-from roofproof.spec.calculator import NotCoveredError
+from roofproof.spec.errors import NotCoveredError
 
 _USUAL: Defaults = {"tie_word_embeddings": True, "sliding_window": 4096, "layer_types": None}
 
 
-@family("gemma", (256000, 3072, 24576, 28, 16, 16, 256), tie_word_embeddings=True)
+@family(
+    "gemma",
+    Sizes(vocab=256000, hidden=3072, mlp=24576, layers=28, heads=16, kv_heads=16, head_dim=256),
+    tie_word_embeddings=True,
+)
 def gemma(config: Fields) -> Model:
     return decoder(config, attention(config), mlp(config))
 
 
-@family("gemma2", (256000, 2304, 9216, 26, 8, 4, 256), **_USUAL)
+@family(
+    "gemma2",
+    Sizes(vocab=256000, hidden=2304, mlp=9216, layers=26, heads=8, kv_heads=4, head_dim=256),
+    **_USUAL,
+)
 def gemma2(config: Fields) -> Model:
     mixers = windowed(config, attention(config), all_but_every(2))
-    return decoder(config, mixers, mlp(config), norms_a_layer=4)
+    return decoder(config, mixers, mlp(config), norms_per_layer=4)
 
 
-@family("gemma3_text", (262208, 2304, 9216, 26, 8, 4, 256), **_USUAL, sliding_window_pattern=6)
+@family(
+    "gemma3_text",
+    Sizes(vocab=262208, hidden=2304, mlp=9216, layers=26, heads=8, kv_heads=4, head_dim=256),
+    **_USUAL,
+    sliding_window_pattern=6,
+)
 def gemma3(config: Fields) -> Model:
-    full = attention(config)._replace(qk_norm="head")
+    full = attention(config)._replace(qk_norm=QkNorm.PER_HEAD)
     mixers = windowed(config, full, lambda index: sliding_by_period(config, index))
-    return decoder(config, mixers, mlp(config), norms_a_layer=4)
+    return decoder(config, mixers, mlp(config), norms_per_layer=4)
 
 
 @family(
     "gemma4_text",
-    (262144, 2304, 9216, 30, 8, 4, 256),
-    "num_experts",
-    **_USUAL | {"sliding_window": 512},
+    Sizes(vocab=262144, hidden=2304, mlp=9216, layers=30, heads=8, kv_heads=4, head_dim=256),
+    spellings="num_experts",
+    **dict(_USUAL, sliding_window=512),
     global_head_dim=512,
     num_kv_shared_layers=0,
     vocab_size_per_layer_input=262144,
@@ -79,9 +90,9 @@ def gemma4(config: Fields) -> Model:
     model = stack(config, layers)
     if not own_width:
         return model
-    table = (config.size("vocab_size_per_layer_input"), depth * own_width)
+    embedding = (config.size("vocab_size_per_layer_input"), depth * own_width)
     per_layer = (
-        Tensor("embed_tokens_per_layer", table, Role.LOOKUP),
+        Tensor("embed_tokens_per_layer", embedding, Role.LOOKUP),
         *linear("per_layer_model_projection", hidden, depth * own_width),
         *norms(own_width),
     )
@@ -101,10 +112,11 @@ def _gemma4_attention(config: Fields, index: int, window: int | None, shares: bo
         overrides = {"head_dim": config.size("global_head_dim")}
         if keys_as_values and (kv_heads := config.optional_size("num_global_key_value_heads")):
             overrides["num_key_value_heads"] = kv_heads
+    own_kv = KvSource.KEYS_AS_VALUES if keys_as_values else KvSource.OWN
     return attention(config.changed(**overrides))._replace(
         window=window,
-        qk_norm="head",
-        kv="an earlier layer's" if shares else "keys as values" if keys_as_values else "own",
+        qk_norm=QkNorm.PER_HEAD,
+        kv=KvSource.EARLIER_LAYER if shares else own_kv,
     )
 
 

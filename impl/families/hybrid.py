@@ -1,5 +1,6 @@
 """Models with recurrent layers, whose state does not grow with the sequence."""
 
+from roofproof.impl.families.fields import Fields
 from roofproof.impl.families.pieces import (
     FULL,
     LINEAR,
@@ -11,14 +12,22 @@ from roofproof.impl.families.pieces import (
     mlp,
     stack,
 )
-from roofproof.impl.families.registry import Defaults, family
+from roofproof.impl.families.registry import Defaults, Sizes, family
 from roofproof.impl.families.sparse import qwen_experts, qwen_feed_forwards, routed
-from roofproof.impl.feed_forward import Experts, Mlp
-from roofproof.impl.fields import Fields
-from roofproof.impl.mixers import Attention, Mixer, Recurrent
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.tensors import linear, norms
+from roofproof.impl.model import (
+    Attention,
+    Experts,
+    Layer,
+    Mixer,
+    Mlp,
+    Model,
+    Recurrent,
+    linear,
+    norms,
+)
+from roofproof.impl.model.mixers import OutputGate, QkNorm
 from roofproof.spec.arguments import show
+from roofproof.spec.errors import BadInputError
 
 _DELTA_NET: Defaults = {
     "linear_conv_kernel_dim": 4,
@@ -34,7 +43,7 @@ _UNGATED = ("up_proj", "down_proj")
 
 @family(
     "mamba",
-    (50280, 768, None, 32),
+    Sizes(vocab=50280, hidden=768, layers=32),
     tie_word_embeddings=True,
     state_size=16,
     expand=2,
@@ -82,7 +91,7 @@ def _mamba2(
 
 @family(
     "bamba",
-    (128000, 4096, 14336, 32, 32, 8),
+    Sizes(vocab=128000, hidden=4096, mlp=14336, layers=32, heads=32, kv_heads=8),
     mamba_n_heads=128,
     mamba_expand=2,
     mamba_n_groups=1,
@@ -107,9 +116,9 @@ def bamba(config: Fields) -> Model:
 
 @family(
     "nemotron_h",
-    (131072, 4096, 21504, None, 32, 8, 128),
-    "n_routed_experts num_local_experts",
-    **routed(8, 2, 7688),
+    Sizes(vocab=131072, hidden=4096, mlp=21504, heads=32, kv_heads=8, head_dim=128),
+    spellings="n_routed_experts num_local_experts",
+    **routed(8, per_token=2, width=7688),
     moe_shared_expert_intermediate_size=7688,
     mamba_num_heads=128,
     mamba_head_dim=64,
@@ -120,7 +129,7 @@ def bamba(config: Fields) -> Model:
     hybrid_override_pattern="ME*-",
 )
 def nemotron_h(config: Fields) -> Model:
-    """Each layer is one part alone."""
+    """Each layer is a mixer or a feed-forward part, never both."""
     older = {
         "n_groups": "mamba_n_groups",
         "conv_kernel": "mamba_d_conv",
@@ -149,7 +158,7 @@ def nemotron_h(config: Fields) -> Model:
     key = "layers_block_type" if config.get("layers_block_type") else "hybrid_override_pattern"
     listed = config.get(key)
     if not listed or not isinstance(listed, str | list):
-        raise ValueError(f"{key} must list the layers, not {show(listed)}")
+        raise BadInputError(f"{key} must list the layers, not {show(listed)}")
     config = config.changed(**{key: list(listed), "num_hidden_layers": len(listed)})
     return stack(config, by_layer(config, key, kinds, str)).untied()  # whatever the config says
 
@@ -162,10 +171,8 @@ def _nemotron_experts(config: Fields, dense: Mlp) -> Experts:
 
 
 def _delta_net_mixers(config: Fields, fused: bool) -> list[Mixer]:
-    key_heads, value_heads = (
-        config.size("linear_num_key_heads"),
-        config.size("linear_num_value_heads"),
-    )
+    key_heads = config.size("linear_num_key_heads")
+    value_heads = config.size("linear_num_value_heads")
     key_dim, value_dim = config.size("linear_key_head_dim"), config.size("linear_value_head_dim")
     values = value_heads * value_dim
     conv_width = 2 * key_heads * key_dim + values
@@ -188,7 +195,7 @@ def _delta_net_mixers(config: Fields, fused: bool) -> list[Mixer]:
         out_width=values,
         small_parameters=2 * value_heads + value_dim,
     )
-    full = attention(config)._replace(qk_norm="head", gate="in q_proj")
+    full = attention(config)._replace(qk_norm=QkNorm.PER_HEAD, gate=OutputGate.IN_Q_PROJ)
     kinds: dict[str, Mixer] = {FULL: full, LINEAR: recurrent}
     recurs = all_but_every(config.size("full_attention_interval"))
     return by_layer(config, "layer_types", kinds, lambda index: LINEAR if recurs(index) else FULL)
@@ -196,9 +203,9 @@ def _delta_net_mixers(config: Fields, fused: bool) -> list[Mixer]:
 
 @family(
     "qwen3_next",
-    (151936, 2048, 5632, 48, 16, 2, 256),
-    "num_experts",
-    **_DELTA_NET | routed(512, 10, 512),
+    Sizes(vocab=151936, hidden=2048, mlp=5632, layers=48, heads=16, kv_heads=2, head_dim=256),
+    spellings="num_experts",
+    **_DELTA_NET | routed(512, per_token=10, width=512),
     shared_expert_intermediate_size=512,
     decoder_sparse_step=1,
 )
@@ -207,16 +214,20 @@ def qwen3_next(config: Fields) -> Model:
     return decoder(config, _delta_net_mixers(config, fused=True), parts)
 
 
-@family("qwen3_5_text", (248320, 4096, 12288, 32, 16, 4, 256), **_DELTA_NET)
+@family(
+    "qwen3_5_text",
+    Sizes(vocab=248320, hidden=4096, mlp=12288, layers=32, heads=16, kv_heads=4, head_dim=256),
+    **_DELTA_NET,
+)
 def qwen3_5(config: Fields) -> Model:
     return decoder(config, _delta_net_mixers(config, fused=False), mlp(config))
 
 
 @family(
     "qwen3_5_moe_text",
-    (248320, 2048, None, 40, 16, 2, 256),
-    "num_experts",
-    **_DELTA_NET | routed(256, 8, 512),
+    Sizes(vocab=248320, hidden=2048, layers=40, heads=16, kv_heads=2, head_dim=256),
+    spellings="num_experts",
+    **_DELTA_NET | routed(256, per_token=8, width=512),
     shared_expert_intermediate_size=512,
 )
 def qwen3_5_moe(config: Fields) -> Model:

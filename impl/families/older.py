@@ -1,13 +1,11 @@
 """Decoders with LayerNorm and an MLP that has no gate."""
 
+from roofproof.impl.families.fields import Fields, as_object
 from roofproof.impl.families.pieces import attention, decoder, with_head_bias
-from roofproof.impl.families.registry import Defaults, family
-from roofproof.impl.feed_forward import Mlp
-from roofproof.impl.fields import Fields, as_object
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Model
-from roofproof.impl.tensors import Role, Tensor, linear, norms
-from roofproof.spec.calculator import NotCoveredError
+from roofproof.impl.families.registry import Defaults, Sizes, family
+from roofproof.impl.model import Attention, Mlp, Model, Role, Tensor, linear, norms
+from roofproof.impl.model.mixers import QkNorm
+from roofproof.spec.errors import BadInputError, NotCoveredError
 
 _GPT2: Defaults = {"tie_word_embeddings": True, "max_position_embeddings": 1024}
 _GPT2_SPELLINGS = "n_embd n_layer n_head n_inner n_positions"
@@ -18,17 +16,25 @@ def _whole_heads(config: Fields, bias: bool, kv_heads: int | None = None) -> Att
     """These families have no head size of their own: the heads make up the hidden size."""
     sizes = config.changed(head_dim=None, num_key_value_heads=kv_heads).heads()
     if config.size("hidden_size") % sizes[0]:
-        raise ValueError(f"hidden_size must be a multiple of the {sizes[0]} attention heads")
+        raise BadInputError(f"hidden_size must be a multiple of the {sizes[0]} attention heads")
     return Attention(*sizes, qkv_bias=bias, out_bias=bias)
 
 
 def _with_positions(model: Model, positions: int) -> Model:
-    table = Tensor("embed_positions", (positions, model.hidden), Role.LOOKUP)
-    return model._replace(before=(*model.before, table))
+    learned = Tensor("embed_positions", (positions, model.hidden), Role.LOOKUP)
+    return model._replace(before=(*model.before, learned))
 
 
-@family("gpt2", (50257, 768, None, 12, 12), _GPT2_SPELLINGS, **_GPT2)
-@family("gpt_bigcode", (50257, 768, None, 12, 12), _GPT2_SPELLINGS, **_GPT2, multi_query=True)
+@family(
+    "gpt2", Sizes(vocab=50257, hidden=768, layers=12, heads=12), spellings=_GPT2_SPELLINGS, **_GPT2
+)
+@family(
+    "gpt_bigcode",
+    Sizes(vocab=50257, hidden=768, layers=12, heads=12),
+    spellings=_GPT2_SPELLINGS,
+    **_GPT2,
+    multi_query=True,
+)
 def gpt2(config: Fields) -> Model:
     one_kv_head = config.get("model_type") == "gpt_bigcode" and config.flag("multi_query")
     mixer = _whole_heads(config, True, 1 if one_kv_head else None)
@@ -38,7 +44,9 @@ def gpt2(config: Fields) -> Model:
     return _with_positions(model, config.size("max_position_embeddings"))
 
 
-@family("gpt_neox", (50432, 6144, 24576, 44, 64), attention_bias=True)
+@family(
+    "gpt_neox", Sizes(vocab=50432, hidden=6144, mlp=24576, layers=44, heads=64), attention_bias=True
+)
 def gpt_neox(config: Fields) -> Model:
     mixer = _whole_heads(config, config.flag("attention_bias"))
     mixer = mixer._replace(fused_qkv="query_key_value", out_name="dense")
@@ -47,7 +55,12 @@ def gpt_neox(config: Fields) -> Model:
     )
 
 
-@family("bloom", (250880, 64, None, 2, 8), "n_embed n_layer n_head", tie_word_embeddings=True)
+@family(
+    "bloom",
+    Sizes(vocab=250880, hidden=64, layers=2, heads=8),
+    spellings="n_embed n_layer n_head",
+    tie_word_embeddings=True,
+)
 def bloom(config: Fields) -> Model:
     mixer = _whole_heads(config, True)._replace(fused_qkv="query_key_value", out_name="dense")
     feed_forward = Mlp(4 * config.size("hidden_size"), True, _BLOOM_MLP)
@@ -57,8 +70,8 @@ def bloom(config: Fields) -> Model:
 
 @family(
     "falcon",
-    (65024, 4544, None, 32, 71),
-    "n_embed num_kv_heads ffn_hidden_size",
+    Sizes(vocab=65024, hidden=4544, layers=32, heads=71),
+    spellings="n_embed num_kv_heads ffn_hidden_size",
     tie_word_embeddings=True,
     multi_query=True,
     parallel_attn=True,
@@ -74,13 +87,13 @@ def falcon(config: Fields) -> Model:
     shares_a_norm = config.optional_flag("parallel_attn") and parallel_norms != 2
     width = config.optional_size("ffn_hidden_size") or 4 * config.size("hidden_size")
     feed_forward = Mlp(width, bias, _BLOOM_MLP)
-    return decoder(config, mixer, feed_forward, norms_a_layer=2 - shares_a_norm, norm_bias=True)
+    return decoder(config, mixer, feed_forward, norms_per_layer=2 - shares_a_norm, norm_bias=True)
 
 
 @family(
     "mpt",
-    (50368, 2048, None, 24, 16),
-    "d_model n_layers n_heads max_seq_len",
+    Sizes(vocab=50368, hidden=2048, layers=24, heads=16),
+    spellings="d_model n_layers n_heads max_seq_len",
     tie_word_embeddings=True,
 )
 def mpt(config: Fields) -> Model:
@@ -103,8 +116,8 @@ def mpt(config: Fields) -> Model:
 
 @family(
     "opt",
-    (50272, 768, 3072, 12, 12),
-    "ffn_dim",
+    Sizes(vocab=50272, hidden=768, mlp=3072, layers=12, heads=12),
+    spellings="ffn_dim",
     tie_word_embeddings=True,
     max_position_embeddings=2048,
     enable_bias=True,
@@ -115,7 +128,7 @@ def opt(config: Fields) -> Model:
     bias, affine = config.flag("enable_bias"), config.flag("layer_norm_elementwise_affine")
     mixer = _whole_heads(config, bias)._replace(out_name="out_proj")
     feed_forward = Mlp(config.size("intermediate_size"), bias, ("fc1", "fc2"))
-    model = decoder(config, mixer, feed_forward, norms_a_layer=2 * affine, norm_bias=True)
+    model = decoder(config, mixer, feed_forward, norms_per_layer=2 * affine, norm_bias=True)
     hidden = model.hidden
     ends_in_a_norm = config.flag("do_layer_norm_before") and not config.flag(
         "_remove_final_layer_norm"
@@ -132,18 +145,18 @@ def opt(config: Fields) -> Model:
     return _with_positions(model, config.size("max_position_embeddings") + 2)
 
 
-@family("phi", (51200, 2048, 8192, 24, 32))
+@family("phi", Sizes(vocab=51200, hidden=2048, mlp=8192, layers=24, heads=32))
 def phi(config: Fields) -> Model:
     mixer = Attention(*config.heads(), qkv_bias=True, out_bias=True, out_name="dense")
     if config.flag("qk_layernorm"):
-        mixer = mixer._replace(qk_norm="head with bias")
+        mixer = mixer._replace(qk_norm=QkNorm.PER_HEAD_WITH_BIAS)
     feed_forward = Mlp(config.size("intermediate_size"), True, ("fc1", "fc2"))
-    return with_head_bias(decoder(config, mixer, feed_forward, norms_a_layer=1, norm_bias=True))
+    return with_head_bias(decoder(config, mixer, feed_forward, norms_per_layer=1, norm_bias=True))
 
 
 @family(
     "starcoder2",
-    (49152, 3072, 12288, 30, 24, 2),
+    Sizes(vocab=49152, hidden=3072, mlp=12288, layers=30, heads=24, kv_heads=2),
     tie_word_embeddings=True,
     use_bias=True,
     sliding_window=None,

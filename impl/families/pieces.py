@@ -1,16 +1,24 @@
-"""What the families' readers are put together from."""
+"""Building blocks that the families' readers share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from roofproof.impl.feed_forward import Experts, FeedForward, Mlp
-from roofproof.impl.fields import Fields
-from roofproof.impl.mixers import Attention, Mixer
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.tensors import Role, Tensor, norms
+from roofproof.impl.families.fields import Fields
+from roofproof.impl.model import (
+    Attention,
+    Experts,
+    FeedForward,
+    Layer,
+    Mixer,
+    Mlp,
+    Model,
+    Role,
+    Tensor,
+    norms,
+)
 from roofproof.spec.arguments import show
-from roofproof.spec.calculator import NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _OLDER_KINDS = {
@@ -35,7 +43,7 @@ def mlp(config: Fields, width_key: str = "intermediate_size", bias: bool = False
 def experts(config: Fields, expert: Mlp, per_token_key: str = "num_experts_per_tok") -> Experts:
     total, per_token = config.size("experts"), config.size(per_token_key)
     if per_token > total:
-        raise ValueError(f"{per_token_key} ({per_token}) is more than the {total} experts")
+        raise BadInputError(f"{per_token_key} ({per_token}) is more than the {total} experts")
     return Experts(total, per_token, expert)
 
 
@@ -47,11 +55,11 @@ def by_layer(
     if kinds is None:
         kinds = [usual(index) for index in range(depth)]
     if not isinstance(kinds, list) or len(kinds) != depth:
-        raise ValueError(f"{key} must list all {depth} layers, not {show(kinds)}")
+        raise BadInputError(f"{key} must list all {depth} layers, not {show(kinds)}")
     kinds = [_OLDER_KINDS.get(str(kind), str(kind)) for kind in kinds]
     for kind in kinds:
         if kind == SLIDING and kind not in parts:
-            raise ValueError(f"{key} has sliding layers, but no sliding_window is switched on")
+            raise BadInputError(f"{key} has sliding layers, but no sliding_window is switched on")
         if kind not in parts:
             raise NotCoveredError(f"{show(kind)} in {key} is not covered")
     return [parts[kind] for kind in kinds]
@@ -77,11 +85,14 @@ def decoder(
     mixers: Mixer | list[_Mixer],
     feed_forwards: FeedForward | list[_FeedForward],
     *,
-    norms_a_layer: int = 2,
+    norms_per_layer: int = 2,
     norm_bias: bool = False,
 ) -> Model:
     """A list gives each layer its own part; anything else is the same in all."""
-    others, depth = norms(config.size("hidden_size"), norms_a_layer, bias=norm_bias), config.depth()
+    others, depth = (
+        norms(config.size("hidden_size"), norms_per_layer, bias=norm_bias),
+        config.depth(),
+    )
     if isinstance(mixers, list) or isinstance(feed_forwards, list):
         each_mixer = mixers if isinstance(mixers, list) else [mixers] * depth
         each = feed_forwards if isinstance(feed_forwards, list) else [feed_forwards] * depth
@@ -92,7 +103,7 @@ def decoder(
 
 
 def stack(config: Fields, layers: Sequence[Layer], *, norm_bias: bool = False) -> Model:
-    """Layers between an embedding, and a final norm and a head."""
+    """Puts an embedding before the layers, and a final norm and a head after them."""
     hidden, vocabulary = config.size("hidden_size"), config.size("vocab_size")
     head_copies = 0 if config.flag("tie_word_embeddings") else 1
     head = Tensor("lm_head", (vocabulary, hidden), Role.HEAD, head_copies)

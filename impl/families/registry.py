@@ -1,12 +1,13 @@
-"""Which reader takes which model_type, and which keys it may be trusted with."""
+"""Finds the reader for a model_type, and refuses keys that the reader would silently ignore."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from roofproof.impl.fields import EXPERT_COUNTS, Fields, as_object
+from roofproof.impl.families.fields import EXPERT_COUNTS, Fields, as_object
 from roofproof.impl.model import Model
 from roofproof.spec.arguments import show
-from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.questions import Config
 
 Defaults = dict[str, Any]
 Reader = Callable[[Fields], Model]
@@ -47,6 +48,18 @@ _STRUCTURAL = {
 }
 
 
+class Sizes(NamedTuple):
+    """transformers' defaults for the keys in _SHAPE_KEYS. None where it derives the value."""
+
+    vocab: int
+    hidden: int
+    mlp: int | None = None
+    layers: int | None = None
+    heads: int | None = None
+    kv_heads: int | None = None
+    head_dim: int | None = None
+
+
 class Family(NamedTuple):
     reader: Reader
     defaults: Config
@@ -57,16 +70,23 @@ FAMILIES: dict[str, Family] = {}
 
 
 def family(
-    model_type: str, shape: tuple[int | None, ...] = (), spellings: str = "", **defaults: Any
+    model_type: str,
+    shape: tuple[int | None, ...] = (),
+    spellings: str = "",
+    *,
+    also: str = "",
+    **defaults: Any,
 ) -> Callable[[Reader], Reader]:
     """Registers a reader, with the values that transformers gives to omitted keys.
 
-    `shape` is the vocabulary, hidden size, MLP width, layers, heads, KV heads and head size.
+    `shape` is a `Sizes`. `spellings` lists the keys of _SPELLINGS that the family honours.
+    `also` names a second model_type that is read in just the same way.
     """
 
     def register(reader: Reader) -> Reader:
         sizes = {key: size for key, size in zip(_SHAPE_KEYS, shape, strict=False) if size}
-        FAMILIES[model_type] = Family(reader, sizes | defaults, spellings.split())
+        for name in filter(None, (model_type, also)):
+            FAMILIES[name] = Family(reader, sizes | defaults, spellings.split())
         return reader
 
     return register
@@ -75,7 +95,7 @@ def family(
 def read_model(config: Config) -> Model:
     model_type = as_object("config", config).get("model_type")
     if not isinstance(model_type, str):
-        raise ValueError('the config must name its model_type, such as "llama"')
+        raise BadInputError('the config must name its model_type, such as "llama"')
     if model_type not in FAMILIES:
         raise NotCoveredError(f"model_type {show(model_type)} is not among the families covered")
     reader, defaults, spellings = FAMILIES[model_type]
@@ -94,7 +114,7 @@ def read_model(config: Config) -> Model:
         note = (
             f"The config omits {', '.join(omitted)}, so transformers' {model_type} defaults apply."
         )
-        return model._replace(notes=(*model.notes, note))
+        return model._replace(assumptions=(*model.assumptions, note))
     return model
 
 
@@ -112,7 +132,7 @@ def _respelled(fields: Fields, key: str, honoured: bool) -> Fields:
     if honoured and fields.given.get(usual) in (None, value):
         return fields.changed(**{usual: fields.size(key, minimum=0 if usual == "experts" else 1)})
     if honoured:
-        raise ValueError(f"{key} ({show(value)}) contradicts another spelling of it; keep one")
+        raise BadInputError(f"{key} ({show(value)}) contradicts another spelling of it; keep one")
     if usual == "max_position_embeddings" or not value:
         return fields
     raise NotCoveredError(

@@ -1,6 +1,7 @@
 """Mixtures of experts."""
 
 from roofproof.impl.families.dense import QWEN_WINDOWS
+from roofproof.impl.families.fields import Fields
 from roofproof.impl.families.pieces import (
     FULL,
     all_but_every,
@@ -13,12 +14,10 @@ from roofproof.impl.families.pieces import (
     windowed,
     with_head_bias,
 )
-from roofproof.impl.families.registry import Defaults, family
-from roofproof.impl.feed_forward import FUSED_GATE, Experts, FeedForward
-from roofproof.impl.fields import Fields
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.tensors import norms
+from roofproof.impl.families.registry import Defaults, Sizes, family
+from roofproof.impl.model import FUSED_GATE, Attention, Experts, FeedForward, Layer, Model, norms
+from roofproof.impl.model.mixers import OutputGate, QkNorm
+from roofproof.spec.errors import BadInputError
 
 _EITHER_COUNT = "num_local_experts num_experts"
 
@@ -34,24 +33,33 @@ def adapted(part: Experts) -> Experts:
 
 
 @family(
-    "mixtral", (32000, 4096, 14336, 32, 32, 8), _EITHER_COUNT, **routed(8, 2), sliding_window=None
+    "mixtral",
+    Sizes(vocab=32000, hidden=4096, mlp=14336, layers=32, heads=32, kv_heads=8),
+    spellings=_EITHER_COUNT,
+    **routed(8, per_token=2),
+    sliding_window=None,
 )
 def mixtral(config: Fields) -> Model:
     mixer = Attention(*config.heads(), window=config.optional_size("sliding_window"))
     return decoder(config, mixer, adapted(experts(config, mlp(config))))
 
 
-@family("minimax_m2", (200064, 3072, 1536, 62, 48, 8, 128), _EITHER_COUNT, **routed(256, 8))
+@family(
+    "minimax_m2",
+    Sizes(vocab=200064, hidden=3072, mlp=1536, layers=62, heads=48, kv_heads=8, head_dim=128),
+    spellings=_EITHER_COUNT,
+    **routed(256, per_token=8),
+)
 def minimax_m2(config: Fields) -> Model:
-    mixer = Attention(*config.heads(), qk_norm="all heads")
+    mixer = Attention(*config.heads(), qk_norm=QkNorm.ALL_HEADS)
     return decoder(config, mixer, adapted(experts(config, mlp(config))))
 
 
 @family(
     "phimoe",
-    (32064, 4096, 6400, 32, 32, 8),
-    "num_local_experts",
-    **routed(16, 2),
+    Sizes(vocab=32064, hidden=4096, mlp=6400, layers=32, heads=32, kv_heads=8),
+    spellings="num_local_experts",
+    **routed(16, per_token=2),
     sliding_window=None,
 )
 def phimoe(config: Fields) -> Model:
@@ -63,9 +71,9 @@ def phimoe(config: Fields) -> Model:
 
 @family(
     "gpt_oss",
-    (201088, 2880, 2880, 36, 64, 8, 64),
-    _EITHER_COUNT,
-    **routed(128, 4),
+    Sizes(vocab=201088, hidden=2880, mlp=2880, layers=36, heads=64, kv_heads=8, head_dim=64),
+    spellings=_EITHER_COUNT,
+    **routed(128, per_token=4),
     attention_bias=True,
     sliding_window=128,
     layer_types=None,
@@ -94,9 +102,9 @@ def qwen_feed_forwards(config: Fields, *, shared: bool, adapts: bool) -> list[Fe
 
 @family(
     "qwen2_moe",
-    (151936, 2048, 5632, 24, 16, 16),
-    "num_experts",
-    **routed(60, 4, 1408) | QWEN_WINDOWS,
+    Sizes(vocab=151936, hidden=2048, mlp=5632, layers=24, heads=16, kv_heads=16),
+    spellings="num_experts",
+    **routed(60, per_token=4, width=1408) | QWEN_WINDOWS,
     shared_expert_intermediate_size=5632,
     decoder_sparse_step=1,
     qkv_bias=True,
@@ -113,32 +121,32 @@ def qwen2_moe(config: Fields) -> Model:
 
 @family(
     "qwen3_moe",
-    (151936, 2048, 6144, 24, 32, 4),
-    _EITHER_COUNT,
-    **routed(128, 8, 768),
+    Sizes(vocab=151936, hidden=2048, mlp=6144, layers=24, heads=32, kv_heads=4),
+    spellings=_EITHER_COUNT,
+    **routed(128, per_token=8, width=768),
     decoder_sparse_step=1,
     sliding_window=4096,
 )
 @family(
     "qwen3_vl_moe_text",
-    (151936, 2048, 5632, 24, 16, 16),
-    _EITHER_COUNT,
-    **routed(60, 4, 1408),
+    Sizes(vocab=151936, hidden=2048, mlp=5632, layers=24, heads=16, kv_heads=16),
+    spellings=_EITHER_COUNT,
+    **routed(60, per_token=4, width=1408),
     decoder_sparse_step=1,
     tie_word_embeddings=True,
 )
 def qwen3_moe(config: Fields) -> Model:
     window = config.optional_size("sliding_window") if config.flag("use_sliding_window") else None
-    mixer = attention(config)._replace(qk_norm="head", window=window)
+    mixer = attention(config)._replace(qk_norm=QkNorm.PER_HEAD, window=window)
     adapts = config.get("model_type") == "qwen3_moe"
     return decoder(config, mixer, qwen_feed_forwards(config, shared=False, adapts=adapts))
 
 
 @family(
     "llama4_text",
-    (202048, 5120, 8192, 48, 40, 8, 128),
-    "num_local_experts",
-    **routed(16, 1),
+    Sizes(vocab=202048, hidden=5120, mlp=8192, layers=48, heads=40, kv_heads=8, head_dim=128),
+    spellings="num_local_experts",
+    **routed(16, per_token=1),
     intermediate_size_mlp=16384,
     interleave_moe_layer_step=1,
     no_rope_layer_interval=4,
@@ -146,11 +154,8 @@ def qwen3_moe(config: Fields) -> Model:
     layer_types=None,
 )
 def llama4(config: Fields) -> Model:
-    full, depth, chunk = (
-        attention(config),
-        config.depth(),
-        config.optional_size("attention_chunk_size"),
-    )
+    full, depth = attention(config), config.depth()
+    chunk = config.optional_size("attention_chunk_size")
     # Despite its name, no_rope_layers holds 1 for a layer with RoPE. Those are the chunked ones.
     rotates = (
         config.get("no_rope_layers")
@@ -158,7 +163,7 @@ def llama4(config: Fields) -> Model:
         else [all_but_every(config.size("no_rope_layer_interval"))(index) for index in range(depth)]
     )
     if len(rotates) != depth:
-        raise ValueError(f"no_rope_layers must list all {depth} layers, or be empty")
+        raise BadInputError(f"no_rope_layers must list all {depth} layers, or be empty")
     kinds = {FULL: full} | (
         {"chunked_attention": full._replace(window=chunk, chunked=True)} if chunk else {}
     )
@@ -178,16 +183,16 @@ def llama4(config: Fields) -> Model:
 
 @family(
     "muse_spark_text",
-    (202048, 8192, 16384, 62, 128, 16, 64),
-    "num_local_experts",
-    **routed(256, 8, 4096),
+    Sizes(vocab=202048, hidden=8192, mlp=16384, layers=62, heads=128, kv_heads=16, head_dim=64),
+    spellings="num_local_experts",
+    **routed(256, per_token=8, width=4096),
     moe_hidden_size=4096,
     sliding_window=2048,
     layer_types=None,
 )
 def muse_spark(config: Fields) -> Model:
     depth, latent = config.depth(), config.size("moe_hidden_size")
-    full = attention(config)._replace(gate="gate_proj")
+    full = attention(config)._replace(gate=OutputGate.OWN_PROJ)
     mixers = windowed(config, full, lambda index: (depth - 1 - index) % 4 != 0)
     others = norms(config.size("hidden_size"), 5)  # three norms, and two gates on the residual
     part = experts(config, mlp(config, "moe_intermediate_size"))._replace(latent_width=latent)

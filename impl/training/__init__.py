@@ -1,17 +1,23 @@
-"""The peak of one steady-state transformers and peft step, and the buckets alive at that moment."""
+"""The peak memory of one steady-state fine-tuning step, following transformers and peft.
+
+It comes from a dry run of the step on sizes alone. One rule holds throughout this package: a
+`Value` counts as allocated for as long as Python refers to it, exactly like a tensor. So a local
+name, a `del` or a closure changes the result, and each mirrors one in transformers or torch.
+This relies on CPython's reference counting. Never put a `Value` in a reference cycle.
+"""
 
 from typing import NotRequired
 
-from roofproof.impl.adapters import lora_parameters, targeted_names
-from roofproof.impl.context import ulysses_bytes
 from roofproof.impl.families import read_model
+from roofproof.impl.formulas.adapters import lora_parameters, targeted_names
+from roofproof.impl.formulas.context import ulysses_bytes
 from roofproof.impl.training.design import read_design
+from roofproof.impl.training.dry_run import DryRun
 from roofproof.impl.training.fitting import Change, changes_that_fit, largest_within
 from roofproof.impl.training.notes import training_notes
-from roofproof.impl.training.step import Step
 from roofproof.spec.arguments import amount
-from roofproof.spec.calculator import TRAINING_BUCKETS, Config, Targets, TrainingMemory
 from roofproof.spec.cards import Card, find_card
+from roofproof.spec.questions import TRAINING_BUCKETS, Config, Targets, TrainingMemory
 from roofproof.spec.recipe import ALL_LINEAR, Recipe, read_recipe
 
 
@@ -41,19 +47,19 @@ def training_memory(
     overhead: float = 1.5e9,
     gpu: str | Card | None = None,
 ) -> ExactTrainingMemory:
-    """On one GPU. The total less the overhead is what `torch.cuda.max_memory_allocated` gives."""
+    """Per GPU. The total less the overhead is what `torch.cuda.max_memory_allocated` gives."""
     recipe = read_recipe(**{k: value for k, value in locals().items() if k in Recipe._fields})
     model, overhead = read_model(config), round(amount("overhead", overhead))
     design, names = read_design(config, model), targeted_names(model, targets)
     if recipe.degree > 1:
         ulysses_bytes(config, seq_len, recipe.degree)  # it refuses a split that cannot run
-    step = Step(model, design, recipe, names)
-    peak = step.peak()
+    dry_run = DryRun(model, design, recipe, names)
+    peak = dry_run.peak()
     buckets = dict.fromkeys(TRAINING_BUCKETS, 0) | peak.buckets | {"overhead": overhead}
     adapters = 0 if recipe.method == "full" else lora_parameters(config, rank, targets=targets)
     memory: ExactTrainingMemory = {
         "adapter_parameters": adapters,
-        "state_bytes": sum(step.state().values()),
+        "state_bytes": sum(dry_run.state().values()),
         "bytes": {**buckets, "total": peak.total + overhead},
         "peak_moment": peak.moment,
         "notes": [*training_notes(config, model, design, recipe)],
@@ -62,7 +68,7 @@ def training_memory(
         return memory
 
     def total(changed: Recipe) -> int:
-        known = peak if changed == recipe else Step(model, design, changed, names).peak()
+        known = peak if changed == recipe else DryRun(model, design, changed, names).peak()
         return known.total + overhead
 
     capacity = find_card(gpu).memory_bytes

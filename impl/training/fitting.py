@@ -1,4 +1,4 @@
-"""What fits on a card, and what would."""
+"""The largest step that fits a GPU, and the changes that would make a step fit."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
@@ -7,7 +7,7 @@ from roofproof.spec.recipe import Recipe
 
 Total = Callable[[Recipe], int]
 _GUESSES = 12  # before the search falls back on halving
-# First those that leave the training as it is.
+# Those that do not change the trained model come first.
 _CHANGES: tuple[dict[str, Any], ...] = (
     {"keep_logits": False},
     {"eager_attention": False},
@@ -28,7 +28,7 @@ class Change(TypedDict):
 
 
 def largest_within(total: Total, recipe: Recipe, option: str, capacity: int) -> int:
-    """The total is nearly straight, so a line through the last two tries lands near the edge."""
+    """The total is nearly linear, so the secant method finds the limit in a few dry runs."""
     fits, too_large, tries = 0, 2**40, list[tuple[int, int]]()
     guess = getattr(recipe, option)
     while fits + 1 < too_large:

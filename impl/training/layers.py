@@ -1,11 +1,9 @@
-"""One decoder layer's forward pass. A name lives as long here as it does in transformers."""
+"""One decoder layer's forward pass. Each local lives as long as it does in transformers."""
 
 import math
 from collections.abc import Callable
 
-from roofproof.impl.feed_forward import FUSED_GATE, Experts, Mlp
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Layer
+from roofproof.impl.model import FUSED_GATE, Attention, Experts, Layer, Mlp
 from roofproof.impl.training.modules import Modules
 from roofproof.impl.training.tape import BF16, FP32, Value
 
@@ -66,22 +64,22 @@ def _attention(m: Modules, mixer: Attention, hidden: int, x: Value) -> tuple[Val
 
 
 def _rotated(m: Modules, x: Value, head_dim: int) -> Value:
-    table, whole = Value(0, m.width, None), x
-    if m.design.rotated_share:
-        x = m.part_of(whole, whole.size // head_dim * int(head_dim * m.design.rotated_share))
+    angles, whole = Value(0, m.itemsize, None), x
+    if m.design.rope_concatenates:
+        x = m.part_of(whole, whole.size // head_dim * m.design.rotated(head_dim))
         rest = m.part_of(whole, whole.size - x.size)
-    cosines = m.multiply(x, table)
+    cosines = m.multiply(x, angles)
     first, second = m.part_of(x, x.size // 2), m.part_of(x, x.size - x.size // 2)
-    turned = m.add(cosines, m.multiply(m.concatenate(m.scale(second), first), table))
+    turned = m.add(cosines, m.multiply(m.concatenate(m.scale(second), first), angles))
     del cosines
-    return m.concatenate(turned, rest) if m.design.rotated_share else turned
+    return m.concatenate(turned, rest) if m.design.rope_concatenates else turned
 
 
 def _repeated(m: Modules, x: Value, size: int, *, lazily: bool) -> Value:
     """A single KV head can be repeated as a view."""
     if x.size == size:
         return x
-    return m.record(x._replace(size=size) if lazily else m.new(size, x.width), [x], list)
+    return m.record(x._replace(size=size) if lazily else m.new(size, x.itemsize), [x], list)
 
 
 def _flash(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[Value, None]:
@@ -92,8 +90,8 @@ def _flash(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[
     additive_mask = m.new(masked * m.recipe.batch * m.recipe.seq_len**2, BF16)
     log_sum_exp = m.new(m.tokens * mixer.heads, FP32)
     output = m.apply(inputs, saves=[*inputs, additive_mask, log_sum_exp], saves_output=True)
-    # Phi-3's queries come laid out by head, and so does the output, which must then be copied.
-    return m.copy(output) if m.design.rotated_share and mixer.heads > 1 else output, None
+    # Concatenated queries are laid out by head. So is the output, which must then be copied.
+    return m.copy(output) if m.design.rope_concatenates and mixer.heads > 1 else output, None
 
 
 def _eager(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[Value, Value]:
@@ -106,7 +104,7 @@ def _eager(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[
         return m.cast(x, BF16) if viewable else m.copy(m.cast(x, BF16))
 
     repeated = 1 < mixer.kv_heads < mixer.heads
-    joined = bool(m.design.rotated_share)
+    joined = m.design.rope_concatenates
     scores = m.product(
         batched(q, joined),
         batched(k, repeated or (joined and mixer.kv_heads > 1)),
@@ -115,8 +113,8 @@ def _eager(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[
     scores = m.scale(scores)
     if m.design.caps_scores:
         scores = m.soft_cap(scores)
-    scores = m.add(scores, Value(0, m.width, None))
-    scores = m.cast(m.softmax(scores), q.width)
+    scores = m.add(scores, Value(0, m.itemsize, None))
+    scores = m.cast(m.softmax(scores), q.itemsize)
     output = m.product(m.cast(scores, BF16), batched(v, repeated), q.size)
     return m.copy(output) if mixer.heads > 1 else output, scores
 
@@ -136,8 +134,8 @@ def _mixture(m: Modules, part: Experts, hidden: int, x: Value) -> Value:
     router = _expert_weight(m, 1, hidden, part.total, m.recipe.rank)()
     probabilities = m.softmax(m.dense(x, router, m.tokens * part.total))
     chosen = m.new(m.tokens * part.per_token, _INDEX)
-    width = FP32 if m.design.fp32_routing else BF16
-    weights = m.apply([probabilities], chosen.size, width, saves=[chosen])
+    itemsize = FP32 if m.design.fp32_routing else BF16
+    weights = m.apply([probabilities], chosen.size, itemsize, saves=[chosen])
     output = _experts(m, part, hidden, x, weights)
     if not shared:
         return output
@@ -152,8 +150,8 @@ def _experts(m: Modules, part: Experts, hidden: int, x: Value, weights: Value) -
     gate_up = _expert_weight(m, part.total, hidden, 2 * width, 2 * rank)
     order = m.new(2 * visits, _INDEX)
     # For a single expert, peft holds the adapters' products beside their sums with the weights.
-    updates = m.new(3 * width * hidden * (part.total == 1 and _adapts_experts(m)), m.width)
-    copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.width)
+    updates = m.new(3 * width * hidden * (part.total == 1 and _adapts_experts(m)), m.itemsize)
+    copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.itemsize)
     widening = gate_up()  # peft keeps it until the experts are done
     gate, up = m.halves(m.product(copies, widening, visits * 2 * width))
     rows = m.multiply(m.activation(gate), up)
@@ -166,17 +164,20 @@ def _experts(m: Modules, part: Experts, hidden: int, x: Value, weights: Value) -
 
 
 def _weighted_sum(m: Modules, rows: Value, weights: Value, like: Value) -> Value:
-    wide, chunk = max(rows.width, weights.width), _WEIGHTED_SUM_BYTES
+    wide, chunk = max(rows.itemsize, weights.itemsize), _WEIGHTED_SUM_BYTES
     if rows.size * wide > chunk:
-        rows = m.record(rows, [rows], lambda got: [m.new(*got[0][:2])])  # it joins the chunks'
-        m.ledger.flash(m.bucket, chunk)
+        # The backward pass concatenates the chunks' gradients into one more tensor of that size.
+        rows = m.record(rows, [rows], lambda got: [m.new(*got[0][:2])])
+        m.ledger.add_and_free(m.bucket, chunk)
         # The last chunk to go back has two wide gradients, and a cast on the way in or out.
-        narrowed, summed = chunk * rows.width // wide, chunk * like.size // rows.size
-        extra = 2 * chunk - narrowed + max(narrowed, summed) * (wide > rows.width)
+        narrowed, summed = chunk * rows.itemsize // wide, chunk * like.size // rows.size
+        extra = 2 * chunk - narrowed + max(narrowed, summed) * (wide > rows.itemsize)
         return m.apply([rows, weights], like.size, saves=[rows, weights], temporaries=extra)
     products = m.multiply(rows, weights)
-    size, total = products.size, m.new(like.size, products.width)
-    return m.cast(m.record(total, [products], lambda got: [got[0]._replace(size=size)]), like.width)
+    size, total = products.size, m.new(like.size, products.itemsize)
+    return m.cast(
+        m.record(total, [products], lambda got: [got[0]._replace(size=size)]), like.itemsize
+    )
 
 
 def _adapts_experts(m: Modules) -> bool:
@@ -191,8 +192,8 @@ def _expert_weight(
     if not _adapts_experts(m):
         return lambda: m.parameter(size)
     a, b = (
-        m.cast(m.parameter(experts * rank * n, adapter=True), m.width) for n in (inputs, outputs)
+        m.cast(m.parameter(experts * rank * n, adapter=True), m.itemsize) for n in (inputs, outputs)
     )
     # With several experts, each gradient is made and then scaled: first B's, and then A's.
-    scaled = m.width * max(a.size, b.size - a.size) * (experts > 1)
+    scaled = m.itemsize * max(a.size, b.size - a.size) * (experts > 1)
     return lambda: m.apply([a, b], size, saves=[a, b], temporaries=scaled)

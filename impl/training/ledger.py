@@ -13,7 +13,7 @@ class Stretch(NamedTuple):
     peak: Buckets
 
 
-class Peak(NamedTuple):
+class HighWater(NamedTuple):
     total: int
     buckets: Buckets
     moment: str
@@ -22,17 +22,17 @@ class Peak(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self.live, self.total, self.moment = dict.fromkeys(_NAMES, 0), 0, ""
-        self.peak = Peak(0, dict(self.live), "")
+        self.peak = HighWater(0, dict(self.live), "")
         self._mark = dict(self.live)
 
     def add(self, bucket: str, size: int) -> None:
         self.live[bucket] += size
         self.total += size
         if self.total > self.peak.total:
-            self.peak = Peak(self.total, dict(self.live), self.moment)
+            self.peak = HighWater(self.total, dict(self.live), self.moment)
 
-    def flash(self, bucket: str, size: int) -> None:
-        """Temporaries, which are gone again at once."""
+    def add_and_free(self, bucket: str, size: int) -> None:
+        """For temporaries, which count only towards the peak."""
         self.add(bucket, size)
         self.add(bucket, -size)
 
@@ -43,21 +43,21 @@ class Ledger:
             for later in (self.live, self.peak.buckets)
         )
         self._mark = dict(self.live)
-        self.peak = Peak(self.total, self._mark, self.moment)
+        self.peak = HighWater(self.total, self._mark, self.moment)
         return Stretch(net, peak)
 
     def replay(self, stretch: Stretch, times: int) -> None:
-        """Of a stretch that is repeated, either the first or the last is the fullest."""
+        """Repeats a stretch. The peak then falls in its first or its last repetition."""
         earlier = times - 1 if sum(stretch.net.values()) > 0 else 0
         fullest = {n: self.live[n] + earlier * stretch.net[n] + stretch.peak[n] for n in _NAMES}
         if (total := sum(fullest.values())) > self.peak.total:
-            self.peak = Peak(total, fullest, self.moment)
+            self.peak = HighWater(total, fullest, self.moment)
         self.live = {name: self.live[name] + times * stretch.net[name] for name in _NAMES}
         self.total = sum(self.live.values())
 
 
-class Storage:
-    """It is in the ledger for as long as anything refers to it, like a real tensor's."""
+class Allocation:
+    """Stays in the ledger until its last reference goes, like a real tensor's storage."""
 
     __slots__ = ("_bucket", "_ledger", "_size")
 

@@ -10,24 +10,24 @@ class Modules(Operators):
     def __init__(self, recipe: Recipe, design: Design, targets: set[str] | None) -> None:
         super().__init__()
         self.recipe, self.design, self.targets = recipe, design, targets
-        self.width = FP32 if recipe.precision == "mixed" else BF16
+        self.itemsize = FP32 if recipe.precision == "mixed" else BF16
         self.tokens = recipe.batch * -(-recipe.seq_len // recipe.degree)
         self.keeps_gradients = not recipe.grad_accum_buffer or sharded(recipe)
 
     def parameter(self, size: int, *, adapter: bool = False) -> Value:
-        width = FP32 if adapter else self.width
+        itemsize = FP32 if adapter else self.itemsize
         if not adapter and self.recipe.method != "full":
-            return Value(size, width, None)
+            return Value(size, itemsize, None)
 
         def accumulate(gradient: list[Value]) -> list[Value]:
             gradient.clear()  # it becomes the parameter's own, or is added to that
-            self.ledger.add("grads", size * width * self.keeps_gradients)
+            self.ledger.add("grads", size * itemsize * self.keeps_gradients)
             return []
 
-        return Value(size, width, None, self.leaf(accumulate))
+        return Value(size, itemsize, None, self.leaf(accumulate))
 
     def norm(self, x: Value, features: int) -> Value:
-        weight, width = self.parameter(features), x.width
+        weight, itemsize = self.parameter(features), x.itemsize
         x = self.cast(x, FP32)
         # The backward pass of a square makes x to the power of one, and then twice that.
         squares = self.apply([x], saves=[x], temporaries=2 * FP32 * x.size)
@@ -35,15 +35,17 @@ class Modules(Operators):
         del squares
         x = self.multiply(x, self.apply([variance], saves_output=True))
         if self.design.gemma_norms:
-            x = self.multiply(x, self.apply([weight], width=FP32))
-            return self.cast(x, width)
-        return self.multiply(self.cast(x, width), weight)
+            x = self.multiply(x, self.apply([weight], itemsize=FP32))
+            return self.cast(x, itemsize)
+        return self.multiply(self.cast(x, itemsize), weight)
 
     def linear(self, name: str, x: Value, inputs: int, outputs: int, bias: bool = False) -> Value:
         """Adapted if it is a target, and in four bits under QLoRA."""
         size, quantized = x.size // inputs * outputs, self.recipe.method == "qlora"
         if quantized:
-            result = self.cast(self._four_bit(self.cast(x, BF16), inputs * outputs, size), x.width)
+            result = self.cast(
+                self._four_bit(self.cast(x, BF16), inputs * outputs, size), x.itemsize
+            )
         else:
             result = self.dense(x, self.parameter(inputs * outputs), size)
         if bias and (offsets := self.parameter(outputs)).node:
@@ -57,12 +59,12 @@ class Modules(Operators):
         return self.add(result, update)
 
     def _four_bit(self, x: Value, weights: int, size: int) -> Value:
-        """The backward pass unpacks the scales, and the matrix to the width that it had."""
+        """The backward pass unpacks the scales, and the matrix to the itemsize that it had."""
         inputs = x.size
 
         def backward(_: list[Value]) -> list[Value]:
-            matrix = self.new(weights, self.width)
-            self.ledger.flash(self.bucket, weights // 64 * FP32)
+            matrix = self.new(weights, self.itemsize)
+            self.ledger.add_and_free(self.bucket, weights // 64 * FP32)
             matrix = self.cast(matrix, BF16)
             return [self.new(inputs, BF16)]
 
@@ -71,7 +73,7 @@ class Modules(Operators):
     def dense(self, x: Value, weight: Value, size: int) -> Value:
         """Autocast keeps its bf16 copy of a trained weight until the forward pass ends."""
         narrow = self.cast(weight, BF16)
-        if weight.node and weight.width != BF16:
+        if weight.node and weight.itemsize != BF16:
             self.autocast_cache.append(narrow)
         return self.matmul(x, narrow, size)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from roofproof.impl.model import Model
 from roofproof.impl.training.design import Design
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 
 _ZERO2 = "ZeRO-2 is torch's FSDP with each layer kept gathered until its backward pass."
@@ -14,12 +14,11 @@ def training_notes(config: Config, model: Model, design: Design, recipe: Recipe)
     yield from model.notes
     yield (
         "This follows transformers 5.27 and peft 0.22. The overhead stands for the CUDA context, "
-        "kernels' workspace and fragmentation, which nothing here confirms."
+        "kernels' workspace and fragmentation, and is unconfirmed."
     )
     if config.get("quantization_config"):
-        yield "The config's quantization is left aside: the method says how weights are held."
-    if model.longest_context and recipe.seq_len > model.longest_context:
-        yield f"The model was made for at most {model.longest_context:,} tokens."
+        yield "The config's quantization is ignored: the method decides how weights are stored."
+    yield from model.length_notes(recipe.seq_len)
     if recipe.precision == "mixed":
         yield "The fp32 weights are their own master copy. Their bf16 casts count as activations."
     if recipe.fused_ce:

@@ -10,42 +10,44 @@ class Operators(Tape):
         self,
         inputs: Sequence[Value],
         size: int | None = None,
-        width: int | None = None,
+        itemsize: int | None = None,
         *,
         saves: Sequence[Value] = (),
         saves_output: bool = False,
         temporaries: int = 0,
     ) -> Value:
         """Each input gets a new gradient, beside `temporaries` bytes. By default, elementwise."""
-        output = self.new(inputs[0].size if size is None else size, width or inputs[0].width)
-        wanted = [(value.size, value.width) if value.node else None for value in inputs]
+        output = self.new(inputs[0].size if size is None else size, itemsize or inputs[0].itemsize)
+        wanted = [(value.size, value.itemsize) if value.node else None for value in inputs]
 
         def backward(_: list[Value]) -> list[Value | None]:
             found = [each and self.new(*each) for each in wanted]
-            self.ledger.flash(self.bucket, temporaries)
+            self.ledger.add_and_free(self.bucket, temporaries)
             return found
 
         return self.record(output, inputs, backward, [*saves, output] if saves_output else saves)
 
-    def cast(self, x: Value, width: int) -> Value:
-        return x if x.width == width else self.apply([x], width=width)
+    def cast(self, x: Value, itemsize: int) -> Value:
+        return x if x.itemsize == itemsize else self.apply([x], itemsize=itemsize)
 
     def scale(self, x: Value) -> Value:
         return self.apply([x])
 
     def copy(self, x: Value) -> Value:
-        return self.record(self.new(x.size, x.width), [x], list)
+        return self.record(self.new(x.size, x.itemsize), [x], list)
 
     def add(self, a: Value, b: Value) -> Value:
-        return self.record(self.new(a.size, max(a.width, b.width)), [a, b], lambda got: got * 2)
+        return self.record(
+            self.new(a.size, max(a.itemsize, b.itemsize)), [a, b], lambda got: got * 2
+        )
 
     def multiply(self, a: Value, b: Value) -> Value:
         """`b` may be broadcast. Its gradient is as large as `a` until it is summed."""
-        size, width, wanted = a.size, max(a.width, b.width), [bool(a.node), bool(b.node)]
+        size, itemsize, wanted = a.size, max(a.itemsize, b.itemsize), [bool(a.node), bool(b.node)]
         return self.record(
-            self.new(size, width),
+            self.new(size, itemsize),
             [a, b],
-            lambda _: [self.new(size, width) if each else None for each in wanted],
+            lambda _: [self.new(size, itemsize) if each else None for each in wanted],
             _each_for_the_other(a, b),
         )
 
@@ -70,11 +72,11 @@ class Operators(Tape):
 
     def part_of(self, x: Value, size: int) -> Value:
         """A slice. Its gradient is padded with zeros to the whole."""
-        whole = x.size, x.width
+        whole = x.size, x.itemsize
         return self.record(x._replace(size=size), [x], lambda _: [self.new(*whole)])
 
     def halves(self, x: Value) -> tuple[Value, Value]:
-        whole, half = (x.size, x.width), x._replace(size=x.size // 2)
+        whole, half = (x.size, x.itemsize), x._replace(size=x.size // 2)
         both = self.record(half, [x], lambda _: [self.new(*whole)])
         if both.node:
             both.node.joins = True
@@ -83,7 +85,7 @@ class Operators(Tape):
     def concatenate(self, a: Value, b: Value) -> Value:
         sizes = a.size, b.size
         return self.record(
-            self.new(sum(sizes), max(a.width, b.width)),
+            self.new(sum(sizes), max(a.itemsize, b.itemsize)),
             [a, b],
             lambda got: [got[0]._replace(size=size) for size in sizes],
         )

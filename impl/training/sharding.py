@@ -31,7 +31,7 @@ def gathered_layer(
 
     def before_backward(gradient: list[Value]) -> list[Value]:
         if reshards:  # its buffer was prefetched, and now the earlier layer's is
-            m.ledger.flash("weights", own.weights)
+            m.ledger.add_and_free("weights", own.weights)
             m.ledger.add("weights", 0 if first else earlier.weights)
         return gradient
 
@@ -55,4 +55,4 @@ def scatter(m: Modules, own: Unit, later: Unit) -> None:
     m.ledger.add("grads", own.scattered - later.scattered)
     m.ledger.add("grads", -own.grads)
     share = own.scattered // m.recipe.gpus
-    (m.ledger.flash if m.recipe.grad_accum_buffer else m.ledger.add)("grads", share)
+    (m.ledger.add_and_free if m.recipe.grad_accum_buffer else m.ledger.add)("grads", share)

@@ -1,4 +1,4 @@
-"""The layers between the two tables. Each kind of middle layer is run once, and then replayed."""
+"""The stack of layers. Each kind of middle layer is run once, and then replayed."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -52,7 +52,7 @@ class Stack:
             m.enter("a middle layer")
             for replay, repeats in runs:
                 m.ledger.replay(replay.forward, repeats)
-            x = m.record(m.new(x.size, x.width), [x], backward)
+            x = m.record(m.new(x.size, x.itemsize), [x], backward)
         m.enter("the last layer")
         return self._layer(m, last, x)
 
@@ -63,12 +63,12 @@ class Stack:
 
     def _alone(self, place: _Place, like: Value) -> _Replay:
         m, found = self._fresh(), list[Value]()
-        x = m.new(like.size, like.width).view(m.leaf(keeping(found)))
+        x = m.new(like.size, like.itemsize).view(m.leaf(keeping(found)))
         m.ledger.stretch()
         x = self._layer(m, place, x)
         forward = m.ledger.stretch()
         m.autocast_cache.clear()
-        released, gradient = m.ledger.stretch(), [m.new(x.size, x.width)]
+        released, gradient = m.ledger.stretch(), [m.new(x.size, x.itemsize)]
         m.ledger.stretch()
         m.backward(x.node, gradient, [])
         return _Replay(forward, released, m.ledger.stretch())

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from roofproof.impl.adapters import layer_adapters
-from roofproof.impl.feed_forward import Experts
-from roofproof.impl.layouts import LAYOUTS
-from roofproof.impl.model import Layer
-from roofproof.impl.tensors import Role, Tensor
+from roofproof.impl.formats.layouts import LAYOUTS
+from roofproof.impl.formulas.adapters import layer_adapters
+from roofproof.impl.model import Experts, Layer, Role, Tensor
 from roofproof.impl.training.tape import BF16, FP32
 from roofproof.spec.recipe import Recipe
 
@@ -15,8 +13,8 @@ _SMALLEST_8BIT = 4096  # bitsandbytes keeps a smaller tensor's state in fp32
 _BLOCK_8BIT = 256
 
 
-class State(NamedTuple):
-    """Of some of the model's tensors, before any sharding."""
+class HeldBytes(NamedTuple):
+    """The bytes that some of the model's tensors hold, before any sharding."""
 
     weights: int
     scales: int  # the part of 4-bit weights that is no parameter, so that FSDP leaves it whole
@@ -28,7 +26,7 @@ class State(NamedTuple):
 
 def layer_state(
     layer: Layer, hidden: int, recipe: Recipe, targets: set[str] | None, shards: int = 1
-) -> State:
+) -> HeldBytes:
     adapters = (
         () if recipe.method == "full" else layer_adapters(layer, hidden, recipe.rank, targets)
     )
@@ -37,7 +35,7 @@ def layer_state(
 
 def state_of(
     tensors: Iterable[Tensor], adapters: Iterable[Tensor], recipe: Recipe, shards: int = 1
-) -> State:
+) -> HeldBytes:
     """Each tensor's first dimension is padded to a multiple of `shards`."""
 
     def padded(tensor: Tensor) -> Tensor:
@@ -45,24 +43,24 @@ def state_of(
             shape=(tensor.shape[0] + -tensor.shape[0] % shards, *tensor.shape[1:])
         )
 
-    width = FP32 if recipe.precision == "mixed" else BF16
+    itemsize = FP32 if recipe.precision == "mixed" else BF16
     tensors, adapters = [padded(t) for t in tensors if t.copies], [*map(padded, adapters)]
-    trained, trained_width = (tensors, width) if recipe.method == "full" else (adapters, FP32)
+    trained, trained_itemsize = (tensors, itemsize) if recipe.method == "full" else (adapters, FP32)
 
     packed = [t for t in tensors if recipe.method == "qlora" and t.role is Role.LINEAR]
     in_4_bits = sum(LAYOUTS["nf4"].bytes(*tensor.shape) for tensor in packed)
-    return State(
-        weights=in_4_bits + sum(t.size * t.copies * width for t in tensors if t not in packed),
+    return HeldBytes(
+        weights=in_4_bits + sum(t.size * t.copies * itemsize for t in tensors if t not in packed),
         scales=in_4_bits - sum(tensor.size // 2 for tensor in packed),
         adapter_weights=sum(FP32 * adapter.size for adapter in adapters),
-        grads=sum(trained_width * tensor.size * tensor.copies for tensor in trained),
-        optimizer=sum(_optimizer_bytes(recipe, t, trained_width) * t.copies for t in trained),
+        grads=sum(trained_itemsize * tensor.size * tensor.copies for tensor in trained),
+        optimizer=sum(_optimizer_bytes(recipe, t, trained_itemsize) * t.copies for t in trained),
         largest_trained=max((tensor.size for tensor in trained), default=0),
     )
 
 
 def code_book_bytes(recipe: Recipe, largest_trained: int) -> int:
-    """Two tables, which all the 8-bit moments share."""
+    """Two code books, which all the 8-bit moments share."""
     in_use = recipe.optimizer == "adamw_8bit" and largest_trained >= _SMALLEST_8BIT
     return 2 * 256 * FP32 * in_use
 
@@ -70,19 +68,19 @@ def code_book_bytes(recipe: Recipe, largest_trained: int) -> int:
 def optimizer_temporaries(recipe: Recipe, grads: int, largest_trained: int) -> int:
     if recipe.optimizer == "adamw_foreach":
         return grads  # the square roots of all the second moments at once
-    if recipe.optimizer == "adafactor":  # an update in two forms; and in bf16, fp32 copies of two
+    if recipe.optimizer == "adafactor":  # two forms of the update, and fp32 copies of bf16 inputs
         wide = recipe.precision == "mixed" or recipe.method != "full"
         return (2 if wide else 4) * FP32 * largest_trained
     return 0
 
 
-def _optimizer_bytes(recipe: Recipe, tensor: Tensor, width: int) -> int:
+def _optimizer_bytes(recipe: Recipe, tensor: Tensor, itemsize: int) -> int:
     size, shape = tensor.size, tensor.shape
     in_8_bits = 2 * (size + FP32 * -(-size // _BLOCK_8BIT))
     rows_and_columns = size // shape[-1] + size // shape[-2] if size and len(shape) > 1 else size
     return {
-        "adamw": 2 * width * size,  # torch keeps the moments in the parameter's own precision
-        "adamw_foreach": 2 * width * size,
+        "adamw": 2 * itemsize * size,  # torch keeps the moments in the parameter's own precision
+        "adamw_foreach": 2 * itemsize * size,
         "adamw_8bit": in_8_bits if size >= _SMALLEST_8BIT else 2 * FP32 * size,
         "lion": FP32 * size,
         "adafactor": FP32 * rows_and_columns,

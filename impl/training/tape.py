@@ -4,19 +4,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from roofproof.impl.training.ledger import Ledger, Storage
+from roofproof.impl.training.ledger import Allocation, Ledger
 
 BF16, FP32 = 2, 4
 
 
 class Value(NamedTuple):
     size: int
-    width: int  # bytes an element
-    storage: Storage | None  # None for a parameter, which is counted elsewhere
+    itemsize: int  # bytes per element
+    storage: Allocation | None  # None for a parameter, which is counted elsewhere
     node: "Node | None" = None  # None if it needs no gradient
 
     def view(self, node: "Node | None" = None) -> "Value":
-        return Value(self.size, self.width, self.storage, node)
+        return Value(self.size, self.itemsize, self.storage, node)
 
 
 Backward = Callable[[list[Value]], Sequence[Value | None]]
@@ -37,7 +37,7 @@ class Node:
     __slots__ = ("backward", "bucket", "gradients", "inputs", "joins", "moment", "saved")
 
     def __init__(self, tape: "Tape", inputs: Sequence[Value], backward: Backward) -> None:
-        self.inputs = [(value.node, value.size, value.width) for value in inputs]
+        self.inputs = [(value.node, value.size, value.itemsize) for value in inputs]
         self.backward: Backward | None = backward
         self.bucket, self.moment = tape.bucket, tape.part
         self.saved: Sequence[object] = ()
@@ -56,9 +56,9 @@ class Tape:
     def enter(self, part: str, bucket: str = "activations") -> None:
         self.part, self.bucket, self.ledger.moment = part, bucket, f"the forward pass of {part}"
 
-    def new(self, size: int, width: int) -> Value:
+    def new(self, size: int, itemsize: int) -> Value:
         self._peak_before_output = self.ledger.peak
-        return Value(size, width, Storage(self.ledger, self.bucket, size * width))
+        return Value(size, itemsize, Allocation(self.ledger, self.bucket, size * itemsize))
 
     def record(
         self,
@@ -123,9 +123,9 @@ class Tape:
         self.ledger.moment = f"the backward pass of {node.moment}"
         found = list(backward(node.gradients)) if backward and node.gradients else []
         node.gradients = []
-        for index, (parent, size, width) in enumerate(node.inputs if found else ()):
-            if parent and (got := found[index]) and (got.size, got.width) != (size, width):
-                found[index] = self.new(size, width)  # summed over a broadcast, or cast
+        for index, (parent, size, itemsize) in enumerate(node.inputs if found else ()):
+            if parent and (got := found[index]) and (got.size, got.itemsize) != (size, itemsize):
+                found[index] = self.new(size, itemsize)  # summed over a broadcast, or cast
         got = backward = None
         node.saved = ()
         for parent, _, _ in node.inputs if found else ():
@@ -134,6 +134,6 @@ class Tape:
     def _accumulate(self, node: Node | None, gradient: Value | None) -> None:
         if node and gradient:
             if node.gradients and not node.joins:
-                node.gradients = [self.new(gradient.size, gradient.width)]
+                node.gradients = [self.new(gradient.size, gradient.itemsize)]
             else:
                 node.gradients.append(gradient)

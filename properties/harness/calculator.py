@@ -12,7 +12,7 @@ import numpy as np
 
 from roofproof.properties.harness.guard import DeclinedError
 from roofproof.properties.harness.subject import Subject
-from roofproof.spec import calculator as contract
+from roofproof.spec import questions as contract
 from roofproof.spec.arguments import show
 
 FUNCTIONS = tuple(name for name in vars(contract.Calculator) if not name.startswith("_"))

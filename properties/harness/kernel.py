@@ -10,6 +10,7 @@ from roofproof.properties.harness.subject import Subject
 from roofproof.spec.arguments import choice, show
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, Step, copy_step, shape_of
+from roofproof.spec.errors import BadInputError
 
 POOLS = ("k_cache", "v_cache")
 _LARGEST_SAVED_POOL = 2**27
@@ -22,7 +23,7 @@ def prepare_device(device: str | None = None) -> str:
         device = "cuda" if torch.cuda.is_available() and not interpreted else "cpu"
     device = choice("device", device, ("cpu", "cuda"))
     if device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("torch sees no CUDA device; use --device cpu")
+        raise BadInputError("torch sees no CUDA device; use --device cpu")
     if device == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     return device

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.settings import Example
 from roofproof.spec.arguments import suggestion
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
 
 
@@ -21,12 +22,12 @@ def read_known_failures(
     known = {}
     for name, table in read_toml(path).items():
         if name not in laws:
-            raise ValueError(f"{path}: there is no law named {name!r}; {suggestion(name, laws)}")
+            raise BadInputError(f"{path}: there is no law named {name!r}; {suggestion(name, laws)}")
         reason = table.get("reason") if isinstance(table, dict) else None
         if not isinstance(reason, str) or not reason.strip():
-            raise ValueError(f'{path}: [{name}] must be a table with a reason = "..."')
+            raise BadInputError(f'{path}: [{name}] must be a table with a reason = "..."')
         example, arguments = table.get("counterexample"), laws[name].domains.keys()
         if example is not None and (not isinstance(example, dict) or example.keys() != arguments):
-            raise ValueError(f"{path}: {name}.counterexample must give {', '.join(arguments)}")
+            raise BadInputError(f"{path}: {name}.counterexample must give {', '.join(arguments)}")
         known[name] = KnownFailure(" ".join(reason.split()), example)
     return known

@@ -13,7 +13,8 @@ from roofproof.properties.harness.search import StopSearch, search
 from roofproof.properties.harness.settings import PROFILES, Example, Outcome, Status
 from roofproof.properties.harness.subject import Subject
 from roofproof.spec.attention.step import Step
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 # Shrinking stops after this many tries for each of a law's examples: slow laws have few.
 _SHRINKS_PER_EXAMPLE = 8
@@ -36,7 +37,7 @@ class _Failure(NamedTuple):
 
 def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outcome:
     if not __debug__:
-        raise ValueError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
+        raise BadInputError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
     started, trial = time.perf_counter(), _Trial(law, subject, model)
     missing = subject.why_skipped(law.needs)
     if not missing:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from roofproof.properties.oracles.models import build, remembered
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from roofproof.properties.oracles.models import (
     remembered,
     setting,
 )
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 LONGEST_RECURRENT = 20  # such layers are traced token by token
 

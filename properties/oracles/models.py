@@ -12,7 +12,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 import torch
 
 from roofproof.properties.harness.declaration import require
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 _BUILT_AS = {"kimi_k2": "deepseek_v3"}
 _GATED_ACTIVATIONS = ("silu", "gelu_pytorch_tanh")

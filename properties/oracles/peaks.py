@@ -15,7 +15,7 @@ from roofproof.properties.oracles.live_bytes import LiveBytes
 from roofproof.properties.oracles.process_group import fake_group
 from roofproof.properties.oracles.trainee import bitsandbytes, materialize, on_meta
 from roofproof.properties.oracles.training_step import TrainingStep
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
 
 Progress = Callable[[str], object]

@@ -5,7 +5,7 @@ import functools
 from roofproof.properties.oracles.models import dimensions
 from roofproof.properties.oracles.process_group import fake_group, on_gloo_ranks
 from roofproof.properties.oracles.split_attention import Heads, run_on_this_rank
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 
 def heads_of(config: Config) -> Heads:

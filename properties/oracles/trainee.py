@@ -8,7 +8,7 @@ from roofproof.properties.harness.declaration import require
 from roofproof.properties.oracles.adapters import import_bitsandbytes, with_adapters
 from roofproof.properties.oracles.forward import with_fixed_rope
 from roofproof.properties.oracles.models import build, has_experts
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import ALL_LINEAR, Recipe
 
 

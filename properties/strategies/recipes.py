@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.keys import Drawn, Strategy
-from roofproof.spec.calculator import METHODS
+from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import OPTIMIZERS
 
 DENSE = (*COMMON, "ministral", "granite", "phi3", "gemma", "gemma2", "gemma3_text")

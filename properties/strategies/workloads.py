@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from roofproof.properties import oracles
 from roofproof.properties.oracles.forward import LONGEST_RECURRENT
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 Integers = st.SearchStrategy[int]
 

@@ -10,6 +10,7 @@ import pytest
 
 from roofproof.checking.isolated import run_pytest
 from roofproof.checking.request import Request
+from roofproof.spec.errors import BadInputError
 
 
 class Results(NamedTuple):
@@ -28,11 +29,11 @@ def run_benchmarks(request: Request, selection: str) -> Results:
         ]
         status = run_pytest(request, ["roofproof.gpu_tests"], options, listener, scratch)
         if listener.problem:
-            raise ValueError(listener.problem)
+            raise BadInputError(listener.problem)
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
         if status == pytest.ExitCode.NO_TESTS_COLLECTED:
-            raise ValueError(f"no benchmark's name matches {selection!r}")
+            raise BadInputError(f"no benchmark's name matches {selection!r}")
         document: dict[str, Any] = json.loads(results.read_bytes()) if results.exists() else {}
     timed = document.get("benchmarks", [])
     document["benchmarks"] = [entry for entry in timed if entry["param"] not in listener.failures]

@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 from roofproof.properties.harness.guard import describe
+from roofproof.spec.errors import BadInputError
 
 EXACT, COURSE, TRITON = "exact", "course", "triton"
 BUILT_IN = {
@@ -24,15 +25,15 @@ def resolve(reference: str) -> Any:
     if not colon or reference.endswith(".py"):
         source, attribute = reference, ""
     if source.endswith(".py") and not Path(source).is_file():
-        raise ValueError(f"cannot load {reference}: there is no file {source}")
+        raise BadInputError(f"cannot load {reference}: there is no file {source}")
     try:
         with mock.patch.object(sys, "dont_write_bytecode", True):  # it is the user's folder
             found = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:
-        raise ValueError(f"cannot load {reference}: {describe(error)}") from error
+        raise BadInputError(f"cannot load {reference}: {describe(error)}") from error
     for name in filter(None, attribute.split(".")):
         if not hasattr(found, name):
-            raise ValueError(f"cannot load {reference}: {source} has no {attribute}")
+            raise BadInputError(f"cannot load {reference}: {source} has no {attribute}")
         found = getattr(found, name)
     return found
 

@@ -9,7 +9,7 @@ from typing import Any
 from roofproof.properties.harness.declaration import Law, laws_in
 from roofproof.properties.harness.settings import Settings
 from roofproof.spec.arguments import choice
-from roofproof.spec.calculator import Config
+from roofproof.spec.questions import Config
 
 LAW_PACKAGES = ("roofproof.properties", "roofproof.golden")
 FAILURES_FOLDER = str(Path(".roofproof", "failures"))

@@ -14,6 +14,7 @@ from roofproof.checking.progress import showing_progress
 from roofproof.checking.request import LAW_PACKAGES, Request, all_laws
 from roofproof.properties.harness.known import read_known_failures
 from roofproof.properties.harness.settings import Outcome
+from roofproof.spec.errors import BadInputError
 
 _USUAL_JOBS = 2  # each worker holds its own torch and transformers
 
@@ -70,9 +71,9 @@ class _Listener:
 
     def results(self, status: int, fail_fast: bool) -> list[Outcome]:
         if self._problem:
-            raise ValueError(self._problem)
+            raise BadInputError(self._problem)
         if self._tests is not None and not self._tests:
-            raise ValueError("none of the laws asked for is about the subjects named")
+            raise BadInputError("none of the laws asked for is about the subjects named")
         outcomes = [self._outcomes[test] for test in self._tests or () if test in self._outcomes]
         stopped_early = fail_fast and any(outcome.status == "failed" for outcome in outcomes)
         if not stopped_early and (self._tests is None or len(outcomes) < len(self._tests)):

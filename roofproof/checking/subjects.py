@@ -16,6 +16,7 @@ from roofproof.properties.harness.known import read_known_failures
 from roofproof.properties.harness.runner import GivenModel
 from roofproof.properties.harness.settings import Settings
 from roofproof.properties.harness.subject import Subject
+from roofproof.spec.errors import BadInputError
 
 GOLDEN = "roofproof"
 _KERNEL_NAMES = ("step", "kernel", "kernel_fn", "custom_kernel", "attention", "paged_attention")
@@ -66,7 +67,9 @@ def load_subject(kind: str, reference: Any, settings: Settings) -> Subject:
 def as_subject(kind: str, name: str, target: Any, settings: Settings) -> Subject:
     if kind == "calculator":
         if not any(callable(getattr(target, function, None)) for function in FUNCTIONS):
-            raise ValueError(f"{name} has none of a calculator's functions: {', '.join(FUNCTIONS)}")
+            raise BadInputError(
+                f"{name} has none of a calculator's functions: {', '.join(FUNCTIONS)}"
+            )
         ours = getattr(target, "__name__", None) == BUILT_IN[EXACT]
         return Calculator(
             name, target, dataclasses.replace(settings, any_shape=True) if ours else settings
@@ -90,8 +93,8 @@ def _kernel_in(name: str, target: Any) -> Any:
         }
         by_name = [vars(target)[n] for n in _KERNEL_NAMES if callable(vars(target).get(n))]
         if not by_name and len(functions) != 1:
-            raise ValueError(f"say which function of {name} is the kernel, as in {name}:step")
+            raise BadInputError(f"say which function of {name} is the kernel, as in {name}:step")
         return (by_name or list(functions.values()))[0]
     if not callable(target):
-        raise ValueError(f"{name} is a {type(target).__name__}, and a kernel is a function")
+        raise BadInputError(f"{name} is a {type(target).__name__}, and a kernel is a function")
     return target

@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
 from roofproof.text import label
 
@@ -25,7 +26,7 @@ def given_options(accounting: str, name: str, options: dict[str, Any]) -> dict[s
     parameters = inspect.signature(function_of(accounting, name)).parameters
     for key in given.keys() - parameters.keys():
         other = "course" if accounting == "exact" else "exact"
-        raise ValueError(
+        raise BadInputError(
             f"{accounting} accounting has no --{key.replace('_', '-')}; "
             f"leave it out, or pass --accounting {other}"
         )

@@ -14,8 +14,9 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
-from roofproof.spec.calculator import SEQUENCE_TERMS, Config, SplitError
 from roofproof.spec.cards import find_card
+from roofproof.spec.errors import SplitError
+from roofproof.spec.questions import SEQUENCE_TERMS, Config
 from roofproof.text import label
 
 SCHEMES = ("ulysses", "ring")

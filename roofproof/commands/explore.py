@@ -16,7 +16,8 @@ from roofproof.commands.options import file_option, json_option, number
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_config
 from roofproof.spec.arguments import bit_width, show, suggestion
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 if TYPE_CHECKING:
     from roofproof.exploring.refuting import Finding
@@ -41,12 +42,12 @@ _EXAMPLES, _EXAMPLES_WITH_AN_ORACLE = 400, 60
 def command(claim: str | None, save: str | None, as_json: bool, **options: Any) -> int:
     """Find the smallest config or workload for which a claim is false."""
     if (claim is None) == (options["worst"] is None):
-        raise ValueError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
+        raise BadInputError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
     model = None if options["model"] is None else load_config(options["model"])
     with _leaving_no_trace():
         found = _search_apart(claim, model, options)
     if not found.examples:
-        raise ValueError(f"no example could be judged: {found.excuse}")
+        raise BadInputError(f"no example could be judged: {found.excuse}")
     notes = [f"--set {name} changes nothing: the claim does not use it." for name in found.unused]
     if found.passed_over:
         notes.append(f"{found.passed_over:,} more had no answer, such as where {found.excuse}.")
@@ -73,7 +74,7 @@ def _search_apart(text: str | None, model: Config | None, options: dict[str, Any
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
             return apart.submit(_search, text, model, options).result()
     except BrokenExecutor:
-        raise ValueError(
+        raise BadInputError(
             f"{options['calculator']} crashed or ended the process; `check` names the input"
         ) from None
 
@@ -109,10 +110,10 @@ def _setting(text: str) -> tuple[str, Any]:
 
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not value:
-        raise ValueError(f"--set takes NAME=VALUE, such as degree=8, not {show(text)}")
+        raise BadInputError(f"--set takes NAME=VALUE, such as degree=8, not {show(text)}")
     if name not in (*VARIABLES, *FIELDS):
         hint = suggestion(name, (*VARIABLES, *USUAL_FIELDS))
-        raise ValueError(f"--set: unknown name {show(name)}; {hint}")
+        raise BadInputError(f"--set: unknown name {show(name)}; {hint}")
     if name not in VARIABLES:
         with contextlib.suppress(ValueError, RecursionError):
             return name, json.loads(value)
@@ -120,8 +121,8 @@ def _setting(text: str) -> tuple[str, Any]:
             return name, value
     try:
         return name, bit_width("it", number(value)) if name == "bits" else number(value)
-    except ValueError as error:
-        raise ValueError(f"--set {name}: {error}") from None
+    except BadInputError as error:
+        raise BadInputError(f"--set {name}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
-from roofproof.impl import timeline
+from roofproof.impl.course import timeline
 from roofproof.text import gb
 
 _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"

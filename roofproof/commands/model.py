@@ -6,7 +6,8 @@ from roofproof.commands.options import MODEL_HELP, json_option, model_argument, 
 from roofproof.commands.output import print_json, print_notes, print_table
 from roofproof.configs import load_config
 from roofproof.impl.families import read_model
-from roofproof.impl.placement import stored_bytes
+from roofproof.impl.formats.served import stored_bytes
+from roofproof.spec.errors import BadInputError
 from roofproof.text import gib
 
 
@@ -26,11 +27,11 @@ def command(model: str, context: int, as_json: bool) -> None:
     ours = theirs = None
     try:
         theirs = checkpoint_bytes(model)
-    except ValueError as error:
+    except BadInputError as error:
         notes.append(f"The checkpoint's own size is not shown: {error}.")
     try:
         ours = stored_bytes(config)
-    except ValueError as error:
+    except BadInputError as error:
         notes.append(f"The weights' size is not shown: {error}.")
     if ours and theirs and abs(theirs / ours - 1) > 0.005:
         notes.append(

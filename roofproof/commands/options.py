@@ -10,6 +10,7 @@ import click
 
 from roofproof.spec.arguments import count, show
 from roofproof.spec.cards import CARDS
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.presets import PRESETS
 
 _COUNT_SUFFIXES = {"": 1, "k": 1024, "m": 1024**2}
@@ -32,7 +33,7 @@ def number(text: str) -> int:
     parts = _split_number(text)
     if not parts or parts[1] not in _COUNT_SUFFIXES:
         hint = "; a comma separates a list" if "," in text else ""
-        raise ValueError(f"{show(text)} is not a count such as 8192, 8k or 131_072{hint}")
+        raise BadInputError(f"{show(text)} is not a count such as 8192, 8k or 131_072{hint}")
     value = parts[0] * _COUNT_SUFFIXES[parts[1]]
     return count("it", int(value) if value.is_integer() else value)
 
@@ -45,7 +46,7 @@ def size(text: str) -> float:
     """Bytes. A small bare number is refused: whoever writes 2 does not mean two bytes."""
     parts = _split_number(text)
     if not parts or parts[1] not in _SIZE_UNITS or (not parts[1] and 0 < parts[0] < 1000):
-        raise ValueError(f"{show(text)} is not a size such as 1.5GB, 512MiB or 0")
+        raise BadInputError(f"{show(text)} is not a size such as 1.5GB, 512MiB or 0")
     return parts[0] * _SIZE_UNITS[parts[1]]
 
 
@@ -53,7 +54,7 @@ def percentage(text: str) -> float:
     """A fraction. The sign is required, since a bare 0.5 could mean 0.5% or 50%."""
     parts = _split_number(text)
     if not parts or (parts[1] != "%" and parts != (0, "")):
-        raise ValueError(f"{show(text)} is not a percentage such as 2%")
+        raise BadInputError(f"{show(text)} is not a percentage such as 2%")
     return parts[0] / 100
 
 
@@ -65,12 +66,12 @@ def writable(file: str) -> str:
     try:
         nearest = next(each for each in (path, *path.parents) if each.exists())
     except OSError as error:
-        raise ValueError(f"cannot write {file}: {error.strerror}") from None
+        raise BadInputError(f"cannot write {file}: {error.strerror}") from None
     if nearest.is_dir() == (nearest == path):
         kind = "a folder" if nearest == path else "no folder"
-        raise ValueError(f"cannot write {file}: {nearest} is {kind}")
+        raise BadInputError(f"cannot write {file}: {nearest} is {kind}")
     if not os.access(nearest, os.W_OK):
-        raise ValueError(f"cannot write {file}: {nearest} is read-only")
+        raise BadInputError(f"cannot write {file}: {nearest} is read-only")
     return file
 
 

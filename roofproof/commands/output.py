@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from roofproof.spec.errors import BadInputError
 from roofproof.text import printable
 
 
@@ -55,4 +56,4 @@ def write_file(file: str, text: str) -> None:
         Path(file).parent.mkdir(parents=True, exist_ok=True)
         Path(file).write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
-        raise ValueError(f"cannot write {file}: {error.strerror}") from None
+        raise BadInputError(f"cannot write {file}: {error.strerror}") from None

@@ -12,7 +12,8 @@ from roofproof.properties.harness.declaration import NotAskedError
 from roofproof.properties.harness.guard import describe
 from roofproof.properties.harness.kernel import prepare_device
 from roofproof.properties.oracles.peaks import Progress, measured_peak, traced_peak
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
 
 
@@ -41,9 +42,9 @@ def _running(how: str) -> Iterator[Progress]:
         else:
             yield console.print
     except NotAskedError as error:
-        raise ValueError(f"this step cannot be {how}: {error}") from None
+        raise BadInputError(f"this step cannot be {how}: {error}") from None
     except Exception as error:  # transformers and peft refuse in many ways
-        raise ValueError(f"this step cannot be {how}: {describe(error)}") from error
+        raise BadInputError(f"this step cannot be {how}: {describe(error)}") from error
 
 
 def _main_memory() -> int:

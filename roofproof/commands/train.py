@@ -16,8 +16,9 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
-from roofproof.spec.calculator import Config, NotCoveredError
 from roofproof.spec.cards import find_card
+from roofproof.spec.errors import NotCoveredError
+from roofproof.spec.questions import Config
 from roofproof.spec.recipe import OPTIMIZERS, Recipe, read_recipe
 from roofproof.text import gb, label, yes_or_no
 
@@ -72,7 +73,7 @@ def command(
     except NotCoveredError as error:
         if not (trace or measure):
             raise
-        memory = {"notes": [f"There is no estimate: {str(error).partition(';')[0]}."]}
+        memory = {"notes": [f"There is no estimate: {error}."]}
         memory["notes"] += ["So --gpu gives no verdict."] * ("gpu" in given)
     recipe = read_recipe(**{key: given[key] for key in given.keys() & Recipe._fields})
     idle = [key for key in ("rank", "targets") if key in given and recipe.method == "full"]

@@ -9,6 +9,7 @@ from typing import Any
 import simpleeval
 
 from roofproof.spec.arguments import show
+from roofproof.spec.errors import BadInputError
 
 UNITS = {"MB": 10**6, "GB": 10**9, "MiB": 2**20, "GiB": 2**30}
 ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -27,13 +28,13 @@ class Claim:
     def __init__(self, text: str) -> None:
         self.text = text.strip()
         if len(text) > _LONGEST:
-            raise ValueError(f"a claim may have at most {_LONGEST:,} characters")
+            raise BadInputError(f"a claim may have at most {_LONGEST:,} characters")
         try:
             tree = ast.parse(self.text, mode="eval").body
             self._tree = _KeysForAttributes().visit(tree)
         except (SyntaxError, RecursionError, MemoryError) as error:
             problem = getattr(error, "msg", "it nests too deeply")
-            raise ValueError(
+            raise BadInputError(
                 f"cannot read the claim {show(text)}: {problem}; write one such as "
                 "'ulysses_bytes <= ring_bytes', with == for equality"
             ) from None
@@ -41,7 +42,7 @@ class Claim:
         for node in nodes:
             calls_a_value = isinstance(node, ast.Call) and not isinstance(node.func, ast.Name)
             if calls_a_value or not isinstance(node, _SYNTAX):
-                raise ValueError(
+                raise BadInputError(
                     f"a claim cannot hold {show(ast.unparse(node) or type(node).__name__)}: "
                     "it has only names, numbers, arithmetic, comparisons, and, or and not"
                 )
@@ -65,11 +66,11 @@ class Claim:
         try:
             verdict = evaluator.eval(self.text, self._tree)
         except (simpleeval.InvalidExpression, TypeError, IndexError, OverflowError) as error:
-            raise ValueError(f"cannot evaluate the claim: {error}") from None
+            raise BadInputError(f"cannot evaluate the claim: {error}") from None
         except RecursionError:
-            raise ValueError("cannot evaluate the claim: it nests too deeply") from None
+            raise BadInputError("cannot evaluate the claim: it nests too deeply") from None
         if not isinstance(verdict, bool):
-            raise ValueError(
+            raise BadInputError(
                 f"a claim must be true or false, and this gives {show(verdict)}; "
                 "compare it with something"
             )
@@ -81,7 +82,7 @@ class _KeysForAttributes(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.Subscript:
         if node.attr.startswith("_"):
-            raise ValueError(f"a claim cannot hold .{node.attr}: no answer has such an entry")
+            raise BadInputError(f"a claim cannot hold .{node.attr}: no answer has such an entry")
         return ast.Subscript(self.visit(node.value), ast.Constant(node.attr), ast.Load())
 
 

@@ -12,7 +12,8 @@ from roofproof.exploring.space import FIELDS, USUAL_FIELDS, VARIABLES, fields_of
 from roofproof.properties.harness.guard import DeclinedError, guarded_call
 from roofproof.properties.harness.settings import Example
 from roofproof.spec.arguments import show, suggestion
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 # Each function's arguments after the config. One that a claim leaves out is the variable's value.
 _POSITIONAL = {
@@ -94,7 +95,7 @@ class Names:
     ) -> Any:
         names, name = _POSITIONAL.get(function, ()), f"{self._name}.{function}"
         if len(given) > len(names):
-            raise ValueError(f"{function} takes {', '.join(names) or 'only keywords'}")
+            raise BadInputError(f"{function} takes {', '.join(names) or 'only keywords'}")
         arguments = [*given, *(options.pop(n, example.get(n)) for n in names[len(given) :])]
         if function in _BY_KEYWORD:
             length, usual = _BY_KEYWORD[function]
@@ -111,16 +112,18 @@ class Names:
             if isinstance(error.__cause__, ValueError):  # such as a split that cannot run
                 raise DeclinedError(f"{name} refuses: {error.__cause__}") from None
             if isinstance(error.__cause__, TypeError) and "keyword argument" in str(error):
-                raise ValueError(str(error.__cause__)) from None
+                raise BadInputError(str(error.__cause__)) from None
             raise
 
     def _refuse(self, kind: str, name: str, known: list[str], others: Iterable[str] = ()) -> None:
         if name in _POSITIONAL or name in _BY_KEYWORD:
-            raise ValueError(f"{self._name} has no {name}; it has {', '.join(self._functions)}")
+            raise BadInputError(f"{self._name} has no {name}; it has {', '.join(self._functions)}")
         nearest = suggestion(name, [*known, *others])
         hint = f"{nearest} " if nearest.endswith("?") else ""
         more = ", and the config's other fields" if kind == "name" else ""
-        raise ValueError(f"unknown {kind} {show(name)}; {hint}known are {', '.join(known)}{more}")
+        raise BadInputError(
+            f"unknown {kind} {show(name)}; {hint}known are {', '.join(known)}{more}"
+        )
 
 
 @dataclass(repr=False)
@@ -136,7 +139,7 @@ class _Entries:
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self.entries:
-            raise ValueError(f"{self.term} has no {show(key)}; it has {', '.join(self.entries)}")
+            raise BadInputError(f"{self.term} has no {show(key)}; it has {', '.join(self.entries)}")
         return _noted(f"{self.term}.{key}", self.entries[key], self.values)
 
 

@@ -18,8 +18,9 @@ from roofproof.properties.harness.guard import DeclinedError, HungError
 from roofproof.properties.harness.search import StopSearch, search
 from roofproof.properties.harness.settings import Example
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
 from roofproof.spec.presets import PRESETS, preset
+from roofproof.spec.questions import Config
 
 _SHRINKING_SECONDS = 10  # a slow calculator gets a larger counterexample, and not a long wait
 _SCANNED = 128  # degrees that are tried one by one, since many cannot run
@@ -96,7 +97,7 @@ class _Trial:
         except DeclinedError as error:
             found.passed_over, found.excuse = found.passed_over + counts, str(error)
             return None
-        except ValueError as error:
+        except BadInputError as error:
             self.bad_claim = error
             raise StopSearch from None
         except AssertionError as error:

@@ -8,13 +8,13 @@ from typing import Any
 from hypothesis import strategies as st
 
 from roofproof.impl.families import read_model
-from roofproof.impl.feed_forward import Mlp
-from roofproof.impl.mixers import Attention
+from roofproof.impl.model import Attention, Mlp
 from roofproof.properties.strategies.configs import configs, configs_of
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL
 from roofproof.properties.strategies.keys import Drawn, Strategy, omitted
 from roofproof.spec.arguments import choice
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 VARIABLES = ("tokens", "degree", "bits", "rank")
 LARGEST = {"tokens": 2**24, "degree": 128, "rank": 1024}
@@ -79,7 +79,7 @@ def models(fixed: Mapping[str, Any], wanted: Collection[str], degree: int = 1) -
             return configs(family)
         families = [name for name in families if name in MULTIMODAL.get(family, [family])]
     if not families:
-        raise ValueError(f"no family's config has all of {', '.join(sorted({*fixed, *wanted}))}")
+        raise BadInputError(f"no family's config has all of {', '.join(sorted({*fixed, *wanted}))}")
     if not fixed and not wanted and degree == 1:
         return configs()
     overrides = {key: st.just(value) for key, value in fixed.items() if key != "model_type"}

@@ -15,7 +15,8 @@ from roofproof.properties.harness.guard import DeclinedError
 from roofproof.properties.harness.search import StopSearch, search
 from roofproof.properties.harness.settings import Example
 from roofproof.spec.arguments import choice
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 LAWS = {
     "parameters": "parameters_match_transformers",
@@ -42,10 +43,10 @@ def worst(
     function = choice("function", function, LAWS)
     law, calculator = all_laws()[LAWS[function]], Calculator(name, target)
     if missing := calculator.lacks(function):
-        raise ValueError(missing)
+        raise BadInputError(missing)
     fields = {key: value for key, value in fixed.items() if key not in space.VARIABLES}
     for unused in fixed.keys() - fields.keys() - law.domains.keys():
-        raise ValueError(f"--set {unused} changes nothing for {function}; leave it out")
+        raise BadInputError(f"--set {unused} changes nothing for {function}; leave it out")
     given = {key: fixed[key] for key in fixed.keys() & law.domains.keys()}
     given |= {"config": model} if model else {}
     domains = {**law.domains, **({"config": space.models(fields, ())} if fields else {})}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from roofproof.impl import timeline
+from roofproof.impl.course import timeline
 from roofproof.pages import plots
 from roofproof.pages.rendering import State, render
-from roofproof.spec.calculator import PassTimes
+from roofproof.spec.questions import PassTimes
 
 PRESETS = {"A question": 20, "An article": 1000, "A long report": 8000}
 _PASSES = ("prefill", "decode")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from roofproof.pages.rendering import State, render, width
-from roofproof.spec.calculator import SERVING_PARTS, ServingMemory
 from roofproof.spec.cards import Card, find_card
+from roofproof.spec.questions import SERVING_PARTS, ServingMemory
 from roofproof.text import gib
 
 _CARDS = ("rtx-4090", "rtx-5090", "l40s", "h100", "h200")

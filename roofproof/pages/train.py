@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from roofproof.pages.rendering import render
-from roofproof.spec.calculator import TRAINING_BUCKETS
 from roofproof.spec.cards import Card
+from roofproof.spec.questions import TRAINING_BUCKETS
 
 
 def page(

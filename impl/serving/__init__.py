@@ -1,19 +1,19 @@
-"""Serving memory, as vLLM divides a card."""
+"""Serving memory, following how vLLM divides a GPU's memory."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofproof.impl import engine
-from roofproof.impl.layouts import LAYOUTS
-from roofproof.impl.mixers import Attention, Mixer, Recurrent
-from roofproof.impl.placement import Served, as_served, stored
+from roofproof.impl.formats.served import Served, as_served, stored
+from roofproof.impl.model import Attention, Mixer, Recurrent
 from roofproof.impl.search import largest
+from roofproof.impl.serving import vllm_profile
 from roofproof.spec.arguments import amount, bit_width, count
-from roofproof.spec.calculator import Config, ServingMemory, SplitError
 from roofproof.spec.cards import GIB, Card, find_card
+from roofproof.spec.errors import SplitError
+from roofproof.spec.questions import Config, ServingMemory
 
-MOST_TP, MOST_PP = 128, 128  # that are searched for the cards needed
+MOST_TP, MOST_PP = 128, 128  # the largest splits that `cards_needed` considers
 _UNBOUNDED = 2**40
 
 
@@ -49,11 +49,8 @@ class _Rank:
 
     def __init__(self, whole: Served, tp: int, card: Card, offered: int, value_bytes: int) -> None:
         self._served, self._tp = whole.split(tp), tp
-        self._batch, self._offered, self._value_bytes = (
-            engine.dummy_batch(card),
-            offered,
-            value_bytes,
-        )
+        self._batch = vllm_profile.dummy_batch(card)
+        self._offered, self._value_bytes = offered, value_bytes
         self._layers = [layer for layer, repeats in self._served.model.runs for _ in range(repeats)]
         self._layer_bytes = self._served.layer_bytes(stored)
 
@@ -71,24 +68,24 @@ class _Rank:
     def _stage(self, start: int, end: int) -> _Stage:
         served, model, batch = self._served, self._served.model, self._batch
         layers, first, last = Counter(self._layers[start:end]), start == 0, end == len(self._layers)
-        after = model.after if first else model.untied().after  # a tied table is on both ends
+        after = model.after if first else model.untied().after  # both end stages hold a tied weight
         ends = (model.before if first else ()) + (after if last else ())
         weights = sum(self._layer_bytes[start:end]) + served.bytes(ends, stored)
-        peak = max(engine.forward_bytes(layer, model.hidden, batch) for layer in layers)
-        peak = max(peak, engine.sampling_bytes(model, batch) if last else 0)
+        peak = max(vllm_profile.forward_bytes(layer, model.hidden, batch) for layer in layers)
+        peak = max(peak, vllm_profile.sampling_bytes(model, batch) if last else 0)
         peak += max(
-            engine.expert_workspace_bytes(layer, model.hidden, batch, served.format)
+            vllm_profile.expert_workspace_bytes(layer, model.hidden, batch, served.format)
             for layer in layers
         )
         padding = sum(
-            engine.expert_padding_bytes(layer, model.hidden, served.format) * n
+            vllm_profile.expert_padding_bytes(layer, model.hidden, served.format) * n
             for layer, n in layers.items()
         )
         # Unsplit, the weights are the checkpoint's to the byte, and padding counts as overhead.
         if self._tp > 1:
-            weights, overhead = weights + padding, engine.NON_TORCH_BYTES_SPLIT
+            weights, overhead = weights + padding, vllm_profile.NON_TORCH_BYTES_SPLIT
         else:
-            overhead = engine.NON_TORCH_BYTES + padding
+            overhead = vllm_profile.NON_TORCH_BYTES + padding
         mixers = Counter(layer.mixer for layer in self._layers[start:end] if layer.mixer)
         return _Stage(weights, peak, overhead, mixers, self._value_bytes, self._offered)
 
@@ -129,8 +126,8 @@ def serving_memory(
     if max_context == _UNBOUNDED:
         max_context = max(context, served.model.longest_context or 0)
         notes.append("The cache stops growing, so memory sets no limit on the context.")
-    elif (made_for := served.model.longest_context) and made_for < max(context, max_context):
-        notes.append(f"The model was made for at most {made_for:,} tokens, whatever memory allows.")
+    else:
+        notes += served.model.length_notes(max(context, max_context))
     split = _smallest_split(served, card, offered, value_bytes, context, chats)
     return {
         "bytes": parts | {"total": sum(parts.values())},
@@ -147,7 +144,7 @@ def serving_memory(
 def _smallest_split(
     served: Served, card: Card, offered: int, value_bytes: int, context: int, chats: int
 ) -> dict[str, int] | None:
-    """The fewest cards, and of equals the one with the fewest stages."""
+    """The split with the fewest GPUs. Of two that tie, the one with fewer stages."""
     best: tuple[int, int] | None = None
     for tp in range(1, MOST_TP + 1):
         most_pp = min(served.model.depth, MOST_PP, best[0] * best[1] // tp if best else MOST_PP)
@@ -178,18 +175,17 @@ def _notes(
         notes.append(f"CUDA is taken to see {card.memory_bytes / GIB:.1f} GiB of the {card.name}.")
     unwindowed = Counter[Mixer]()
     for mixer, repeats in stage.mixers.items():
-        unwindowed[mixer._replace(window=None) if isinstance(mixer, Attention) else mixer] += (
-            repeats
-        )
+        full = mixer._replace(window=None) if isinstance(mixer, Attention) else mixer
+        unwindowed[full] += repeats
     reserved = stage._replace(mixers=unwindowed).cache(context, chats)
     if reserved > stage.cache(context, chats):
         notes.append(
             "Sliding layers hold their window only. An engine that reserves their full length "
             f"needs {reserved / GIB:,.2f} GiB of cache."
         )
-    if served.format.layout is LAYOUTS["mxfp4"] and served.model.has_experts:
+    if served.format.is_mxfp4 and served.model.has_experts:
         part = "weights" if tp > 1 else "overhead"
         notes.append(f"MXFP4's kernel pads the experts, which is counted in the {part}.")
     if tp > 1 and any(isinstance(mixer, Recurrent) for mixer in stage.mixers):
-        notes.append("Recurrent layers are taken to split evenly; nothing confirmed that.")
+        notes.append("Recurrent layers are taken to split evenly; that is unconfirmed.")
     return notes

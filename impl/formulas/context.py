@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 from roofproof.impl.families import read_model
-from roofproof.impl.feed_forward import Experts, FeedForward
-from roofproof.impl.mixers import Attention, LatentAttention, Recurrent
-from roofproof.impl.model import Model
+from roofproof.impl.model import Attention, Experts, FeedForward, LatentAttention, Model, Recurrent
 from roofproof.spec.arguments import amount, count
-from roofproof.spec.calculator import Config, NotCoveredError, SplitError
+from roofproof.spec.errors import NotCoveredError, SplitError
+from roofproof.spec.questions import Config
 
 
 class _Heads(NamedTuple):
@@ -22,20 +21,13 @@ def sequence_bytes(
 ) -> dict[str, float]:
     """What one rank holds. The cache is that of the rank with the latest tokens."""
     model, held = read_model(config), _tokens_per_rank(tokens, degree)
-    cache = sum(
-        mixer.cache_bytes(held, 2) * n
-        for mixer, n in model.mixers()
-        if not isinstance(mixer, Recurrent)
-    )
-    state = sum(
-        mixer.cache_bytes(held) * n for mixer, n in model.mixers() if isinstance(mixer, Recurrent)
-    )
+    state = model.cache_bytes(held, value_bytes=0)  # recurrent, with a precision of its own
     values = {
         "logits": held * model.vocabulary,
         "checkpoint_inputs": held * model.depth * model.hidden,
         "mlp_recompute": held * max(_intermediates(layer.feed_forward) for layer, _ in model.runs),
         "naive_scores": held * held * int(degree) * max(each.queries for each in _attention(model)),
-        "kv_cache": cache // 2,
+        "kv_cache": model.cache_bytes(held, value_bytes=1) - state,
     }
     sizes = {term: _bytes(size, value_bytes) for term, size in values.items()}
     return sizes | {"kv_cache": sizes["kv_cache"] + state}
@@ -57,9 +49,8 @@ def ulysses_bytes(config: Config, tokens: int, degree: int, *, value_bytes: floa
 
 def ring_bytes(config: Config, tokens: int, degree: int, *, value_bytes: float = 2) -> float:
     """What one rank sends in one layer's forward pass: a block of keys and values each hop."""
-    block = _tokens_per_rank(tokens, degree) * max(
-        h.keys * h.width for h in _attention(read_model(config))
-    )
+    held = _tokens_per_rank(tokens, degree)
+    block = held * max(heads.keys * heads.width for heads in _attention(read_model(config)))
     return _bytes(block * (int(degree) - 1), value_bytes)
 
 
@@ -78,7 +69,9 @@ def context_notes(config: Config) -> list[str]:
     if len(_attention(model)) > 1:
         notes.append("The layers differ; the traffic is that of the layer that sends most.")
     if any(isinstance(mixer, Attention) and mixer.window for mixer in mixers):
-        notes.append("Ring passes every block round; a sliding layer could stop at its window.")
+        notes.append(
+            "Ring passes every block to every rank; a sliding layer could stop at its window."
+        )
         notes.append("The cache is the last rank's, which holds each sliding layer's whole window.")
     if any(isinstance(mixer, LatentAttention) for mixer in mixers):
         notes.append("Latent attention is sent expanded, as transformers runs it.")
@@ -101,7 +94,7 @@ def _attention(model: Model) -> set[_Heads]:
 
 
 def _intermediates(part: FeedForward | None) -> int:
-    """Values a token: gate, activation, up and their product, or two where there is no gate."""
+    """Values per token: gate, activation, up and their product, or two where there is no gate."""
     if isinstance(part, Experts):
         return part.per_token * _intermediates(part.expert) + _intermediates(part.shared)
     return part.width * (4 if part.gated else 2) if part else 0

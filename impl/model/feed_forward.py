@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofproof.impl.tensors import Role, Tensor, linear, share
+from roofproof.impl.model.tensors import Role, Tensor, linear, share
 
 GATED = ("gate_proj", "up_proj", "down_proj")
 FUSED_GATE = ("gate_up_proj", "down_proj")

@@ -1,17 +1,22 @@
-"""One description of a model: layers of a mixer and a feed-forward part, between two tables."""
+"""A decoder: an embedding, layers of a mixer and a feed-forward part, and an output head."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofproof.impl.feed_forward import Experts, FeedForward
-from roofproof.impl.mixers import Mixer
-from roofproof.impl.tensors import Role, Tensor
+from roofproof.impl.model.feed_forward import Experts, FeedForward
+from roofproof.impl.model.mixers import Mixer
+from roofproof.impl.model.tensors import Tensor
+
+_TIED_BY_DEFAULT = (
+    "transformers ties the head because tie_word_embeddings is omitted, but the language model's "
+    "own config does not, and checkpoints of this family often hold a separate head."
+)
 
 
 class Layer(NamedTuple):
     mixer: Mixer | None
     feed_forward: FeedForward | None
-    others: tuple[Tensor, ...]  # norms and the like, whole on every rank
+    others: tuple[Tensor, ...]  # norms and the like, which every rank holds whole
     runs_on_text: bool = True  # a layer that attends an image is skipped without one
 
     def tensors(self, hidden: int) -> Iterator[Tensor]:
@@ -34,8 +39,13 @@ class Model(NamedTuple):
     before: tuple[Tensor, ...]  # the embedding first
     runs: tuple[tuple[Layer, int], ...]  # each layer in order, with how often it repeats
     after: tuple[Tensor, ...]  # the head last
-    longest_context: int | None = None  # that it was made for
-    notes: tuple[str, ...] = ()
+    longest_context: int | None = None  # max_position_embeddings
+    assumptions: tuple[str, ...] = ()  # made in reading the config
+    tied_by_default: bool = False  # transformers ties the head, and vLLM does not
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.assumptions + (_TIED_BY_DEFAULT,) * self.tied_by_default
 
     @property
     def depth(self) -> int:
@@ -50,7 +60,8 @@ class Model(NamedTuple):
         return any(isinstance(layer.feed_forward, Experts) for layer, _ in self.runs)
 
     def untied(self) -> "Model":
-        return self._replace(after=(*self.after[:-1], self.after[-1]._replace(copies=1)))
+        head = self.after[-1]._replace(copies=1)
+        return self._replace(after=(*self.after[:-1], head), tied_by_default=False)
 
     def tensors(self) -> Iterator[Tensor]:
         yield from self.before
@@ -59,14 +70,21 @@ class Model(NamedTuple):
         yield from self.after
 
     def mixers(self) -> list[tuple[Mixer, int]]:
-        """Those that text passes through, with how often each repeats."""
+        """The mixers that text passes through, with how often each repeats."""
         return [(layer.mixer, n) for layer, n in self.runs if layer.mixer and layer.runs_on_text]
 
+    def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
+        return sum(mixer.cache_bytes(tokens, value_bytes) * n for mixer, n in self.mixers())
+
+    def length_notes(self, tokens: int) -> list[str]:
+        too_long = self.longest_context and tokens > self.longest_context
+        return [f"The model supports at most {self.longest_context:,} tokens."] if too_long else []
+
     def split(self, ranks: int) -> "Model":
-        """What one rank holds under tensor parallelism. The tables are split by vocabulary."""
+        """One tensor-parallel rank's part. The embedding and the head are split by vocabulary."""
 
         def shard(tensor: Tensor) -> Tensor:
-            if tensor.role not in (Role.EMBEDDING, Role.HEAD):
+            if not tensor.is_embedding_or_head:
                 return tensor
             return tensor._replace(shape=(-(-tensor.shape[0] // ranks), tensor.shape[1]))
 

@@ -2,16 +2,15 @@
 
 import functools
 
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Layer, Model
+from roofproof.impl.model import Attention, Layer, Model
 from roofproof.impl.training.design import Design
 from roofproof.impl.training.layers import is_masked
-from roofproof.impl.training.ledger import Buckets, Peak
+from roofproof.impl.training.ledger import Buckets, HighWater
 from roofproof.impl.training.modules import Modules, sharded
 from roofproof.impl.training.sharding import Unit, scatter
 from roofproof.impl.training.stack import Stack
 from roofproof.impl.training.state import (
-    State,
+    HeldBytes,
     code_book_bytes,
     layer_state,
     optimizer_temporaries,
@@ -23,7 +22,7 @@ from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 _ID = 8  # bytes
 
 
-class Step:
+class DryRun:
     def __init__(
         self, model: Model, design: Design, recipe: Recipe, targets: set[str] | None
     ) -> None:
@@ -31,7 +30,7 @@ class Step:
         self._fresh = functools.partial(Modules, recipe, design, targets)
         self._shares = recipe.gpus if sharded(recipe) else 1
 
-        def state(layer: Layer | None, shards: int) -> State:
+        def state(layer: Layer | None, shards: int) -> HeldBytes:
             if layer is None:
                 return state_of(model.before + model.after, (), recipe, shards)
             return layer_state(layer, model.hidden, recipe, targets, shards)
@@ -49,9 +48,11 @@ class Step:
         self._largest_trained = max(each.largest_trained for each in self._states.values())
 
     def state(self) -> Buckets:
-        """On one GPU, with every gradient."""
+        """Per GPU, with every gradient."""
         parts = [(self._states[layer], n) for layer, n in ((None, 1), *self._model.runs)]
-        whole = State(*(sum(state[i] * n for state, n in parts) for i in range(len(State._fields))))
+        whole = HeldBytes(
+            *(sum(state[i] * n for state, n in parts) for i in range(len(HeldBytes._fields)))
+        )
         held = {
             "weights": (whole.weights - whole.scales) // self._shares + whole.scales,
             "adapter_weights": whole.adapter_weights // self._shares,
@@ -61,7 +62,7 @@ class Step:
         held["optimizer"] += code_book_bytes(self._recipe, self._largest_trained)
         return held
 
-    def peak(self) -> Peak:
+    def peak(self) -> HighWater:
         m, recipe, state = self._fresh(), self._recipe, self.state()
         replicas = recipe.gpus > 1 and not sharded(recipe)  # DDP copies gradients into its buckets
         resident = {"grads": state["grads"] * (recipe.grad_accum_buffer + replicas)}
@@ -73,7 +74,7 @@ class Step:
         m.ledger.add("grads", -self._ends.scattered)
         m.ledger.moment = "the optimizer's step"
         largest = self._largest_trained // self._shares
-        m.ledger.flash("optimizer", optimizer_temporaries(recipe, state["grads"], largest))
+        m.ledger.add_and_free("optimizer", optimizer_temporaries(recipe, state["grads"], largest))
         return m.ledger.peak
 
     def _passes(self, m: Modules) -> None:
@@ -81,8 +82,8 @@ class Step:
         stack = Stack(model, self._units, self._ends, self._fresh)
         m.enter("the embedding")
         m.ledger.add("weights", 2 * self._ends.weights)
-        table = m.parameter(model.vocabulary * model.hidden)
-        embedded = m.apply([table], m.tokens * model.hidden)
+        embedding = m.parameter(model.vocabulary * model.hidden)
+        embedded = m.apply([embedding], m.tokens * model.hidden)
         if m.design.gemma_norms:
             embedded = m.scale(embedded)
         inputs: list[Value] = []
@@ -100,10 +101,10 @@ class Step:
         m.enter("the loss", "logits")
         if recipe.fused_ce:
             self._end_forward(m, stack)
-            gradient = self._chunked_loss(m, x, table)
+            gradient = self._chunked_loss(m, x, embedding)
             m.backward(x.node, [gradient], [])
             return
-        logits = self._logits(m, x, table if model.tied else m.parameter(table.size))
+        logits = self._logits(m, x, embedding if model.tied else m.parameter(embedding.size))
         loss = _cross_entropy(m, logits)
         kept = logits.storage if recipe.keep_logits else None
         del x, logits
@@ -117,20 +118,28 @@ class Step:
             m.ledger.add("weights", -self._units[self._model.runs[-1][0]].weights)
 
     def _masks(self, m: Modules) -> tuple[Value, Value]:
-        """Those that layers use, and one that is made whether or not any does."""
+        """The masks that layers use, and the one that transformers makes although none does."""
         recipe, spare = self._recipe, m.design.mask_window
         windows = {mixer.window for mixer in self._attention()}
         made = windows if spare is None else {None, max(filter(None, windows), default=spare)}
         made = {window for window in made if is_masked(m, window)}
-        size, width = recipe.seq_len**2, recipe.batch * m.width if recipe.eager_attention else 1
-        masks = m.new(len(made & windows) * size, width), m.new(len(made - windows) * size, width)
-        m.ledger.flash(m.bucket, 2 * size * bool(made - {None}))  # a window's two edges
+        size, itemsize = (
+            recipe.seq_len**2,
+            recipe.batch * m.itemsize if recipe.eager_attention else 1,
+        )
+        masks = (
+            m.new(len(made & windows) * size, itemsize),
+            m.new(len(made - windows) * size, itemsize),
+        )
+        m.ledger.add_and_free(m.bucket, 2 * size * bool(made - {None}))  # a window's two edges
         return masks
 
     def _rope_tables(self, m: Modules) -> Value:
         attention, positions = self._attention(), m.tokens // self._recipe.batch
-        rotated = int(max(mixer.head_dim for mixer in attention) * (m.design.rotated_share or 1))
-        return m.new(2 * min(m.design.rope_tables, len(attention)) * positions * rotated, m.width)
+        rotated = m.design.rotated(max(mixer.head_dim for mixer in attention))
+        return m.new(
+            2 * min(m.design.rope_tables, len(attention)) * positions * rotated, m.itemsize
+        )
 
     def _attention(self) -> set[Attention]:
         return {mixer for mixer, _ in self._model.mixers() if isinstance(mixer, Attention)}
@@ -141,14 +150,14 @@ class Step:
             return m.soft_cap(logits)
         return m.scale(logits) if m.design.scales_branches else logits
 
-    def _chunked_loss(self, m: Modules, x: Value, table: Value) -> Value:
+    def _chunked_loss(self, m: Modules, x: Value, embedding: Value) -> Value:
         """The second chunk stands for the rest: the head's gradient is there by then."""
-        gradient, keeps = m.new(x.size, x.width), m.keeps_gradients
+        gradient, keeps = m.new(x.size, x.itemsize), m.keeps_gradients
         rows = -(-m.tokens // FUSED_CE_CHUNKS)
         for _ in range(2):
             outer = m.branch()
-            states = Value(rows * self._model.hidden, x.width, None, m.leaf(lambda _: ()))
-            loss = _cross_entropy(m, self._logits(m, states, m.parameter(table.size)))
+            states = Value(rows * self._model.hidden, x.itemsize, None, m.leaf(lambda _: ()))
+            loss = _cross_entropy(m, self._logits(m, states, m.parameter(embedding.size)))
             m.autocast_cache.clear()
             m.backward(loss.node, [m.new(1, FP32)], outer)
             m.keeps_gradients = False

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from roofproof.impl.fields import EXPERT_COUNTS, Fields, as_object
-from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.impl.families.fields import EXPERT_COUNTS, Fields, as_object
+from roofproof.spec.errors import NotCoveredError
+from roofproof.spec.questions import Config
 
 NOTE = "Course accounting: rules of thumb for a dense Llama block, shortcuts included."
 _NEEDED = (
@@ -15,7 +16,7 @@ _NEEDED = (
 )
 
 
-class Shape(NamedTuple):
+class DenseModel(NamedTuple):
     hidden: int
     mlp_width: int
     layers: int
@@ -34,13 +35,13 @@ class Shape(NamedTuple):
         return 2 * self.layers * self.kv_width
 
     @property
-    def tables(self) -> int:
+    def embeddings(self) -> int:
         """The embedding, and the output head unless it is tied."""
         return 1 if self.tied else 2
 
     @property
-    def table_parameters(self) -> int:
-        return self.tables * self.vocabulary * self.hidden
+    def embedding_parameters(self) -> int:
+        return self.embeddings * self.vocabulary * self.hidden
 
     def matrices(self, *, square_attention: bool = False) -> dict[str, tuple[int, int]]:
         """One layer's seven matrices, as inputs and outputs."""
@@ -60,10 +61,10 @@ class Shape(NamedTuple):
         matrices = self.matrices(square_attention=square_attention).values()
         norm = self.hidden
         layer = sum(inputs * outputs for inputs, outputs in matrices) + 2 * norm
-        return self.layers * layer + self.table_parameters + norm
+        return self.layers * layer + self.embedding_parameters + norm
 
 
-def read_shape(config: Config) -> Shape:
+def read_dense_model(config: Config) -> DenseModel:
     outer = as_object("config", config)
     text = as_object("text_config", outer.get("text_config") or outer)
     fields = Fields(text, {"tie_word_embeddings": outer.get("tie_word_embeddings", False)})
@@ -73,7 +74,7 @@ def read_shape(config: Config) -> Shape:
     for key in _NEEDED:
         if fields.get(key) is None:
             raise NotCoveredError(f"the course's rules need {key}, which the config does not give")
-    return Shape(
+    return DenseModel(
         fields.size("hidden_size"),
         fields.size("intermediate_size"),
         fields.depth(),

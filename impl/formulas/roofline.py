@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from roofproof.impl.search import largest
-from roofproof.spec.calculator import Bound, Pass, PassTimes
+from roofproof.spec.questions import Bound, Pass, PassTimes
 
 _LONGEST_PROMPT = 2**30
 

@@ -1,11 +1,8 @@
 """Parameters and weight bytes: sums over the inventory."""
 
 from roofproof.impl.families import read_model
-from roofproof.impl.tensors import Role
 from roofproof.spec.arguments import bit_width
-from roofproof.spec.calculator import Config
-
-TABLES = (Role.EMBEDDING, Role.HEAD)
+from roofproof.spec.questions import Config
 
 
 def parameters(config: Config) -> int:
@@ -23,4 +20,4 @@ def weight_bytes(config: Config, bits: int) -> int:
     """The embedding and the head at 16 bits, all else at `bits`, with no scales."""
     bits = bit_width("bits", bits)
     tensors = read_model(config).tensors()
-    return sum(t.size * t.copies * (16 if t.role in TABLES else bits) for t in tensors) // 8
+    return sum(t.size * t.copies * (16 if t.is_embedding_or_head else bits) for t in tensors) // 8

@@ -1,18 +1,17 @@
 """What vLLM 0.19 takes besides weights and cache, with its default settings.
 
-It runs a dummy batch, and gives the cache whatever that leaves of its share of the card.
+It runs a dummy batch, and gives the cache whatever that leaves of its share of the GPU.
 """
 
 from typing import NamedTuple
 
-from roofproof.impl.feed_forward import Experts, Mlp
-from roofproof.impl.formats import WeightFormat
-from roofproof.impl.layouts import LAYOUTS
-from roofproof.impl.mixers import LatentAttention
-from roofproof.impl.model import Layer, Model
+from roofproof.impl.formats.layouts import LAYOUTS
+from roofproof.impl.formats.reading import WeightFormat
+from roofproof.impl.model import Experts, LatentAttention, Layer, Model
 from roofproof.spec.cards import GIB, Card
 
-# Measured, as vLLM logs it: the CUDA context's growth, and with tensor parallelism NCCL's buffers.
+# Memory outside torch: the CUDA context's growth, and NCCL's buffers under tensor parallelism.
+# These constants were read off the logs in golden/published, so those logs are no test of them.
 NON_TORCH_BYTES, NON_TORCH_BYTES_SPLIT = GIB // 4, int(2.1 * GIB)
 _TOP_K_PROGRAMS = 132  # one for each of an H100's multiprocessors
 _LATENT_CONTEXT_CHUNK = 65536  # tokens whose keys and values are expanded at once
@@ -31,20 +30,17 @@ def dummy_batch(card: Card) -> Batch:
 def sampling_bytes(model: Model, batch: Batch) -> int:
     """Every rank gathers the whole vocabulary's logits."""
     logits, fp32_logits, probabilities, noise = 2, 4, 4, 4
-    an_entry = batch.sequences * (logits + fp32_logits + probabilities + noise)
-    an_entry += 4 * min(_TOP_K_PROGRAMS, batch.sequences)
+    per_entry = batch.sequences * (logits + fp32_logits + probabilities + noise)
+    per_entry += 4 * min(_TOP_K_PROGRAMS, batch.sequences)
     inputs_and_outputs = 2 * 2 * batch.tokens * model.hidden
-    return model.vocabulary * an_entry + inputs_and_outputs
+    return model.vocabulary * per_entry + inputs_and_outputs
 
 
 def forward_bytes(layer: Layer, hidden: int, batch: Batch) -> int:
-    """The residual stream's few copies, and the widest thing that the layer makes."""
-    dense = (
-        layer.feed_forward.shared if isinstance(layer.feed_forward, Experts) else layer.feed_forward
-    )
-    widest = (
-        2 * batch.tokens * dense.width * (3 if dense.gated else 2) if isinstance(dense, Mlp) else 0
-    )
+    """The residual stream's few copies, and the layer's largest intermediate."""
+    part = layer.feed_forward
+    dense = part.shared if isinstance(part, Experts) else part
+    widest = 2 * batch.tokens * dense.width * (3 if dense.gated else 2) if dense else 0
     if isinstance(mixer := layer.mixer, LatentAttention):
         expanded = mixer.heads * (mixer.plain_dim + mixer.value_dim)
         widest = max(widest, 2 * _LATENT_CONTEXT_CHUNK * expanded)
@@ -53,18 +49,15 @@ def forward_bytes(layer: Layer, hidden: int, batch: Batch) -> int:
 
 def expert_workspace_bytes(layer: Layer, hidden: int, batch: Batch, weights: WeightFormat) -> int:
     """Two buffers that stay allocated, with a row for each visit of a token to an expert."""
-    if not isinstance(part := layer.feed_forward, Experts) or weights.layout is LAYOUTS["mxfp4"]:
+    if not isinstance(part := layer.feed_forward, Experts) or weights.is_mxfp4:
         return 0
     outer, inner = part.latent_width or hidden, part.expert.width
     return 2 * batch.tokens * part.per_token * (max(inner, outer) + max(2 * inner, outer))
 
 
 def expert_padding_bytes(layer: Layer, hidden: int, weights: WeightFormat) -> int:
-    """The MXFP4 kernel needs the hidden size in 256s and an expert's width in 128s."""
-    if (
-        not isinstance(part := layer.feed_forward, Experts)
-        or weights.layout is not LAYOUTS["mxfp4"]
-    ):
+    """The MXFP4 kernel pads the hidden size to a multiple of 256, and an expert's width to 128."""
+    if not isinstance(part := layer.feed_forward, Experts) or not weights.is_mxfp4:
         return 0
     width, layout = part.expert.width, LAYOUTS["mxfp4"]
     padded = layout.bytes(width + -width % 128, hidden + -hidden % 256)

@@ -1,16 +1,15 @@
 """LoRA adapters, as peft places them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from roofproof.impl.families import read_model
-from roofproof.impl.feed_forward import Experts
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.targets import resolve_targets
-from roofproof.impl.tensors import Role, Tensor
-from roofproof.spec.arguments import count
-from roofproof.spec.calculator import Config, NotCoveredError, Targets
+from roofproof.impl.model import Experts, Layer, Model, Role, Tensor
+from roofproof.spec.arguments import choice, count, show
+from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.questions import Config, Targets
 from roofproof.spec.recipe import ALL_LINEAR
 
+_PEFT_REFUSES_OUT_PROJ = ("mamba", "nemotron_h")
 _EXPERT_MATRICES = {"gate_proj", "up_proj", "down_proj", "gate_up_proj", "gate"}
 
 
@@ -28,13 +27,26 @@ def targeted_names(model: Model, targets: Targets) -> set[str] | None:
     """The matrices' short names, or None for all-linear."""
     linear = {t.short_name: None for t in model.tensors() if t.role in (Role.LINEAR, Role.EXPERT)}
     names = resolve_targets(targets, linear)
-    if model.family in ("mamba", "nemotron_h") and "out_proj" in names:
+    if model.family in _PEFT_REFUSES_OUT_PROJ and "out_proj" in names:
         raise NotCoveredError(f"peft will not adapt the out_proj of {model.family}; name targets")
     if ALL_LINEAR in str(targets).lower():
         return None
     if names & _EXPERT_MATRICES and model.has_experts:
         raise NotCoveredError("with experts, the targets may be all-linear or attention's matrices")
     return names
+
+
+def resolve_targets(targets: Targets, matrices: Collection[str]) -> set[str]:
+    """The names among `matrices` that `targets` means. `q` is short for `q_proj`."""
+    names = targets.split(",") if isinstance(targets, str) else targets
+    if not isinstance(names, Sequence) or not names:
+        raise BadInputError(
+            f"targets must be {ALL_LINEAR} or a list such as q,v, not {show(targets)}"
+        )
+    meanings = {ALL_LINEAR: set(matrices)}
+    meanings |= {name.removesuffix("_proj").lower(): {name} for name in matrices}
+    meanings |= {name.lower(): {name} for name in matrices}
+    return {m for name in names for m in meanings[choice("target", str(name).strip(), meanings)]}
 
 
 def layer_adapters(

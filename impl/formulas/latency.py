@@ -1,19 +1,18 @@
-"""True floors for a prefill and a decode step: no kernel, however good, can beat them."""
+"""Lower bounds on the time of a prefill and a decode step. No kernel can beat them."""
 
 from collections.abc import Iterable
 
 from roofproof.impl.families import read_model
-from roofproof.impl.mixers import Attention
-from roofproof.impl.model import Model
-from roofproof.impl.placement import Served, as_served, stored
-from roofproof.impl.roofline import summarize_passes, timed_pass
-from roofproof.impl.tensors import Role, Tensor
+from roofproof.impl.formats.served import Served, as_served, stored
+from roofproof.impl.formulas.roofline import summarize_passes, timed_pass
+from roofproof.impl.model import Attention, Model, Role, Tensor
+from roofproof.impl.model.mixers import KvSource
 from roofproof.spec.arguments import bit_width, count
-from roofproof.spec.calculator import Config, Pass, PassTimes
 from roofproof.spec.cards import Card, find_card
+from roofproof.spec.questions import Config, Pass, PassTimes
 
-PCIE_GB_S = 64  # generation 5, 16 lanes: the best that a card with no link of its own can have
-# The least and the most of their floor that published runs at batch 1 reach. golden/ holds them.
+PCIE_GB_S = 64  # generation 5, 16 lanes: the best that a GPU with no link of its own can have
+# The range of floor time over measured time, in the published runs at batch 1 that golden/ holds.
 PUBLISHED_SHARES = {
     "one GPU": {"prefill": (0.29, 0.67), "decode": (0.32, 0.96)},
     "several GPUs": {"prefill": (0.0, 0.26), "decode": (0.02, 0.64)},
@@ -41,7 +40,7 @@ def pass_times(
     kv_bits: int = 16,
     tp: int = 1,
 ) -> ExactPassTimes:
-    """FLOPs and bytes are one GPU's."""
+    """FLOPs and bytes are per GPU."""
     served, card = as_served(config, bits, quant).split(count("tp", tp)), find_card(gpu)
     prompt, batch = count("prompt", prompt), count("batch", batch)
     value_bytes = bit_width("kv_bits", kv_bits, (16, 8)) // 8
@@ -54,23 +53,24 @@ def pass_times(
         for layer, n in model.runs
         if layer.runs_on_text
     )
-    link_seconds_a_token = (
-        (tp > 1) * parts * 2 * model.hidden / ((card.link_gb_s or PCIE_GB_S) * 1e9)
-    )
+    link_bandwidth = (card.link_gb_s or PCIE_GB_S) * 1e9
+    link_seconds_per_token = (tp > 1) * parts * 2 * model.hidden / link_bandwidth
 
     def timed(flops: int, cache: int, tokens: int) -> Pass:
-        link = batch * tokens * link_seconds_a_token
+        link = batch * tokens * link_seconds_per_token
         return timed_pass(batch * flops, weights + batch * cache, peak, card.bandwidth, link)
 
     def prefill(tokens: int) -> Pass:
-        written = sum(mixer.cache_bytes(tokens, value_bytes) * n for mixer, n in mixers)
-        return timed(_prefill_flops(model, tokens), written, tokens)
+        return timed(_prefill_flops(model, tokens), model.cache_bytes(tokens, value_bytes), tokens)
 
     attention = sum(mixer.decode_flops(prompt + 1) * n for mixer, n in mixers)
     read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
-    decode = timed(_flops_a_token(model.tensors()) + attention, read, 1)
+    decode = timed(_flops_per_token(model.tensors()) + attention, read, 1)
     notes = _notes(served, card, tp, bool(at_fp8))
-    notes += _limit_notes(served, card, prompt, batch, value_bytes)
+    held = served.total_bytes(stored) + batch * model.cache_bytes(prompt, value_bytes)
+    if held > card.memory_bytes:
+        notes.append(f"This cannot run: the weights and the cache do not fit on the {card.name}.")
+    notes += model.length_notes(prompt)
     times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
     return {
         **times,
@@ -79,25 +79,24 @@ def pass_times(
 
 
 def _prefill_flops(model: Model, tokens: int) -> int:
-    flops = _flops_a_token(model.before + model.after[:-1]) * tokens + _flops_a_token(
-        model.after[-1:]
-    )
+    *outside_the_layers, head = model.before + model.after
+    flops = _flops_per_token(outside_the_layers) * tokens + _flops_per_token([head])
     for layer, repeats in model.runs:
-        mixer, a_token = layer.mixer, _flops_a_token(layer.tensors(model.hidden))
-        if isinstance(mixer, Attention) and mixer.kv == "an earlier layer's":
+        mixer, per_token = layer.mixer, _flops_per_token(layer.tensors(model.hidden))
+        if isinstance(mixer, Attention) and mixer.kv == KvSource.EARLIER_LAYER:
             # Such layers come last and cache nothing, so only the last token need pass them.
-            flops += (a_token + mixer.decode_flops(tokens)) * repeats
+            flops += (per_token + mixer.decode_flops(tokens)) * repeats
         elif layer.runs_on_text:
-            flops += (a_token * tokens + (mixer.prefill_flops(tokens) if mixer else 0)) * repeats
+            flops += (per_token * tokens + (mixer.prefill_flops(tokens) if mixer else 0)) * repeats
     return flops
 
 
-def _flops_a_token(tensors: Iterable[Tensor]) -> int:
+def _flops_per_token(tensors: Iterable[Tensor]) -> int:
     return sum(2 * tensor.size * tensor.active for tensor in tensors if tensor.role in _MULTIPLIED)
 
 
 def _weight_bytes_read(served: Served) -> int:
-    """What one token uses. A table that is looked up gives one row, which is left out."""
+    """The weights that one token reads. The row that it looks up in an embedding is left out."""
 
     def used(tensor: Tensor) -> int:
         return 0 if tensor.role in (Role.EMBEDDING, Role.LOOKUP) else tensor.active
@@ -121,18 +120,5 @@ def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
             f"The {card.name} has no link of its own, so PCIe's {PCIE_GB_S} GB/s is taken."
         )
     elif tp > 2 and ("pcie" in card.name or "rtx" in card.name):
-        notes.append(f"The {card.name}'s link joins only two cards, so this floor is far too low.")
-    return notes
-
-
-def _limit_notes(
-    served: Served, card: Card, prompt: int, batch: int, value_bytes: int
-) -> list[str]:
-    model, notes = served.model, []
-    held = served.total_bytes(stored)
-    held += batch * sum(mixer.cache_bytes(prompt, value_bytes) * n for mixer, n in model.mixers())
-    if held > card.memory_bytes:
-        notes.append(f"This cannot run: the weights and the cache do not fit on the {card.name}.")
-    if model.longest_context and prompt > model.longest_context:
-        notes.append(f"The model was made for at most {model.longest_context:,} tokens.")
+        notes.append(f"The {card.name}'s link joins only two GPUs, so this floor is far too low.")
     return notes

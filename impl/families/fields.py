@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from roofproof.spec.arguments import count, flag, show
-from roofproof.spec.calculator import Config
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 MOST_LAYERS = 100_000
@@ -26,7 +27,7 @@ class Fields:
 
     def size(self, key: str, *, minimum: int = 1) -> int:
         if key not in self._values:
-            raise ValueError(f"the config has no {key}; add it")
+            raise BadInputError(f"the config has no {key}; add it")
         return count(key, self._values[key], minimum=minimum, maximum=_LARGEST_SIZE)
 
     def optional_size(self, key: str, *, minimum: int = 1) -> int | None:
@@ -45,7 +46,7 @@ class Fields:
         """A list of whole numbers, or null for none."""
         listed = [] if self._values.get(key) is None else self._values[key]
         if not isinstance(listed, list):
-            raise ValueError(f"{key} must be a list of whole numbers, not {show(listed)}")
+            raise BadInputError(f"{key} must be a list of whole numbers, not {show(listed)}")
         return {count(f"each of {key}", index, minimum=0) for index in listed}
 
     def heads(self) -> tuple[int, int, int]:
@@ -53,16 +54,16 @@ class Fields:
         heads = self.size("num_attention_heads")
         kv_heads = self.optional_size("num_key_value_heads") or heads
         if heads % kv_heads:
-            raise ValueError(
+            raise BadInputError(
                 f"num_key_value_heads ({kv_heads}) must divide num_attention_heads ({heads})"
             )
         head_dim = self.optional_size("head_dim") or self.size("hidden_size") // heads
         if not head_dim:
-            raise ValueError(f"hidden_size is too small for {heads} heads; give head_dim")
+            raise BadInputError(f"hidden_size is too small for {heads} heads; give head_dim")
         return heads, kv_heads, head_dim
 
 
 def as_object(name: str, value: Any) -> Config:
     if not isinstance(value, dict | Mapping):
-        raise ValueError(f"{name} must be a JSON object (a dict), not {show(value)}")
+        raise BadInputError(f"{name} must be a JSON object (a dict), not {show(value)}")
     return value

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from roofproof.impl import layouts
-from roofproof.impl.exclusions import Exclusions
-from roofproof.impl.fields import Fields, as_object
-from roofproof.impl.layouts import LAYOUTS, Layout, Nf4
-from roofproof.impl.model import Model
-from roofproof.impl.tensors import Role, Tensor
-from roofproof.impl.weights import TABLES
+from roofproof.impl.families.fields import Fields, as_object
+from roofproof.impl.formats import layouts
+from roofproof.impl.formats.exclusions import Exclusions
+from roofproof.impl.formats.layouts import LAYOUTS, Layout, Nf4
+from roofproof.impl.model import Model, Role, Tensor
 from roofproof.spec.arguments import bit_width, choice, count, show
-from roofproof.spec.calculator import Config, NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.questions import Config
 
 _EXCLUSION_KEYS = (
     "modules_to_not_convert",
@@ -20,11 +19,18 @@ _EXCLUSION_KEYS = (
     "exclude_modules",
     "llm_int8_skip_modules",
 )
+_UNCOVERED_KEYS = (
+    "dynamic",
+    "lm_head",
+    "modules_in_block_to_quantize",
+    "quantized_layers",
+    "expert_dtype",
+)
 
 
 class WeightFormat(NamedTuple):
     layout: Layout | Nf4 | None = None
-    ideal_bits: int = 16  # of all but the tables, where there is no layout
+    ideal_bits: int = 16  # of all but the embedding and the head, where there is no layout
     experts_only: bool = False
     excluded: Exclusions = Exclusions(None)
     notes: tuple[str, ...] = ()
@@ -33,24 +39,28 @@ class WeightFormat(NamedTuple):
     def is_fp8(self) -> bool:
         return isinstance(self.layout, Layout) and self.layout.fp8
 
+    @property
+    def is_mxfp4(self) -> bool:
+        return self.layout is LAYOUTS["mxfp4"]
+
     def quantizes(self, tensor: Tensor, layer: int | None) -> bool:
-        """Tables, routers, norms and biases stay at 16 bits in every real format."""
+        """Embeddings, heads, routers, norms and biases stay at 16 bits in every real format."""
         roles = (Role.EXPERT,) if self.experts_only else (Role.EXPERT, Role.LINEAR)
         path = tensor.name if layer is None else f"layers.{layer}.{tensor.name}"
         return self.layout is not None and tensor.role in roles and path not in self.excluded
 
     def bits(self, tensor: Tensor, layer: int | None = None) -> int:
-        """Of one copy."""
+        """The size of one copy of the tensor."""
         if self.layout and self.quantizes(tensor, layer):
             return 8 * self.layout.bytes(*tensor.shape)
-        return tensor.size * (16 if tensor.role in TABLES else self.ideal_bits)
+        return tensor.size * (16 if tensor.is_embedding_or_head else self.ideal_bits)
 
 
 def weight_format(
     config: Config, model: Model, bits: int | None, quant: str | None
 ) -> WeightFormat:
     if bits is not None and quant is not None:
-        raise ValueError(
+        raise BadInputError(
             "give bits or quant, not both: bits is an ideal size and quant a real format"
         )
     if bits is not None:
@@ -58,14 +68,9 @@ def weight_format(
     if quant is not None:
         name = choice("quant", quant, LAYOUTS)
         experts_only = name == "mxfp4" and model.has_experts
-        kept = (
-            "Only the experts are quantized"
-            if experts_only
-            else "Tables and routers stay at 16 bits"
-        )
-        return WeightFormat(
-            LAYOUTS[name], experts_only=experts_only, notes=(f"{kept}, as is usual.",)
-        )
+        unquantized = "Weights outside the experts" if experts_only else "Embeddings and routers"
+        note = f"{unquantized} stay at 16 bits, as is usual."
+        return WeightFormat(LAYOUTS[name], experts_only=experts_only, notes=(note,))
     sources = (config, config.get("text_config") or {})
     keys = ("quantization_config", "compression_config")
     if described := next(
@@ -84,22 +89,13 @@ def _as_described(described: Fields) -> WeightFormat:
         method = "bitsandbytes"
     if not isinstance(method, str) or method.lower() not in _READERS:
         raise NotCoveredError(f"quant_method {show(method)} is not covered; give quant or bits")
-    for key in (
-        "dynamic",
-        "lm_head",
-        "modules_in_block_to_quantize",
-        "quantized_layers",
-        "expert_dtype",
-    ):
-        if described.get(key):
-            raise NotCoveredError(
-                f"{key} in quantization_config is not covered; give quant or bits"
-            )
+    for key in filter(described.get, _UNCOVERED_KEYS):
+        raise NotCoveredError(f"{key} in quantization_config is not covered; give quant or bits")
     excluded = Exclusions(next(filter(None, map(described.get, _EXCLUSION_KEYS)), None))
     layout = _READERS[method.lower()](described)
     notes = [f"Weights are in the checkpoint's {method} format."]
     if method == "modelopt":
-        notes.append("That layout is compressed-tensors'; nothing confirmed it for ModelOpt.")
+        notes.append("That layout is compressed-tensors'; it is unconfirmed for ModelOpt.")
     if described.get("config_groups") and not described.get("ignore"):
         notes.append(
             "The config lists no unquantized modules, so every matrix counts as quantized."
@@ -114,7 +110,7 @@ def _group(described: Fields) -> int | None:
 
 def _block(name: str, sides: object) -> tuple[int, int]:
     if not isinstance(sides, list) or len(sides) != 2:
-        raise ValueError(f"{name} must be a list of two sizes, not {show(sides)}")
+        raise BadInputError(f"{name} must be a list of two sizes, not {show(sides)}")
     return count(name, sides[0]), count(name, sides[1])
 
 
@@ -158,7 +154,7 @@ def _compressed_tensors(described: Fields) -> Layout:
         *(block or _block("block_structure", weights.get("block_structure"))),
         scale_bits=16,
         zero_bits=0 if weights.flag("symmetric") else bits,
-        bytes_an_input=4 if weights.get("actorder") in ("group", True) else 0,
+        bytes_per_input=4 if weights.get("actorder") in ("group", True) else 0,
         fp8=weights.get("type") == "float",
     )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from roofproof.spec.calculator import PassTimes
+from roofproof.spec.questions import PassTimes
 
 AXIS_SECONDS, DECODE_STEPS = 0.6, 10
 _SHORTEST_PROMPT, _LONGEST_PROMPT, _SLIDER_STEPS = 10, 8000, 100
@@ -54,9 +54,9 @@ def sentences(times: PassTimes) -> list[str]:
     return [
         f"At best, the first token takes {shown['first_token_ms']} ms.",
         f"Each further token takes {shown['per_token_ms']} ms: "
-        f"{rate} token{'' if rate == '1' else 's'} a second.",
+        f"{rate} token{'' if rate == '1' else 's'} per second.",
         f"The prefill is bound by {times['prefill']['bound']} and lasts as long as "
         f"{steps} decode step{'' if steps == '1' else 's'}.",
-        f"The chip is {shown['prefill_busy']} busy in the prefill "
+        f"The GPU is {shown['prefill_busy']} busy in the prefill "
         f"and {shown['decode_busy']} busy in decoding.",
     ]

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from roofproof.impl.families import read_model
-from roofproof.impl.families.multimodal import TIED_BY_DEFAULT
-from roofproof.impl.formats import WeightFormat, weight_format
-from roofproof.impl.layouts import LAYOUTS, Layout
-from roofproof.impl.model import Layer, Model
-from roofproof.impl.tensors import Tensor
-from roofproof.spec.calculator import Config, SplitError
+from roofproof.impl.formats.layouts import Layout
+from roofproof.impl.formats.reading import WeightFormat, weight_format
+from roofproof.impl.model import Layer, Model, Tensor
+from roofproof.spec.errors import SplitError
+from roofproof.spec.questions import Config
 
 
 class Served(NamedTuple):
@@ -21,7 +20,7 @@ class Served(NamedTuple):
         shard = self.model.split(ranks)
         layout = self.format.layout
         # MXFP4's kernel pads each rank's part to whole blocks, so any cut can run.
-        if isinstance(layout, Layout) and ranks > 1 and layout is not LAYOUTS["mxfp4"]:
+        if isinstance(layout, Layout) and ranks > 1 and not self.format.is_mxfp4:
             for layer in dict(self.model.runs):
                 self._check_blocks_stay_whole(layer, ranks, layout)
         return Served(shard, self.format)
@@ -59,8 +58,8 @@ class Served(NamedTuple):
 
 def as_served(config: Config, bits: int | None, quant: str | None) -> Served:
     model = read_model(config)
-    if TIED_BY_DEFAULT in model.notes:  # vLLM asks the language model's own config
-        model = model.untied()._replace(notes=tuple(n for n in model.notes if n != TIED_BY_DEFAULT))
+    if model.tied_by_default:  # a departure from transformers: see impl/known_failures.toml
+        model = model.untied()
     return Served(model, weight_format(config, model, bits, quant))
 
 

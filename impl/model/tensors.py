@@ -1,16 +1,16 @@
-"""The entries of the one inventory that every figure sums over."""
+"""One entry of the inventory."""
 
 import math
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from roofproof.spec.calculator import SplitError
+from roofproof.spec.errors import SplitError
 
 
 class Role(Enum):
-    EMBEDDING = auto()  # the token table, which is looked up
-    LOOKUP = auto()  # any other table that is looked up
+    EMBEDDING = auto()  # the token embedding
+    LOOKUP = auto()  # any other embedding, such as that of positions
     HEAD = auto()  # the output projection; it has no copy of its own when tied
     LINEAR = auto()  # a matrix applied to every token
     EXPERT = auto()  # a matrix applied to the tokens routed to it
@@ -32,6 +32,10 @@ class Tensor(NamedTuple):
     @property
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
+
+    @property
+    def is_embedding_or_head(self) -> bool:
+        return self.role in (Role.EMBEDDING, Role.HEAD)
 
     def times(self, repeats: int) -> "Tensor":
         return self._replace(copies=self.copies * repeats, active=self.active * repeats)

@@ -5,15 +5,34 @@
 """
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from enum import StrEnum, auto
+from typing import NamedTuple
 
-from roofproof.impl.tensors import Tensor, linear, norms, share
+from roofproof.impl.model.tensors import Tensor, linear, norms, share
 
 
 def attended_pairs(tokens: int, reach: int | None = None) -> int:
     """Pairs of a query and a key, when each query attends at most `reach` keys up to its own."""
     reach = min(tokens, reach or tokens)
     return reach * (reach + 1) // 2 + (tokens - reach) * reach
+
+
+class QkNorm(StrEnum):
+    PER_HEAD = "head"
+    PER_HEAD_WITH_BIAS = "head with bias"
+    ALL_HEADS = "all heads"  # one norm over the whole projection
+
+
+class OutputGate(StrEnum):
+    IN_Q_PROJ = auto()  # the query projection is twice as wide
+    OWN_PROJ = auto()
+
+
+class KvSource(StrEnum):
+    OWN = auto()
+    KEYS_AS_VALUES = auto()  # there is no v_proj
+    EARLIER_LAYER = auto()  # the layer reads another's cache, and has no k_proj or v_proj
+    IMAGE = auto()  # cross-attention
 
 
 class Attention(NamedTuple):
@@ -24,11 +43,11 @@ class Attention(NamedTuple):
     out_bias: bool = False
     window: int | None = None
     chunked: bool = False  # the window does not slide, but starts afresh at each of its multiples
-    qk_norm: Literal["head", "head with bias", "all heads"] | None = None
-    gate: Literal["in q_proj", "gate_proj"] | None = None  # on the output
+    qk_norm: QkNorm | None = None
+    gate: OutputGate | None = None
     sinks: bool = False
-    kv: Literal["own", "keys as values", "an earlier layer's", "an image's"] = "own"
-    fused_qkv: str | None = None  # the name of one matrix that stands for the three
+    kv: KvSource = KvSource.OWN
+    fused_qkv: str | None = None  # the name of the one matrix, where q, k and v are fused
     out_name: str = "o_proj"
 
     @property
@@ -40,26 +59,27 @@ class Attention(NamedTuple):
         return self.kv_heads * self.head_dim
 
     def tensors(self, hidden: int) -> Iterator[Tensor]:
-        widths = {"q_proj": self.query_width * (2 if self.gate == "in q_proj" else 1)}
-        if self.kv != "an earlier layer's":
+        widths = {"q_proj": self.query_width * (2 if self.gate == OutputGate.IN_Q_PROJ else 1)}
+        if self.kv != KvSource.EARLIER_LAYER:
             widths["k_proj"] = self.kv_width
-        if self.kv in ("own", "an image's"):
+        if self.kv in (KvSource.OWN, KvSource.IMAGE):
             widths["v_proj"] = self.kv_width
         projections = {self.fused_qkv: sum(widths.values())} if self.fused_qkv else widths
         for name, width in projections.items():
             yield from linear(f"self_attn.{name}", hidden, width, self.qkv_bias)
-        if self.gate == "gate_proj":
+        if self.gate == OutputGate.OWN_PROJ:
             yield from linear("self_attn.gate_proj", hidden, self.query_width)
         yield from linear(f"self_attn.{self.out_name}", self.query_width, hidden, self.out_bias)
-        if self.qk_norm == "all heads":
+        if self.qk_norm == QkNorm.ALL_HEADS:
             yield from norms(self.query_width) + norms(self.kv_width)
         elif self.qk_norm:
-            yield from norms(self.head_dim, 1 + ("k_proj" in widths), bias=self.qk_norm != "head")
+            bias = self.qk_norm == QkNorm.PER_HEAD_WITH_BIAS
+            yield from norms(self.head_dim, 1 + ("k_proj" in widths), bias=bias)
         if self.sinks:
             yield Tensor("self_attn.sinks", (self.heads,))
 
     def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
-        if self.kv in ("an earlier layer's", "an image's"):
+        if self.kv in (KvSource.EARLIER_LAYER, KvSource.IMAGE):
             return 0
         return 2 * self.kv_width * value_bytes * min(tokens, self.window or tokens)
 
@@ -79,7 +99,9 @@ class Attention(NamedTuple):
     def split(self, ranks: int) -> "Attention":
         heads = share(self.heads, ranks, "attention heads")
         replicated = ranks % self.kv_heads == 0
-        kv_heads = 1 if replicated else share(self.kv_heads, ranks, "KV heads, or be a multiple")
+        kv_heads = (
+            1 if replicated else share(self.kv_heads, ranks, "KV heads, or be a multiple of them")
+        )
         return self._replace(heads=heads, kv_heads=kv_heads)
 
     def _reach(self, tokens: int) -> int:
@@ -96,7 +118,7 @@ class Indexer(NamedTuple):
 
 
 class LatentAttention(NamedTuple):
-    """One small vector a token is cached, and every head's keys and values are made from it."""
+    """One small vector per token is cached, and every head's keys and values are made from it."""
 
     heads: int
     query_rank: int | None
@@ -137,14 +159,14 @@ class LatentAttention(NamedTuple):
 
     def prefill_flops(self, tokens: int) -> int:
         """With keys and values expanded, as transformers runs it."""
-        a_pair = 2 * self.heads * (self.plain_dim + self.rotary_dim + self.value_dim)
-        indexing = self._index_flops_a_pair * attended_pairs(tokens)
-        return a_pair * attended_pairs(tokens, self.chosen) + indexing
+        per_pair = 2 * self.heads * (self.plain_dim + self.rotary_dim + self.value_dim)
+        indexing = self._index_flops_per_pair * attended_pairs(tokens)
+        return per_pair * attended_pairs(tokens, self.chosen) + indexing
 
     def decode_flops(self, tokens: int) -> int:
         """Against the latents themselves, as servers do: expanding the cache costs far more."""
-        a_pair = 2 * self.heads * (self._cached_width + self.latent_width)
-        return a_pair * min(tokens, self.chosen or tokens) + self._index_flops_a_pair * tokens
+        per_pair = 2 * self.heads * (self._cached_width + self.latent_width)
+        return per_pair * min(tokens, self.chosen or tokens) + self._index_flops_per_pair * tokens
 
     def split(self, ranks: int) -> "LatentAttention":
         """Every head needs the whole latent, so the cache is not split."""
@@ -159,7 +181,7 @@ class LatentAttention(NamedTuple):
         return self.indexer.head_dim if self.indexer else 0
 
     @property
-    def _index_flops_a_pair(self) -> int:
+    def _index_flops_per_pair(self) -> int:
         return 2 * self.indexer.heads * (self.indexer.head_dim + 1) if self.indexer else 0
 
 
@@ -192,7 +214,7 @@ class Recurrent(NamedTuple):
         return self.cache_bytes(tokens)
 
     def prefill_flops(self, tokens: int) -> int:
-        """A lower bound: each entry of the state is updated and read once a token."""
+        """A lower bound: each entry of the state is updated and read once per token."""
         return 4 * self.state_size * tokens
 
     def decode_flops(self, tokens: int) -> int:

@@ -3,6 +3,7 @@
 import re
 
 from roofproof.spec.arguments import show
+from roofproof.spec.errors import BadInputError
 
 _PREFIXES = ("model.", "model.language_model.", "language_model.model.", "language_model.")
 # What checkpoints call a part that the inventory calls by the first name.
@@ -35,7 +36,7 @@ class Exclusions:
     def __init__(self, entries: object) -> None:
         entries = entries or []
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
-            raise ValueError(
+            raise BadInputError(
                 f"the unquantized modules must be a list of names, not {show(entries)}"
             )
         self._plain = {
@@ -45,7 +46,7 @@ class Exclusions:
         try:
             self._patterns = re.compile("|".join(patterns)) if patterns else None
         except re.error as error:
-            raise ValueError(f"an unquantized module's pattern is not valid: {error}") from None
+            raise BadInputError(f"an unquantized module's pattern is not valid: {error}") from None
         self._last_parts = {entry.rpartition(".")[2] for entry in self._plain}
         rare = (pair for pair in _RARE_NAMES if any(pair[1].strip(".") in e for e in entries))
         self._other_names = (*_OTHER_NAMES, *rare)

@@ -15,7 +15,7 @@ class Layout(NamedTuple):
     block_inputs: int | None = None
     scale_bits: int = 32
     zero_bits: int = 0
-    bytes_an_input: int = 0  # GPTQ stores each input's group
+    bytes_per_input: int = 0  # GPTQ stores each input's group
     more_bytes: int = 0  # such as a second-level scale, or a scale for the activations
     fp8: bool = False  # its products can run at the FP8 peak
 
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
         blocks = _ceil(outputs, self.block_outputs or outputs)
         blocks *= _ceil(inputs, self.block_inputs or inputs)
         bits = outputs * inputs * self.bits + blocks * (self.scale_bits + self.zero_bits)
-        return _ceil(bits, 8) + inputs * self.bytes_an_input + self.more_bytes
+        return _ceil(bits, 8) + inputs * self.bytes_per_input + self.more_bytes
 
 
 class Nf4(NamedTuple):
@@ -47,7 +47,7 @@ def awq(bits: int = 4, group: int | None = 128, zero_points: bool = True) -> Lay
 
 
 def gptq(bits: int = 4, group: int | None = 128) -> Layout:
-    return awq(bits, group)._replace(bytes_an_input=4)
+    return awq(bits, group)._replace(bytes_per_input=4)
 
 
 LAYOUTS: dict[str, Layout | Nf4] = {

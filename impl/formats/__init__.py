@@ -1,0 +1,1 @@
+"""Quantized weights: the bytes of each layout, and which modules it covers."""

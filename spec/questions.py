@@ -1,0 +1,185 @@
+"""The calculator contract: each question, with its arguments, options and answer.
+
+A question is one method of `Calculator`, and is declared nowhere else. The harness, `explore` and
+the manual's table all read it from here, through `schema.py`:
+
+- the docstring says what it returns;
+- every calculator takes the parameters that have no default; those with a default are options;
+- the return type gives the answer's keys, and what each may hold.
+
+Sizes are bytes and times are seconds.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
+
+
+class Variable(NamedTuple):
+    """Marks an argument that `explore` searches over."""
+
+    name: str  # in a claim
+    values: Sequence[int]  # ascending
+    edges: tuple[int, ...]  # a few that are tried with every pinned config
+
+
+class Usually(NamedTuple):
+    """Marks the value that `explore` gives an argument that a claim leaves out."""
+
+    value: object
+
+
+class Keys(tuple[str, ...]):
+    """Marks the keys of a dict whose values all have one type."""
+
+
+SIGNED = "signed"  # marks a number that may be negative
+
+Config = Mapping[str, Any]
+"""A Hugging Face config.json as a plain dict."""
+
+Targets = str | Sequence[str]
+"""LoRA targets: "all-linear", or names such as "q,v" or ["q_proj", "v_proj"]."""
+
+Tokens = Annotated[int, Variable("tokens", range(1, 2**24 + 1), edges=(1, 7, 2**24))]
+Degree = Annotated[int, Variable("degree", range(1, 128 + 1), edges=(1, 2, 4))]
+Bits = Annotated[int, Variable("bits", (4, 8, 16), edges=(4, 16))]
+Rank = Annotated[int, Variable("rank", range(1, 1024 + 1), edges=(1, 1024))]
+Gpu = Annotated[str, Usually("h100")]
+Sequences = Annotated[int, Usually(1)]
+
+Bound = Literal["arithmetic", "memory", "link"]  # "link" only under tensor parallelism
+
+METHODS = ("full", "lora", "qlora")
+SEQUENCE_TERMS = ("logits", "checkpoint_inputs", "mlp_recompute", "naive_scores", "kv_cache")
+STATE_BUCKETS = ("weights", "adapter_weights", "grads", "master", "optimizer")
+TRAINING_BUCKETS = (*STATE_BUCKETS, "activations", "logits", "overhead")
+SERVING_PARTS = ("weights", "kv_cache", "activations", "overhead")
+
+SequenceBytes = Annotated[Mapping[str, float], Keys(SEQUENCE_TERMS)]
+
+
+class TrainingMemory(TypedDict):
+    adapter_parameters: int
+    state_bytes: float
+    bytes: Annotated[dict[str, float], Keys((*TRAINING_BUCKETS, "total"))]  # per GPU
+    fits: NotRequired[bool]  # these three only with `gpu`
+    max_batch: NotRequired[int]
+    max_seq_len: NotRequired[int]
+    notes: list[str]
+
+
+class ServingMemory(TypedDict):
+    bytes: Annotated[dict[str, int], Keys((*SERVING_PARTS, "total"))]  # per GPU
+    cache_budget_bytes: Annotated[int, SIGNED]  # negative when even an empty cache does not fit
+    fits: bool
+    cards_needed: int | None
+    chats_that_fit: int
+    max_context: int
+    notes: list[str]
+
+
+class Pass(TypedDict):
+    flops: int
+    bytes: int
+    intensity: float
+    seconds: float
+    bound: Bound
+    busy: float
+
+
+class PassTimes(TypedDict):
+    prefill: Pass
+    decode: Pass
+    ridge: float
+    tokens_per_second: float
+    prefill_in_decode_steps: float
+    first_arithmetic_prompt: int | None
+    notes: list[str]
+
+
+class Calculator(Protocol):
+    """Any module or object with some of these functions. It needs no type from here."""
+
+    def parameters(self, config: Config) -> float:
+        """The language model's parameters with its output head. Tied weights count once, and
+        vision encoders and draft layers are left out."""
+
+    def active_parameters(self, config: Config) -> float:
+        """`parameters`, less the experts and any other layers that one token does not visit."""
+
+    def weight_bytes(self, config: Config, bits: Bits) -> float:
+        """The embedding and the output head at 16 bits and all else at `bits`, with no scales."""
+
+    def kv_cache_bytes(self, config: Config, tokens: Tokens) -> float:
+        """One sequence's cache at 16 bits. A sliding layer holds its window, or one token less.
+        Recurrent state is as transformers keeps it."""
+
+    def lora_parameters(self, config: Config, rank: Rank) -> float:
+        """The parameters that peft trains for `all-linear`. Only dense models are judged."""
+
+    def prefill_flops(self, config: Config, tokens: Tokens) -> float:
+        """The FLOPs of a prefill's matrix products: attended pairs only, active experts, the head
+        on the last token, latent attention expanded. Recurrent models are not judged."""
+
+    def ulysses_bytes(self, config: Config, tokens: Tokens, degree: Degree) -> float:
+        """The bytes that one rank sends in one layer's forward pass under Ulysses, at 16 bits."""
+
+    def ring_bytes(self, config: Config, tokens: Tokens, degree: Degree) -> float:
+        """The bytes that one rank sends in one layer's forward pass under Ring, at 16 bits."""
+
+    def sequence_bytes(self, config: Config, tokens: Tokens, degree: Degree) -> SequenceBytes:
+        """The memory on one of `degree` ranks that share a sequence, at 16 bits."""
+
+    def training_memory(
+        self,
+        config: Config,
+        *,
+        method: Annotated[str, Usually("lora")],
+        batch: Sequences,
+        seq_len: Tokens,
+        rank: Rank = 16,
+        targets: Targets = "all-linear",
+        optimizer: str = "adamw",
+        checkpointing: bool = True,
+        eager_attention: bool = False,
+        fused_ce: bool = False,
+        grad_accum_buffer: bool = False,
+        precision: str = "bf16",
+        keep_logits: bool = False,
+        gpus: int | None = None,
+        sharding: str = "ddp",
+        degree: Degree = 1,
+        overhead: float = 1.5e9,
+        gpu: Gpu | None = None,
+    ) -> TrainingMemory:
+        """The memory per GPU at the peak of one fine-tuning step, as `train` prints it."""
+
+    def serving_memory(
+        self,
+        config: Config,
+        *,
+        gpu: Gpu,
+        context: Tokens,
+        chats: Sequences,
+        bits: Bits | None = None,
+        quant: str | None = None,
+        kv_bits: int = 16,
+        tp: int = 1,
+        pp: int = 1,
+        utilization: float = 0.92,
+    ) -> ServingMemory:
+        """The memory per GPU to serve `chats` concurrent sequences, as `serve` prints it."""
+
+    def pass_times(
+        self,
+        config: Config,
+        *,
+        gpu: Gpu,
+        prompt: Tokens,
+        batch: int = 1,
+        bits: Bits | None = None,
+        quant: str | None = None,
+        kv_bits: int = 16,
+        tp: int = 1,
+    ) -> PassTimes:
+        """The least time for a prefill and the next decode step, as `latency` prints it."""
