@@ -6,7 +6,7 @@ EXAMPLES := .venv/examples-installed
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
 
-.PHONY: check test lint speed strength gpu
+.PHONY: check test lint docs accuracy speed strength gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -20,16 +20,23 @@ lint: $(INSTALLED)  ## Style, types and import direction
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
-	$(BIN)/python tests/speed.py
+docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
+	$(BIN)/python -m tools.pages
 
-strength: $(INSTALLED)  ## Planted faults on ten seeds, and mutants of impl
-	$(BIN)/python -m tests.strength
+# These three keep their figures in docs/measured.json. Run `make docs` afterwards.
+accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
+	$(BIN)/python -m tools.accuracy
+
+speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
+	$(BIN)/python -m tools.speed
+
+strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
+	$(BIN)/python -m tools.strength
 
 # It installs nothing, so that it runs on a bare GPU machine with no network.
 gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings
 	PYTHONPATH="$(CURDIR)" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
-		-m roofproof.gpu_tests.everything "$(OUT)" --device $(DEVICE)
+		-m roofproof.gpu_tests.tools.everything "$(OUT)" --device $(DEVICE)
 
 $(INSTALLED): constraints.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,9 @@ import pytest
 pytest_plugins = ["roofproof.plugin"]
 collect_ignore = ["spec", "impl", "properties", "golden", "gpu_tests"]
 
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cores
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // int(workers))))
+
 
 def pytest_configure(config: pytest.Config) -> None:
     """Collects the five folders through their links, so that each module has one name."""

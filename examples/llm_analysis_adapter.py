@@ -22,5 +22,5 @@ def parameters(config: dict[str, Any]) -> float:
 
 
 def kv_cache_bytes(config: dict[str, Any], tokens: int) -> float:
-    a_layer = analysis(config).get_memory_kv_cache_per_layer(1, tokens)
-    return float(a_layer * config["num_hidden_layers"])
+    per_layer = analysis(config).get_memory_kv_cache_per_layer(1, tokens)
+    return float(per_layer * config["num_hidden_layers"])

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from roofproof.spec.files import read_json
+from roofproof.properties.harness.errors import ViolationError
+from roofproof.spec.files import read_json, read_toml
 
 FOLDER = Path(__file__).parent
 
@@ -16,15 +17,18 @@ def assert_matches(entry: str, got: Any, want: Any) -> None:
     """Everything in `want` is in `got`. The course's sizes can be fractions of a byte."""
     if isinstance(want, Mapping):
         for key in want:
-            assert key in got, f"{entry}: the answer has no {key}"
+            if key not in got:
+                raise ViolationError(f"{entry}: the answer has no {key}")
             assert_matches(f"{entry}.{key}", got[key], want[key])
         return
     same = math.isclose(got, want, rel_tol=1e-9) if isinstance(want, float) else got == want
-    assert same, f"{entry} is pinned as {want!r}, but comes out as {got!r}"
+    if not same:
+        raise ViolationError(f"{entry} is pinned as {want!r}, but comes out as {got!r}")
 
 
 def assert_near(entry: str, got: float, want: float, within: float) -> None:
-    assert abs(got - want) <= within, f"{entry} is pinned as {want:,}, but comes out as {got:,.2f}"
+    if not abs(got - want) <= within:
+        raise ViolationError(f"{entry} is pinned as {want:,}, but comes out as {got:,.2f}")
 
 
 def rows_of(file: str, section: str) -> list[dict[str, Any]]:
@@ -35,7 +39,7 @@ def rows_of(file: str, section: str) -> list[dict[str, Any]]:
 
 @functools.cache
 def document(file: str) -> dict[str, Any]:
-    return read_json(FOLDER / file)
+    return (read_toml if file.endswith(".toml") else read_json)(FOLDER / file)
 
 
 def built_in(name: str) -> Any:

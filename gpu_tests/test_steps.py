@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from roofproof import impl
-from roofproof.gpu_tests import timing
-from roofproof.gpu_tests.machine import ceilings
-from roofproof.properties.harness.declaration import NotAskedError
+from roofproof.gpu_tests.support import timing
+from roofproof.gpu_tests.support.machine import ceilings
+from roofproof.properties.harness.errors import NotApplicableError
 from roofproof.properties.oracles.models import build
 from roofproof.properties.oracles.peaks import measured_peak, ready_step
 from roofproof.properties.oracles.trainee import materialize, on_meta
@@ -19,13 +19,13 @@ from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import Recipe
 
 TINY = small("qwen3", hidden_size=64, intermediate_size=128, head_dim=16, vocab_size=256)
-LOADS = {"cuda": (preset("qwen3-1.7b"), 2048), "cpu": (TINY | {"num_hidden_layers": 2}, 32)}
+WORKLOADS = {"cuda": (preset("qwen3-1.7b"), 2048), "cpu": (TINY | {"num_hidden_layers": 2}, 32)}
 pytestmark = pytest.mark.benchmark(group="steps", timer=timing.CLOCK.read)
 
 
 @pytest.mark.parametrize("method", METHODS, ids="train-{}".format)
 def test_training(timed_device, benchmark, method):
-    config, tokens = LOADS[timed_device]
+    config, tokens = WORKLOADS[timed_device]
     recipe = Recipe(method, seq_len=tokens)
     with _skipped_if_not_asked():
         peak = measured_peak(config, recipe, timed_device)
@@ -40,7 +40,7 @@ def test_training(timed_device, benchmark, method):
 @pytest.mark.parametrize("name", ["prefill", "decode"])
 @torch.no_grad()
 def test_pass(timed_device, benchmark, name):
-    config, tokens = LOADS[timed_device]
+    config, tokens = WORKLOADS[timed_device]
     model = build(config, attention="sdpa").eval()
     materialize(model, timed_device, random=True)
     ids = torch.randint(config["vocab_size"], (1, tokens), device=timed_device)
@@ -69,5 +69,5 @@ def _time_against(floor_seconds, call, benchmark, device):
 def _skipped_if_not_asked():
     try:
         yield
-    except NotAskedError as error:
+    except NotApplicableError as error:
         pytest.skip(str(error))

@@ -1,1 +1,1 @@
-"""The laws, a file a topic. They never import `impl`: the subject is handed to them."""
+"""The laws, and what runs them. They never import `impl`: the subject is handed to them."""

@@ -10,11 +10,11 @@ from roofproof.spec.errors import BadInputError
 from roofproof.text import printable
 
 COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
-BAD_INPUT, INTERRUPTED = 2, 130
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class _Commands(click.Group):
-    """Imports only the command that is run: sizing starts in a blink, and `check` needs torch."""
+    """Imports only the command that is run: `check` needs torch, and sizing must start fast."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -48,6 +48,12 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _refuse(str(error))
     except click.Abort:
         sys.exit(INTERRUPTED)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        click.echo("Error: this is a bug in roofproof, and not a fault in your input.", err=True)
+        sys.exit(FAILED)
 
 
 def _refuse(message: str) -> NoReturn:

@@ -6,22 +6,19 @@ import mycalc
 test_mycalc = law_tests(calculator=mycalc)
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Collection
 from typing import Any
 
 import pytest
 
-from roofproof.checking.request import FAILURES_FOLDER, Request, all_laws, law_names
-from roofproof.checking.subjects import subjects_of, trials_of
-from roofproof.configs import load_configs
 from roofproof.plugin import conclude
-from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.kernel import prepare_device
-from roofproof.properties.harness.runner import GivenModel, run_law
-from roofproof.properties.harness.settings import PROFILES, Settings
-from roofproof.properties.harness.subject import Subject
-from roofproof.spec.arguments import amount, choice, count
+from roofproof.properties.harness.isolation import Runner, can_run
+from roofproof.properties.harness.plan import Trial, plan
+from roofproof.properties.harness.worker import in_a_worker
+from roofproof.request import read_request
+from roofproof.spec.arguments import amount, count
 from roofproof.spec.errors import BadInputError
 
 __all__ = ["law_tests"]
@@ -47,38 +44,38 @@ def law_tests(
     """A test function with a case for each law. Give it a name that starts with `test_`.
 
     A subject is the object itself, or a REF as `check` takes it. The options are those of `check`,
-    with `tolerance` as a fraction: 0.02 is 2%.
+    with `tolerance` as a fraction: 0.02 is 2%. A calculator runs in pytest's own process. A kernel
+    on a CPU runs in another, so Triton and the environment are left as they were.
     """
-    given = {"calculator": calculator, "kernel": kernel, "paged_kernel": paged_kernel}
-    named = {kind: subject for kind, subject in given.items() if subject is not None}
-    if not named:
+    if calculator is None and kernel is None and paged_kernel is None:
         raise BadInputError("law_tests needs a calculator, a kernel or a paged_kernel")
-    settings = Settings(
-        profile=choice("profile", profile, PROFILES),
-        seed=count("seed", seed, minimum=0),
+    paths = [models] if isinstance(models, str | os.PathLike) else models
+    request = read_request(
+        calculator=calculator,
+        kernel=kernel,
+        paged_kernel=paged_kernel,
+        laws=[laws] if isinstance(laws, str) else laws,
+        models=[os.fspath(path) for path in paths],
+        known_failures=None if known_failures is None else os.fspath(known_failures),
         tolerance=amount("tolerance, a fraction,", tolerance, maximum=1),
+        profile=profile,
+        seed=count("seed", seed, minimum=0),
         any_shape=any_shape,
         tight=tight,
-        device="cpu" if named.keys() == {"calculator"} else prepare_device(device),
-        timeout=None if timeout is None else amount("timeout", timeout, positive=True),
-        failures_folder=FAILURES_FOLDER,
+        device="cpu" if kernel is None and paged_kernel is None else device,
+        timeout=timeout,
     )
-    paths = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
-    configs = {name: config for path in paths for name, config in load_configs(path).items()}
-    known = None if known_failures is None else os.fspath(known_failures)
-    request = Request(
-        settings, named, configs, law_names([laws] if isinstance(laws, str) else laws), known
-    )
-    subjects = subjects_of(request)
-    trials = [
-        (law, *each) for law in all_laws().values() for each in trials_of(law, request, subjects)
-    ]
-    if all(subject.why_skipped(law.needs) for law, subject, _ in trials):
-        raise BadInputError("none of the laws asked for can run on that subject")
-    ids = [law.name + (f"-{model.name}" if model else "") for law, _, model in trials]
+    trials, runner = plan(request), Runner(request.device, in_pytest=True)
+    if not in_a_worker():  # a worker may import this test module, for a kernel that is in it
+        with contextlib.closing(runner):
+            able = [runner.call(each, can_run, each, request.laws) for each in request.subjects]
+        if not any(able):
+            raise BadInputError("none of the laws asked for can run on that subject")
+    ids = [each.law.name + (f"-{each.model.name}" if each.model else "") for each in trials]
 
-    @pytest.mark.parametrize(("law", "subject", "model"), trials, ids=ids)
-    def test(law: Law, subject: Subject, model: GivenModel | None) -> None:
-        conclude(run_law(law, subject, model))
+    @pytest.mark.parametrize("planned", trials, ids=ids)
+    def test(planned: Trial, request: pytest.FixtureRequest) -> None:
+        request.node.parent.addfinalizer(runner.close)
+        conclude(runner.run(planned))
 
     return test

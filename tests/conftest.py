@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from typing import NamedTuple
@@ -6,6 +7,9 @@ from typing import NamedTuple
 import pytest
 
 from roofproof.cli import main
+from roofproof.compat.devices import prepare_device
+
+prepare_device()  # some tests import Triton kernels into this process
 
 
 class Result(NamedTuple):
@@ -40,9 +44,11 @@ def cli(capsys):
 def shell(tmp_path):
     """Runs a command as a user would, in an empty folder."""
 
-    def run(*arguments):
-        command = [sys.executable, "-m", "roofproof", *map(str, arguments)]
-        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    def run(*arguments, module="roofproof", **variables):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"} | variables
+        options = {"cwd": tmp_path, "env": environment, "timeout": 600}
+        ended = subprocess.run(command, capture_output=True, text=True, **options)
         return Result(ended.returncode, ended.stdout, ended.stderr)
 
     return run

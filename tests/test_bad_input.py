@@ -11,6 +11,7 @@ from roofproof import impl, load_config
 from roofproof.impl import course
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN
+from roofproof.spec.errors import BadInputError
 
 COURSE = ("--accounting", "course")
 CALCULATORS = pytest.mark.parametrize("calculator", [impl, course], ids=["exact", "course"])
@@ -125,6 +126,7 @@ def test_encodings_and_line_ends(tmp_path, encoding):
         (b'{"a": "\xe9"}', "UTF-8"),
         (b'{"a":' * 101 + b"1" + b"}" * 101, "100 levels"),
         (b"[" * 100_000, "100 levels"),
+        (b'{"a": ' + b"1" * 5000 + b"}", "too long"),
         (b" " * 10_000_001, "10 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -152,7 +154,7 @@ def test_any_json_gives_an_answer_or_a_refusal(calculator, config, data):
             calculator.kv_cache_bytes(damaged, 5),
             calculator.prefill_flops(damaged, 5),
         ]
-    except ValueError as error:
+    except BadInputError as error:
         assert len(str(error).splitlines()) == 1  # noqa: PT017 - either outcome is right
     else:
         assert all(type(answer) is int and answer >= 0 for answer in answers)

@@ -7,12 +7,12 @@ import sys
 import pytest
 import torch
 
-from roofproof.gpu_tests import cases, peers
-from roofproof.gpu_tests.runs import read_run, regressions
-from roofproof.gpu_tests.storage import Storage
-from roofproof.gpu_tests.sweep import sweep
-from roofproof.properties.harness.kernel import prepare_device
-from roofproof.properties.steps import assert_within_bound
+from roofproof.compat.devices import prepare_device
+from roofproof.gpu_tests.support import cases, peers
+from roofproof.gpu_tests.support.runs import read_run, regressions
+from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.gpu_tests.tools.sweep import sweep
+from roofproof.properties.attention.steps import assert_within_bound
 from roofproof.spec.attention import reference
 
 KERNELS = """
@@ -88,9 +88,9 @@ def test_a_wrong_kernel_is_neither_timed_nor_saved(bench, tmp_path):
 
 def test_a_time_below_the_floor_is_an_error(bench, tmp_path):
     stopped_clock = (
-        "from roofproof.gpu_tests.timing import Timed\nTimed.seconds = lambda self: 1e-9\n"
+        "from roofproof.gpu_tests.support.timing import Timed\nTimed.seconds = lambda self: 1e-9\n"
     )
-    measured = "from roofproof.gpu_tests.machine import ceilings\nceilings('cpu')\n"
+    measured = "from roofproof.gpu_tests.support.machine import ceilings\nceilings('cpu')\n"
     (tmp_path / "mine.py").write_text(KERNELS + measured + stopped_clock)
     result = bench("steady")
     assert result.status == 1
@@ -143,9 +143,9 @@ def test_a_regression_is_past_the_threshold_and_the_noise(after, flagged):
 
 def test_the_baseline_is_the_latest_whole_run_on_this_device(tmp_path):
     for each in (document(1), document(2), document(3, device="other"), document(4)):
-        latest = Storage(tmp_path).save("main", each)
+        latest = SavedRuns(tmp_path).save("main", each)
     latest.write_text(latest.read_text()[:50])
-    storage = Storage(tmp_path)
+    storage = SavedRuns(tmp_path)
     assert storage.damaged == [latest]
     assert storage.baseline("main", "card").run.measurements["a"].seconds == 2
     with pytest.raises(ValueError, match="never compared"):
@@ -156,7 +156,7 @@ def test_the_baseline_is_the_latest_whole_run_on_this_device(tmp_path):
 
 
 def test_an_interrupted_save_loses_nothing(tmp_path, monkeypatch):
-    Storage(tmp_path).save("main", document(1))
+    SavedRuns(tmp_path).save("main", document(1))
 
     def interrupted(document, file, **options):
         file.write('{"machine')
@@ -164,15 +164,15 @@ def test_an_interrupted_save_loses_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(json, "dump", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        Storage(tmp_path).save("main", document(2))
-    storage = Storage(tmp_path)
+        SavedRuns(tmp_path).save("main", document(2))
+    storage = SavedRuns(tmp_path)
     assert (len(storage.runs), storage.damaged) == (1, [])
 
 
 @pytest.mark.parametrize("name", ["../up", "", "a b", "*"])
 def test_a_name_cannot_leave_the_storage(tmp_path, name):
     with pytest.raises(ValueError, match="name"):
-        Storage(tmp_path).save(name, document())
+        SavedRuns(tmp_path).save(name, document())
 
 
 def test_the_score_is_sglangs_time_over_ours():

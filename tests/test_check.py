@@ -2,12 +2,16 @@
 
 import json
 import shlex
+import signal
+import sys
+import time
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
-from roofproof.checking.request import all_laws
 from roofproof.properties.strategies.edges import PLAIN
+from roofproof.request import all_laws
 
 CACHE, GROWS, RISES = (
     "cache_matches_transformers",
@@ -34,6 +38,7 @@ def test_laws_lists_every_law(cli):
     listed = cli("laws", "--json").json["laws"]
     assert [law["name"] for law in listed] == list(all_laws())
     assert all(law["statement"].endswith(".") for law in listed)
+    assert not [law["name"] for law in listed if not law["authority"]], "give each an authority"
     assert CACHE in cli("laws").out
 
 
@@ -45,7 +50,7 @@ def test_a_failure_is_explained_saved_and_replayed(shell, tmp_path):
     before = {path.name for path in tmp_path.iterdir()}
     result = shell("check", "--calculator", "mycalc", *only(CACHE, RISES), "--junit", "out/j.xml")
     assert result.status == 1
-    assert f"FAILED {CACHE}: The cache holds what transformers holds" in result.out
+    assert f"FAILED {CACHE}: The cache size equals what transformers holds" in result.out
     assert "mycalc.kv_cache_bytes gives" in result.out
     assert "(-50%)" in result.out
     assert f"SKIPPED {RISES} [mycalc]\n  mycalc has no weight_bytes" in result.out
@@ -82,6 +87,34 @@ def test_a_run_that_exercises_nothing_fails(shell, tmp_path):
     result = shell("check", "--calculator", "mycalc.py", *only(RISES))
     assert result.status == 1
     assert "Nothing was exercised" in result.out
+
+
+def test_fail_fast_stops_at_the_first_failure(shell, tmp_path):
+    (tmp_path / "mycalc.py").write_text("def kv_cache_bytes(config, tokens): return 0")
+    result = shell("check", "--calculator", "mycalc.py", "--fail-fast", "--jobs", 1, "--json")
+    assert (result.status, [law["status"] for law in result.json["laws"]]) == (1, ["failed"])
+
+
+def test_optimizing_python_switches_no_law_off(shell, tmp_path):
+    (tmp_path / "mycalc.py").write_text("def weight_bytes(config, bits): return 1")
+    result = shell("check", "--calculator", "mycalc.py", *only(RISES), "--json", PYTHONOPTIMIZE="1")
+    assert "4, 8 and 16 bits take 1, 1 and 1 bytes" in by_name(result)[RISES]["reason"]
+
+
+def test_ctrl_c_ends_the_workers_too(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import pathlib, time\n"
+        "def weight_bytes(config, bits): pathlib.Path('called').touch(); time.sleep(600)"
+    )
+    command = [sys.executable, "-m", "roofproof", "check", "--calculator=slow.py", "--timeout=600"]
+    check = psutil.Popen(command, cwd=tmp_path)
+    while not (tmp_path / "called").exists() and check.poll() is None:
+        time.sleep(0.1)
+    workers = check.children()
+    check.send_signal(signal.SIGINT)
+    assert check.wait(60) == 130
+    assert workers
+    assert not [worker for worker in workers if worker.is_running()]
 
 
 def test_a_subject_that_kills_its_process_fails_one_law(shell, tmp_path):

@@ -122,11 +122,12 @@ def test_real_models_are_tried_too(cli):
     assert found["values"] == {"num_hidden_layers": 126}
 
 
-def test_a_calculator_that_ends_the_process_is_reported(shell, tmp_path):
+def test_a_calculator_that_ends_the_process_refutes_the_claim_on_that_input(shell, tmp_path):
     (tmp_path / "mine.py").write_text("import os\ndef parameters(config): os._exit(0)")
-    shell("explore", "parameters > 0", "--calculator", "mine.py").assert_refused(
-        "ended the process"
-    )
+    result = shell("explore", "parameters > 0", "--calculator", "mine.py", "--json")
+    assert result.status == 1
+    assert result.json["reason"] == "mine.parameters crashed or ended the process"
+    assert "model_type" in result.json["counterexample"]["config"]
 
 
 def test_a_config_with_a_bare_infinity_still_gives_json(cli, config_file):

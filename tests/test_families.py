@@ -5,22 +5,21 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from roofproof import impl
-from roofproof.checking.request import all_laws
-from roofproof.golden.test_published import MODELS
+from roofproof.golden.published.estimates import MODELS
 from roofproof.impl.families import FAMILIES
 from roofproof.properties import oracles
-from roofproof.properties.harness.calculator import Calculator
-from roofproof.properties.harness.declaration import NotAskedError
-from roofproof.properties.harness.guard import DeclinedError
+from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
 from roofproof.properties.harness.settings import Settings
-from roofproof.properties.strategies import families
 from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
+from roofproof.properties.strategies.families import MULTIMODAL
 from roofproof.properties.strategies.workloads import lengths
+from roofproof.request import all_laws
 from roofproof.spec.cards import GIB
 from roofproof.spec.presets import preset
 
-EXACT = Calculator("exact", impl, Settings(any_shape=True))
+EXACT = CalculatorSubject("exact", impl, Settings(any_shape=True))
 
 
 def real(name):
@@ -31,15 +30,16 @@ def real(name):
 def skip_unless_built_in(family):
     try:
         oracles.text_config({"model_type": family})
-    except NotAskedError as error:
+    except NotApplicableError as error:
         pytest.skip(str(error))
 
 
-def test_every_family_has_a_strategy():
-    assert set(FAMILIES) == set(EVERY_FAMILY)
+def test_every_family_that_impl_reads_has_a_strategy():
+    """The judge may know more families than its first subject does."""
+    assert set(FAMILIES) <= set(EVERY_FAMILY)
 
 
-@pytest.mark.parametrize("family", EVERY_FAMILY)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_drawn_configs_match_transformers(family):
     skip_unless_built_in(family)
 
@@ -60,11 +60,13 @@ def test_drawn_configs_match_transformers(family):
 
     try:
         check()
-    except NotAskedError as error:
+    except NotApplicableError as error:
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("family", sorted(families.FAMILIES.keys() - {"deepseek_v2", "ministral"}))
+@pytest.mark.parametrize(
+    "family", sorted(FAMILIES.keys() - {*MULTIMODAL, "deepseek_v2", "ministral"})
+)
 def test_omitted_keys_take_transformers_defaults(family):
     """Two are left out, which transformers cannot run from their defaults."""
     skip_unless_built_in(family)
@@ -125,7 +127,7 @@ def test_attention_is_about_half_the_square():
     assert (two - 2 * one) / 2 == pytest.approx(whole_square / 2, rel=1e-6)
 
 
-def test_the_cache_is_divided_by_no_more_cards_than_kv_heads():
+def test_the_cache_is_divided_by_no_more_gpus_than_kv_heads():
     whole, split = (impl.serving_memory(preset("llama-3.1-70b"), tp=tp) for tp in (1, 32))
     assert whole["bytes"]["kv_cache"] == 8 * split["bytes"]["kv_cache"]
 

@@ -8,7 +8,7 @@ from roofproof.impl.formats.exclusions import Exclusions
 from roofproof.impl.formats.layouts import LAYOUTS, Nf4
 from roofproof.impl.formats.served import stored_bytes
 from roofproof.properties import oracles
-from roofproof.properties.oracles.models import build
+from roofproof.properties.oracles.compressed import compressed_model
 from roofproof.properties.strategies.edges import small
 
 CONFIG = small(hidden_size=256, intermediate_size=384, head_dim=64, vocab_size=64)
@@ -36,17 +36,8 @@ def weights(**options):
     ],
 )
 def test_compressed_tensors(scheme, quant):
-    library = pytest.importorskip("compressed_tensors.quantization")
-    from compressed_tensors.compressors import compress_module
-
-    model = build(CONFIG).to_empty(device="cpu")
-    groups = {"group_0": library.preset_name_to_scheme(scheme, ["Linear"])}
-    described = library.QuantizationConfig(config_groups=groups, ignore=["lm_head", "re:.*o_proj"])
-    library.apply_quantization_config(model, described)
-    for parameter in model.parameters():
-        parameter.data.fill_(1)
-    for module in model.modules():
-        compress_module(module)
+    pytest.importorskip("compressed_tensors")
+    model, described = compressed_model(CONFIG, scheme, ignore=["lm_head", "re:.*o_proj"])
     config = CONFIG | {"quantization_config": described.model_dump(mode="json")}
     # It also stores each packed matrix's shape, and a static scale for its input: 16 bytes at most.
     assert stored_bytes(config) == pytest.approx(bytes_in(model.state_dict().values()), abs=18 * 16)
@@ -72,7 +63,7 @@ def test_block_fp8_is_transformers():
     assert LAYOUTS["fp8-block"].bytes(257, 300) == bytes_in(layer.state_dict().values())
 
 
-def test_a_format_leaves_the_tables_and_norms_at_16_bits():
+def test_a_format_leaves_the_embeddings_and_norms_at_16_bits():
     norms = 7 * 256
     matrices = oracles.parameters(CONFIG) - oracles.table_parameters(CONFIG) - norms
     assert weights(quant="fp8") == weights() - matrices + 21 * 4

@@ -5,11 +5,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from roofproof.checking.request import all_laws
-from roofproof.gpu_tests.peers import gather_and_sdpa
-from roofproof.properties.harness.kernel import Kernel
-from roofproof.properties.harness.runner import run_law
+from roofproof.gpu_tests.support.peers import gather_and_sdpa
+from roofproof.properties.harness.kernel import KernelSubject
 from roofproof.properties.harness.settings import Settings
+from roofproof.properties.harness.verdict import run_law
+from roofproof.request import all_laws
 from roofproof.spec.attention import reference
 
 
@@ -34,7 +34,7 @@ class RecordedGraph(TorchDispatchMode):
                 kept.copy_(fresh)
 
 
-class KernelWithGraphs(Kernel):
+class KernelWithGraphs(KernelSubject):
     def lacks(self, need):
         return None
 

@@ -7,13 +7,12 @@ import torch
 import triton
 import triton.language as tl
 
+from roofproof.compat.devices import faithful_to_a_gpu, prepare_device
 from roofproof.impl import attention
 from roofproof.impl.attention.launch import prepare, run
 from roofproof.impl.attention.numbers import decode_e4m3, encode_e4m3
 from roofproof.impl.attention.plan import Target
-from roofproof.properties.harness.kernel import prepare_device
-from roofproof.spec.attention.generator import make_step
-from roofproof.spec.attention.interpreter import mend_interpreter
+from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, to_e4m3
 from tests.faults.trying import outcomes
 
@@ -24,8 +23,8 @@ EVERY_BF16 = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).float()
 
 @pytest.fixture(autouse=True)
 def interpreter():
-    if DEVICE == "cpu":
-        mend_interpreter()
+    with faithful_to_a_gpu(DEVICE):
+        yield
 
 
 @triton.jit
@@ -72,7 +71,7 @@ def test_the_mended_interpreter_rounds_as_a_gpu_does():
 
 
 @pytest.mark.parametrize("target", [Target(80, 1), H200], ids=["sm_80", "many splits"])
-def test_the_plans_of_real_cards_are_right(target):
+def test_the_plans_of_real_gpus_are_right(target):
     laws = ["kernel_is_tight", "poison_in_unused_rows_changes_nothing"]
     kernel = functools.partial(run, target=target)
     for outcome in outcomes("kernel", kernel, laws=laws, any_shape=True, tight=True):
@@ -91,7 +90,7 @@ def test_scratch_does_not_grow_with_the_context():
     assert scratch[0] == scratch[1] == scratch[2] < 2**23
 
 
-def test_splits_fill_the_card():
+def test_splits_fill_the_gpu():
     assert 7 * 132 < launches_for(80_000)[0].programs <= 8 * 132
 
 

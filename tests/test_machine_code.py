@@ -13,7 +13,7 @@ SHARED_MEMORY_KIB = {80: 163, 89: 99, 90: 227, 100: 227}  # the most that one pr
 @pytest.mark.parametrize("capability", SHARED_MEMORY_KIB)
 def test_every_variant_compiles_within_its_budget(capability, pytestconfig):
     ended = subprocess.run(
-        [sys.executable, "-m", "tests.machine_code", str(capability)],
+        [sys.executable, "-m", "tools.machine_code", str(capability)],
         env=os.environ | {"TRITON_INTERPRET": "0"},
         cwd=pytestconfig.rootpath,
         capture_output=True,

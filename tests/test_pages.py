@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from roofproof import impl
-from roofproof.golden.test_course import CASES
+from roofproof.golden.course.test_course import CASES
 from roofproof.impl import course
 from roofproof.impl.course import timeline
 from roofproof.spec.presets import preset
@@ -69,7 +69,7 @@ def test_the_timeline_shows_the_courses_numbers(opened, cli):
 def test_every_stop_of_the_slider_says_what_python_says(opened, cli):
     tab, _ = opened(cli, "latency", "llama-3.1-8b", "--gpu", "a100-80gb", *COURSE)
     tab.get_by_role("slider").press("Home")
-    for prompt in CASES["slider_stops"]:
+    for prompt in CASES["slider"][0]["stops"]:
         times = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb", prompt=prompt)
         assert sentences(tab) == timeline.sentences(times)
         tab.keyboard.press("ArrowRight")
@@ -91,10 +91,10 @@ def test_the_serving_controls_show_pythons_figures(opened, cli):
     assert tab.locator("[data-text=total]").inner_text() == gib(first["bytes"]["total"])
     tab.get_by_label("Weights").select_option(label="8 bits")
     tab.get_by_label("Context").press("End")
-    tab.get_by_label("Chats").press("ArrowRight")
+    tab.get_by_label("Concurrent sequences").press("ArrowRight")
     want = impl.serving_memory(preset("qwen3-32b"), bits=8, context=131072, chats=2)
     assert tab.locator("[data-text=total]").inner_text() == gib(want["bytes"]["total"])
-    assert f"h100\n✗ needs {want['cards_needed']} cards" in tab.inner_text("main")
+    assert f"h100\n✗ needs {want['cards_needed']} GPUs" in tab.inner_text("main")
 
 
 def test_training_stands_beside_the_courses_estimate(opened, cli):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roofproof.checking.request import all_laws
+from roofproof.request import all_laws
 from tests.faults.kernels import SOUND_KERNELS, plain
 from tests.faults.trying import FAULTS, attack, outcomes
 
@@ -10,9 +10,8 @@ from tests.faults.trying import FAULTS, attack, outcomes
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught(name):
     outcome = attack(FAULTS[name])
-    assert outcome.status == "failed"
+    assert (outcome.status, outcome.blame) == ("failed", "subject")
     assert outcome.counterexample
-    assert "could not judge" not in outcome.reason
     # A mistake in planting it would fail the law too, and prove nothing.
     assert (" raised " in outcome.reason) == name.endswith("crashes"), outcome.reason
 

@@ -1,5 +1,6 @@
 """What a release offered keeps working, and what it stored keeps opening."""
 
+import importlib
 import json
 import pkgutil
 import shutil
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from roofproof.gpu_tests.storage import Storage
+from roofproof import moved
+from roofproof.gpu_tests.support.storage import SavedRuns
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
 from tools import interface
@@ -68,6 +70,22 @@ def test_the_comparison_tells_a_break_from_an_addition(changed, is_a_break):
     assert any(breaks(then, interface.describe(changed), "f")) == is_a_break
 
 
+@pytest.mark.parametrize("old", sorted({*moved.MODULES, *moved.NAMES}))
+def test_an_old_import_path_gives_the_same_objects(old):
+    module = importlib.import_module(f"roofproof.{old}")
+    for name, new in moved.NAMES.get(old, {}).items():
+        assert getattr(module, name) is pkgutil.resolve_name(f"roofproof.{new}")
+    if old in moved.MODULES:
+        new = f"roofproof.{moved.MODULES[old]}"
+        for name in interface.public_names(new):
+            assert getattr(module, name) is pkgutil.resolve_name(f"{new}:{name}")
+    assert not hasattr(module, "a_name_that_it_never_had")
+
+
+def test_a_moved_program_runs_by_its_old_name(shell):
+    assert "--device" in shell("--help", module="roofproof.gpu_tests.everything").out
+
+
 def test_every_flag_is_still_taken():
     for command, flags in recorded("flags"):
         now = interface.flags(command)
@@ -124,5 +142,5 @@ def test_a_stored_step_opens():
 
 
 def test_a_stored_benchmark_opens():
-    (saved,) = Storage(STORED / "benchmarks").runs
+    (saved,) = SavedRuns(STORED / "benchmarks").runs
     assert saved.run.measurements["full-decode-b1"].seconds > 0

@@ -6,9 +6,14 @@ from hypothesis import Phase, find, settings
 
 from roofproof.properties.harness.settings import Settings
 from roofproof.properties.strategies.configs import configs
+from roofproof.properties.strategies.generator import (
+    SPREADS,
+    draw_lengths,
+    longest_length,
+    make_step,
+)
 from roofproof.properties.strategies.scenarios import scenarios
 from roofproof.spec.attention import floor, reference
-from roofproof.spec.attention.generator import SPREADS, draw_lengths, longest_length, make_step
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, pool_rows, read_rows
 from roofproof.spec.attention.validation import validate
 

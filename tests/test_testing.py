@@ -42,6 +42,79 @@ def test_a_users_suite_takes_the_laws(tmp_path):
     assert (tmp_path / ".roofproof/failures/weight_bytes_rise_with_bits/config.json").exists()
 
 
+KERNELS = """
+import os
+
+def triton_step(step):
+    from roofproof.impl.attention import step as kernel
+    return kernel(step)
+
+def crashes(step):
+    os._exit(1)
+"""
+KERNEL_SUITE = """
+import os, sys
+import psutil, pytest, torch
+import kernels
+{first}
+
+def state():
+    owners = [module for name, module in sys.modules.items() if name.startswith("triton.")]
+    owners += [value for each in owners for value in vars(each).values() if isinstance(value, type)]
+    return {{
+        "environment": {{k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}},
+        "path": list(sys.path),
+        "triton": [[*map(id, vars(owner).values())] for owner in owners],
+        "torch": (torch.get_num_threads(), torch.get_rng_state().tolist()),
+        "children": psutil.Process().children(),
+    }}
+
+BEFORE = state()
+from roofproof.testing import law_tests
+
+LAW = "golden_attention_kernel"
+test_by_name = law_tests(kernel="kernels.py:triton_step", laws=LAW, device="cpu")
+test_crash_by_name = law_tests(kernel="kernels.py:crashes", laws=LAW, device="cpu")
+test_crash_in_a_fork = law_tests(kernel=lambda s: kernels.crashes(s), laws=LAW, device="cpu")
+test_as_an_object = law_tests(kernel={target}, laws=LAW, device="cpu")
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_changed():
+    yield
+    assert not [key for key, value in state().items() if value != BEFORE[key]]
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "target"),
+    [
+        ("", "kernels.triton_step"),
+        (
+            "import triton.runtime.interpreter\nfrom roofproof.spec.attention import reference",
+            "reference.reference",
+        ),
+    ],
+    ids=["Triton not imported", "Triton imported for a GPU"],
+)
+def test_a_kernels_laws_leave_the_process_as_they_found_it(shell, tmp_path, first, target):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "test_mine.py").write_text(KERNEL_SUITE.format(first=first, target=target))
+    printed = shell("-q", module="pytest").out
+    assert "2 failed, 2 passed" in printed, printed
+    assert "error" not in printed.splitlines()[-1], printed
+    assert "kernels:crashes crashed or ended the process" in printed
+    assert "<lambda> crashed or ended the process" in printed
+
+
+def test_a_kernel_may_be_named_in_the_test_module_itself(shell, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "from roofproof.spec.attention.reference import reference\n"
+        "from roofproof.testing import law_tests\n"
+        "test_it = law_tests(kernel='test_mine:reference', laws='golden_attention_kernel')\n"
+    )
+    assert "1 passed" in shell("-q", module="pytest").out
+
+
 @pytest.mark.parametrize(
     ("options", "named"),
     [

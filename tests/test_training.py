@@ -1,5 +1,6 @@
 """`train`, exact: what fits, the real step beside it, and the oracles' own parts."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -12,6 +13,7 @@ import torch.distributed as dist
 
 from roofproof import impl
 from roofproof.properties.oracles import peaks
+from roofproof.properties.oracles.asking import oracle
 from roofproof.properties.oracles.live_bytes import LiveBytes
 from roofproof.properties.oracles.process_group import on_gloo_ranks
 from roofproof.properties.strategies.edges import small
@@ -87,6 +89,7 @@ def test_attention_dropout_keeps_no_scores_in_a_trace():
 
 
 def test_running_out_of_memory_is_a_result(cli, config_file, monkeypatch):
+    @oracle
     def exhausted(*_, **__):
         raise torch.OutOfMemoryError
 
@@ -99,6 +102,19 @@ def test_running_out_of_memory_is_a_result(cli, config_file, monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_measuring_without_a_gpu_says_so(cli):
     cli("train", "qwen3-1.7b", "--measure").assert_refused("no CUDA device")
+
+
+def test_the_dry_run_does_not_depend_on_the_garbage_collector():
+    """A Value in a reference cycle would be freed only when the collector happened to run."""
+    config, recipe = sizable("mixtral", num_hidden_layers=4), {"gpus": 2, "sharding": "fsdp"}
+    usual, answers = gc.get_threshold(), []
+    try:
+        for threshold in (0, 20):  # never, and very often
+            gc.set_threshold(threshold)
+            answers.append(impl.training_memory(config, **recipe))
+    finally:
+        gc.set_threshold(*usual)
+    assert answers[0] == answers[1]
 
 
 def test_live_bytes_counts_storages_while_they_live():
@@ -138,6 +154,12 @@ def test_a_rank_that_fails_ends_them_all(mishap, said):
 def test_the_collectives_run_under_torchrun(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-    command = [*torchrun, "--nproc-per-node=2", "-m", "roofproof.gpu_tests.collectives", "cpu"]
+    command = [
+        *torchrun,
+        "--nproc-per-node=2",
+        "-m",
+        "roofproof.gpu_tests.tools.collectives",
+        "cpu",
+    ]
     printed = subprocess.check_output(command, text=True, timeout=300)
     assert f'"bytes": {impl.ulysses_bytes(preset("qwen3-4b"), 256, 2)}' in printed

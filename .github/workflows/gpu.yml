@@ -9,7 +9,7 @@ on:
 permissions:
   contents: read
 
-concurrency: gpu  # timings need the card to themselves
+concurrency: gpu  # timings need the GPU to themselves
 
 jobs:
   gpu:

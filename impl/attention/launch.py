@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from roofproof.compat.devices import faithful_to_a_gpu
 from roofproof.impl.attention.kernels import attend_split, merge_splits
 from roofproof.impl.attention.plan import (
     HEAD_DIMS,
@@ -45,7 +46,7 @@ def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) 
     _check_covered(step, validate(step))
     device = step["qkv"].device
     output, launches = prepare(step, target or _target_of(device), tuning)
-    with torch.cuda.device(device.index if device.type == "cuda" else -1):
+    with faithful_to_a_gpu("cpu") if _INTERPRETED else torch.cuda.device(device):
         for launch in launches:
             launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
     return output
@@ -112,9 +113,6 @@ def _as_constants(variant: Variant) -> Variant:
 @functools.cache
 def _target_of(device: torch.device) -> Target:
     if _INTERPRETED:
-        from roofproof.spec.attention.interpreter import mend_interpreter
-
-        mend_interpreter()
         return INTERPRETER
     if device.type != "cuda":
         raise BadInputError(

@@ -1,49 +1,62 @@
-"""A calculator as the laws see it: guarded calls, sane answers, and comparisons."""
+"""A calculator as the laws see it: guarded calls, checked answers, and comparisons."""
 
 import copy
 import functools
 import inspect
-import math
-from collections.abc import Callable, Mapping
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
 
-import numpy as np
-
-from roofproof.properties.harness.guard import DeclinedError
+from roofproof.properties.harness.answers import checked
+from roofproof.properties.harness.errors import DeclinedError, DisagreementError, ViolationError
+from roofproof.properties.harness.needs import read_need
 from roofproof.properties.harness.subject import Subject
-from roofproof.spec import questions as contract
-from roofproof.spec.arguments import show
+from roofproof.spec.questions import Config
+from roofproof.spec.schema import QUESTIONS
 
-FUNCTIONS = tuple(name for name in vars(contract.Calculator) if not name.startswith("_"))
-_RETURN_TABLES = ("sequence_bytes", "training_memory", "serving_memory", "pass_times")
 _FLOAT_NOISE = 1e-9
 
 
-class DisagreementError(AssertionError):
-    def __init__(self, message: str, got: float, want: float) -> None:
-        super().__init__(message)
-        self.got, self.want = got, want
+class CalculatorSubject(Subject):
+    """Has a method for each question of the contract, whether or not its target answers it."""
 
+    last_question = ""
 
-class Calculator(Subject):
-    """Offers the functions of the contract, whether or not its target has them."""
+    def __getattr__(self, question: str) -> Callable[..., Any]:
+        if question not in QUESTIONS:
+            raise AttributeError(f"spec/questions.py has no question {question!r}")
+        return functools.partial(self._answer, question)
 
-    kinds: ClassVar[tuple[str | None, ...]] = ("calculator",)
-    last_function = ""
+    @property
+    def questions(self) -> list[str]:
+        """Those that the target answers."""
+        return [name for name in QUESTIONS if not self.lacks(name)]
 
     def lacks(self, need: str) -> str | None:
-        function, _, keyword = need.removesuffix(")").partition("(")
-        if not callable(getattr(self.target, function, None)):
-            return f"{self.name} has no {function}"
-        if keyword and not _takes(getattr(self.target, function), keyword):
-            return f"{self.name}.{function} takes no {keyword}"
+        question, keyword = read_need(need)
+        if not callable(getattr(self.target, question, None)):
+            return f"{self.name} has no {question}"
+        if keyword and not self.takes(question, keyword):
+            return f"{self.name}.{question} takes no {keyword}"
         return None
 
-    def __getattr__(self, function: str) -> Callable[..., Any]:
-        if function not in FUNCTIONS:
-            raise AttributeError(function)
-        return functools.partial(self._ask, function)
+    def takes(self, question: str, keyword: str) -> bool:
+        try:
+            parameters = inspect.signature(getattr(self.target, question)).parameters
+        except ValueError:  # a compiled function may have no signature
+            return True
+        return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def ask(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
+        """The target's answer, just as it gave it."""
+        self.last_question, name = question, f"{self.name}.{question}"
+        own_config, own_options = copy.deepcopy(config), copy.deepcopy(options)
+        answer = self.call(
+            name, lambda: getattr(self.target, question)(own_config, *arguments, **own_options)
+        )
+        if repr(own_config) != repr(config):
+            raise ViolationError(f"{name} changed the config that it was given")
+        return answer
 
     def assert_agrees(
         self,
@@ -55,7 +68,10 @@ class Calculator(Subject):
         within: float = 0,
         of: str = "",
     ) -> None:
-        """`got` is `want`, or anything from there `up_to`: `within` that, or the tolerance."""
+        """Requires want ≤ got ≤ up_to, give or take `within` or the user's tolerance.
+
+        A failure reads "CALCULATOR.QUESTION gives GOT for OF; SOURCE WANT".
+        """
         highest = want if up_to is None else up_to
         slack = self.settings.tolerance
         if not all(isinstance(number, Integral) for number in (got, want, highest)):
@@ -65,23 +81,18 @@ class Calculator(Subject):
             nearest = want if got < want else highest
             off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
             raise DisagreementError(
-                f"{self.name}.{self.last_function} gives {figure(got)}{of and f' for {of}'}; "
+                f"{self.name}.{self.last_question} gives {figure(got)}{of and f' for {of}'}; "
                 f"{source} {figure(nearest)}{off}",
                 got,
                 nearest,
             )
 
-    def _ask(self, function: str, config: contract.Config, *arguments: Any, **options: Any) -> Any:
+    def _answer(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
         for keyword in options:
-            if reason := self.lacks(f"{function}({keyword})"):
+            if reason := self.lacks(f"{question}({keyword})"):
                 raise DeclinedError(reason)
-        self.last_function, name = function, f"{self.name}.{function}"
-        own_config, own_options = copy.deepcopy(config), copy.deepcopy(options)
-        answer = self.call(
-            name, lambda: getattr(self.target, function)(own_config, *arguments, **own_options)
-        )
-        assert repr(own_config) == repr(config), f"{name} changed the config that it was given"
-        return _Table(name, answer) if function in _RETURN_TABLES else _number(name, answer)
+        answer = self.ask(question, config, *arguments, **options)
+        return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer)
 
 
 def figure(number: float) -> str:
@@ -90,42 +101,3 @@ def figure(number: float) -> str:
 
 def _percentage(share: float) -> str:
     return f"{share:+,.0%}" if 1 <= abs(share) < 1e9 else f"{share * 100:+.3g}%"
-
-
-class _Table:
-    """A dict that a calculator returned. Each entry is checked as a law reads it."""
-
-    def __init__(self, name: str, entries: Any) -> None:
-        assert isinstance(entries, Mapping), f"{name} returned {show(entries)}, not a dict"
-        self._name, self._entries = name, entries
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._entries
-
-    def __getitem__(self, key: str) -> Any:
-        assert key in self._entries, f"{self._name} returned no {key!r}"
-        name, value = f"{self._name}[{key!r}]", self._entries[key]
-        if key in ("prefill", "decode") or (key == "bytes" and "flops" not in self._entries):
-            return _Table(name, value)
-        if key == "fits":
-            assert isinstance(value, bool | np.bool_), f"{name} is {show(value)}, not true or false"
-            return bool(value)
-        if key == "bound" or (key == "cards_needed" and value is None):
-            return value
-        return _number(name, value, lowest=-math.inf if key == "cache_budget_bytes" else 0)
-
-
-def _number(name: str, value: Any, lowest: float = 0) -> float:
-    sane = isinstance(value, Real) and not isinstance(value, bool)
-    assert sane and lowest <= value and abs(value) < 1e300, (  # noqa: PT018
-        f"{name} returned {show(value)}, not a finite number of at least {lowest:g}"
-    )
-    return int(value) if isinstance(value, Integral) else float(value)
-
-
-def _takes(function: Callable[..., Any], keyword: str) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # a compiled function may not say
-        return True
-    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -3,28 +3,27 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hypothesis import strategies as st
 
+from roofproof.properties.harness.errors import ViolationError
+from roofproof.properties.harness.needs import SUBJECT_KINDS, check_need
 from roofproof.properties.harness.settings import Example, Settings
+from roofproof.spec.arguments import suggestion
 
 Domain = st.SearchStrategy[Any] | Callable[..., st.SearchStrategy[Any]]
 """A strategy, or a function that makes one from `settings` and the arguments drawn before it."""
 
-SUBJECT_KINDS = ("calculator", "kernel", "paged_kernel")
-
-
-class NotAskedError(Exception):
-    """The law says nothing about this example."""
-
-
-def require(condition: object, otherwise: str) -> None:
-    """A law's precondition. Its strategies meet it; a user's own model may not."""
-    if not condition:
-        raise NotAskedError(otherwise)
+AUTHORITIES = {
+    "framework": "what transformers, peft, bitsandbytes, compressed-tensors or torch really does",
+    "published": "a measurement or a figure that someone else published",
+    "mathematics": "what follows from the definitions, for any sound subject",
+    "convention": "a choice of roofproof's own, which a sound subject might make differently",
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,36 @@ class Law:
     domains: Mapping[str, Domain]
     pinned: Sequence[Example]
     examples: int
+    authority: str | None
+    own_oracle: str | None
+    measures_error: bool
+    declared_as: str  # module:function
+
+    def applies_to(self, kind: str | None) -> bool:
+        return kind in SUBJECT_KINDS[self.kind]
 
     def strategy(self, settings: Settings, fixed: Example) -> st.SearchStrategy[Example]:
         return examples_of(self.domains, settings, fixed)
+
+    def judge(self, subject: object, example: Example) -> None:
+        """An `assert` in the law's own file is a violation. One inside a library is not."""
+        try:
+            self.check(*([subject] if self.kind else []), **example)
+        except AssertionError as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            is_the_laws_own = frame.f_globals.get("__name__") == self.declared_as.partition(":")[0]
+            if isinstance(error, ViolationError) or not is_the_laws_own:
+                raise
+            # pytest appends the expression to an assertion's own message.
+            raise ViolationError(str(error).split("\nassert ")[0]) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Strategies cannot be pickled, so a worker imports the law by its name."""
+        return _declared, (self.declared_as,)
+
+
+def _declared(name: str) -> Any:
+    return pkgutil.resolve_name(name).law
 
 
 @st.composite
@@ -62,13 +88,20 @@ def law(
     needs: str | Sequence[str] = (),
     pinned: Sequence[Example] = (),
     examples: int = 50,
+    authority: str | None = None,
+    own_oracle: str | None = None,
+    measures_error: bool = False,
     **domains: Domain,
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Turns a function into a law. Its docstring is the statement.
 
-    The first parameter names the kind of subject. `needs` lists what the subject must offer, such
-    as "kv_cache_bytes" or "serving_memory(tp)". The `pinned` edges run first, and then `examples`
-    drawn ones, or more in a deeper profile.
+    The function's first parameter names the kind of subject, and `domains` draw the others.
+
+    needs: what the subject must offer, such as "kv_cache_bytes" or "serving_memory(tp)".
+    pinned: edge cases, which run first. Then `examples` are drawn, or more in a deeper profile.
+    authority: why the law is true; one of AUTHORITIES.
+    own_oracle: names the oracle, if that is roofproof's own code and not a third party's.
+    measures_error: `explore --worst` uses this law for the question that it needs.
     """
 
     def declare(check: Callable[..., None]) -> Callable[..., None]:
@@ -82,7 +115,15 @@ def law(
             domains=domains,
             pinned=pinned,
             examples=examples,
+            authority=authority,
+            own_oracle=own_oracle,
+            measures_error=measures_error,
+            declared_as=f"{check.__module__}:{check.__name__}",
         )
+        for need in declared.needs:
+            check_need(declared.kind, need)
+        if authority is not None and authority not in AUTHORITIES:
+            raise LookupError(f"no authority {authority!r}; {suggestion(authority, AUTHORITIES)}")
 
         def test(trial: Callable[[Law], None]) -> None:
             trial(declared)
@@ -94,12 +135,20 @@ def law(
 
 
 def laws_in(*packages: str) -> dict[str, Law]:
-    """Every law in the packages' test modules, by name."""
-    modules = (
-        importlib.import_module(f"{package}.{module.name}")
-        for package in packages
-        for module in pkgutil.iter_modules(importlib.import_module(package).__path__)
-        if module.name.startswith("test_")
-    )
-    tests = (test for m in modules for name, test in vars(m).items() if name.startswith("test_"))
-    return {test.law.name: test.law for test in tests}
+    """Every law in the packages' test modules, by name. Those of a calculator come first."""
+    laws: dict[str, Law] = {}
+    found = (each for package in packages for each in _laws_under(package))
+    for each in sorted(found, key=lambda each: list(SUBJECT_KINDS).index(each.kind)):
+        if laws.setdefault(each.name, each) is not each:
+            raise LookupError(f"{each.declared_as} has the name of {laws[each.name].declared_as}")
+    return laws
+
+
+def _laws_under(package: str) -> Iterator[Law]:
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        name = f"{package}.{module.name}"
+        if module.ispkg:
+            yield from _laws_under(name)
+        elif module.name.startswith("test_"):
+            members = vars(importlib.import_module(name))
+            yield from (test.law for key, test in members.items() if key.startswith("test_"))

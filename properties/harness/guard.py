@@ -1,54 +1,74 @@
-"""Calls a subject, and turns any way in which it misbehaves into a failed law."""
+"""The boundary with a subject's code. Whatever that does wrong leaves here as a typed error."""
 
 import contextlib
 import io
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NoReturn
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn
+
+from roofproof.properties.harness.errors import (
+    DeclinedError,
+    HungError,
+    RefusedError,
+    ViolationError,
+    describe,
+)
+from roofproof.properties.harness.settings import Example
 
 
-class DeclinedError(Exception):
-    """The subject raised NotImplementedError."""
+class Call(NamedTuple):
+    """A call into a subject. While the subject is being imported, it has only a name."""
+
+    name: str
+    example: Example | None = None
+    seconds: float | None = None
 
 
-class HungError(AssertionError):
-    """The subject did not return in time. Such a failure is too slow to shrink."""
+supervisor: ContextVar[Callable[[Call | None], None] | None] = ContextVar(
+    "supervisor", default=None
+)
+"""In a worker, this tells the parent process of each call, and with None of its end."""
 
 
 class _Alarm(BaseException):
     """Not an Exception, so that a subject's own `except Exception` does not swallow it."""
 
 
+@contextlib.contextmanager
+def announced(call: Call) -> Iterator[None]:
+    tell = supervisor.get() or (lambda _: None)
+    tell(call)
+    try:
+        yield
+    except Exception:  # anything else ends the worker, and this call is then the cause
+        tell(None)
+        raise
+    tell(None)
+
+
 def guarded_call(name: str, call: Callable[[], Any], seconds: float) -> Any:
+    """By the contract, NotImplementedError declines an input and ValueError refuses it."""
     printed = io.StringIO()
     try:
         with _time_limit(seconds), contextlib.redirect_stdout(printed):
             result = call()
     except NotImplementedError as error:
-        raise DeclinedError(
-            f"{name} declines: {error}" if error.args else f"{name} declines"
-        ) from None
+        raise DeclinedError(f"{name} declines" + (f": {error}" if error.args else "")) from None
+    except ValueError as error:
+        raise RefusedError(f"{name} raised {describe(error)}") from error
     except _Alarm:
         raise HungError(f"{name} did not return in {seconds:g} s (see --timeout)") from None
     except SystemExit as error:
-        raise AssertionError(f"{name} tried to exit the process, with {error.code!r}") from None
+        raise ViolationError(f"{name} tried to exit the process, with {error.code!r}") from None
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        raise AssertionError(f"{name} raised {describe(error)}") from error
+        raise ViolationError(f"{name} raised {describe(error)}") from error
     if text := printed.getvalue():
-        raise AssertionError(f"{name} printed {text[:60]!r}; keep standard output for the caller")
+        raise ViolationError(f"{name} printed {text[:60]!r}; keep standard output for the caller")
     return result
-
-
-def describe(error: BaseException) -> str:
-    """An exception and where it was raised, on one line."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"
 
 
 @contextlib.contextmanager

@@ -1,39 +1,27 @@
 """A kernel as the laws see it."""
 
-import os
+import contextlib
+import functools
 from typing import ClassVar
 
 import torch
 
-from roofproof.properties.harness.declaration import require
+from roofproof.compat.devices import faithful_to_a_gpu
+from roofproof.properties.harness.errors import ViolationError, require
 from roofproof.properties.harness.subject import Subject
-from roofproof.spec.arguments import choice, show
+from roofproof.spec.arguments import show
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, Step, copy_step, shape_of
-from roofproof.spec.errors import BadInputError
+from roofproof.spec.attention.storage import save_step
 
 POOLS = ("k_cache", "v_cache")
 _LARGEST_SAVED_POOL = 2**27
 
 
-def prepare_device(device: str | None = None) -> str:
-    """CUDA if there is one, and else Triton's interpreter. Call it before Triton is imported."""
-    if device is None:
-        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-        device = "cuda" if torch.cuda.is_available() and not interpreted else "cpu"
-    device = choice("device", device, ("cpu", "cuda"))
-    if device == "cuda" and not torch.cuda.is_available():
-        raise BadInputError("torch sees no CUDA device; use --device cpu")
-    if device == "cpu":
-        os.environ["TRITON_INTERPRET"] = "1"
-    return device
+class KernelSubject(Subject):
+    """A function that does the whole fused step: `function(step) -> output`."""
 
-
-class Kernel(Subject):
-    """`function(step) -> output`."""
-
-    kinds: ClassVar[tuple[str | None, ...]] = ("kernel",)
-    usual_timeout: ClassVar[float] = 120  # it may have to compile, or be interpreted
+    default_timeout: ClassVar[float] = 120  # it may have to compile, or be interpreted
 
     def lacks(self, need: str) -> str | None:
         if need == "graphs" and self.settings.device != "cuda":
@@ -41,6 +29,9 @@ class Kernel(Subject):
         if need == "tight" and not self.settings.tight:
             return "it is for kernels with 16-bit queries: ask for it with --tight"
         return None
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return faithful_to_a_gpu(self.settings.device)
 
     def require_shape(self, shape: Shape) -> None:
         require(self.settings.any_shape or shape in MUSE_SPARK_SHAPES, "it needs --any-shape")
@@ -63,24 +54,25 @@ class Kernel(Subject):
 
     def _remember(self, step: Step) -> None:
         self.require_shape(shape_of(step))
-        self.last_step = copy_step(step) if step["k_cache"].numel() <= _LARGEST_SAVED_POOL else None
+        self.attachments = {}
+        if step["k_cache"].numel() <= _LARGEST_SAVED_POOL:
+            self.attachments = {"step.safetensors": functools.partial(save_step, copy_step(step))}
 
     def _checked(self, output: object, sizes: tuple[int, ...]) -> torch.Tensor:
         if self.settings.device == "cuda":
             self.call(self.name, torch.cuda.synchronize)  # a fault in the launch surfaces here
-        assert isinstance(output, torch.Tensor), f"{self.name} returned {show(output)}, no tensor"
+        if not isinstance(output, torch.Tensor):
+            raise ViolationError(f"{self.name} returned {show(output)}, not a tensor")
         got = (output.dtype, list(output.shape), output.device.type)
         want = (torch.bfloat16, list(sizes), self.settings.device)
-        assert got == want, "{} returned {} {} on {}, not {} {} on {}".format(
-            self.name, *got, *want
-        )
+        if got != want:
+            message = "{} returned {} {} on {}, not {} {} on {}"
+            raise ViolationError(message.format(self.name, *got, *want))
         return output.detach().clone()  # a kernel may reuse its output buffer
 
 
-class PagedKernel(Kernel):
+class PagedKernelSubject(KernelSubject):
     """Attention alone. The reference does the rest of the step, so that every law applies."""
-
-    kinds: ClassVar[tuple[str | None, ...]] = ("kernel", "paged_kernel")
 
     def lacks(self, need: str) -> str | None:
         if need == "graphs":
@@ -99,5 +91,6 @@ class PagedKernel(Kernel):
         options = {key: step[key] for key in ("k_scale", "v_scale")}
         options |= {key: config[key] for key in ("sm_scale", "window")}
         output = self.call(self.name, lambda: self.target(*tensors, **options))
-        assert given.equal(queries), f"{self.name} changed the queries that it was given"
+        if not given.equal(queries):
+            raise ViolationError(f"{self.name} changed the queries that it was given")
         return self._checked(output, tuple(queries.shape))

@@ -9,10 +9,6 @@ from hypothesis import strategies as st
 from roofproof.properties.harness.settings import Example
 
 
-class StopSearch(BaseException):
-    """Leaves Hypothesis, which would treat an Exception as one more failure to shrink."""
-
-
 def search(
     attack: Callable[[Example], None],
     examples: st.SearchStrategy[Example],

@@ -1,14 +1,12 @@
-"""What goes into a run of a law, and what comes out."""
+"""How hard a subject is tried."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 Example = dict[str, Any]
 """A law's arguments. They are plain JSON, so any counterexample can be saved and loaded."""
 
-PROFILES = {"quick": 1, "ci": 3, "deep": 30}  # times each law's own number of examples
-Status = Literal["passed", "failed", "known", "skipped"]
-STATUSES: tuple[Status, ...] = ("passed", "failed", "known", "skipped")
+PROFILES = {"quick": 1, "ci": 3, "deep": 30}  # multiples of each law's own number of examples
 
 
 @dataclass(frozen=True)
@@ -19,21 +17,6 @@ class Settings:
     any_shape: bool = False
     tight: bool = False
     device: str = "cpu"
-    timeout: float | None = None  # seconds for one call; None: what suits the kind of subject
+    timeout: float | None = None  # seconds per call; by default, that of the kind of subject
     shrink: bool = True
-    failures_folder: str | None = None  # where counterexamples are saved, and tried first from
-
-
-@dataclass
-class Outcome:
-    name: str
-    statement: str
-    subject: str
-    status: Status
-    model: str | None = None
-    examples: int = 0
-    declined: int = 0
-    reason: str | None = None
-    counterexample: Example | None = None
-    saved: str | None = None
-    seconds: float = field(default=0.0, compare=False)
+    failures_folder: str | None = None  # counterexamples are saved here, and tried first

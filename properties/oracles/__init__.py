@@ -1,6 +1,7 @@
 """Ground truth from the real frameworks, on a CPU. Nothing here shares code with a subject.
 
-transformers and peft take seconds to import, so the oracles import them when first asked.
+Mark a new oracle with `@oracle`, and with `@remembered` above that if it is slow. Import
+transformers and peft inside it, since they take seconds to load.
 """
 
 from roofproof.properties.oracles.adapters import adapter_parameters

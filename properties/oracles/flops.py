@@ -1,13 +1,14 @@
-"""torch counts the FLOPs that transformers does. This takes off those that it then throws away."""
+"""torch counts the FLOPs that transformers does. This subtracts those that it then discards."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+
+from roofproof.compat.transformers_tracing import MetaMask, noting_masks
 
 _BATCHED_PRODUCTS = (torch.ops.aten.bmm, torch.ops.aten.baddbmm)
 Share = Callable[[Any, list[Any]], Fraction]
@@ -16,9 +17,13 @@ Share = Callable[[Any, list[Any]], Fraction]
 
 class NeededFlops:
     def __init__(self, model: Any, tokens: int) -> None:
+        # It imports Triton, which listing the laws must not do to a user's process.
+        from torch.utils.flop_counter import FlopCounterMode
+
         self._counter = FlopCounterMode(display=False)
         self._tokens, self._left_out, self._judged = tokens, 0, 0
-        self._masks: list[tuple[torch.Tensor, torch.Tensor]] = []  # with each query's key count
+        self._masks: list[MetaMask] = []
+        self._keys_allowed = functools.cache(lambda allows: _allowed_keys(allows, tokens))
         shares: dict[str, Share] = {
             "Attention": self._attended_share,
             "Indexer": lambda *_: self._share_within(tokens),
@@ -35,38 +40,22 @@ class NeededFlops:
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
-        from transformers import masking_utils as masks
-
-        chunked = masks.chunked_overlay
-        with (
-            mock.patch.dict(masks.ALL_MASK_ATTENTION_FUNCTIONS._global_mapping, eager=self._mask),
-            # Its rule holds the padding as a tensor, which must be a real one here.
-            mock.patch.object(
-                masks, "chunked_overlay", lambda size, _: chunked(size, torch.tensor([0]))
-            ),
-            self._counter,
-        ):
+        with noting_masks() as self._masks, self._counter:
             yield
 
     def total(self) -> int:
         return self._counter.get_total_flops() - self._left_out
-
-    def _mask(self, mask_function: Callable[..., torch.Tensor], **_: Any) -> torch.Tensor:
-        """A meta mask has no values, so note how many keys its rule allows each query."""
-        mask = torch.empty(1, 1, self._tokens, self._tokens, dtype=torch.bfloat16, device="meta")
-        self._masks.append((mask, _allowed_keys(mask_function, self._tokens)))
-        return mask
 
     def _attended_share(self, module: Any, given: list[Any]) -> Fraction:
         if hasattr(module, "indexer"):  # its mask depends on values: it is each query's top k
             return self._share_within(module.config.index_topk)
         tensors = (value for value in given if isinstance(value, torch.Tensor))
         for tensor in tensors:
-            for mask, keys in self._masks:
+            for mask, allows in self._masks:
                 if tensor is mask or tensor._base is mask:  # a view holds the last queries' rows
-                    return self._share(keys[-tensor.shape[-2] :])
-        ((_, keys),) = self._masks  # some families convert their only mask before they pass it on
-        return self._share(keys)
+                    return self._share(self._keys_allowed(allows)[-tensor.shape[-2] :])
+        (only,) = self._masks  # some families convert their only mask before they pass it on
+        return self._share(self._keys_allowed(only.allows))
 
     def _share_within(self, most_keys: int) -> Fraction:
         return self._share(torch.arange(1, self._tokens + 1).clamp(max=most_keys))

@@ -1,19 +1,14 @@
 """A real forward pass on the meta device: the cache that it leaves and the FLOPs that it does."""
 
-import importlib.metadata
 from typing import Any, NamedTuple
 
 import torch
 
-from roofproof.properties.harness.declaration import require
+from roofproof.compat.versions import installed
+from roofproof.properties.harness.errors import require
+from roofproof.properties.oracles.asking import oracle, remembered
 from roofproof.properties.oracles.flops import NeededFlops
-from roofproof.properties.oracles.models import (
-    build,
-    has_experts,
-    is_recurrent,
-    remembered,
-    setting,
-)
+from roofproof.properties.oracles.models import build, has_experts, is_recurrent, setting
 from roofproof.spec.questions import Config
 
 LONGEST_RECURRENT = 20  # such layers are traced token by token
@@ -26,10 +21,12 @@ class Prefill(NamedTuple):
 
 
 @remembered
+@oracle
 def prefill(config: Config, tokens: int) -> Prefill:
     require(tokens <= LONGEST_RECURRENT or not is_recurrent(config), "it is too long to trace")
-    mended = setting(config, "new_decoder_architecture", "index_topk", "num_kv_shared_layers")
-    require(not mended or _is_recent(), "before 5.27, transformers holds or does more than it must")
+    if setting(config, "new_decoder_architecture", "index_topk", "num_kv_shared_layers"):
+        is_recent = installed("transformers") >= (5, 27)
+        require(is_recent, "before 5.27, transformers overstates this family's cache or FLOPs")
     # On the meta device, experts can run only as one batched product over the routed tokens.
     options: dict[str, Any] = (
         {"experts_implementation": "batched_mm"} if has_experts(config) else {}
@@ -51,11 +48,6 @@ def with_fixed_rope(config: Config) -> Config:
     """Some kinds of RoPE read the positions' values. None of them changes a size."""
     reads_values = any(kind in str(config.get("rope_scaling")) for kind in ("longrope", "dynamic"))
     return {**config, "rope_scaling": None} if reads_values else config
-
-
-def _is_recent() -> bool:
-    major, minor, *_ = importlib.metadata.version("transformers").split(".")
-    return (int(major), int(minor)) >= (5, 27)
 
 
 def _bytes_in(value: object) -> int:

@@ -1,45 +1,27 @@
 """A config.json as transformers reads it, and the model that it builds on the meta device."""
 
 import copy
-import functools
 import json
 import re
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
-from roofproof.properties.harness.declaration import require
+from roofproof.properties.harness.errors import require
+from roofproof.properties.oracles.asking import oracle, remembered
 from roofproof.spec.questions import Config
 
 _BUILT_AS = {"kimi_k2": "deepseek_v3"}
 _GATED_ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def remembered(
-    oracle: Callable[Concatenate[Config, _Arguments], _Result],
-) -> Callable[Concatenate[Config, _Arguments], _Result]:
-    """Several laws and subjects ask about the same configs."""
-
-    @functools.lru_cache(maxsize=512)
-    def by_text(text: str, *arguments: Any, **options: Any) -> _Result:
-        return oracle(json.loads(text), *arguments, **options)
-
-    def by_config(config: Config, /, *arguments: Any, **options: Any) -> _Result:
-        return by_text(json.dumps(config, sort_keys=True), *arguments, **options)
-
-    return functools.wraps(oracle)(by_config)
 
 
 @remembered
+@oracle
 def read_config(config: Config) -> Any:
     import transformers
 
-    transformers.logging.set_verbosity_error()
     model_type = _BUILT_AS.get(str(config.get("model_type")), str(config.get("model_type")))
     built_in = model_type in transformers.CONFIG_MAPPING
     require(built_in, f"this version of transformers has no class for model_type {model_type!r}")
@@ -71,14 +53,14 @@ def build(
 
 
 def _ties_its_head(multimodal: Any) -> bool:
-    """Builds the whole model to see, with its towers cut to one layer."""
+    """Builds the whole model to see, with its encoders cut to one layer."""
     from transformers import AutoModelForImageTextToText
 
     small = copy.deepcopy(multimodal)
-    for tower in (getattr(small, name) for name in small.sub_configs if name != "text_config"):
+    for encoder in (getattr(small, name) for name in small.sub_configs if name != "text_config"):
         for depth in ("num_hidden_layers", "depth", "num_global_layers"):
-            if getattr(tower, depth, None):
-                setattr(tower, depth, 1)
+            if getattr(encoder, depth, None):
+                setattr(encoder, depth, 1)
     model = AutoModelForImageTextToText.from_config(small)
     return bool(model.get_input_embeddings().weight is model.get_output_embeddings().weight)
 
@@ -88,11 +70,11 @@ class _WithHead(torch.nn.Module):
 
     def __init__(self, decoder: Any) -> None:
         super().__init__()
-        self.model, self.config, table = decoder, decoder.config, decoder.get_input_embeddings()
+        self.model, self.config, embedding = decoder, decoder.config, decoder.get_input_embeddings()
         # Not a Linear, which peft would adapt here: it spares only a transformers model's head.
-        self.lm_head = torch.nn.Embedding.from_pretrained(table.weight.clone(), freeze=False)
+        self.lm_head = torch.nn.Embedding.from_pretrained(embedding.weight.clone(), freeze=False)
         if getattr(self.config, "tie_word_embeddings", False):
-            self.lm_head.weight = table.weight
+            self.lm_head.weight = embedding.weight
 
     def get_input_embeddings(self) -> Any:
         return self.model.get_input_embeddings()
@@ -146,7 +128,8 @@ def dimensions(config: Config) -> Dimensions:
     alike &= not getattr(read, "is_heterogeneous", False) and hasattr(read, "num_key_value_heads")
     unusual = setting(config, "kv_lora_rank", "cross_attention_layers", "global_head_dim")
     require(
-        alike and not unusual, "it is about models whose layers have one kind of plain attention"
+        alike and not unusual,
+        "it applies only to models whose layers all have the same plain attention",
     )
     gated = setting(config, "hidden_act", "hidden_activation") in _GATED_ACTIVATIONS
     gated &= read.model_type != "starcoder2" and not has_experts(config)
@@ -171,23 +154,36 @@ def table_parameters(config: Config) -> int:
 
 
 @remembered
+@oracle
 def _counts(config: Config) -> tuple[int, int]:
     model = build(config)
-    tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
-    return sum(p.numel() for p in model.parameters()), sum(p.numel() for p in tables)
+    embeddings = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+    return sum(p.numel() for p in model.parameters()), sum(p.numel() for p in embeddings)
 
 
 @remembered
+@oracle
 def module_names(config: Config) -> set[str]:
     return {name.rpartition(".")[2] for name, _ in build(config).named_modules()}
 
 
 @remembered
+@oracle
 def parameters_by_split(config: Config) -> dict[str, int]:
-    """Tensor parallelism may leave some "whole", and splits some only among the "kv" heads."""
+    """By how tensor parallelism treats them: kept "whole", split by "kv" head, or "split"."""
     counts = dict.fromkeys(("whole", "kv", "split"), 0)
     for name, weight in build(config).named_parameters():
         whole = weight.dim() == 1 or re.search(r"bias|router|\.gate\.|wpe|positions", name)
         has_kv = re.search("[kv]_proj|query_key_value|c_attn", name)
         counts["whole" if whole else "kv" if has_kv else "split"] += weight.numel()
     return counts
+
+
+@remembered
+@oracle
+def active_parameters(config: Config) -> int:
+    """Less the experts that one token does not visit. A tensor's first dimension counts them."""
+    chosen = setting(config, "num_experts_per_tok", "top_k_experts")
+    weights = build(config).named_parameters()
+    routed = (weight for name, weight in weights if ".experts." in name and weight.dim() > 1)
+    return parameters(config) - sum(int(weight[chosen:].numel()) for weight in routed)

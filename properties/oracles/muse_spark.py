@@ -1,4 +1,4 @@
-"""An attention step as transformers' own Muse Spark layer computes it."""
+"""The fused step, as computed by transformers' own attention layer for Muse Spark."""
 
 import importlib.util
 from types import SimpleNamespace
@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from roofproof.properties.harness.declaration import require
+from roofproof.properties.harness.errors import require
+from roofproof.properties.oracles.asking import oracle
 from roofproof.spec.attention.step import Step, pool_rows, projections, read_rows, shape_of
 
 
+@oracle
 def muse_spark_step(step: Step, request: int) -> tuple[torch.Tensor, torch.Tensor]:
     """One request's output, and its new keys before they are stored. `step` is already stored."""
     found = importlib.util.find_spec("transformers.models.muse_spark")

@@ -5,12 +5,15 @@ import gc
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch._subclasses import fake_tensor
 
-from roofproof.properties.harness.declaration import NotAskedError, require
+from roofproof.compat.patch import applied
+from roofproof.compat.torch_tracing import flash_attention_despite_dropout, grouped_products_in_fp32
+from roofproof.compat.transformers_tracing import sequences_are_not_packed
+from roofproof.properties.harness.errors import NotApplicableError, require
+from roofproof.properties.oracles.asking import oracle
 from roofproof.properties.oracles.live_bytes import LiveBytes
 from roofproof.properties.oracles.process_group import fake_group
 from roofproof.properties.oracles.trainee import bitsandbytes, materialize, on_meta
@@ -22,33 +25,38 @@ Progress = Callable[[str], object]
 _READS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 
-class Peak(NamedTuple):
+class StepPeak(NamedTuple):
     bytes: int
     resident_bytes: int  # between two steps: the weights and the optimizer's state
 
 
-class State(NamedTuple):
+class StepState(NamedTuple):
     frozen_weights: int
-    optimizer: int  # but for its counters of steps
+    optimizer: int  # without its step counters
 
 
-def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> Peak:
+@oracle
+def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> StepPeak:
     """Allocates nothing, so any model can be traced on a laptop."""
     with _on_fake_tensors(config, recipe, progress) as model:
         return _counted(model, recipe, progress, real=False)
 
 
-def traced_state(config: Config, recipe: Recipe) -> State:
+@oracle
+def traced_state(config: Config, recipe: Recipe) -> StepState:
     with _on_fake_tensors(config, recipe, str) as model:
         state = ready_step(model, recipe, "cpu", real=False).optimizer.state
         frozen = [weight for weight in model.parameters() if not weight.requires_grad]
         packing = [weight.quant_state for weight in frozen if hasattr(weight, "quant_state")]
         scales = [t for each in packing for s in (each, each.state2) for t in vars(s).values()]
         moments = [t for own in state.values() for t in own.values() if getattr(t, "ndim", 0)]
-        return State(_bytes_in([*frozen, *scales]), _bytes_in(moments))
+        return StepState(_bytes_in([*frozen, *scales]), _bytes_in(moments))
 
 
-def measured_peak(config: Config, recipe: Recipe, device: str, progress: Progress = str) -> Peak:
+@oracle
+def measured_peak(
+    config: Config, recipe: Recipe, device: str, progress: Progress = str
+) -> StepPeak:
     """On CUDA, by torch's allocator. On a CPU, by the same count as the trace."""
     with _prepared(config, recipe, progress) as model:
         if device == "cpu":
@@ -59,7 +67,7 @@ def measured_peak(config: Config, recipe: Recipe, device: str, progress: Progres
         resident = torch.cuda.memory_allocated() - before
         torch.cuda.reset_peak_memory_stats()
         step.run()
-        return Peak(torch.cuda.max_memory_allocated() - before, resident)
+        return StepPeak(torch.cuda.max_memory_allocated() - before, resident)
 
 
 def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) -> TrainingStep:
@@ -71,21 +79,17 @@ def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) ->
 
 @contextlib.contextmanager
 def _on_fake_tensors(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
-    from transformers import masking_utils
-
     if recipe.method == "qlora":
         _make_code_books()
     with (
         _prepared(config, recipe, progress) as model,
+        applied(sequences_are_not_packed, grouped_products_in_fp32),
         fake_tensor.FakeTensorMode(allow_non_fake_inputs=True),
-        # Unable to read the positions, it would take the batch for packed, and build a mask.
-        mock.patch.object(masking_utils, "find_packed_sequence_indices", return_value=None),
-        mock.patch("torch._meta_registrations._meta_grouped_mm_common", _grouped_product),
     ):
         try:
             yield model
         except _READS_VALUES as error:
-            raise NotAskedError(f"it reads a tensor's values, in {error}") from None
+            raise NotApplicableError(f"it reads a tensor's values, in {error}") from None
 
 
 @contextlib.contextmanager
@@ -101,36 +105,20 @@ def _prepared(config: Config, recipe: Recipe, progress: Progress) -> Iterator[An
         yield on_meta(config, recipe)
 
 
-def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Peak:
+def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> StepPeak:
     counter = LiveBytes()
-    with counter.watching(), _flash_whatever_the_dropout():
+    with flash_attention_despite_dropout.applied(), counter.watching():
         progress("making the weights and the optimizer's state")
         step = ready_step(model, recipe, "cpu", real=real)
         gc.collect()
         resident = counter.peak = counter.live
         progress("running the step")
         step.run()
-    return Peak(counter.peak, resident)
-
-
-def _flash_whatever_the_dropout() -> contextlib.AbstractContextManager[object]:
-    """With dropout, a CPU would keep all the scores. A GPU's flash kernel keeps none."""
-    attend: Callable[..., Any] = torch.nn.functional.scaled_dot_product_attention
-
-    def without_dropout(*arguments: Any, **options: Any) -> Any:
-        return attend(*arguments, **options | {"dropout_p": 0.0})
-
-    return mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", without_dropout)
+    return StepPeak(counter.peak, resident)
 
 
 def _bytes_in(values: list[Any]) -> int:
     return sum({id(t): t.nbytes for t in values if isinstance(t, torch.Tensor)}.values())
-
-
-def _grouped_product(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor, **_: Any) -> Any:
-    """torch's own rule for fake tensors refuses fp32, which real ones may be."""
-    groups = (len(offs),) if b.dim() == 2 else ()
-    return a.new_empty((*groups, a.shape[-2], b.shape[-1]))
 
 
 def _make_code_books() -> None:

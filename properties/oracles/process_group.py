@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from roofproof.properties.harness.declaration import require
-from roofproof.properties.harness.guard import describe
+from roofproof.properties.harness.errors import describe, require
 
 _Result = TypeVar("_Result")
 
@@ -80,4 +79,4 @@ def _be_a_rank(
         pipe.send((None, result))
     except Exception as error:
         pipe.send((f"raised {describe(error)}", None))
-    time.sleep(seconds)  # to leave first would break a slower rank's connection
+    time.sleep(seconds)  # leaving first would break a slower rank's connection

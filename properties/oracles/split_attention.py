@@ -1,6 +1,8 @@
-"""Real causal attention over a sequence that is split among the ranks of torch.distributed.
+"""Causal attention over a sequence that is split among the ranks of torch.distributed.
 
-Tensors are [tokens, heads, head size], in bf16. Each rank holds a run of the tokens.
+Both schemes are written here, so they are roofproof's own code and not a framework's. Each run on
+real tensors is checked against torch's SDPA. Tensors are [tokens, heads, head size], in bf16.
+Each rank holds a run of the tokens.
 """
 
 import math

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from roofproof.properties.harness.declaration import require
-from roofproof.properties.oracles.adapters import import_bitsandbytes, with_adapters
+from roofproof.compat.bitsandbytes_import import import_bitsandbytes
+from roofproof.properties.harness.errors import require
+from roofproof.properties.oracles.adapters import with_adapters
 from roofproof.properties.oracles.forward import with_fixed_rope
 from roofproof.properties.oracles.models import build, has_experts
 from roofproof.spec.questions import Config

@@ -53,8 +53,8 @@ def configs_of(draw: st.DrawFn, families: Sequence[str], overrides: Keys) -> Dra
 
 
 @st.composite
-def configs_with_four_queries_a_kv_head(draw: st.DrawFn) -> Drawn:
-    """And whose heads make up the hidden size, as in Llama 3.1 8B."""
+def configs_with_four_queries_per_kv_head(draw: st.DrawFn) -> Drawn:
+    """Heads × head size is also the hidden size, as in Llama 3.1 8B."""
     kv_heads, head_dim = draw(st.sampled_from([2, 3, 4, 6, 8, 32])), 2 * draw(st.integers(1, 64))
     return draw(configs(*COMMON)) | {
         "hidden_size": 4 * kv_heads * head_dim,

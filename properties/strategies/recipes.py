@@ -1,4 +1,4 @@
-"""Fine-tuning steps: the families whose step is modelled, and the options of a recipe."""
+"""Fine-tuning steps: the families that the training laws draw, and the options of a recipe."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ DENSE = (*COMMON, "ministral", "granite", "phi3", "gemma", "gemma2", "gemma3_tex
 TRAINED = (*DENSE, "mixtral", "qwen2_moe", "qwen3_moe")
 trained_configs = configs(*TRAINED)
 
-_LOAD = {"batch": st.integers(1, 8), "seq_len": st.integers(2, 64) | st.integers(65, 8192)}
+_WORKLOAD = {"batch": st.integers(1, 8), "seq_len": st.integers(2, 64) | st.integers(65, 8192)}
 _SWITCHES: dict[str, Strategy] = {
     "rank": st.integers(1, 128),
     "checkpointing": st.just(False),
@@ -24,7 +24,7 @@ _SWITCHES: dict[str, Strategy] = {
     "keep_logits": st.just(True),
 }
 recipes = st.fixed_dictionaries(
-    {"method": st.sampled_from(METHODS), **_LOAD},
+    {"method": st.sampled_from(METHODS), **_WORKLOAD},
     optional={**_SWITCHES, "fused_ce": st.just(True), "optimizer": st.sampled_from(OPTIMIZERS)},
 )
 sharded_recipes = st.fixed_dictionaries(
@@ -32,7 +32,7 @@ sharded_recipes = st.fixed_dictionaries(
         "method": st.sampled_from(["full", "lora"]),
         "gpus": st.sampled_from([2, 4, 8]),
         "sharding": st.sampled_from(["fsdp", "zero2", "ddp"]),
-        **_LOAD,
+        **_WORKLOAD,
     },
     optional={**_SWITCHES, "optimizer": st.sampled_from(["adamw_foreach", "sgd"])},
 )
@@ -44,6 +44,6 @@ def sizable(model_type: str = "llama", **keys: Any) -> Drawn:
     return small(model_type, **sizes | {"num_hidden_layers": 1, "pad_token_id": None} | keys)
 
 
-def step(config: Drawn, method: str, seq_len: int, batch: int = 1, **options: Any) -> Drawn:
+def pinned_step(config: Drawn, method: str, seq_len: int, batch: int = 1, **options: Any) -> Drawn:
     recipe = {"method": method, "batch": batch, "seq_len": seq_len, **options}
     return {"config": config, "recipe": recipe}

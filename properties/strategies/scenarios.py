@@ -5,8 +5,8 @@ from typing import Any
 from hypothesis import strategies as st
 
 from roofproof.properties.harness.settings import Example, Settings
+from roofproof.properties.strategies.generator import DISTRIBUTIONS, SPREADS, draw_lengths
 from roofproof.properties.strategies.keys import rarely
-from roofproof.spec.attention.generator import DISTRIBUTIONS, SPREADS, draw_lengths
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_SPARK_SHAPES, MUSE_WINDOW, Shape
 
 Scenario = dict[str, Any]

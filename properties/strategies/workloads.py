@@ -1,4 +1,4 @@
-"""Lengths, ranks, degrees and cards."""
+"""Lengths, ranks, degrees and GPUs."""
 
 from hypothesis import strategies as st
 
@@ -11,7 +11,7 @@ Integers = st.SearchStrategy[int]
 ranks = st.integers(1, 256)
 batches = st.integers(1, 64)
 bit_widths = st.sampled_from([16, 8, 4])
-cards = st.sampled_from(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"])
+gpus = st.sampled_from(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"])
 any_lengths = st.integers(1, 64) | st.integers(65, 2**20)
 
 

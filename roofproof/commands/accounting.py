@@ -46,9 +46,9 @@ def both_estimates(
     of_the_course = {key: options[key] for key in options.keys() & (course.__kwdefaults__ or {})}
     of_the_course |= {"optimizer": recipe.optimizer.removesuffix("_foreach"), "exact_params": True}
     found = {}
-    with contextlib.suppress(ValueError):  # a family, or targets, that it does not cover
+    with contextlib.suppress(BadInputError):  # a family, or targets, that it does not cover
         found["exact"] = exact(config, **options)["bytes"]
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(BadInputError):
         if recipe.gpus == 1:
             found["course"] = course(config, **of_the_course)["bytes"]
     return found

@@ -4,10 +4,11 @@ import click
 
 from roofproof.commands.options import html_option, json_option, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
+from roofproof.compat.devices import prepare_device
 from roofproof.text import gb
 
 if TYPE_CHECKING:
-    from roofproof.gpu_tests.runs import Measurement, Run
+    from roofproof.gpu_tests.support.runs import Measurement, Run
 
 
 @click.command("bench", epilog="Example: roofproof bench --kernel mine.py:step --compare main")
@@ -36,23 +37,24 @@ def command(
     as_json: bool,
 ) -> int:
     """Check a kernel, time it against its floor and its peers, and track regressions."""
-    from roofproof.properties.harness.kernel import prepare_device
-
     device = prepare_device(device)
 
-    from roofproof.checking.benchmarks import run_benchmarks
-    from roofproof.checking.request import Request
-    from roofproof.gpu_tests import machine, runs
-    from roofproof.gpu_tests.storage import Storage
+    from roofproof.compat.versions import compatibility_warnings
+    from roofproof.gpu_tests.support import machine, runs
+    from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
+    from roofproof.gpu_tests.support.session import run_benchmarks
+    from roofproof.gpu_tests.support.storage import SavedRuns
     from roofproof.properties.harness.settings import Settings
+    from roofproof.subjects import TRITON, subject_ref
 
-    saved, name = Storage(storage), machine.device_name(device)
+    saved, name = SavedRuns(storage), machine.device_name(device)
     baseline = None if compare is None else saved.baseline(compare, name)
     if save is not None:
         saved.check_can_save(save)
-    request = Request(Settings(device=device), {"kernel": kernel or "triton"}, benchmarks=True)
+    timed = subject_ref("kernel", kernel or TRITON, Settings(device=device))
+    fixtures = BenchmarkFixtures(timed, kernel or TRITON, on_a_cpu_too=True)
     selection = only or ("attention" if kernel else "attention or steps")
-    document, failures, skips = run_benchmarks(request, selection)
+    document, failures, skips = run_benchmarks(fixtures, selection)
 
     run = runs.read_run(document) if document["benchmarks"] else None
     report: dict[str, Any] = {"device": name, "shapes": [], "steps": [], "score": None, "notes": []}
@@ -62,6 +64,7 @@ def command(
     report["failures"] = [{"name": shape, "reason": why} for shape, why in failures.items()]
     report["notes"] += [f"{path} is damaged, and was passed over." for path in saved.damaged]
     report["notes"] += [f"{step} was skipped: {why}." for step, why in skips.items()]
+    report["notes"] += compatibility_warnings()
     if baseline:
         report["notes"].append(f"Compared with {baseline.path}.")
     if save is not None:
@@ -79,7 +82,7 @@ def command(
 
 
 def _report(run: "Run") -> dict[str, Any]:
-    from roofproof.gpu_tests.cases import score
+    from roofproof.gpu_tests.support.cases import score
 
     timed = [each for each in run.measurements.values() if each.group == "attention"]
     steps = [each for each in run.measurements.values() if each.group == "steps"]
@@ -89,7 +92,7 @@ def _report(run: "Run") -> dict[str, Any]:
     notes = notes if timed else []
     notes += [f"The peer {peer} was left out: {why}." for peer, why in left_out.items()]
     if points and "H200" not in run.device:
-        notes.append("The score is against a table timed on an H200, which this card is not.")
+        notes.append("The score is against a table timed on an H200, which this GPU is not.")
     if run.device.startswith("CPU"):
         notes.append("These are small shapes on a CPU. They say nothing of a GPU's speed.")
     return {

@@ -7,9 +7,10 @@ import click
 
 from roofproof.commands.options import file_option, html_option, json_option, number, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
-from roofproof.configs import load_configs
-from roofproof.properties.harness.settings import PROFILES, Outcome, Settings
-from roofproof.spec.arguments import amount
+from roofproof.properties.harness import report
+from roofproof.properties.harness.outcome import Outcome
+from roofproof.properties.harness.settings import PROFILES
+from roofproof.spec.errors import BadInputError
 
 _SUBJECT_KINDS = ("calculator", "kernel", "paged_kernel")
 _REPLAYED = ("profile", "tolerance", "known_failures", "any_shape", "tight", "device", "timeout")
@@ -20,10 +21,10 @@ Example: roofproof check --calculator course --law cache_matches_transformers"""
 
 @click.command("check", epilog=_EPILOG)
 @click.option("--calculator", metavar="REF", help="A module or object with sizing functions.")
-@click.option("--kernel", metavar="REF", help="A function that does a whole attention step.")
+@click.option("--kernel", metavar="REF", help="A function that does the whole fused step.")
 @click.option("--paged-kernel", metavar="REF", help="A function that does attention alone.")
 @click.option(
-    "--model", "models", multiple=True, help="Use this model, or this folder's, as the config."
+    "--model", "models", multiple=True, help="Use this model, or each one in this folder."
 )
 @click.option("--law", "laws", multiple=True, metavar="NAME", help="Run only this law.")
 @click.option("--profile", type=click.Choice(list(PROFILES), case_sensitive=False), help="[quick]")
@@ -31,76 +32,65 @@ Example: roofproof check --calculator course --law cache_matches_transformers"""
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--tolerance", type=percentage, help="How far off a calculator may be, as in 2%.")
 @click.option("--known-failures", metavar="FILE", help="TOML: a table with a reason for each law.")
-@click.option("--any-shape", is_flag=True, help="Give a kernel more than Muse Spark's shapes.")
+@click.option("--any-shape", is_flag=True, help="Try a kernel on more than the default shapes.")
 @click.option("--tight", is_flag=True, help="Hold a kernel to the accuracy of 16-bit queries.")
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
-@click.option("--timeout", type=float, help="Seconds for one call [20; a kernel's 120].")
+@click.option("--timeout", type=float, help="Seconds per call [20; 120 for a kernel].")
 @click.option("--jobs", type=number, help="Worker processes [2].")
 @file_option("--junit", help="Write a JUnit XML report.")
 @html_option
 @json_option
-def command(html: str | None, as_json: bool, **options: Any) -> int:
+def command(
+    jobs: int | None,
+    fail_fast: bool,
+    junit: str | None,
+    html: str | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
     """Attack a calculator or a kernel with the laws; with none named, everything built in."""
     started = time.perf_counter()
-    models = {name: config for m in options["models"] for name, config in load_configs(m).items()}
 
-    from roofproof.checking import report, session
-    from roofproof.checking.request import Request, law_names
+    from roofproof.commands.progress import showing_progress
+    from roofproof.properties.harness.isolation import run_all
+    from roofproof.properties.harness.plan import plan
+    from roofproof.request import read_request
 
-    request = Request(
-        settings=_settings(options),
-        references={kind: options[kind] for kind in _SUBJECT_KINDS if options[kind] is not None},
-        models=models,
-        laws=law_names(options["laws"]),
-        known_failures=options["known_failures"],
+    trials = plan(
+        read_request(**{key: value for key, value in options.items() if value is not None})
     )
-    outcomes = session.run(request, options["jobs"], options["fail_fast"], options["junit"])
-    failures = [outcome for outcome in outcomes if outcome.status == "failed"]
-    exercised = any(outcome.examples for outcome in outcomes)
-    notes = [] if exercised or failures else ["Nothing was exercised, so the check fails."]
+    if not trials:
+        raise BadInputError("none of the laws asked for applies to the subjects named")
+    with showing_progress(len(trials)) as show:
+        outcomes = run_all(trials, jobs=jobs, fail_fast=fail_fast, on_outcome=show)
     entries = [
         report.as_json(o) | ({"replay": _replay(o, options)} if o.status == "failed" else {})
         for o in outcomes
     ]
-    document = {"laws": entries, "summary": report.tally(outcomes), "notes": notes}
-    if html:
-        from roofproof.pages.check import page
-
-        write_file(html, page(document))
+    document = {"laws": entries, "summary": report.tally(outcomes), "notes": report.notes(outcomes)}
     if as_json:
         print_json(document)
     else:
         _print_report(outcomes, options, time.perf_counter() - started)
-        print_notes(notes)
-    return 1 if failures or not exercised else 0
+    if junit:
+        from roofproof.junit import junit_xml
 
+        write_file(junit, junit_xml(outcomes))
+    if html:
+        from roofproof.pages.check import page
 
-def _settings(options: dict[str, Any]) -> Settings:
-    from roofproof.checking.request import FAILURES_FOLDER
-    from roofproof.properties.harness.kernel import prepare_device
-
-    timeout = options["timeout"]
-    return Settings(
-        profile=options["profile"] or "quick",
-        seed=options["seed"],
-        tolerance=options["tolerance"] or 0.0,
-        any_shape=options["any_shape"],
-        tight=options["tight"],
-        device=prepare_device(options["device"]),
-        timeout=None if timeout is None else amount("timeout", timeout, positive=True, maximum=1e6),
-        failures_folder=FAILURES_FOLDER,
-    )
+        write_file(html, page(document))
+    return 0 if report.is_green(outcomes) else 1
 
 
 def _print_report(outcomes: Sequence[Outcome], options: dict[str, Any], seconds: float) -> None:
-    from roofproof.checking import report
-
     print_lines(report.explain_rest(outcomes))
     for outcome in outcomes:
         if outcome.status == "failed":
             print_lines(["", *report.explain_failure(outcome, _replay(outcome, options))])
     totals = ", ".join(f"{number} {status}" for status, number in report.tally(outcomes).items())
     print_lines(["", *report.summarize(outcomes), f"{totals} in {seconds:.0f} s"])
+    print_notes(report.notes(outcomes))
 
 
 def _replay(outcome: Outcome, options: dict[str, Any]) -> str:

@@ -26,9 +26,9 @@ _EXAMPLE = "roofproof context qwen3-8b --seq-len 128k --degree 4,8,16 --gpu h100
 @click.command("context", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
 @click.option("--seq-len", type=numbers, default="8k,32k,128k", help="[8k,32k,128k]")
-@click.option("--degree", type=numbers, default="1,2,4,8", help="Ranks to a sequence [1,2,4,8].")
-@click.option("--value-bytes", type=float, default=2, help="Bytes in one value [2].")
-@gpu_option(help="A card's name or a TOML file, for time on its link.")
+@click.option("--degree", type=numbers, default="1,2,4,8", help="Ranks per sequence [1,2,4,8].")
+@click.option("--value-bytes", type=float, default=2, help="Bytes per value [2].")
+@gpu_option(help="A GPU's name or a TOML file, for time on its link.")
 @accounting_option
 @html_option
 @json_option
@@ -48,7 +48,7 @@ def command(
     limits = function_of(accounting, "max_ulysses_degree")(config)
     notes = function_of(accounting, "context_notes")(config)
     if gpu and not link:
-        notes.append(f"The {gpu} has no link between cards on record, so no time is given.")
+        notes.append(f"The {gpu} has no link between GPUs on record, so no time is given.")
     answer = {"rows": rows, "max_ulysses_degree": limits, "notes": notes}
     if html:
         from roofproof.pages.context import page

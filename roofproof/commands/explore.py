@@ -1,29 +1,24 @@
 import contextlib
 import json
-import multiprocessing
-import os
-import sys
-import tempfile
 from collections.abc import Iterable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 import click
 
-from roofproof.checking.references import BUILT_IN, resolve, short_name
 from roofproof.commands.options import file_option, json_option, number
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_config
 from roofproof.spec.arguments import bit_width, show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
+from roofproof.spec.schema import VARIABLES
 
 if TYPE_CHECKING:
-    from roofproof.exploring.refuting import Finding
+    from roofproof.exploring.finding import Finding
+    from roofproof.properties.harness.plan import SubjectRef
 
-_EPILOG = """CLAIM may use a calculator's functions, a config's fields, and tokens, degree, bits and
-rank.
+_EPILOG = f"""CLAIM may use a calculator's functions, a config's fields, and these variables:
+{", ".join(VARIABLES)}.
 
 Example: roofproof explore "ulysses_bytes <= ring_bytes" --set degree=8"""
 _EXAMPLES, _EXAMPLES_WITH_AN_ORACLE = 400, 60
@@ -44,13 +39,14 @@ def command(claim: str | None, save: str | None, as_json: bool, **options: Any) 
     if (claim is None) == (options["worst"] is None):
         raise BadInputError("give either a claim, such as 'parameters > 0', or --worst FUNCTION")
     model = None if options["model"] is None else load_config(options["model"])
-    with _leaving_no_trace():
-        found = _search_apart(claim, model, options)
+    found = _search_apart(claim, model, options)
     if not found.examples:
-        raise BadInputError(f"no example could be judged: {found.excuse}")
+        raise BadInputError(f"no example could be judged: {found.why_passed_over}")
     notes = [f"--set {name} changes nothing: the claim does not use it." for name in found.unused]
     if found.passed_over:
-        notes.append(f"{found.passed_over:,} more had no answer, such as where {found.excuse}.")
+        notes.append(
+            f"{found.passed_over:,} more had no answer, such as where {found.why_passed_over}."
+        )
     if not found.counterexample:
         notes.append("A search is no proof." + " Nothing was saved." * bool(save))
     elif save:
@@ -67,46 +63,48 @@ def command(claim: str | None, save: str | None, as_json: bool, **options: Any) 
 
 
 def _search_apart(text: str | None, model: Config | None, options: dict[str, Any]) -> "Finding":
-    """An outside calculator gets a process of its own, since it may end the one that it is in."""
-    if options["calculator"] in BUILT_IN or "fork" not in multiprocessing.get_all_start_methods():
-        return _search(text, model, options)
-    try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
-            return apart.submit(_search, text, model, options).result()
-    except BrokenExecutor:
-        raise BadInputError(
-            f"{options['calculator']} crashed or ended the process; `check` names the input"
-        ) from None
+    from roofproof.exploring.finding import Finding
+    from roofproof.properties.harness.isolation import Runner
+    from roofproof.properties.harness.settings import Settings
+    from roofproof.properties.harness.worker import WorkerDiedError
+    from roofproof.subjects import subject_ref
+
+    subject = subject_ref("calculator", options["calculator"], Settings(seed=options["seed"]))
+    with contextlib.closing(Runner(subject.settings.device)) as runner:
+        try:
+            return runner.call(subject, _search, subject, text, model, options)
+        except WorkerDiedError as death:
+            if not death.call:
+                raise
+            return Finding(examples=1, counterexample=death.call.example, reason=str(death))
 
 
-def _search(text: str | None, model: Config | None, options: dict[str, Any]) -> "Finding":
-    from roofproof.exploring import claims, names, refuting, space
+def _search(
+    subject: "SubjectRef", text: str | None, model: Config | None, options: dict[str, Any]
+) -> "Finding":
+    """This runs in the worker."""
+    from roofproof.exploring.claims import Claim
+    from roofproof.exploring.refuting import refute
+    from roofproof.exploring.worst import worst
+    from roofproof.properties.harness.loading import load_calculator
 
-    claim = None if text is None else claims.Claim(text)
+    claim = None if text is None else Claim(text)
     fixed = dict(map(_setting, options["settings"]))
     if model is not None:
-        fields = {name: fixed.pop(name) for name in fixed.keys() - space.VARIABLES}
+        fields = {name: fixed.pop(name) for name in fixed.keys() - VARIABLES}
         nested = model.get("text_config")
-        model = {**model, **({"text_config": nested | fields} if nested else fields)}
-    name, calculator = short_name(options["calculator"]), resolve(options["calculator"])
+        model = {
+            **model,
+            **({"text_config": nested | fields} if isinstance(nested, dict) else fields),
+        }
+    calculator, count = load_calculator(subject), options["examples"]
     if claim is None:
-        from roofproof.exploring.worst import worst
-
-        count = options["examples"] or _EXAMPLES_WITH_AN_ORACLE
-        return worst(options["worst"], name, calculator, fixed, model, count, options["seed"])
-    of_the_model = [value for value in space.fields_of(model or {}).values() if type(value) is int]
-    return refuting.refute(
-        names.Names(claim, name, calculator, model),
-        fixed,
-        model,
-        {n for n in (*claim.numbers, *of_the_model) if n < 2**32},
-        options["examples"] or _EXAMPLES,
-        options["seed"],
-    )
+        return worst(options["worst"], calculator, fixed, model, count or _EXAMPLES_WITH_AN_ORACLE)
+    return refute(claim, calculator, fixed, model, count or _EXAMPLES)
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    from roofproof.exploring.space import FIELDS, USUAL_FIELDS, VARIABLES
+    from roofproof.exploring.space import FIELDS, USUAL_FIELDS
 
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not value:
@@ -120,20 +118,12 @@ def _setting(text: str) -> tuple[str, Any]:
         if not value[0].isdigit():
             return name, value
     try:
-        return name, bit_width("it", number(value)) if name == "bits" else number(value)
+        listed = VARIABLES[name].values if name in VARIABLES else None
+        return name, bit_width("it", number(value), listed) if type(listed) is tuple else number(
+            value
+        )
     except BadInputError as error:
         raise BadInputError(f"--set {name}: {error}") from None
-
-
-@contextlib.contextmanager
-def _leaving_no_trace() -> Iterator[None]:
-    """Hypothesis would make a folder here, and a calculator may print as it is imported."""
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        mock.patch.dict(os.environ, HYPOTHESIS_STORAGE_DIRECTORY=scratch),
-        contextlib.redirect_stdout(sys.stderr),
-    ):
-        yield
 
 
 def _explain(claim: str, found: "Finding", model: Config | None) -> Iterator[str]:

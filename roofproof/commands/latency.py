@@ -23,7 +23,7 @@ _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
 
 @click.command("latency", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
-@gpu_option(help="A card's name, or a TOML file [h100].")
+@gpu_option(help="A GPU's name, or a TOML file [h100].")
 @click.option("--prompt", type=number, help="Tokens in each prompt [1000].")
 @click.option("--batch", type=number, help="Requests in one pass [1].")
 @click.option("--extras", is_flag=True, default=None, help="Course: add attention and the cache.")
@@ -38,14 +38,14 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     """Find the least time that a prefill and a decode step can take."""
     given = given_options(accounting, "pass_times", options)
     ask = functools.partial(function_of(accounting, "pass_times"), load_config(model), **given)
-    times, load = ask(), with_defaults(accounting, "pass_times", given)
+    times, workload = ask(), with_defaults(accounting, "pass_times", given)
     if html:
         from roofproof.pages.latency import page
 
-        title = f"One reply from {model} on {load['gpu']}" + other_options(
+        title = f"One reply from {model} on {workload['gpu']}" + other_options(
             given, "gpu", "prompt", "extras"
         )
-        write_file(html, page(title, ask, given.get("prompt"), load.get("extras")))
+        write_file(html, page(title, ask, given.get("prompt"), workload.get("extras")))
     if as_json:
         print_json(times)
         return
@@ -60,7 +60,7 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
         )
         for name in ("prefill", "decode")
     ]
-    title = f"{model} on {load['gpu']}: a prompt of {load['prompt']:,} tokens"
+    title = f"{model} on {workload['gpu']}: a prompt of {workload['prompt']:,} tokens"
     title += other_options(given, "gpu", "prompt", "extras")
     print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
     print_lines([*timeline.sentences(times), *_context(times), ""])

@@ -36,7 +36,7 @@ def command(model: str, context: int, as_json: bool) -> None:
     if ours and theirs and abs(theirs / ours - 1) > 0.005:
         notes.append(
             f"The checkpoint is {theirs / ours:.3g} times our figure. It may hold fp32 weights, "
-            "other towers, draft layers, buffers or a second copy of a tied table."
+            "vision or audio encoders, draft layers, buffers or a second copy of a tied embedding."
         )
     if as_json:
         print_json({**figures, "weight_bytes": ours, "checkpoint_bytes": theirs, "notes": notes})

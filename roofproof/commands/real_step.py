@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from roofproof.properties.harness.declaration import NotAskedError
-from roofproof.properties.harness.guard import describe
-from roofproof.properties.harness.kernel import prepare_device
+from roofproof.compat.devices import choose_device
+from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.peaks import Progress, measured_peak, traced_peak
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
@@ -23,12 +22,16 @@ def trace(config: Config, recipe: Recipe) -> dict[str, Any]:
 
 
 def measure(config: Config, recipe: Recipe, device: str) -> dict[str, Any]:
-    device = prepare_device(device)
+    device = choose_device(device)
     name, peak = torch.cuda.get_device_name() if device == "cuda" else "the CPU", None
-    with _running("run") as progress, contextlib.suppress(torch.OutOfMemoryError):
-        # On a CPU, running out of memory would end the process.
-        if device == "cuda" or traced_peak(config, recipe, progress).bytes < _main_memory() / 2:
-            peak = measured_peak(config, recipe, device, progress).bytes
+    with _running("run") as progress:
+        try:
+            # On a CPU, running out of memory would end the process.
+            if device == "cuda" or traced_peak(config, recipe, progress).bytes < _main_memory() / 2:
+                peak = measured_peak(config, recipe, device, progress).bytes
+        except OracleError as error:
+            if not isinstance(error.__cause__, torch.OutOfMemoryError):
+                raise
     return {"device": name, "measured_bytes": peak, "out_of_memory": peak is None}
 
 
@@ -41,10 +44,8 @@ def _running(how: str) -> Iterator[Progress]:
                 yield status.update
         else:
             yield console.print
-    except NotAskedError as error:
+    except (NotApplicableError, OracleError) as error:  # transformers or peft refuses the config
         raise BadInputError(f"this step cannot be {how}: {error}") from None
-    except Exception as error:  # transformers and peft refuse in many ways
-        raise BadInputError(f"this step cannot be {how}: {describe(error)}") from error
 
 
 def _main_memory() -> int:

@@ -22,15 +22,15 @@ _EXAMPLE = "roofproof serve llama-3.1-70b --gpu h200 --bits 8 --context 32k --ch
 
 @click.command("serve", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
-@gpu_option(help="A card's name, or a TOML file [h100].")
-@click.option("--context", type=number, help="Tokens in each chat [8k].")
-@click.option("--chats", type=number, help="Chats held at once [1].")
+@gpu_option(help="A GPU's name, or a TOML file [h100].")
+@click.option("--context", type=number, help="Tokens per sequence [8k].")
+@click.option("--chats", type=number, help="Concurrent sequences [1].")
 @click.option("--bits", type=number, metavar="16|8|4", help="Ideal weight size, with no scales.")
 @click.option("--quant", metavar="FORMAT", help="A real weight format, such as fp8 or awq.")
 @click.option("--kv-bits", type=number, metavar="16|8", help="The cache's precision [16].")
 @click.option("--tp", type=number, help="Tensor-parallel degree [1].")
 @click.option("--pp", type=number, help="Pipeline stages [1].")
-@click.option("--utilization", type=float, help="The share of the card to use [0.92].")
+@click.option("--utilization", type=float, help="The share of GPU memory to use [0.92].")
 @accounting_option
 @html_option
 @json_option
@@ -38,29 +38,29 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     """Size the memory that serving a model takes."""
     given = given_options(accounting, "serving_memory", options)
     ask = functools.partial(function_of(accounting, "serving_memory"), load_config(model), **given)
-    memory, load = ask(), with_defaults(accounting, "serving_memory", given)
+    memory, workload = ask(), with_defaults(accounting, "serving_memory", given)
     if html:
         from roofproof.pages.serve import page
 
         fixed = other_options(given, "gpu", "chats", "context", "bits", "quant")
-        write_file(html, page(f"Serving {model}{fixed}", ask, load))
+        write_file(html, page(f"Serving {model}{fixed}", ask, workload))
     if as_json:
         print_json(memory)
         return
-    title = f"{model} on {load['gpu']}: {load['chats']:,} × {load['context']:,} tokens"
+    title = f"{model} on {workload['gpu']}: {workload['chats']:,} × {workload['context']:,} tokens"
     title += other_options(given, "gpu", "chats", "context")
     print_table(
         title, ["part", "per GPU"], [(label(k), gib(v)) for k, v in memory["bytes"].items()]
     )
-    cards, split = memory["cards_needed"], memory.get("split")
-    needed = f"{cards:,}" if cards else "no split fits"
-    if split and cards > 1:
+    gpus, split = memory["cards_needed"], memory.get("split")
+    needed = f"{gpus:,}" if gpus else "no split fits"
+    if split and gpus > 1:
         needed += " (--tp {tp} --pp {pp})".format(**split)
     verdict = [
         ("fits", yes_or_no(memory["fits"])),
-        ("cards needed", needed),
+        ("GPUs needed", needed),
         ("cache budget", gib(memory["cache_budget_bytes"])),
-        ("chats that fit", f"{memory['chats_that_fit']:,}"),
+        ("sequences that fit", f"{memory['chats_that_fit']:,}"),
         ("longest context", f"{memory['max_context']:,}"),
     ]
     print_table("", None, verdict)

@@ -32,7 +32,9 @@ class Claim:
         try:
             tree = ast.parse(self.text, mode="eval").body
             self._tree = _KeysForAttributes().visit(tree)
-        except (SyntaxError, RecursionError, MemoryError) as error:
+        except BadInputError:
+            raise
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             problem = getattr(error, "msg", "it nests too deeply")
             raise BadInputError(
                 f"cannot read the claim {show(text)}: {problem}; write one such as "
@@ -57,7 +59,7 @@ class Claim:
     def holds(
         self, value_of: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
     ) -> bool:
-        """Raises ZeroDivisionError where it has no value, and ValueError if it makes no sense."""
+        """Raises ZeroDivisionError if it has no value, and BadInputError if it is malformed."""
         evaluator = simpleeval.SimpleEval(
             simpleeval.DEFAULT_OPERATORS | _COMPARISONS,
             ARITHMETIC | dict(functions),
@@ -65,7 +67,15 @@ class Claim:
         )
         try:
             verdict = evaluator.eval(self.text, self._tree)
-        except (simpleeval.InvalidExpression, TypeError, IndexError, OverflowError) as error:
+        except BadInputError:
+            raise
+        except (
+            simpleeval.InvalidExpression,
+            TypeError,
+            ValueError,
+            IndexError,
+            OverflowError,
+        ) as error:
             raise BadInputError(f"cannot evaluate the claim: {error}") from None
         except RecursionError:
             raise BadInputError("cannot evaluate the claim: it nests too deeply") from None

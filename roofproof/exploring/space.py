@@ -15,9 +15,8 @@ from roofproof.properties.strategies.keys import Drawn, Strategy, omitted
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
+from roofproof.spec.schema import VARIABLES
 
-VARIABLES = ("tokens", "degree", "bits", "rank")
-LARGEST = {"tokens": 2**24, "degree": 128, "rank": 1024}
 USUAL_FIELDS = (
     *("model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size"),
     *("num_attention_heads", "num_key_value_heads", "head_dim", "tie_word_embeddings"),
@@ -38,7 +37,7 @@ FIELDS = set().union(*_KEYS.values())
 def fields_of(config: Config) -> dict[str, Any]:
     """The language model's fields. The usual ones are there even where the file omits them."""
     implied: dict[str, Any] = {}
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(BadInputError):
         model = read_model(config)
         layer = model.runs[0][0]
         implied = {"hidden_size": model.hidden, "vocab_size": model.vocabulary}
@@ -56,16 +55,17 @@ def fields_of(config: Config) -> dict[str, Any]:
 
 def workloads(variable: str, named: Collection[int]) -> Strategy:
     likely = marks(variable, named)
-    if variable == "bits":
+    if not isinstance(VARIABLES[variable].values, range):
         return st.sampled_from(likely)
     return st.integers(1, 64) | st.sampled_from(likely) | st.integers(1, likely[-1])
 
 
 def marks(variable: str, named: Collection[int]) -> list[int]:
     """The values at and beside each power of two, and each number that is `named`."""
-    if variable == "bits":
-        return [4, 8, 16]
-    largest = max([LARGEST[variable], *(2 * number for number in named if variable == "tokens")])
+    values = VARIABLES[variable].values
+    if not isinstance(values, range):
+        return list(values)
+    largest = max([values[-1], *(2 * number for number in named if variable == "tokens")])
     round_ones = {*(2**power for power in range(largest.bit_length())), *named, largest}
     return sorted({n + step for n in round_ones for step in (-1, 0, 1) if 0 < n + step <= largest})
 
@@ -89,7 +89,7 @@ def models(fixed: Mapping[str, Any], wanted: Collection[str], degree: int = 1) -
 
 
 def _heads(fixed: Mapping[str, Any], degree: int) -> list[int]:
-    """Counts that suit the other fields, and first those that the degree divides."""
+    """Head counts that suit the other fields. Those that the degree divides come first."""
     kv_heads, hidden = (fixed.get(key) for key in ("num_key_value_heads", "hidden_size"))
     group = kv_heads if isinstance(kv_heads, int) and kv_heads > 0 else 1
     counts = [math.lcm(group, degree) * n for n in (1, 2, 3, 4, 5, 7, 8, 16)]
@@ -100,6 +100,6 @@ def _heads(fixed: Mapping[str, Any], degree: int) -> list[int]:
 def _is_valid(config: Drawn) -> bool:
     try:
         read_model(config)
-    except ValueError:
+    except BadInputError:
         return False
     return True

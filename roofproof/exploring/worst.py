@@ -1,84 +1,65 @@
-"""The search for a function's largest error. It takes its domain and its oracle from a law."""
+"""The search for a function's largest error. It takes its examples and its oracle from a law."""
 
-import contextlib
 import math
-from typing import Any
 
 import hypothesis
+from hypothesis import Phase
 
-from roofproof.checking.request import all_laws
 from roofproof.exploring import space
-from roofproof.exploring.refuting import Finding
-from roofproof.properties.harness.calculator import Calculator, DisagreementError
-from roofproof.properties.harness.declaration import NotAskedError, examples_of
-from roofproof.properties.harness.guard import DeclinedError
-from roofproof.properties.harness.search import StopSearch, search
+from roofproof.exploring.finding import Finding, finding_of
+from roofproof.properties.harness.attack import Attack
+from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.declaration import examples_of
+from roofproof.properties.harness.errors import DisagreementError
 from roofproof.properties.harness.settings import Example
+from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
-
-LAWS = {
-    "parameters": "parameters_match_transformers",
-    "weight_bytes": "weight_bytes_match_transformers",
-    "kv_cache_bytes": "cache_matches_transformers",
-    "lora_parameters": "adapters_match_peft",
-    "prefill_flops": "prefill_flops_match_torch",
-    "ulysses_bytes": "ulysses_sends_what_real_ulysses_sends",
-    "ring_bytes": "ring_sends_what_a_real_ring_sends",
-    "training_memory": "the_training_peak_is_the_traced_one",
-}
+from roofproof.spec.schema import VARIABLES
 
 
 def worst(
-    function: str,
-    name: str,
-    target: Any,
-    fixed: Example,
-    model: Config | None,
-    count: int,
-    seed: int,
+    function: str, calculator: CalculatorSubject, fixed: Example, model: Config | None, count: int
 ) -> Finding:
-    """The worst is the one furthest off as a factor, so that half counts as much as double."""
-    function = choice("function", function, LAWS)
-    law, calculator = all_laws()[LAWS[function]], Calculator(name, target)
+    laws = {law.needs[0]: law for law in all_laws().values() if law.measures_error}
+    function = choice("function", function, laws)
+    law = laws[function]
     if missing := calculator.lacks(function):
         raise BadInputError(missing)
-    fields = {key: value for key, value in fixed.items() if key not in space.VARIABLES}
+    fields = {key: value for key, value in fixed.items() if key not in VARIABLES}
     for unused in fixed.keys() - fields.keys() - law.domains.keys():
         raise BadInputError(f"--set {unused} changes nothing for {function}; leave it out")
     given = {key: fixed[key] for key in fixed.keys() & law.domains.keys()}
     given |= {"config": model} if model else {}
     domains = {**law.domains, **({"config": space.models(fields, ())} if fields else {})}
-    found, furthest = Finding(), 0.0
+    disagreements: list[tuple[DisagreementError, Example]] = []
 
-    def distance(example: Example) -> float:
-        nonlocal furthest
+    def judge(example: Example) -> None:
+        """A wrong figure steers the search. Any other violation ends it: no error is worse."""
+        distance = 0.0
         try:
-            law.check(calculator, **example)
-        except (DeclinedError, NotAskedError) as error:
-            found.passed_over, found.excuse = found.passed_over + 1, str(error)
-            return 0.0
-        except AssertionError as error:
-            found.examples += 1
-            if not isinstance(error, DisagreementError):  # no error is worse than no answer
-                found.counterexample, found.values, found.reason = example, {}, str(error)
-                raise StopSearch from None
-            off = abs(math.log(max(error.got, 1e-9) / max(error.want, 1e-9)))
-            if off > furthest:
-                furthest, found.counterexample, found.reason = off, example, str(error)
-                share = (error.got - error.want) / error.want if error.want else None
-                found.values = {function: error.got, "oracle": error.want, "error": share}
-            return off
-        found.examples += 1
-        return 0.0
+            law.judge(calculator, example)
+        except DisagreementError as error:
+            disagreements.append((error, example))
+            distance = _distance(error)
+        if hypothesis.currently_in_test_context():
+            hypothesis.target(distance)
 
-    def attack(example: Example) -> None:
-        hypothesis.target(distance(example))
-
-    with contextlib.suppress(StopSearch, NotAskedError, hypothesis.errors.Unsatisfiable):
-        for pinned in () if fields else law.pinned[: 1 if model else None]:
-            distance(pinned | given)
-        phases = (hypothesis.Phase.generate, hypothesis.Phase.target)
-        search(attack, examples_of(domains, calculator.settings, given), count, seed, phases)
+    attack = Attack(calculator, judge, given)
+    with attack.running():
+        if attack.none_fails(() if fields else law.pinned[: 1 if model else None]):
+            examples = examples_of(domains, calculator.settings, given)
+            attack.search(examples, count, phases=(Phase.generate, Phase.target))
+    found = finding_of(attack)
+    if disagreements and not found.counterexample:
+        error, found.counterexample = max(disagreements, key=lambda each: _distance(each[0]))
+        share = (error.got - error.want) / error.want if error.want else None
+        found.reason = str(error)
+        found.values = {function: error.got, "oracle": error.want, "error": share}
     return found
+
+
+def _distance(error: DisagreementError) -> float:
+    """As a factor, so that half counts as much as double."""
+    return abs(math.log(max(error.got, 1e-9) / max(error.want, 1e-9)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from roofproof.gpu_tests.storage import Saved
+from roofproof.gpu_tests.support.storage import Saved
 from roofproof.pages import plots
 from roofproof.pages.rendering import render
 

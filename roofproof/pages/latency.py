@@ -1,4 +1,4 @@
-"""The timeline of one reply, and where its two passes lie on the card's roofline."""
+"""The timeline of one reply, and where its two passes lie on the GPU's roofline."""
 
 from collections.abc import Callable, Iterable
 

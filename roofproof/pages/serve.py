@@ -1,4 +1,4 @@
-"""A serving load against each card, for every setting of three controls."""
+"""A serving workload against each GPU, for every setting of three controls."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -13,25 +13,34 @@ _CARDS = ("rtx-4090", "rtx-5090", "l40s", "h100", "h200")
 _CONTEXTS, _CHATS = [2**n for n in range(9, 18)], [2**n for n in range(7)]
 
 
-def page(title: str, ask: Callable[..., ServingMemory], load: Mapping[str, Any]) -> str:
-    """It opens at `load`: the options that `ask` has unless it is given others."""
-    cards = sorted({*map(find_card, (*_CARDS, load["gpu"]))}, key=lambda c: (c.memory_mib, c.name))
-    other = {"quant": None} if "quant" in load else {}
+def page(title: str, ask: Callable[..., ServingMemory], workload: Mapping[str, Any]) -> str:
+    """It opens at `workload`: the options that `ask` has unless it is given others."""
+    cards = sorted(
+        {*map(find_card, (*_CARDS, workload["gpu"]))}, key=lambda c: (c.memory_mib, c.name)
+    )
+    other = {"quant": None} if "quant" in workload else {}
     formats = {f"{bits} bits": {"bits": bits, **other} for bits in (16, 8, 4)}
-    chosen = f"{load['bits']} bits" if load["bits"] else load["quant"] or "as its config says"
-    formats = formats if load["bits"] else {chosen: {}} | formats
-    contexts, chats = sorted({*_CONTEXTS, load["context"]}), sorted({*_CHATS, load["chats"]})
+    chosen = (
+        f"{workload['bits']} bits"
+        if workload["bits"]
+        else workload["quant"] or "as its config says"
+    )
+    formats = formats if workload["bits"] else {chosen: {}} | formats
+    contexts, chats = (
+        sorted({*_CONTEXTS, workload["context"]}),
+        sorted({*_CHATS, workload["chats"]}),
+    )
     states = {}
     for (i, weights), (j, context), (k, number) in itertools.product(
         enumerate(formats.values()), enumerate(contexts), enumerate(chats)
     ):
         answers = {card: ask(**weights, gpu=card, context=context, chats=number) for card in cards}
         shown = {"context": f"{context:,} tokens", "chats": f"{number:,}"}
-        states[f"{i},{j},{k}"] = {**shown, **_bars(answers, find_card(load["gpu"]))}
+        states[f"{i},{j},{k}"] = {**shown, **_bars(answers, find_card(workload["gpu"]))}
     start = [
         list(formats).index(chosen),
-        contexts.index(load["context"]),
-        chats.index(load["chats"]),
+        contexts.index(workload["context"]),
+        chats.index(workload["chats"]),
     ]
     return render(
         "serve",
@@ -44,7 +53,7 @@ def page(title: str, ask: Callable[..., ServingMemory], load: Mapping[str, Any])
         contexts=contexts,
         chats=chats,
         cards=cards,
-        card=find_card(load["gpu"]),
+        card=find_card(workload["gpu"]),
         parts=SERVING_PARTS,
     )
 
@@ -65,5 +74,5 @@ def _bars(answers: Mapping[Card, ServingMemory], chosen: Card) -> State:
 def _verdict(answer: ServingMemory) -> str:
     if answer["fits"]:
         most = answer["chats_that_fit"]
-        return f"✓ fits, with room for {most:,} chat{'s' * (most != 1)}"
-    return f"✗ needs {needed:,} cards" if (needed := answer["cards_needed"]) else "✗ no split fits"
+        return f"✓ fits, with room for {most:,} sequence{'s' * (most != 1)}"
+    return f"✗ needs {needed:,} GPUs" if (needed := answer["cards_needed"]) else "✗ no split fits"

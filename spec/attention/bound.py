@@ -1,4 +1,7 @@
-"""The FP8 bound: how far a correct kernel may be from the reference."""
+"""The FP8 bound: how far a correct kernel may be from the reference.
+
+The constants are the acceptance test of the public kernel challenge for Muse Spark's attention.
+"""
 
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""The step that a kernel is given: its shapes and its keys."""
+"""The fused step that a kernel is given: its shapes and its keys.
+
+It is the attention layer of Muse Spark, an open model, whose shapes are the default ones.
+"""
 
 from collections.abc import Callable
 from itertools import product

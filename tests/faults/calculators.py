@@ -5,8 +5,8 @@ import types
 
 from roofproof import impl
 from roofproof.impl import course
-from roofproof.properties.harness.calculator import FUNCTIONS
 from roofproof.spec.cards import find_card
+from roofproof.spec.schema import QUESTIONS
 from tests.faults import Fault
 
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
@@ -16,7 +16,8 @@ PEAK = "the_training_peak_is_the_traced_one"
 
 
 def sound():
-    return types.SimpleNamespace(**{name: getattr(impl, name) for name in FUNCTIONS})
+    answered = QUESTIONS.keys() & vars(impl).keys()
+    return types.SimpleNamespace(**{name: getattr(impl, name) for name in answered})
 
 
 def fault(law, function, broken):
@@ -66,7 +67,7 @@ def overriding(law, function="training_memory", **options):
 
 
 def zero():
-    return types.SimpleNamespace(**dict.fromkeys(FUNCTIONS, lambda *given, **options: 0))
+    return types.SimpleNamespace(**dict.fromkeys(QUESTIONS, lambda *given, **options: 0))
 
 
 def with_sparse_peak(right, config, gpu, prompt):
@@ -98,7 +99,7 @@ def with_the_outer_defaults(right, config):
     return right(defaults)
 
 
-def with_the_cache_over_all_cards(right, config, tp=1, **load):
+def with_the_cache_over_all_gpus(right, config, tp=1, **load):
     answer = right(config, tp=tp, **load)
     answer["bytes"]["kv_cache"] = right(config, **load)["bytes"]["kv_cache"] // tp
     return answer
@@ -131,8 +132,8 @@ CALCULATOR_FAULTS = {
         CACHE, "kv_cache_bytes", full_attention_interval=1
     ),
     "text_config ignored": fault(PARAMETERS, "parameters", with_the_outer_defaults),
-    "cache divided by more cards than KV heads": fault(
-        "the_cache_splits_no_finer_than_its_heads", "serving_memory", with_the_cache_over_all_cards
+    "cache divided by more GPUs than KV heads": fault(
+        "the_cache_splits_no_finer_than_its_heads", "serving_memory", with_the_cache_over_all_gpus
     ),
     # Reading the config.
     "shared expert left out": misreading(
@@ -220,13 +221,13 @@ CALCULATOR_FAULTS = {
         "pass_times",
         lambda right, c, **o: course.pass_times(c, **o),
     ),
-    "decode reads the embedding table": altering(
+    "decode reads the whole embedding": altering(
         "decode_reads_and_multiplies_each_weight_once",
         "pass_times",
         "decode.bytes",
         lambda n, **_: n + 2**20,
     ),
-    "weights read once a request": altering(
+    "weights read once per request": altering(
         "a_batch_shares_its_weights", "pass_times", "decode.bytes", lambda n, batch, **_: n * batch
     ),
     "decode does no attention": overriding(
@@ -271,7 +272,7 @@ CALCULATOR_FAULTS = {
     "overhead left out of the total": altering(
         "serving_parts_sum_to_the_total", "serving_memory", "bytes.total", lambda n, **_: n - 2**20
     ),
-    "one cache for all chats": altering(
+    "one cache for all sequences": altering(
         "serving_holds_the_real_cache",
         "serving_memory",
         "bytes.kv_cache",
@@ -292,7 +293,7 @@ CALCULATOR_FAULTS = {
         "max_context",
         lambda n, **_: max(0, n - 1),
     ),
-    "a spare card": altering(
+    "a spare GPU": altering(
         "the_cards_needed_suffice", "serving_memory", "cards_needed", lambda n, **_: n and n + 1
     ),
     "chats ignored": overriding("serving_memory_never_falls", "serving_memory", chats=1),

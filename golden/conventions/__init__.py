@@ -1,0 +1,1 @@
+"""Pins of roofproof's own choices and wording. They have no outside source."""

@@ -1,0 +1,1 @@
+"""Outside truth: the figures of the course whose rules `impl/course` reproduces."""

@@ -1,0 +1,1 @@
+"""Outside truth: what other people measured on GPUs, and the sizes of published checkpoints."""

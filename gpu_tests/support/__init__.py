@@ -1,0 +1,1 @@
+"""What the benchmarks share: shapes, timing, peers, and saved runs."""

@@ -1,0 +1,76 @@
+"""The device that a run is on: what it is, and what it can do at best."""
+
+import functools
+import importlib.metadata
+import shutil
+import subprocess
+from typing import Any, NamedTuple
+
+import cpuinfo
+import torch
+
+from roofproof.gpu_tests.support.timing import Timed
+
+# A kernel that only reads can beat a copy, and a short one can beat a long, hot matmul. A floor
+# must lie below both.
+_HEADROOM = 1.25
+_LIBRARIES = ("torch", "triton", "transformers", "peft", "flashinfer-python", "flash_attn_3")
+
+
+class Ceilings(NamedTuple):
+    copy_bandwidth: float  # measured: bytes read plus bytes written, per second
+    matmul_flops: float  # measured, in dense bf16 (fp32 on a CPU)
+    replay_seconds: float  # measured: a graph of one trivial kernel
+    bandwidth: float  # what floors are taken against
+    peak_flops: float
+
+
+@functools.cache
+def ceilings(device: str) -> Ceilings:
+    size, side = (2**30, 8192) if device == "cuda" else (2**25, 256)
+    source = torch.randn(size // 4, device=device)
+    copy, matrix = torch.empty_like(source), torch.randn(side, side, device=device)
+    matrix = matrix.bfloat16() if device == "cuda" else matrix  # many CPUs only emulate bf16
+    bandwidth = 2 * size / Timed(lambda: copy.copy_(source), device).median_seconds()
+    flops = 2 * side**3 / Timed(lambda: matrix @ matrix, device).median_seconds()
+    replay = Timed(copy[:1].zero_, device).median_seconds()
+    floor_bandwidth = _bus_bandwidth(device)
+    if floor_bandwidth < bandwidth:
+        floor_bandwidth = _HEADROOM * bandwidth
+    return Ceilings(bandwidth, flops, replay, floor_bandwidth, _HEADROOM * flops)
+
+
+def device_name(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    return f"CPU ({_processor()})"
+
+
+def describe(device: str) -> dict[str, Any]:
+    versions = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    return {
+        "device": device_name(device),
+        "driver": _driver() if device == "cuda" else None,
+        "cuda": torch.version.cuda,
+        "libraries": {name: versions[name] for name in _LIBRARIES if name in versions},
+        **ceilings(device)._asdict(),
+    }
+
+
+def _bus_bandwidth(device: str) -> float:
+    """The data sheet's figure: two transfers in each cycle of the memory's clock."""
+    card = torch.cuda.get_device_properties() if device == "cuda" else None
+    kilohertz, bits = getattr(card, "memory_clock_rate", 0), getattr(card, "memory_bus_width", 0)
+    return 2 * kilohertz * 1000 * bits / 8
+
+
+@functools.cache
+def _processor() -> str:
+    return str(cpuinfo.get_cpu_info().get("brand_raw", "unknown"))
+
+
+def _driver() -> str | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0] or None

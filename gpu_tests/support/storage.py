@@ -1,0 +1,87 @@
+"""Saved runs, in pytest-benchmark's own layout: STORAGE/MACHINE/NUMBER_NAME.json."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_benchmark.utils import get_machine_id
+
+from roofproof.gpu_tests.support.runs import Run, read_run
+from roofproof.spec.arguments import show, suggestion
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.files import read_json
+
+
+class Saved(NamedTuple):
+    name: str
+    path: Path
+    run: Run
+
+
+class SavedRuns:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder)
+        self.runs: list[Saved] = []  # oldest first
+        self.damaged: list[Path] = []
+        for path in self._files():
+            try:
+                self.runs.append(
+                    Saved(path.stem.partition("_")[2], path, read_run(read_json(path)))
+                )
+            except BadInputError:
+                self.damaged.append(path)
+
+    def baseline(self, name: str, device: str) -> Saved:
+        """The latest whole run of that name on that device. `name` may also be a run's file."""
+        named = [saved for saved in self.runs if name in (saved.name, saved.path.stem)]
+        if not named and Path(name).is_file():
+            named = [Saved(name, Path(name), read_run(read_json(name)))]
+        if on_device := [saved for saved in named if saved.run.device == device]:
+            return on_device[-1]
+        if named:
+            raise BadInputError(
+                f"{name} was run on {named[-1].run.device}, and this is {device}: "
+                "runs from different devices are never compared"
+            )
+        if damaged := [path for path in self.damaged if path.stem.partition("_")[2] == name]:
+            raise BadInputError(f"{damaged[-1]} is damaged; save the baseline again")
+        names = dict.fromkeys(saved.name for saved in self.runs)
+        hint = suggestion(name, names) if names else "save one with --save"
+        raise BadInputError(f"{self._folder} has no run named {show(name)}; {hint}")
+
+    def check_can_save(self, name: str) -> None:
+        """So that a mistake is found before the benchmarks run, and not after."""
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise BadInputError(
+                f"a run's name takes letters, digits, '.', '-' and '_', not {show(name)}"
+            )
+        try:
+            (self._folder / get_machine_id()).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder / get_machine_id()).close()
+        except OSError as error:
+            raise BadInputError(f"cannot save in {self._folder}: {error.strerror}") from None
+
+    def save(self, name: str, document: Mapping[str, Any]) -> Path:
+        """Under a new number, and whole or not at all."""
+        self.check_can_save(name)
+        number = 1 + max(map(_number, self._files()), default=0)
+        path: Path = self._folder / get_machine_id() / f"{number:04}_{name}.json"
+        partial = path.with_suffix(f".{os.getpid()}.partial")
+        with partial.open("w", encoding="utf-8") as file:
+            json.dump(document, file, indent=1)
+            file.flush()
+            os.fsync(file.fileno())
+        return partial.replace(path)
+
+    def _files(self) -> list[Path]:
+        numbered = (path for path in self._folder.glob("*/*_*.json") if _number(path))
+        return sorted(numbered, key=_number)
+
+
+def _number(path: Path) -> int:
+    digits = path.name.partition("_")[0]
+    return int(digits) if digits.isdecimal() else 0

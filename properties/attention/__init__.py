@@ -1,0 +1,1 @@
+"""The laws of an attention kernel, in one file per topic."""

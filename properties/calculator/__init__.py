@@ -1,0 +1,1 @@
+"""The laws of a calculator, in one file per topic."""

@@ -1,0 +1,213 @@
+"""One sequence split over several ranks."""
+
+import math
+
+from hypothesis import strategies as st
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.errors import require
+from roofproof.properties.oracles import traffic
+from roofproof.properties.strategies.configs import (
+    UNIFORM,
+    configs,
+    configs_with_four_queries_per_kv_head,
+)
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
+from roofproof.properties.strategies.workloads import (
+    head_degrees,
+    kv_head_degrees,
+    lengths,
+    split_lengths,
+)
+from roofproof.spec.presets import preset
+from roofproof.spec.questions import SEQUENCE_TERMS
+
+SPLIT_ATTENTION = "Ulysses and Ring attention, properties/oracles/split_attention.py"
+TRAFFIC = ["ulysses_bytes", "ring_bytes"]
+SPLITS = [
+    *on_edge_configs(degree=2, tokens=8),
+    {"config": small(), "degree": 1, "tokens": 8},
+    {"config": small(), "degree": 4, "tokens": 8},
+    # Neither count divides the other, so KV heads are replicated to their least common multiple.
+    {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
+    {"config": preset("qwen3-4b"), "degree": 4, "tokens": 2**20},
+]
+
+
+@law(
+    authority="mathematics",
+    needs="sequence_bytes",
+    config=configs(),
+    degree=st.integers(1, 64),
+    tokens=split_lengths,
+    pinned=SPLITS,
+)
+def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
+    """Splitting a sequence over P ranks divides the naive scores, and every term that is linear in
+    length, by exactly P."""
+    whole = calculator.sequence_bytes(config, tokens, 1)
+    doubled = calculator.sequence_bytes(config, 2 * tokens, 1)
+    split = calculator.sequence_bytes(config, tokens, degree)
+    for term in SEQUENCE_TERMS:
+        if term == "kv_cache" and doubled[term] < 2 * whole[term]:
+            continue  # a window has been reached, or a state does not grow
+        growth = 4 if term == "naive_scores" else 2
+        assert whole[term] > 0, f"{term} takes no memory"
+        calculator.assert_agrees(
+            doubled[term],
+            growth * whole[term],
+            "it should grow to",
+            of=f"{term} at twice the length",
+        )
+        calculator.assert_agrees(
+            split[term], whole[term] / degree, f"1/{degree} of the unsplit size is", of=term
+        )
+
+
+@law(
+    authority="convention",
+    needs="sequence_bytes",
+    config=configs(*UNIFORM),
+    tokens=st.integers(1, 2**20),
+    pinned=on_edge_configs(tokens=7),
+)
+def test_sequence_terms_are_their_tensors(calculator, config, tokens):
+    """On one rank, each term equals the size of the 16-bit tensors that it stands for."""
+    got, model = calculator.sequence_bytes(config, tokens, 1), oracles.dimensions(config)
+    shapes = {
+        "logits": [tokens, model.vocabulary],
+        "checkpoint_inputs": [model.layers, tokens, model.hidden],
+        "naive_scores": [model.heads, tokens, tokens],
+    }
+    if model.mlp_width:  # gate, activation, up and their product
+        shapes["mlp_recompute"] = [4, tokens, model.mlp_width]
+    for term, shape in shapes.items():
+        calculator.assert_agrees(got[term], 2 * math.prod(shape), f"{shape} takes", of=term)
+
+
+@law(
+    authority="framework",
+    needs="sequence_bytes",
+    config=configs(),
+    tokens=lengths,
+    pinned=EDGE_LENGTHS,
+    examples=5,
+)
+def test_a_sequence_holds_the_real_cache(calculator, config, tokens):
+    """On one rank, a sequence's cache equals what transformers holds."""
+    got, real = calculator.sequence_bytes(config, tokens, 1), oracles.prefill(config, tokens)
+    calculator.assert_agrees(
+        got["kv_cache"],
+        real.cache_bytes,
+        "transformers holds",
+        up_to=real.cache_bytes_with_whole_windows,
+        of="the cache",
+    )
+
+
+@law(
+    authority="mathematics",
+    needs=TRAFFIC,
+    config=configs_with_four_queries_per_kv_head(),
+    degree=kv_head_degrees,
+    tokens=split_lengths,
+    pinned=[{"config": preset("qwen3-8b"), "degree": p, "tokens": 131072} for p in (2, 4, 8)],
+)
+def test_ulysses_over_ring_is_five_over_the_degree(calculator, config, degree, tokens):
+    """With 4 query heads per KV head, and P > 1 dividing the KV heads, Ulysses sends 5/P of Ring's
+    bytes."""
+    model = oracles.dimensions(config)
+    require(model.heads == 4 * model.kv_heads, "it does not have 4 query heads per KV head")
+    require(
+        model.heads * model.head_dim == model.hidden, "heads × head size is not its hidden size"
+    )
+    require(degree > 1 and model.kv_heads % degree == 0, "the degree must divide the KV heads")
+    _assert_ratio(calculator, config, tokens, degree, 5 / degree)
+
+
+@law(
+    authority="convention",
+    needs=TRAFFIC,
+    config=configs(*UNIFORM),
+    degree=head_degrees,
+    tokens=split_lengths,
+    pinned=SPLITS,
+)
+def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens):
+    """With H query heads, K KV heads and P dividing H, Ulysses sends (H + lcm(K, P)) / (P·K) of
+    Ring's bytes."""
+    model = oracles.dimensions(config)
+    require(model.heads % degree == 0, "the degree must divide the heads")
+    ratio = (model.heads + math.lcm(model.kv_heads, degree)) / (degree * model.kv_heads)
+    _assert_ratio(calculator, config, tokens, degree, ratio)
+
+
+@law(
+    authority="convention",
+    own_oracle=SPLIT_ATTENTION,
+    measures_error=True,
+    needs="ulysses_bytes",
+    config=configs(*UNIFORM),
+    degree=head_degrees,
+    tokens=split_lengths,
+    pinned=SPLITS,
+    examples=20,
+)
+def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, tokens):
+    """Ulysses' bytes equal those counted at the collectives while Ulysses attention runs."""
+    heads = traffic.heads_of(config)
+    require(heads.queries % degree == 0, "the degree must divide the heads")
+    got = calculator.ulysses_bytes(config, tokens, degree)
+    want = traffic.sent_on_the_fake_group("ulysses", heads, tokens, degree)
+    calculator.assert_agrees(got, want, "a running rank sends")
+
+
+@law(
+    authority="convention",
+    own_oracle=SPLIT_ATTENTION,
+    measures_error=True,
+    needs="ring_bytes",
+    config=configs(*UNIFORM),
+    degree=st.integers(1, 64),
+    tokens=split_lengths,
+    pinned=SPLITS,
+    examples=20,
+)
+def test_ring_sends_what_a_real_ring_sends(calculator, config, degree, tokens):
+    """Ring's bytes equal those counted at the sends while Ring attention runs."""
+    heads = traffic.heads_of(config)
+    got = calculator.ring_bytes(config, tokens, degree)
+    want = traffic.sent_on_the_fake_group("ring", heads, tokens, degree)
+    calculator.assert_agrees(got, want, "a running rank sends")
+
+
+@law(
+    authority="convention",
+    own_oracle=SPLIT_ATTENTION,
+    needs=TRAFFIC,
+    config=configs(*UNIFORM),
+    degree=lambda config: head_degrees(config).filter(lambda degree: degree <= 4),
+    tokens=lambda degree: st.integers(1, 8).map(lambda per_rank: per_rank * degree),
+    pinned=[
+        {"config": small(head_dim=8), "degree": 4, "tokens": 8},
+        {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
+    ],
+    examples=2,
+)
+def test_real_processes_attend_rightly_with_that_traffic(calculator, config, degree, tokens):
+    """In real processes over gloo, Ulysses and Ring both compute the right attention, and each rank
+    sends the bytes that the calculator gives."""
+    heads = traffic.heads_of(config)
+    require(heads.queries % degree == 0, "the degree must divide the heads")
+    for scheme in ("ulysses", "ring"):
+        got = getattr(calculator, f"{scheme}_bytes")(config, tokens, degree)
+        for rank, sent in enumerate(traffic.sent_over_gloo(heads, tokens, degree)):
+            calculator.assert_agrees(got, sent[scheme], f"rank {rank} sends")
+
+
+def _assert_ratio(calculator, config, tokens, degree, ratio):
+    ring = calculator.ring_bytes(config, tokens, degree)
+    assert (ring > 0) == (degree > 1), f"Ring sends {ring:,} bytes at degree {degree}"
+    ulysses = calculator.ulysses_bytes(config, tokens, degree)
+    calculator.assert_agrees(ulysses, ratio * ring, f"{ratio:.4g} times its Ring is")

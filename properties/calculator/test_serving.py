@@ -1,0 +1,180 @@
+"""Serving memory."""
+
+from roofproof.properties import oracles
+from roofproof.properties.calculator.serving import ONE_SEQUENCE, offered_bytes, served_split
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.strategies.configs import configs, unquantized
+from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.workloads import (
+    any_lengths,
+    batches,
+    bit_widths,
+    divisors,
+    gpus,
+    lengths,
+)
+from roofproof.spec.cards import find_card
+from roofproof.spec.presets import preset
+from roofproof.spec.questions import SERVING_PARTS
+
+WORKLOADS = {
+    "config": configs(),
+    "gpu": gpus,
+    "context": any_lengths,
+    "chats": batches,
+    "examples": 20,
+    "pinned": [
+        *on_edge_configs(gpu="h100", context=1000, chats=3),
+        {"config": preset("llama-3.1-8b"), "gpu": "rtx-4090", "context": 32768, "chats": 8},
+        {"config": preset("llama-3.1-70b"), "gpu": "h100", "context": 8192, "chats": 1},
+        {"config": preset("llama-3.1-405b"), "gpu": "h200", "context": 131072, "chats": 4},
+    ],
+}
+
+
+@law(authority="mathematics", needs="serving_memory", **WORKLOADS)
+def test_serving_parts_sum_to_the_total(calculator, config, **workload):
+    """Weights, cache, activations and overhead sum to the serving total."""
+    got = calculator.serving_memory(config, **workload)["bytes"]
+    assert min(got["weights"], got["kv_cache"]) > 0, "the weights or the cache take no memory"
+    parts = sum(got[part] for part in SERVING_PARTS)
+    calculator.assert_agrees(got["total"], parts, "its parts sum to", of="the total")
+
+
+@law(
+    authority="framework",
+    needs="serving_memory",
+    config=configs(),
+    tokens=lengths,
+    chats=batches,
+    pinned=[example | {"chats": 3} for example in EDGE_LENGTHS],
+    examples=10,
+)
+def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
+    """Each concurrent sequence holds the cache that transformers holds."""
+    got = calculator.serving_memory(config, gpu="h100", context=tokens, chats=chats)["bytes"]
+    real = oracles.prefill(config, tokens)
+    calculator.assert_agrees(
+        got["kv_cache"],
+        chats * real.cache_bytes,
+        "transformers holds",
+        up_to=chats * real.cache_bytes_with_whole_windows,
+        of="the cache",
+    )
+
+
+@law(authority="convention", needs="serving_memory", **WORKLOADS)
+def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workload):
+    """A workload fits if and only if its cache is within the budget, and the GPU offers over 75% of
+    its nominal memory."""
+    got, card = (
+        calculator.serving_memory(config, **workload),
+        find_card(workload["gpu"]).nominal_bytes,
+    )
+    cache, budget = got["bytes"]["kv_cache"], got["cache_budget_bytes"]
+    assert got["fits"] == (cache <= budget), (
+        f"fits is {got['fits']} for a cache of {cache:,} bytes and a budget of {budget:,}"
+    )
+    offered = offered_bytes(got)
+    assert 0.75 * card < offered <= card, f"a GPU of {card:,} bytes is said to offer {offered:,}"
+
+
+@law(authority="mathematics", needs="serving_memory", **WORKLOADS)
+def test_the_chats_that_fit_do_fit(calculator, config, **workload):
+    """`chats_that_fit` concurrent sequences do fit, and one more does not."""
+    most = int(calculator.serving_memory(config, **workload)["chats_that_fit"])
+    at_most, beyond = (workload | {"chats": chats} for chats in (most, most + 1))
+    assert not most or _fits(calculator, config, at_most), (
+        f"the {most:,} concurrent sequences do not fit"
+    )
+    assert not _fits(calculator, config, beyond), (
+        f"one more than the {most:,} concurrent sequences fits too"
+    )
+
+
+@law(authority="mathematics", needs="serving_memory", **WORKLOADS)
+def test_the_longest_context_does_fit(calculator, config, **workload):
+    """`max_context` tokens fit, and one more does not, unless the cache stops growing or that is
+    the model's own limit."""
+    most = int(calculator.serving_memory(config, **workload)["max_context"])
+    beyond = calculator.serving_memory(config, **workload | {"context": most + 1})
+    if most:
+        longest = calculator.serving_memory(config, **workload | {"context": most})
+        assert longest["fits"], f"the context of {most:,} does not fit"
+        far_beyond = calculator.serving_memory(config, **workload | {"context": 2**40})
+        if far_beyond["fits"] or most == config.get("max_position_embeddings"):
+            return
+    assert not beyond["fits"], f"one token more than the context of {most:,} fits too"
+
+
+@law(authority="mathematics", needs="serving_memory", **WORKLOADS)
+def test_the_cards_needed_suffice(calculator, config, **workload):
+    """The workload fits on `cards_needed` GPUs, and does not fit on fewer."""
+    got = calculator.serving_memory(config, **workload)
+    needed = got["cards_needed"]
+
+    def fits_on(count):
+        if calculator.lacks("serving_memory(tp)"):  # it pools the GPUs' memory
+            return got["bytes"]["total"] <= count * offered_bytes(got)
+        return any(
+            _fits_split(calculator, config, workload, tp, count // tp) for tp in divisors(count)
+        )
+
+    if needed is not None:
+        assert needed >= 1, "the workload is said to need no GPU"
+        assert fits_on(int(needed)), f"the workload does not fit on the {needed} GPUs that it needs"
+    for fewer in {1, 2, 4, 8} if needed is None else {needed - 1, needed // 2} - {0}:
+        assert not fits_on(int(fewer)), (
+            f"the workload fits on {fewer} GPUs, but is said to need {needed}"
+        )
+
+
+@law(
+    authority="framework",
+    needs="serving_memory",
+    config=configs(),
+    bits=bit_widths,
+    pinned=on_edge_configs(bits=8),
+    examples=15,
+)
+def test_serving_holds_the_real_weights(calculator, config, bits):
+    """Served weights are transformers' parameters: the embedding and the head at 16 bits, and the
+    rest at `bits`."""
+    if calculator.lacks("serving_memory(bits)"):
+        bits, answer = 16, calculator.serving_memory(unquantized(config), **ONE_SEQUENCE)
+    else:
+        answer = calculator.serving_memory(config, **ONE_SEQUENCE, bits=bits)
+    got = answer["bytes"]["weights"]
+    embeddings = oracles.table_parameters(config)
+    want = 2 * embeddings + bits * (oracles.parameters(config) - embeddings) // 8
+    # Half a byte may be rounded either way in each layer.
+    rounding = oracles.text_config(config).num_hidden_layers + 1 if bits < 8 else 0
+    calculator.assert_agrees(
+        got,
+        want - rounding,
+        "transformers' parameters take",
+        up_to=want + rounding,
+        of="the weights",
+    )
+
+
+@law(authority="mathematics", needs="serving_memory", **WORKLOADS)
+def test_serving_memory_never_falls(calculator, config, **workload):
+    """Serving memory rises with each concurrent sequence, and never falls as the context grows."""
+    before, more_chats, longer = (
+        calculator.serving_memory(config, **workload | change)["bytes"]["total"]
+        for change in ({}, {"chats": workload["chats"] + 1}, {"context": 2 * workload["context"]})
+    )
+    assert before < more_chats, (
+        f"one more sequence takes the total from {before:,} to {more_chats:,}"
+    )
+    assert before <= longer, f"twice the context takes the total from {before:,} to {longer:,}"
+
+
+def _fits(calculator, config, workload):
+    return calculator.serving_memory(config, **workload)["fits"]
+
+
+def _fits_split(calculator, config, workload, tp, pp):
+    answer = served_split(calculator, config, workload, tp, pp)
+    return bool(answer and answer["fits"])

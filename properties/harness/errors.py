@@ -1,0 +1,70 @@
+"""Each way in which an example can end without holding, and whose fault that is.
+
+An error is typed where it arises: by the guard around a subject, by `@oracle`, or by the law.
+Bad input is `spec.errors.BadInputError`. Anything untyped is a bug in roofproof.
+"""
+
+import traceback
+from pathlib import Path
+from typing import Literal
+
+Blame = Literal["subject", "oracle", "roofproof"]
+
+
+class ViolationError(AssertionError):
+    """The subject broke the law. No other error can be excused as a known failure."""
+
+
+class DisagreementError(ViolationError):
+    """The subject gave a figure, and it is not the right one."""
+
+    def __init__(self, message: str, got: float, want: float) -> None:
+        super().__init__(message)
+        self.got, self.want = got, want
+
+
+class RefusedError(ViolationError):
+    """The subject called the input invalid. A law that allows a refusal catches this."""
+
+
+class HungError(ViolationError):
+    """The subject did not return in time."""
+
+
+class DeclinedError(Exception):
+    """The subject does not cover this input. That is counted, and is no failure."""
+
+
+class NotApplicableError(Exception):
+    """The law says nothing about this example."""
+
+
+class OracleError(Exception):
+    """The framework that gives the truth failed, so the example could not be judged."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    """A law's precondition. Its strategies meet it, but a user's own model may not."""
+    if not condition:
+        raise NotApplicableError(otherwise)
+
+
+def blame_for(error: BaseException) -> Blame:
+    if isinstance(error, ViolationError):
+        return "subject"
+    return "oracle" if isinstance(error, OracleError) else "roofproof"
+
+
+def reason_for(error: BaseException) -> str:
+    return {
+        "subject": str(error),
+        "oracle": f"roofproof could not judge this example, since its oracle failed: {error}",
+        "roofproof": f"a bug in roofproof, which could not judge this example: {describe(error)}",
+    }[blame_for(error)]
+
+
+def describe(error: BaseException) -> str:
+    """An exception and where it was raised, on one line."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"

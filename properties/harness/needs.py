@@ -1,0 +1,36 @@
+"""What a law may need of its subject. A need that is not known here is an error."""
+
+from roofproof.spec.arguments import suggestion
+from roofproof.spec.schema import QUESTIONS
+
+# By the kind of law: the kinds of subject that it applies to. None stands for the built-in parts.
+SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
+    "calculator": ("calculator",),
+    "kernel": ("kernel", "paged_kernel"),
+    "paged_kernel": ("paged_kernel",),
+    None: (None,),
+}
+KERNEL_NEEDS = ("graphs", "tight")
+
+
+def check_need(kind: str | None, need: str) -> None:
+    """Raises LookupError, since a misspelt need would otherwise skip its law for good."""
+    if kind is None:
+        raise LookupError(f"a law with no subject cannot need {need!r}")
+    if kind == "calculator":
+        read_need(need)
+    elif need not in KERNEL_NEEDS:
+        raise LookupError(f"a kernel has no {need!r}; {suggestion(need, KERNEL_NEEDS)}")
+
+
+def read_need(need: str) -> tuple[str, str]:
+    """A calculator's need, "question" or "question(keyword)", as those two names."""
+    question, _, keyword = need.removesuffix(")").partition("(")
+    if question not in QUESTIONS:
+        hint = suggestion(question, QUESTIONS)
+        raise LookupError(f"spec/questions.py has no question {question!r}; {hint}")
+    keywords = [argument.name for argument in QUESTIONS[question].arguments]
+    if keyword and keyword not in keywords:
+        hint = suggestion(keyword, keywords)
+        raise LookupError(f"in spec/questions.py, {question} takes no {keyword!r}; {hint}")
+    return question, keyword

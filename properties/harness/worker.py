@@ -1,0 +1,202 @@
+"""A process that runs functions for this one, and says what it was doing if it dies.
+
+The worker announces each call into a subject. So a crash, or a hang outside Python, is pinned on
+that call and its example, and a death between calls is not blamed on the subject.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeVar
+
+from roofproof.properties.harness.guard import Call, supervisor
+from roofproof.spec.errors import BadInputError
+
+_Result = TypeVar("_Result")
+_GRACE_SECONDS = 3  # a call that ignores its alarm for this long is stuck outside Python
+_POLL_SECONDS = 0.25
+_START = (
+    f"import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import {__name__} as w; w.serve()"
+)
+
+
+class WorkerDiedError(Exception):
+    def __init__(self, call: Call | None, hung: bool) -> None:
+        what = "did not return in time (see --timeout)" if hung else "crashed or ended the process"
+        super().__init__(
+            f"{call.name} {what}" if call else "the worker process died outside the subject's code"
+        )
+        self.call = call
+
+
+class _Reply(NamedTuple):
+    result: Any = None
+    error: Exception | None = None
+
+
+class Worker:
+    """A fresh interpreter. It starts when it is first called, and again after it has died."""
+
+    def __init__(self, environment: Mapping[str, str], *, silent: bool) -> None:
+        self._environment, self._stderr = environment, subprocess.DEVNULL if silent else None
+        self._folder = Path.cwd()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """The function, its arguments and its result are pickled."""
+        process = self._process or self._start()
+        assert process.stdin
+        try:
+            with contextlib.suppress(BrokenPipeError):  # its death is reported below
+                _send(process.stdin, pickle.dumps((function, arguments)))
+            reply = self._inbox.reply(lambda: process.poll() is None)
+        except BaseException:
+            self.kill()
+            self.close()
+            raise
+        result: _Result = _unpacked(reply)
+        return result
+
+    def kill(self) -> None:
+        """Another thread may call this, to end a `call` that is under way."""
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        self._process = None
+        with contextlib.suppress(BrokenPipeError):
+            self._cleanup.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory())
+        # The laws are assertions, so they must not be optimized away.
+        own = {"HYPOTHESIS_STORAGE_DIRECTORY": scratch, "PYTHONOPTIMIZE": ""}
+        process = self._process = subprocess.Popen(
+            [sys.executable, "-P", "-W", "ignore", "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            cwd=self._folder,
+            env={**os.environ, **self._environment, **own},
+        )
+        assert process.stdin
+        assert process.stdout
+        self._cleanup.callback(_end, process)
+        self._cleanup.callback(process.stdin.close)
+        self._inbox = _Inbox(process.stdout)
+        return process
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """A worker exits when its input closes, which lets a subject's exit handlers run."""
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def call_in_fork(function: Callable[[], _Result], environment: Mapping[str, str]) -> _Result:
+    """For what cannot be pickled. The fork has a copy of everything, and changes nothing here."""
+    reading, writing = os.pipe()
+
+    def work() -> None:
+        os.environ.update(environment)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # its thread pool does not survive a fork
+        _answer(function, os.fdopen(writing, "wb"))
+
+    fork = multiprocessing.get_context("fork").Process(target=work)
+    fork.start()
+    os.close(writing)
+    try:
+        result: _Result = _unpacked(_Inbox(os.fdopen(reading, "rb")).reply(fork.is_alive))
+    finally:
+        fork.kill()
+        fork.join()
+    return result
+
+
+class _Inbox:
+    """Reads a worker's messages on a thread, since a pipe cannot be polled on every system."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._messages: queue.SimpleQueue[Call | _Reply | EOFError | None] = queue.SimpleQueue()
+        threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
+
+    def reply(self, is_alive: Callable[[], bool]) -> _Reply:
+        call, deadline = None, None
+        while True:
+            try:
+                message = self._messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                hung = deadline is not None and time.monotonic() > deadline
+                if hung or not is_alive():  # a child of the subject may be holding the pipe open
+                    raise WorkerDiedError(call, hung) from None
+                continue
+            if isinstance(message, _Reply):
+                return message
+            if isinstance(message, EOFError):
+                raise WorkerDiedError(call, hung=False)
+            call, seconds = message, message and message.seconds
+            deadline = time.monotonic() + seconds + _GRACE_SECONDS if seconds else None
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        try:
+            with pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._messages.put(pickle.load(pipe))
+        finally:
+            self._messages.put(EOFError())
+
+
+def _unpacked(reply: _Reply) -> Any:
+    if reply.error:
+        raise reply.error
+    return reply.result
+
+
+def in_a_worker() -> bool:
+    return supervisor.get() is not None
+
+
+def serve() -> None:
+    """The worker's side. It takes the two pipes for itself, so a subject cannot disturb them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, end without a traceback
+    jobs, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    while jobs.peek(1):
+        _answer(lambda: _do(pickle.load(jobs)), replies)
+
+
+def _do(job: bytes) -> Any:
+    function, arguments = pickle.loads(job)
+    return function(*arguments)
+
+
+def _answer(function: Callable[[], Any], pipe: IO[bytes]) -> None:
+    supervisor.set(lambda call: _send(pipe, call))
+    try:
+        _send(pipe, _Reply(result=function()))
+    except BadInputError as error:
+        _send(pipe, _Reply(error=error))
+    except Exception:  # it may not survive pickling, and its traceback would not
+        _send(pipe, _Reply(error=RuntimeError(f"in a worker process:\n{traceback.format_exc()}")))
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()

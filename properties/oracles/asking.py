@@ -1,0 +1,44 @@
+"""What every oracle has in common: its failures are its own, and its answers are kept."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from roofproof.compat.transformers_tracing import no_warnings_about_drawn_configs
+from roofproof.properties.harness.errors import NotApplicableError, OracleError, describe
+from roofproof.spec.questions import Config
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def oracle(ask: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Whatever goes wrong inside the framework becomes an OracleError, so no subject is blamed."""
+
+    @functools.wraps(ask)
+    def asked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        try:
+            with no_warnings_about_drawn_configs.applied():
+                return ask(*arguments, **options)
+        except (NotApplicableError, OracleError):
+            raise
+        except Exception as error:
+            raise OracleError(describe(error)) from error
+
+    return asked
+
+
+def remembered(
+    ask: Callable[Concatenate[Config, _Arguments], _Result],
+) -> Callable[Concatenate[Config, _Arguments], _Result]:
+    """Several laws and subjects ask about the same configs."""
+
+    @functools.lru_cache(maxsize=512)
+    def by_text(text: str, *arguments: Any, **options: Any) -> _Result:
+        return ask(json.loads(text), *arguments, **options)
+
+    def by_config(config: Config, /, *arguments: Any, **options: Any) -> _Result:
+        return by_text(json.dumps(config, sort_keys=True), *arguments, **options)
+
+    return functools.wraps(ask)(by_config)

@@ -1,1 +1,0 @@
-"""Runs the laws: which subjects, under pytest, and what is reported."""

@@ -1,0 +1,64 @@
+"""A patch: a problem in a library, a probe for it, and replacements that can be undone."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Replacements = Callable[[], Iterable[contextlib.AbstractContextManager[Any]]]
+Probe = Callable[[], bool]
+
+PATCHES: list["Patch"] = []
+
+
+class Patch:
+    def __init__(self, library: str, probe: Probe, replacements: Replacements) -> None:
+        self.library, self.name = library, replacements.__name__
+        self.failure: str | None = None  # why it could not be applied to this version
+        self._probe, self._replacements, self._active = probe, replacements, False
+
+    def problem_is_present(self) -> bool:
+        """Many of the problems are crashes, so a probe that raises has found its problem."""
+        try:
+            return self._probe()
+        except Exception:
+            return True
+
+    @functools.cached_property
+    def is_needed(self) -> bool:
+        return self.problem_is_present()
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """It may be nested. If the library has changed too much, the patch is left out."""
+        if self._active or self.failure or not self.is_needed:
+            yield
+            return
+        with contextlib.ExitStack() as undo:
+            try:
+                for replacement in self._replacements():
+                    undo.enter_context(replacement)
+            except (AttributeError, ImportError) as error:
+                undo.close()
+                self.failure = str(error)
+            self._active = True
+            undo.callback(setattr, self, "_active", False)
+            yield
+
+
+def patch(library: str, probe: Probe) -> Callable[[Replacements], Patch]:
+    """Declares a patch. The function yields its replacements, and its docstring is the problem."""
+
+    def declare(replacements: Replacements) -> Patch:
+        PATCHES.append(Patch(library, probe, replacements))
+        return PATCHES[-1]
+
+    return declare
+
+
+@contextlib.contextmanager
+def applied(*patches: Patch) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for each in patches:
+            undo.enter_context(each.applied())
+        yield

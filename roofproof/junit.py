@@ -1,0 +1,39 @@
+"""Outcomes as JUnit XML, in the form that pytest writes, which CI servers read."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from roofproof.properties.harness.outcome import Outcome
+from roofproof.properties.harness.report import explain_failure, tally
+from roofproof.text import printable
+
+
+def junit_xml(outcomes: Sequence[Outcome]) -> str:
+    counts, root = tally(outcomes), ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name="roofproof",
+        errors="0",
+        failures=str(counts["failed"]),
+        skipped=str(counts["skipped"] + counts["known"]),
+        tests=str(len(outcomes)),
+        time=f"{sum(outcome.seconds for outcome in outcomes):.3f}",
+    )
+    suite.extend(map(_case, outcomes))
+    return f'<?xml version="1.0" encoding="utf-8"?>{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _case(outcome: Outcome) -> ElementTree.Element:
+    label = outcome.subject + (f"-{outcome.model}" if outcome.model else "")
+    name, reason = printable(f"test_{outcome.name}[{label}]"), printable(outcome.reason or "")
+    case = ElementTree.Element(
+        "testcase", classname="roofproof", name=name, time=f"{outcome.seconds:.3f}"
+    )
+    if outcome.status == "failed":
+        explained = "\n".join(map(printable, explain_failure(outcome)))
+        ElementTree.SubElement(case, "failure", message=reason).text = explained
+    elif outcome.status != "passed":
+        kind = "pytest.xfail" if outcome.status == "known" else "pytest.skip"
+        ElementTree.SubElement(case, "skipped", type=kind, message=reason)
+    return case

@@ -1,0 +1,118 @@
+"""What a known failure excuses, and whom."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from roofproof import impl
+from roofproof.impl import course
+from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.errors import DisagreementError
+from roofproof.properties.harness.isolation import run
+from roofproof.properties.harness.known import KnownFailure, read_known_failures
+from roofproof.properties.harness.plan import GivenModel, plan
+from roofproof.properties.harness.settings import Settings
+from roofproof.properties.harness.verdict import run_law
+from roofproof.properties.strategies.edges import PLAIN, small
+from roofproof.request import all_laws, read_request
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.presets import preset
+from roofproof.subjects import own_known_failures
+
+PARAMETERS, WEIGHTS = all_laws()["parameters_match_transformers"], "serving_holds_the_real_weights"
+KNOWN_OF_THE_COURSE = read_known_failures(own_known_failures("course"), all_laws())
+
+
+def calculator(parameters, known):
+    target = SimpleNamespace(parameters=parameters)
+    return CalculatorSubject("mine", target, Settings(shrink=False), {PARAMETERS.name: known})
+
+
+def wrong_about(*model_types):
+    return lambda config: impl.parameters(config) + (config["model_type"] in model_types)
+
+
+@pytest.mark.parametrize("pinned", [None, {"config": PLAIN}])
+def test_a_known_failure_that_passes_is_an_error(pinned):
+    known = KnownFailure("a reason", pinned)
+    assert run_law(PARAMETERS, calculator(lambda config: 1, known)).status == "known"
+    stale = run_law(PARAMETERS, calculator(impl.parameters, known))
+    assert stale.status == "failed"
+    assert "remove the entry" in stale.reason
+
+
+@pytest.mark.parametrize(
+    ("wrong", "pinned", "model", "status"),
+    [
+        (["mistral"], None, None, "known"),
+        (["mistral", "qwen3"], None, None, "failed"),
+        (["mistral", "qwen3"], {"config": small("mistral")}, None, "failed"),
+        ([], None, None, "passed"),
+        ([], {"config": small("mistral")}, None, "failed"),  # the entry is stale
+        (["mistral", "qwen3"], None, "mistral", "known"),
+        (["mistral", "qwen3"], None, "qwen3", "failed"),
+    ],
+)
+def test_outside_its_scope_the_law_is_enforced(wrong, pinned, model, status):
+    subject = calculator(wrong_about(*wrong), KnownFailure("a reason", pinned, ("mistral",)))
+    outcome = run_law(PARAMETERS, subject, model and GivenModel(model, small(model)))
+    assert outcome.status == status
+
+
+@pytest.mark.parametrize(
+    ("subject", "status"),
+    [
+        ("exact", "known"),
+        (impl, "known"),
+        (SimpleNamespace(serving_memory=impl.serving_memory), "failed"),
+    ],
+    ids=["by name", "the module", "someone else's"],
+)
+def test_the_exact_calculators_departure_excuses_nobody_else(config_file, subject, status):
+    model = config_file({"model_type": "mistral3", "text_config": small("mistral")})
+    request = read_request(
+        calculator=subject, laws=[WEIGHTS], models=[str(model)], failures_folder=None
+    )
+    (trial,) = plan(request)
+    assert run(trial).status == status
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('[cache_match_transformers]\nreason = "x"', "did you mean cache_matches"),
+        ("[cache_matches_transformers]", "reason"),
+        ('[cache_matches_transformers]\nreason = "x"\ncounterexample.tokens = 1', "config, tokens"),
+        ("[cache", "not TOML"),
+        ('[cache_never_shrinks]\nreason = "x"\nmodel_types = "llama"', "must be a list"),
+        ('[cache_never_shrinks]\nreason = "x"\nmodel_types = []', "must be a list"),
+        ('[kernel_is_tight]\nreason = "x"\nmodel_types = ["llama"]', "draws no config"),
+        (
+            '[parameters_match_transformers]\nreason = "x"\nmodel_types = ["llama"]\n'
+            'counterexample.config.model_type = "qwen3"',
+            "not of one of its model_types",
+        ),
+    ],
+)
+def test_a_bad_known_failures_file_is_refused(tmp_path, text, named):
+    (tmp_path / "known.toml").write_text(text)
+    with pytest.raises(BadInputError, match=named):
+        read_known_failures(tmp_path / "known.toml", all_laws())
+
+
+@pytest.mark.parametrize("name", KNOWN_OF_THE_COURSE)
+def test_the_courses_known_failures_are_wrong_numbers_where_exact_is_right(name):
+    example = KNOWN_OF_THE_COURSE[name].counterexample
+    with pytest.raises(DisagreementError, match=r"course\.\w+ gives"):
+        all_laws()[name].check(CalculatorSubject("course", course), **example)
+    exact = CalculatorSubject("exact", impl)
+    if not any(map(exact.lacks, all_laws()[name].needs)):
+        all_laws()[name].check(exact, **example)
+
+
+@pytest.mark.parametrize(
+    "name", ["parameters_match_transformers", "cache_matches_transformers", "adapters_match_peft"]
+)
+def test_the_course_is_right_about_a_plain_llama(name):
+    model = GivenModel("llama", preset("llama-3.2-1b") | {"num_hidden_layers": 2})
+    assert run_law(all_laws()[name], CalculatorSubject("course", course), model).status == "passed"

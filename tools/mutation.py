@@ -1,0 +1,180 @@
+"""Judges a sample of mutants: by the laws first, then by outside truth, then by our own pins.
+
+mutmut's own runner would ask the oracles afresh for each mutant. Here the laws run once, as `check`
+runs them. Each mutant then meets the same examples, in a fork that remembers the oracles' answers.
+"""
+
+import dataclasses
+import functools
+import importlib.machinery
+import multiprocessing.connection
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+from roofproof.properties.harness.declaration import Law, laws_in
+from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
+from roofproof.properties.harness.loading import load
+from roofproof.properties.harness.plan import SubjectRef, plan
+from roofproof.properties.harness.settings import Example
+from roofproof.properties.harness.verdict import run_law
+from roofproof.properties.oracles import peaks
+from roofproof.request import read_request
+from tools.mutants import IMPL, Mutant, mutants
+
+TARGET = 0.95
+JUDGES = ("laws", "outside truth", "conventions")
+_HUNG_SECONDS = 300
+
+
+class Case(NamedTuple):
+    """An example on which a law holds for the unchanged code."""
+
+    judge: int  # an index into JUDGES
+    seconds: float
+    law: Law
+    subject: SubjectRef
+    example: Example
+    functions: frozenset[tuple[str, str]]  # those of impl that it runs, with their files
+
+
+def cases() -> list[Case]:
+    """Those of the default profile. Within each judge, the quickest come first."""
+    found = []
+    for law, ref, _ in plan(read_request(device="cpu", failures_folder=None)):
+        known = ref.known_failures.get(law.name)
+        if ref.kind != "kernel" and not (known and not known.model_types):
+            found += [_traced(law, ref, example) for example in _examples_that_hold(law, ref)]
+    return sorted((case for case in found if case.functions), key=lambda case: case[:2])
+
+
+def _examples_that_hold(law: Law, ref: SubjectRef) -> list[Example]:
+    examples = []
+
+    def noting(*subject: Any, **example: Any) -> None:
+        law.check(*subject, **example)
+        examples.append(example)
+
+    outcome = run_law(dataclasses.replace(law, check=noting), load(ref))
+    if outcome.status == "failed":
+        sys.exit(f"the unchanged code fails {law.name}: {outcome.reason}")
+    return examples
+
+
+def _traced(law: Law, ref: SubjectRef, example: Example) -> Case:
+    run, subject, started = set(), load(ref), time.perf_counter()
+    sys.settrace(lambda frame, *_: run.add(frame.f_code))
+    try:
+        law.judge(subject, example)
+    finally:
+        sys.settrace(None)
+    own = {(c.co_filename, c.co_name) for c in run if c.co_filename.startswith(str(IMPL))}
+    judge = (".golden." in law.declared_as) + (".golden.conventions." in law.declared_as)
+    return Case(judge, time.perf_counter() - started, law, ref, example, frozenset(own))
+
+
+def _try(mutant: Mutant, known: list[Case], judge: Any) -> None:
+    """Runs in a fork, which exits with 0 if the mutant survives. `judge` is who is judging it."""
+    signal.alarm(_HUNG_SECONDS)
+    sys.unraisablehook = lambda _: os._exit(1)  # an error in a finalizer
+    try:
+        run_at_import = _import_with(mutant)
+        function = mutant.mutation.contained_by_top_level_function
+        if function and function.name.value not in run_at_import:
+            relevant = [c for c in known if (str(mutant.path), function.name.value) in c.functions]
+        else:
+            relevant = known
+        golden = functools.cache(lambda: laws_in("roofproof.golden"))  # bound to the mutant
+        answered = Counter((case.law.name, case.subject.name) for case in known)
+        for case in relevant:
+            judge.value = case.judge
+            law = golden()[case.law.name] if case.judge else case.law
+            try:
+                law.judge(load(case.subject), case.example)
+            except (DeclinedError, NotApplicableError):  # only declining everything fails a law
+                answered[law.name, case.subject.name] -= 1
+                if not answered[law.name, case.subject.name]:
+                    raise
+    except Exception:
+        os._exit(1)
+    os._exit(0)
+
+
+def _import_with(mutant: Mutant) -> set[str]:
+    """Imports impl afresh, with the mutant's code. Returns the functions that ran meanwhile."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    usual_code, code = loader.get_code, compile(mutant.source, mutant.path, "exec")
+    loader.get_code = lambda self, name: (
+        code if self.path == str(mutant.path) else usual_code(self, name)
+    )
+    for name in [*sys.modules]:
+        is_stale = name.startswith(("roofproof.impl", "roofproof.golden."))
+        if is_stale and name != "roofproof.golden.data":
+            del sys.modules[name]
+    ran: set[str] = set()
+    sys.settrace(lambda frame, *_: ran.add(frame.f_code.co_name))
+    importlib.import_module("roofproof.impl")
+    sys.settrace(None)
+    return ran
+
+
+def verdicts(sample: list[Mutant], jobs: int) -> Iterator[tuple[Mutant, str | None]]:
+    """Each mutant, with the first judge that kills it."""
+    slow: Any = {
+        name: _remembering(getattr(peaks, name)) for name in ("traced_peak", "traced_state")
+    }
+    forking, waiting = multiprocessing.get_context("fork"), list(sample)
+    running: dict[Any, Any] = {}
+    with mock.patch.multiple(peaks, **slow):
+        known = cases()
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                mutant, judge = waiting.pop(0), forking.RawValue("i", 0)
+                fork = forking.Process(target=_try, args=(mutant, known, judge))
+                fork.start()
+                running[fork.sentinel] = fork, mutant, judge
+            for ended in multiprocessing.connection.wait(running):
+                fork, mutant, judge = running.pop(ended)
+                fork.join()
+                yield mutant, JUDGES[judge.value] if fork.exitcode else None
+
+
+def _remembering(oracle: Callable[..., Any]) -> Callable[..., Any]:
+    answers = {}
+
+    def remembered(*given: Any) -> Any:
+        if repr(given) not in answers:
+            answers[repr(given)] = oracle(*given)
+        return answers[repr(given)]
+
+    return remembered
+
+
+def score(size: int, seed: int, jobs: int, *, show_survivors: bool) -> dict[str, Any]:
+    every = list(mutants())
+    sample = random.Random(seed).sample(every, size)
+    first = sample[0].mutation
+    no_change = {"mutated_node": first.original_node, "contained_by_top_level_function": None}
+    control = sample[0]._replace(mutation=dataclasses.replace(first, **no_change))
+    killers = Counter[str | None]()
+    for mutant, killer in verdicts([control, *sample], jobs):
+        if mutant is control and killer:
+            sys.exit("the unchanged code fails, so no kill would mean anything")
+        if mutant is not control:
+            killers[killer] += 1
+            if show_survivors and killer != JUDGES[0]:
+                print(
+                    f"{f'killed only by {killer}' if killer else 'survived'}: {mutant}", flush=True
+                )
+    print(
+        f"Mutants: {1 - killers[None] / size:.1%} killed (the target is {TARGET:.0%}), and "
+        f"{killers[JUDGES[0]] / size:.1%} by the laws alone, of {size} from {len(every):,}"
+    )
+    by_judge = {judge: killers[judge] for judge in JUDGES}
+    return {"mutants": len(every), "sample": size, "killed_first_by": by_judge}

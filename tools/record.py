@@ -1,0 +1,123 @@
+"""Writes golden/recorded/recorded.json from the real frameworks. It never asks the code under test.
+
+python -m tools.record [families] [training] [formats]
+"""
+
+import contextlib
+import importlib.metadata
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import torch
+from hypothesis import strategies as st
+
+from roofproof.golden.data import FOLDER
+from roofproof.properties import oracles
+from roofproof.properties.harness.errors import NotApplicableError
+from roofproof.properties.harness.search import search
+from roofproof.properties.oracles import peaks
+from roofproof.properties.oracles.compressed import compressed_model
+from roofproof.properties.oracles.models import active_parameters, build
+from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
+from roofproof.properties.strategies.edges import small
+from roofproof.properties.strategies.families import FAMILIES
+from roofproof.properties.strategies.workloads import lengths
+from roofproof.spec.recipe import Recipe
+from tools.recorded_cases import RARE, RARE_STEPS, WITHOUT_A_DEFAULT, Row, training_case
+
+FILE = FOLDER / "recorded/recorded.json"
+LIBRARIES = {  # whose versions are the source of each section's rows
+    "families": ("transformers", "peft"),
+    "training": ("torch", "transformers", "peft", "bitsandbytes"),
+    "formats": ("compressed-tensors",),
+}
+SCHEMES = ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "W4A16_ASYM", "NVFP4", "MXFP4")
+
+
+def families() -> Iterator[Row]:
+    """Each family's defaults, and configs spread over a seeded run of its strategy."""
+    for family in EVERY_FAMILY:
+        for index, example in enumerate(drawn(family)[5::7]):
+            yield measured(**example) | (names(example["config"]) if index == 3 else {})
+    for config in (*({"model_type": family} for family in FAMILIES), *RARE):
+        config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
+        shallow = config.get("num_hidden_layers") == 4
+        tokens = 3 if oracles.is_recurrent(config) else 9000
+        yield measured(config, tokens) | (names(config) if shallow else {})
+
+
+def drawn(family: str, count: int = 48, seed: int = 0) -> list[Row]:
+    def with_tokens(config: Row) -> st.SearchStrategy[Row]:
+        return st.fixed_dictionaries({"config": st.just(config), "tokens": lengths(config)})
+
+    found: list[Row] = []
+    search(lambda example: found.append(example), configs(family).flatmap(with_tokens), count, seed)
+    return found
+
+
+def measured(config: Row, tokens: int) -> Row:
+    real = oracles.prefill(config, tokens)
+    row: Row = {"config": config, "tokens": tokens, "parameters": oracles.parameters(config)}
+    row |= {
+        "tables": oracles.table_parameters(config),
+        "cache": real.cache_bytes_with_whole_windows,
+    }
+    row |= {} if oracles.is_recurrent(config) else {"flops": real.flops}
+    if oracles.has_experts(config):
+        row["active"] = active_parameters(config)
+    if config["model_type"] not in ("mamba", "nemotron_h"):  # peft refuses them
+        row["adapters"] = oracles.adapter_parameters(config, 2)
+    return row
+
+
+def names(config: Row) -> Row:
+    """The matrices' paths, and what an adapter of rank 1 beside those of each name would take."""
+    model, edges = build(config), Counter[str]()
+    matrices = {
+        path: module.weight
+        for path, module in model.named_modules()
+        if type(module).__name__ in ("Linear", "FalconLinear", "Conv1D")
+        and "router" not in path
+        and module is not model.get_output_embeddings()
+    }
+    for path, weight in matrices.items():
+        edges[path.rpartition(".")[2]] += sum(weight.shape)
+    return {"edges": edges, "paths": list(matrices)}
+
+
+def training() -> Iterator[Row]:
+    for config, recipe in (*map(training_case, range(300)), *RARE_STEPS):
+        with contextlib.suppress(NotApplicableError):
+            peak = peaks.traced_peak(config, Recipe(**recipe))
+            yield {"config": config, "recipe": recipe, "peak": peak.bytes}
+
+
+def formats() -> Iterator[Row]:
+    config = small(hidden_size=256, intermediate_size=384, head_dim=64, vocab_size=64)
+    left_alone = (["re:.*o_proj"], ["model.layers.1.mlp.up_proj", "model.layers.2.mlp.up_proj"])
+    for index, scheme in enumerate(SCHEMES):
+        model, described = compressed_model(config, scheme, ["lm_head", *left_alone[index % 2]])
+        written = sum(tensor.nbytes for tensor in model.state_dict().values())
+        quantization = described.model_dump(mode="json", exclude_none=True)
+        yield {"config": config | {"quantization_config": quantization}, "bytes": written}
+
+
+def main(sections: list[str]) -> None:
+    makers = {"families": families, "training": training, "formats": formats}
+    document = json.loads(FILE.read_bytes()) if FILE.exists() else {}
+    for name in sections or makers:
+        versions = ((each, importlib.metadata.version(each)) for each in LIBRARIES[name])
+        source = ", ".join(f"{each} {version.partition('+')[0]}" for each, version in versions)
+        document[name] = [row | {"source": source} for row in makers[name]()]
+    parts = []
+    for name, rows in document.items():
+        lines = ",\n".join(" " + json.dumps(row, separators=(",", ":")) for row in rows)
+        parts.append(f'"{name}": [\n{lines}\n]')
+    FILE.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    main(sys.argv[1:])
