@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 EXAMPLES := .venv/examples-installed
 
+# torch warns at every trace on its fake process group.
+QUIETLY := TORCH_CPP_LOG_LEVEL=ERROR PYTHONWARNINGS=ignore
+
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
 
@@ -25,13 +28,13 @@ docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 
 # These three keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
-	$(BIN)/python -m tools.accuracy
+	$(QUIETLY) $(BIN)/python -m tools.accuracy
 
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
 	$(BIN)/python -m tools.speed
 
 strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
-	$(BIN)/python -m tools.strength
+	$(QUIETLY) $(BIN)/python -m tools.strength
 
 # It installs nothing, so that it runs on a bare GPU machine with no network.
 gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings

@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import importlib
 import sys
 from typing import NoReturn
@@ -11,6 +13,7 @@ from roofproof.text import printable
 
 COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Commands(click.Group):
@@ -37,6 +40,9 @@ def roofproof() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    if arguments is None:  # the process is ours, and collecting garbage slows a short command
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     try:
         sys.exit(roofproof.main(arguments, "roofproof", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -52,7 +58,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         import traceback
 
         traceback.print_exc()
-        click.echo("Error: this is a bug in roofproof, and not a fault in your input.", err=True)
+        click.echo("Error: the traceback above is a bug in roofproof.", err=True)
         sys.exit(FAILED)
 
 

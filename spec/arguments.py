@@ -65,6 +65,8 @@ def suggestion(mistyped: str, choices: Collection[str]) -> str:
 
 def show(value: object) -> str:
     """A user's value for a one-line message."""
+    if isinstance(value, int) and abs(value) > 1e300:  # Python may refuse to print it
+        return "a number of over 300 digits"
     brief = reprlib.Repr()
     brief.maxstring = brief.maxother = 200
     return brief.repr(value)

@@ -17,10 +17,9 @@ import pytest
 
 from roofproof.cli import COMMANDS
 from roofproof.spec.cards import CARDS
-from tests import laws_page
+from tools import pages
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ROOT, PAGES = pages.ROOT, pages.PAGES
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -73,12 +72,13 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_list_of_laws_is_current():
-    assert read(laws_page.PAGE) == laws_page.text(), "run python -m tests.laws_page"
+@each_page
+def test_the_generated_parts_are_current(page):
+    assert read(page) == pages.current(page), "run `make docs`"
 
 
-def test_every_card_is_listed():
-    assert re.findall(r"^\| (\S+) \| \d", read("docs/cards.md"), re.MULTILINE) == list(CARDS)
+def test_every_gpu_is_listed():
+    assert re.findall(r"^\| (\S+) \| \d", read("docs/gpus.md"), re.MULTILINE) == list(CARDS)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -90,6 +90,8 @@ def test_the_worst_error_is_found(cli):
         (["9 ** 9 ** 9 > 1"], "cannot evaluate"),
         (["parameters = 1"], "== for equality"),
         (["parameters"], "true or false"),
+        (["10 ** 5000"], "true or false"),
+        (["kv_cache_bytes(1, tokens=2) > 0"], "cannot be given tokens="),
         (["parameters < 'a'"], "cannot evaluate"),
         (["serving_memory.fit"], "has no 'fit'"),
         (["serving_memory(gpus=2).fits"], "gpus"),

@@ -1,5 +1,6 @@
 """`make speed`: the tool against its own budgets. No test asserts a time."""
 
+import compileall
 import os
 import platform
 import shlex
@@ -104,6 +105,9 @@ def figures() -> Iterator[Figure]:
 
 
 def main() -> None:
+    # pip compiles what it installs. In a checkout under PYTHONDONTWRITEBYTECODE, nothing would.
+    for folder in ("", "spec", "impl", "properties", "golden"):
+        compileall.compile_dir(Path(__file__).parents[1] / "roofproof" / folder, quiet=1)
     found = []
     for each in figures():
         found.append(each._replace(value=round(each.value, 2)))

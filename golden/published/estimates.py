@@ -25,6 +25,10 @@ def config_of(row: Row) -> Config:
     return config
 
 
+def estimated_checkpoint(row: Row) -> int:
+    return impl.serving_memory(config_of(row), quant=row.get("quant"))["bytes"]["weights"]
+
+
 def estimated_weights_and_budget(row: Row) -> tuple[int, int]:
     """`serve` leaves out vision encoders, so the bytes of any are added here, at 16 bits."""
     memory = impl.serving_memory(

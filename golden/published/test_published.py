@@ -9,6 +9,7 @@ from roofproof.golden.published.estimates import (
     MODELS,
     PUBLISHED,
     config_of,
+    estimated_checkpoint,
     estimated_peak,
     estimated_weights_and_budget,
     shares_of_the_floor,
@@ -28,8 +29,7 @@ def test_golden_real_models(name):
 @law(authority="published", pinned=rows_of(FILE, "checkpoints"))
 def test_golden_checkpoint_sizes(entry, row):
     """Quantized weights take the bytes of the published checkpoints."""
-    weights = impl.serving_memory(config_of(row), quant=row.get("quant"))["bytes"]["weights"]
-    assert_matches(entry, weights, row["bytes"])
+    assert_matches(entry, estimated_checkpoint(row), row["bytes"])
 
 
 @law(authority="published", pinned=rows_of(FILE, "serving"))

@@ -45,7 +45,7 @@ class Exclusions:
         patterns = [_pattern(entry) for entry in entries if entry not in self._plain]
         try:
             self._patterns = re.compile("|".join(patterns)) if patterns else None
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise BadInputError(f"an unquantized module's pattern is not valid: {error}") from None
         self._last_parts = {entry.rpartition(".")[2] for entry in self._plain}
         rare = (pair for pair in _RARE_NAMES if any(pair[1].strip(".") in e for e in entries))

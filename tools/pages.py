@@ -1,0 +1,117 @@
+"""`make docs`: writes the parts of the manual that come from the code and from measurements.
+
+Each template in tools/templates fills the place between its two markers, in any page.
+"""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from roofproof import impl
+from roofproof.golden.data import document
+from roofproof.golden.published import estimates
+from roofproof.properties.harness.declaration import AUTHORITIES
+from roofproof.request import all_laws
+from roofproof.spec.cards import GIB
+from roofproof.spec.schema import QUESTIONS, Answer, Field
+from tools import measured
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+_GENERATED = re.compile(r"(<!-- `make docs` writes this: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def current(page: Path) -> str:
+    """The page as it should be."""
+    text = page.read_text(encoding="utf-8")
+    return _GENERATED.sub(lambda found: found[1] + _rendered(found[2]) + found[3], text)
+
+
+def _rendered(template: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ROOT / "tools/templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "code": lambda names: ", ".join(f"`{name}`" for name in names),
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "signed": lambda share: f"{share:+.2%}".replace("-", "−"),
+        "answer_keys": _answer_keys,
+    }
+    laws = list(all_laws().values())
+    return environment.get_template(f"{template}.md").render(
+        questions=QUESTIONS.values(),
+        laws=laws,
+        judged={need.partition("(")[0] for law in laws for need in law.needs},
+        authorities=AUTHORITIES,
+        laws_by_authority=Counter(law.authority for law in laws),
+        measured=measured.load(),
+        golden=_golden_figures,
+    )
+
+
+def _answer_keys(answer: Answer) -> Iterator[str]:
+    for key, inner in () if isinstance(answer, Field) else answer.items():
+        nested = "" if isinstance(inner, Field) else f" ({', '.join(_answer_keys(inner))})"
+        yield f"`{key}`{nested}"
+
+
+@functools.cache
+def _golden_figures() -> dict[str, Any]:
+    """These take only seconds, so they are worked out afresh and cannot go stale."""
+    published, traces = estimates.PUBLISHED, document("recorded/recorded.json")["training"]
+    logs = [(row, *estimates.estimated_weights_and_budget(row)) for row in published["serving"]]
+    # As `serve` prints it, and so with any vision encoder left out.
+    budget_errors = [
+        (budget + estimates.encoder_bytes(row)) / GIB - row["kv_gib"] for row, _, budget in logs
+    ]
+    runs = [
+        row
+        | {
+            "error": estimates.estimated_peak(row) / row["peak_allocated_bytes"] - 1,
+            "is_in_the_gate": section == "training",
+        }
+        for section in ("training", "training_held_out")
+        for row in published[section]
+    ]
+    floors = [max(estimates.shares_of_the_floor(row).values()) for row in published["latency"]]
+    return {
+        "traces": len(traces),
+        "traces_within_1_percent": sum(abs(_trace_error(row)) <= 0.01 for row in traces),
+        "logs": len(logs),
+        "worst_weights": max(
+            abs(weights / GIB / row["weights_gib"] - 1) for row, weights, _ in logs
+        ),
+        "budgets_within_1_gib": sum(abs(error) <= 1 for error in budget_errors),
+        "worst_budget_gib": max(budget_errors, key=abs),
+        "checkpoints": len(published["checkpoints"]),
+        "exact_checkpoints": sum(
+            estimates.estimated_checkpoint(row) == row["bytes"] for row in published["checkpoints"]
+        ),
+        "timings": len(floors),
+        "timings_above_their_floor": sum(share <= 1 for share in floors),
+        "runs": sorted(
+            runs,
+            key=lambda r: (r["config"].lower(), r["method"], r["num_gpus"], r["batch_per_gpu"]),
+        ),
+        "runs_within_10_percent": sum(abs(run["error"]) <= 0.1 for run in runs),
+    }
+
+
+def _trace_error(row: dict[str, Any]) -> float:
+    total = impl.training_memory(row["config"], **row["recipe"], overhead=0)["bytes"]["total"]
+    return float(total / row["peak"] - 1)
+
+
+if __name__ == "__main__":
+    for each in PAGES:
+        each.write_text(current(each), encoding="utf-8")
