@@ -33,7 +33,7 @@ JUDGES = ("laws", "outside truth", "conventions")
 _HUNG_SECONDS = 300
 
 
-class Case(NamedTuple):
+class Replay(NamedTuple):
     """An example on which a law holds for the unchanged code."""
 
     judge: int  # an index into JUDGES
@@ -44,14 +44,14 @@ class Case(NamedTuple):
     functions: frozenset[tuple[str, str]]  # those of impl that it runs, with their files
 
 
-def cases() -> list[Case]:
+def replays() -> list[Replay]:
     """Those of the default profile. Within each judge, the quickest come first."""
     found = []
     for law, ref, _ in plan(read_request(device="cpu", failures_folder=None)):
         known = ref.known_failures.get(law.name)
         if ref.kind != "kernel" and not (known and not known.model_types):
             found += [_traced(law, ref, example) for example in _examples_that_hold(law, ref)]
-    return sorted((case for case in found if case.functions), key=lambda case: case[:2])
+    return sorted((replay for replay in found if replay.functions), key=lambda replay: replay[:2])
 
 
 def _examples_that_hold(law: Law, ref: SubjectRef) -> list[Example]:
@@ -67,7 +67,7 @@ def _examples_that_hold(law: Law, ref: SubjectRef) -> list[Example]:
     return examples
 
 
-def _traced(law: Law, ref: SubjectRef, example: Example) -> Case:
+def _traced(law: Law, ref: SubjectRef, example: Example) -> Replay:
     run, subject, started = set(), load(ref), time.perf_counter()
     sys.settrace(lambda frame, *_: run.add(frame.f_code))
     try:
@@ -76,10 +76,10 @@ def _traced(law: Law, ref: SubjectRef, example: Example) -> Case:
         sys.settrace(None)
     own = {(c.co_filename, c.co_name) for c in run if c.co_filename.startswith(str(IMPL))}
     judge = (".golden." in law.declared_as) + (".golden.conventions." in law.declared_as)
-    return Case(judge, time.perf_counter() - started, law, ref, example, frozenset(own))
+    return Replay(judge, time.perf_counter() - started, law, ref, example, frozenset(own))
 
 
-def _try(mutant: Mutant, known: list[Case], judge: Any) -> None:
+def _try(mutant: Mutant, known: list[Replay], judge: Any) -> None:
     """Runs in a fork, which exits with 0 if the mutant survives. `judge` is who is judging it."""
     signal.alarm(_HUNG_SECONDS)
     sys.unraisablehook = lambda _: os._exit(1)  # an error in a finalizer
@@ -91,15 +91,15 @@ def _try(mutant: Mutant, known: list[Case], judge: Any) -> None:
         else:
             relevant = known
         golden = functools.cache(lambda: laws_in("roofproof.golden"))  # bound to the mutant
-        answered = Counter((case.law.name, case.subject.name) for case in known)
-        for case in relevant:
-            judge.value = case.judge
-            law = golden()[case.law.name] if case.judge else case.law
+        answered = Counter((replay.law.name, replay.subject.name) for replay in known)
+        for replay in relevant:
+            judge.value = replay.judge
+            law = golden()[replay.law.name] if replay.judge else replay.law
             try:
-                law.judge(load(case.subject), case.example)
+                law.judge(load(replay.subject), replay.example)
             except (DeclinedError, NotApplicableError):  # only declining everything fails a law
-                answered[law.name, case.subject.name] -= 1
-                if not answered[law.name, case.subject.name]:
+                answered[law.name, replay.subject.name] -= 1
+                if not answered[law.name, replay.subject.name]:
                     raise
     except Exception:
         os._exit(1)
@@ -132,7 +132,7 @@ def verdicts(sample: list[Mutant], jobs: int) -> Iterator[tuple[Mutant, str | No
     forking, waiting = multiprocessing.get_context("fork"), list(sample)
     running: dict[Any, Any] = {}
     with mock.patch.multiple(peaks, **slow):
-        known = cases()
+        known = replays()
         while waiting or running:
             while waiting and len(running) < jobs:
                 mutant, judge = waiting.pop(0), forking.RawValue("i", 0)

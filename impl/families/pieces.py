@@ -89,10 +89,8 @@ def decoder(
     norm_bias: bool = False,
 ) -> Model:
     """A list gives each layer its own part; anything else is the same in all."""
-    others, depth = (
-        norms(config.size("hidden_size"), norms_per_layer, bias=norm_bias),
-        config.depth(),
-    )
+    others = norms(config.size("hidden_size"), norms_per_layer, bias=norm_bias)
+    depth = config.depth()
     if isinstance(mixers, list) or isinstance(feed_forwards, list):
         each_mixer = mixers if isinstance(mixers, list) else [mixers] * depth
         each = feed_forwards if isinstance(feed_forwards, list) else [feed_forwards] * depth

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Iterator
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import NamedTuple
 
 from roofproof.impl.model.tensors import Tensor, linear, norms, share
@@ -24,15 +24,15 @@ class QkNorm(StrEnum):
 
 
 class OutputGate(StrEnum):
-    IN_Q_PROJ = auto()  # the query projection is twice as wide
-    OWN_PROJ = auto()
+    IN_Q_PROJ = "in q_proj"  # the query projection is twice as wide
+    OWN_PROJ = "gate_proj"
 
 
 class KvSource(StrEnum):
-    OWN = auto()
-    KEYS_AS_VALUES = auto()  # there is no v_proj
-    EARLIER_LAYER = auto()  # the layer reads another's cache, and has no k_proj or v_proj
-    IMAGE = auto()  # cross-attention
+    OWN = "own"
+    KEYS_AS_VALUES = "keys as values"  # there is no v_proj
+    EARLIER_LAYER = "an earlier layer's"  # it shares that cache, and has no k_proj or v_proj
+    IMAGE = "an image's"  # cross-attention
 
 
 class Attention(NamedTuple):

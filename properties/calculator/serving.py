@@ -15,12 +15,13 @@ def served_split(
     """None for a split that the calculator refuses, or has no option for."""
     if pp > 1 and calculator.lacks("serving_memory(pp)"):
         return None
+    split = {"tp": tp, "pp": pp} if pp > 1 else {"tp": tp}
     try:
-        return calculator.serving_memory(config, **workload, tp=tp, **{"pp": pp} if pp > 1 else {})
+        return calculator.serving_memory(config, **workload, **split)
     except RefusedError:
         return None
 
 
 def offered_bytes(answer: Any) -> Any:
-    """The memory that the answer takes one GPU to offer."""
+    """The memory that one GPU offers, according to the answer."""
     return answer["cache_budget_bytes"] + answer["bytes"]["total"] - answer["bytes"]["kv_cache"]

@@ -67,16 +67,14 @@ def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
 def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workload):
     """A workload fits if and only if its cache is within the budget, and the GPU offers over 75% of
     its nominal memory."""
-    got, card = (
-        calculator.serving_memory(config, **workload),
-        find_card(workload["gpu"]).nominal_bytes,
-    )
+    got = calculator.serving_memory(config, **workload)
+    nominal = find_card(workload["gpu"]).nominal_bytes
     cache, budget = got["bytes"]["kv_cache"], got["cache_budget_bytes"]
     assert got["fits"] == (cache <= budget), (
         f"fits is {got['fits']} for a cache of {cache:,} bytes and a budget of {budget:,}"
     )
     offered = offered_bytes(got)
-    assert 0.75 * card < offered <= card, f"a GPU of {card:,} bytes is said to offer {offered:,}"
+    assert 0.75 * nominal < offered <= nominal, f"a GPU of {nominal:,} bytes offers {offered:,}"
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)

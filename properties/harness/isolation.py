@@ -30,10 +30,17 @@ class Runner:
     which cannot be switched off again.
     """
 
-    def __init__(self, device: str, *, in_pytest: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        device: str,
+        *,
+        in_pytest: bool = False,
+        silent: bool = False,
+        threads: int | None = None,
+    ) -> None:
         self._device, self._in_pytest = device, in_pytest
         limits = {"OMP_NUM_THREADS": str(threads)} if threads else {}
-        self.worker = Worker(environment_for(device) | limits, silent=not in_pytest)
+        self.worker = Worker(environment_for(device) | limits, silent=silent)
 
     def run(self, trial: Trial) -> Outcome:
         try:
@@ -96,7 +103,7 @@ def run_all(
     cores = os.cpu_count() or 1
     jobs = min(jobs or min(_DEFAULT_JOBS, cores), len(trials))
     device = trials[0].subject.settings.device
-    runners = [Runner(device, threads=max(1, cores // jobs)) for _ in range(jobs)]
+    runners = [Runner(device, silent=True, threads=max(1, cores // jobs)) for _ in range(jobs)]
     schedule, outcomes = _Schedule(len(trials), jobs), dict[int, Outcome]()
 
     def work(number: int, runner: Runner) -> None:

@@ -38,7 +38,7 @@ class Patch:
             try:
                 for replacement in self._replacements():
                     undo.enter_context(replacement)
-            except (AttributeError, ImportError) as error:
+            except Exception as error:  # the private parts that it replaces have changed
                 undo.close()
                 self.failure = str(error)
             self._active = True
