@@ -3,7 +3,7 @@
 When you move a module or rename something in it, add a line. roofproof itself uses the new paths.
 """
 
-import importlib
+import importlib.util
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -16,6 +16,15 @@ MODULES = {
     "checking.references": "subjects",
     "checking.report": "properties.harness.report",
     "checking.request": "request",
+    **{
+        f"golden.test_{name}": f"golden.conventions.test_{name}"
+        for name in ("advice", "answers", "layouts", "refusals", "worked")
+    },
+    **{
+        f"golden.test_{name}": f"golden.{name}.test_{name}"
+        for name in ("course", "published", "recorded")
+    },
+    "golden.test_attention": "golden.attention.test_vectors",
     **{
         f"gpu_tests.{name}": f"gpu_tests.support.{name}"
         for name in ("cases", "machine", "peers", "runs", "storage", "timing")
@@ -41,6 +50,24 @@ MODULES = {
     "properties.harness.runner": "properties.harness.verdict",
     "properties.loads": "properties.calculator.serving",
     "properties.steps": "properties.attention.steps",
+    **{
+        f"properties.test_{name}": f"properties.calculator.test_{name}"
+        for name in (
+            "cache",
+            "context",
+            "latency",
+            "serving",
+            "serving_options",
+            "training",
+            "training_peak",
+            "weights",
+        )
+    },
+    **{
+        f"properties.test_kernel_{name}": f"properties.attention.test_{name}"
+        for name in ("calls", "memory", "values")
+    },
+    "properties.test_references": "properties.attention.test_reference",
     "spec.attention.generator": "properties.strategies.generator",
     "spec.attention.interpreter": "compat.triton_interpreter",
 }
@@ -56,6 +83,11 @@ NAMES = {
         "WeightFormat": "impl.formats.reading:WeightFormat",
         "weight_format": "impl.formats.reading:weight_format",
     },
+    "impl.training.ledger": {
+        "Peak": "impl.training.ledger:HighWater",
+        "Storage": "impl.training.ledger:Allocation",
+    },
+    "impl.training.state": {"State": "impl.training.state:HeldBytes"},
     "impl.training.step": {"Step": "impl.training.dry_run:DryRun"},
     "properties.harness.calculator": {
         "Calculator": "properties.harness.calculator:CalculatorSubject",
@@ -72,6 +104,7 @@ NAMES = {
     },
     "properties.harness.settings": {
         "Outcome": "properties.harness.outcome:Outcome",
+        "Status": "properties.harness.outcome:Status",
         "STATUSES": "properties.harness.outcome:STATUSES",
     },
     "properties.oracles.peaks": {
@@ -103,7 +136,9 @@ class _Finder:
             return None
         if old in MODULES:
             is_package = any(each.startswith(f"{old}.") for each in MODULES)
-            return ModuleSpec(name, _Loader(name, __file__), origin=__file__, is_package=is_package)
+            new = importlib.util.find_spec(f"roofproof.{MODULES[old]}")
+            origin = new.origin if new else None  # where `pytest --pyargs` looks
+            return ModuleSpec(name, _Loader(name, __file__), origin=origin, is_package=is_package)
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin:
             spec.loader = _Loader(name, spec.origin)

@@ -44,8 +44,8 @@ def law_tests(
     """A test function with a case for each law. Give it a name that starts with `test_`.
 
     A subject is the object itself, or a REF as `check` takes it. The options are those of `check`,
-    with `tolerance` as a fraction: 0.02 is 2%. A calculator runs in pytest's own process. A kernel
-    on a CPU runs in another, so Triton and the environment are left as they were.
+    with `tolerance` as a fraction: 0.02 is 2%. Triton's interpreter is only ever switched on in a
+    worker process, so Triton and the environment are left as they were.
     """
     if calculator is None and kernel is None and paged_kernel is None:
         raise BadInputError("law_tests needs a calculator, a kernel or a paged_kernel")

@@ -59,6 +59,16 @@ def test_outside_its_scope_the_law_is_enforced(wrong, pinned, model, status):
     assert outcome.status == status
 
 
+def test_a_misspelt_scope_gets_a_warning(tmp_path):
+    (tmp_path / "known.toml").write_text(
+        f'[{PARAMETERS.name}]\nreason = "x"\nmodel_type = ["mistral"]'
+    )
+    known = read_known_failures(tmp_path / "known.toml", all_laws())[PARAMETERS.name]
+    outcome = run_law(PARAMETERS, calculator(wrong_about("llama"), known))
+    assert outcome.status == "known"
+    assert "did you mean model_types" in outcome.warnings[-1]
+
+
 @pytest.mark.parametrize(
     ("subject", "status"),
     [

@@ -51,6 +51,10 @@ def triton_step(step):
 
 def crashes(step):
     os._exit(1)
+
+def follows_the_environment(step):
+    from roofproof.spec.attention.reference import reference
+    return reference(step) * int(os.environ["GAIN"])
 """
 KERNEL_SUITE = """
 import os, sys
@@ -75,7 +79,6 @@ from roofproof.testing import law_tests
 LAW = "golden_attention_kernel"
 test_by_name = law_tests(kernel="kernels.py:triton_step", laws=LAW, device="cpu")
 test_crash_by_name = law_tests(kernel="kernels.py:crashes", laws=LAW, device="cpu")
-test_crash_in_a_fork = law_tests(kernel=lambda s: kernels.crashes(s), laws=LAW, device="cpu")
 test_as_an_object = law_tests(kernel={target}, laws=LAW, device="cpu")
 
 @pytest.fixture(scope="session", autouse=True)
@@ -88,11 +91,8 @@ def nothing_changed():
 @pytest.mark.parametrize(
     ("first", "target"),
     [
-        ("", "kernels.triton_step"),
-        (
-            "import triton.runtime.interpreter\nfrom roofproof.spec.attention import reference",
-            "reference.reference",
-        ),
+        ("from roofproof.spec.attention import reference", "reference.reference"),
+        ("from roofproof.impl import attention", "attention.step"),
     ],
     ids=["Triton not imported", "Triton imported for a GPU"],
 )
@@ -100,19 +100,44 @@ def test_a_kernels_laws_leave_the_process_as_they_found_it(shell, tmp_path, firs
     (tmp_path / "kernels.py").write_text(KERNELS)
     (tmp_path / "test_mine.py").write_text(KERNEL_SUITE.format(first=first, target=target))
     printed = shell("-q", module="pytest").out
-    assert "2 failed, 2 passed" in printed, printed
+    assert "1 failed, 2 passed" in printed, printed
     assert "error" not in printed.splitlines()[-1], printed
     assert "kernels:crashes crashed or ended the process" in printed
-    assert "<lambda> crashed or ended the process" in printed
 
 
-def test_a_kernel_may_be_named_in_the_test_module_itself(shell, tmp_path):
+@pytest.mark.parametrize(
+    "kernel", ["'kernels.py:follows_the_environment'", "'kernels:follows_the_environment'"]
+)
+def test_a_fixtures_environment_reaches_the_kernel(shell, tmp_path, kernel):
+    (tmp_path / "kernels.py").write_text(KERNELS)
     (tmp_path / "test_mine.py").write_text(
+        "import pytest, kernels\n"
+        "from roofproof.testing import law_tests\n"
+        "@pytest.fixture(autouse=True, params=['1', '2'])\n"
+        "def gain(request, monkeypatch): monkeypatch.setenv('GAIN', request.param)\n"
+        f"test_it = law_tests(kernel={kernel}, laws='golden_attention_kernel', device='cpu')\n"
+    )
+    assert "1 failed, 1 passed" in shell("-q", module="pytest").out
+
+
+def test_an_imported_triton_kernel_moves_to_a_worker_or_else_says_how(shell, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import triton\n"
         "from roofproof.spec.attention.reference import reference\n"
         "from roofproof.testing import law_tests\n"
-        "test_it = law_tests(kernel='test_mine:reference', laws='golden_attention_kernel')\n"
+        "import triton.language as tl\n"
+        "@triton.jit\n"
+        "def idle(x): pass\n"
+        "def step(step):\n"
+        "    idle[(1,)](step['seq_lens'])\n"
+        "    return reference(step)\n"
+        "LAW = {'laws': 'golden_attention_kernel', 'device': 'cpu'}\n"
+        "test_named = law_tests(kernel=step, **LAW)\n"
+        "test_nameless = law_tests(kernel=lambda given: step(given), **LAW)\n"
     )
-    assert "1 passed" in shell("-q", module="pytest").out
+    printed = shell("-q", module="pytest").out
+    assert "1 failed, 1 passed" in printed, printed
+    assert "<lambda> is a Triton kernel" in printed
 
 
 @pytest.mark.parametrize(

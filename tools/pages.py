@@ -78,7 +78,7 @@ def _golden_figures() -> dict[str, Any]:
         row
         | {
             "error": estimates.estimated_peak(row) / row["peak_allocated_bytes"] - 1,
-            "is_in_the_gate": section == "training",
+            "used_in_development": section == "training",
         }
         for section in ("training", "training_held_out")
         for row in published[section]

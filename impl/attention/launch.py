@@ -8,7 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from roofproof.compat.devices import faithful_to_a_gpu
+from roofproof.compat.devices import NeedsInterpreterError
+from roofproof.compat.triton_interpreter import mended_interpreter
 from roofproof.impl.attention.kernels import attend_split, merge_splits
 from roofproof.impl.attention.plan import (
     HEAD_DIMS,
@@ -22,7 +23,7 @@ from roofproof.impl.attention.plan import (
 )
 from roofproof.spec.attention.step import Shape, Step, shape_of
 from roofproof.spec.attention.validation import validate
-from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.errors import NotCoveredError
 
 # The interpreter runs Hopper's code path. It is slow, so the GPU that it plans for is small.
 INTERPRETER = Target(capability=90, multiprocessors=2)
@@ -46,7 +47,7 @@ def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) 
     _check_covered(step, validate(step))
     device = step["qkv"].device
     output, launches = prepare(step, target or _target_of(device), tuning)
-    with faithful_to_a_gpu("cpu") if _INTERPRETED else torch.cuda.device(device):
+    with mended_interpreter() if _INTERPRETED else torch.cuda.device(device):
         for launch in launches:
             launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
     return output
@@ -115,7 +116,7 @@ def _target_of(device: torch.device) -> Target:
     if _INTERPRETED:
         return INTERPRETER
     if device.type != "cuda":
-        raise BadInputError(
+        raise NeedsInterpreterError(
             f"the step is on {device}: move it to a GPU, or set TRITON_INTERPRET=1 before importing"
         )
     card = torch.cuda.get_device_properties(device)

@@ -1,6 +1,7 @@
 """Chooses the process in which a subject runs, so that it cannot break the run or its host."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import threading
@@ -9,13 +10,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from roofproof.compat.devices import environment_for, is_interpreted
+from roofproof.compat.devices import NeedsInterpreterError, environment_for
 from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.loading import load
+from roofproof.properties.harness.loading import is_imported, load, reference_to
 from roofproof.properties.harness.outcome import Outcome
 from roofproof.properties.harness.plan import SubjectRef, Trial
 from roofproof.properties.harness.verdict import run_law
-from roofproof.properties.harness.worker import Worker, WorkerDiedError, call_in_fork
+from roofproof.properties.harness.worker import Worker, WorkerDiedError
 from roofproof.spec.errors import BadInputError
 
 _Result = TypeVar("_Result")
@@ -25,9 +26,10 @@ _DEFAULT_JOBS = 2  # each worker holds its own torch and transformers
 class Runner:
     """Runs trials, one at a time. Close it when done; it can be used again afterwards.
 
-    For a command, every subject runs in a worker. `in_pytest`, a calculator runs in this process,
-    where a debugger and coverage can see it. A kernel never does if it needs Triton's interpreter,
-    which cannot be switched off again.
+    For a command, every subject runs in a worker. `in_pytest`, the user's fixtures and debugger
+    should reach the subject, so a calculator runs in this process. So does a kernel that the user
+    has already imported, unless it turns out to need Triton's interpreter. That cannot be switched
+    off again, so it is only ever switched on in a worker.
     """
 
     def __init__(
@@ -38,47 +40,57 @@ class Runner:
         silent: bool = False,
         threads: int | None = None,
     ) -> None:
-        self._device, self._in_pytest = device, in_pytest
+        self._in_pytest = in_pytest
         limits = {"OMP_NUM_THREADS": str(threads)} if threads else {}
         self.worker = Worker(environment_for(device) | limits, silent=silent)
 
     def run(self, trial: Trial) -> Outcome:
         try:
-            return self.call(trial.subject, run, trial)
+            try:
+                return self.call(trial.subject, run, trial)
+            except NeedsInterpreterError:
+                if not (reference := reference_to(trial.subject.target)):
+                    raise
+                subject = dataclasses.replace(trial.subject, target=reference)
+                return self._in_worker(run, trial._replace(subject=subject))
         except WorkerDiedError as death:
-            law, subject, model = trial
-            return Outcome(
-                name=law.name,
-                statement=law.statement,
-                subject=subject.name,
-                status="failed",
-                model=model.name if model else None,
-                examples=1 if death.call else 0,
-                reason=str(death),
-                counterexample=death.call.example if death.call else None,
-                blame="subject" if death.call else "roofproof",
-                authority=law.authority,
-            )
+            return _outcome_of(death, trial)
 
     def call(
         self, subject: SubjectRef, function: Callable[..., _Result], *arguments: Any
     ) -> _Result:
         """Calls a function that loads `subject`, in the process where that subject belongs."""
-        try:
-            if self._in_pytest and subject.kind in (None, "calculator"):
-                return function(*arguments)
-            if isinstance(subject.target, str | None):
-                return self.worker.call(function, *arguments)
-            if is_interpreted(self._device):  # an object cannot be sent to a fresh interpreter
-                return call_in_fork(lambda: function(*arguments), environment_for(self._device))
+        if self._in_pytest and (
+            subject.kind in (None, "calculator") or is_imported(subject.target)
+        ):
             return function(*arguments)
+        return self._in_worker(function, *arguments)
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _in_worker(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        try:
+            return self.worker.call(function, *arguments)
         except WorkerDiedError as death:
             if death.call and death.call.example is None:
                 raise BadInputError(f"{death} while it was being imported") from None
             raise
 
-    def close(self) -> None:
-        self.worker.close()
+
+def _outcome_of(death: WorkerDiedError, trial: Trial) -> Outcome:
+    return Outcome(
+        name=trial.law.name,
+        statement=trial.law.statement,
+        subject=trial.subject.name,
+        status="failed",
+        model=trial.model.name if trial.model else None,
+        examples=1 if death.call else 0,
+        reason=str(death),
+        counterexample=death.call.example if death.call else None,
+        blame="subject" if death.call else "roofproof",
+        authority=trial.law.authority,
+    )
 
 
 def run(trial: Trial) -> Outcome:

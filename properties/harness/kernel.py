@@ -2,11 +2,16 @@
 
 import contextlib
 import functools
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 
-from roofproof.compat.devices import faithful_to_a_gpu
+from roofproof.compat.devices import (
+    NeedsInterpreterError,
+    faithful_to_a_gpu,
+    lacked_the_interpreter,
+)
 from roofproof.properties.harness.errors import ViolationError, require
 from roofproof.properties.harness.subject import Subject
 from roofproof.spec.arguments import show
@@ -32,6 +37,18 @@ class KernelSubject(Subject):
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return faithful_to_a_gpu(self.settings.device)
+
+    def call(self, name: str, call: Callable[[], Any]) -> Any:
+        try:
+            return super().call(name, call)
+        except ViolationError as error:
+            cause = error.__cause__
+            if cause and self.settings.device == "cpu" and lacked_the_interpreter(cause):
+                raise NeedsInterpreterError(
+                    f"{name} is a Triton kernel, and this process imported Triton for a GPU. "
+                    'Name it by a string, such as "mykernel.py:step", or set TRITON_INTERPRET=1'
+                ) from None
+            raise
 
     def require_shape(self, shape: Shape) -> None:
         require(self.settings.any_shape or shape in MUSE_SPARK_SHAPES, "it needs --any-shape")

@@ -10,11 +10,14 @@ from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
 
+_KEYS = ("reason", "counterexample", "model_types")
+
 
 class KnownFailure(NamedTuple):
     reason: str
     counterexample: Example | None = None
     model_types: tuple[str, ...] = ()  # its scope; with none, it excuses the whole law
+    warnings: tuple[str, ...] = ()
 
     def covers(self, example: Example) -> bool:
         return not self.model_types or example["config"].get("model_type") in self.model_types
@@ -47,7 +50,13 @@ def _entry(path: str, law: Law, table: Any) -> KnownFailure:
             raise BadInputError(f'{where}.model_types must be a list such as ["mistral"]')
         if "config" not in arguments:
             raise BadInputError(f"{where} draws no config, so it cannot have model_types")
-    known = KnownFailure(" ".join(reason.split()), example, tuple(scope or ()))
+    # Only a warning, since earlier releases ignored such keys and those files must still open.
+    warnings = tuple(
+        f"{where} has the unknown key {key!r}, which is ignored; {suggestion(key, _KEYS)}"
+        for key in table
+        if key not in _KEYS
+    )
+    known = KnownFailure(" ".join(reason.split()), example, tuple(scope or ()), warnings)
     if example and not known.covers(example):
         raise BadInputError(f"{where}.counterexample is not of one of its model_types")
     return known

@@ -41,6 +41,26 @@ def load_calculator(ref: SubjectRef) -> CalculatorSubject:
     return calculator
 
 
+def is_imported(target: Any) -> bool:
+    """Whether it is an object, or a REF to a module that this process already has."""
+    return not isinstance(target, str) or target.partition(":")[0] in sys.modules
+
+
+def reference_to(target: Any) -> str | None:
+    """A REF by which another process can import the same subject, if there is one."""
+    if isinstance(target, str):
+        return target
+    if isinstance(target, ModuleType):
+        return target.__name__
+    module = inspect.getmodule(target)
+    if module is None or module.__name__ == "__main__":
+        return None
+    return next(
+        (f"{module.__name__}:{name}" for name, value in vars(module).items() if value is target),
+        None,
+    )
+
+
 def _target(ref: SubjectRef) -> Any:
     if not isinstance(ref.target, str):
         return ref.target

@@ -27,4 +27,4 @@ class Outcome:
     seconds: float = field(default=0.0, compare=False)
     blame: Blame | None = None  # for a failure
     authority: str | None = None
-    warnings: tuple[str, ...] = ()  # about the libraries in the process that ran it
+    warnings: tuple[str, ...] = ()  # about its known failure, and the libraries that ran it

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from roofproof.compat.devices import NeedsInterpreterError
 from roofproof.compat.versions import compatibility_warnings
 from roofproof.properties.harness import counterexamples
 from roofproof.properties.harness.attack import Attack, Failure
@@ -39,8 +40,10 @@ def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outc
     else:
         with attack.running():
             run.try_examples()
+        if attack.failure and isinstance(attack.failure.error, NeedsInterpreterError):
+            raise attack.failure.error
         verdict = run.verdict()
-    failure = attack.failure or attack.excused
+    failure, known = attack.failure or attack.excused, subject.known_failures.get(law.name)
     return Outcome(
         name=law.name,
         statement=law.statement,
@@ -52,7 +55,7 @@ def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outc
         saved=run.save(attack.failure) if verdict.status == "failed" else None,
         seconds=round(time.perf_counter() - started, 3),
         authority=law.authority,
-        warnings=tuple(compatibility_warnings()),
+        warnings=(*compatibility_warnings(), *(known.warnings if known else ())),
         **verdict._asdict(),
     )
 
@@ -98,7 +101,8 @@ class _LawRun:
                 return _Verdict("known", known.reason)
             return _Verdict("failed", reason_for(attack.failure.error), blame)
         if self.scoped and attack.excused:
-            return _Verdict("known", self.scoped.reason)
+            scope = ", ".join(self.scoped.model_types)
+            return _Verdict("known", f"Only for {scope}: {self.scoped.reason}")
         if not attack.examples:
             why = attack.why_unjudged or "it has no examples"
             if self.model or not attack.declined:

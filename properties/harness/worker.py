@@ -5,7 +5,6 @@ that call and its example, and a death between calls is not blamed on the subjec
 """
 
 import contextlib
-import multiprocessing
 import os
 import pickle
 import queue
@@ -46,27 +45,34 @@ class _Reply(NamedTuple):
 
 
 class Worker:
-    """A fresh interpreter. It starts when it is first called, and again after it has died."""
+    """A fresh interpreter. It starts when it is first called, and again if it has died or if
+    this process's environment has changed, as a test's fixture may change it."""
 
     def __init__(self, environment: Mapping[str, str], *, silent: bool) -> None:
         self._environment, self._stderr = environment, subprocess.DEVNULL if silent else None
-        self._folder = Path.cwd()
+        self._folder, self._inherited = Path.cwd(), dict[str, str]()
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """The function, its arguments and its result are pickled."""
+        inherited = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+        if inherited != self._inherited:
+            self.close()
+        self._inherited = inherited
         process = self._process or self._start()
         assert process.stdin
         try:
             with contextlib.suppress(BrokenPipeError):  # its death is reported below
                 _send(process.stdin, pickle.dumps((function, arguments)))
-            reply = self._inbox.reply(lambda: process.poll() is None)
+            reply = self._inbox.reply(process)
         except BaseException:
             self.kill()
             self.close()
             raise
-        result: _Result = _unpacked(reply)
+        if reply.error:
+            raise reply.error
+        result: _Result = reply.result
         return result
 
     def kill(self) -> None:
@@ -89,7 +95,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             cwd=self._folder,
-            env={**os.environ, **self._environment, **own},
+            env={**self._inherited, **self._environment, **own},
         )
         assert process.stdin
         assert process.stdout
@@ -108,27 +114,6 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def call_in_fork(function: Callable[[], _Result], environment: Mapping[str, str]) -> _Result:
-    """For what cannot be pickled. The fork has a copy of everything, and changes nothing here."""
-    reading, writing = os.pipe()
-
-    def work() -> None:
-        os.environ.update(environment)
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)  # its thread pool does not survive a fork
-        _answer(function, os.fdopen(writing, "wb"))
-
-    fork = multiprocessing.get_context("fork").Process(target=work)
-    fork.start()
-    os.close(writing)
-    try:
-        result: _Result = _unpacked(_Inbox(os.fdopen(reading, "rb")).reply(fork.is_alive))
-    finally:
-        fork.kill()
-        fork.join()
-    return result
-
-
 class _Inbox:
     """Reads a worker's messages on a thread, since a pipe cannot be polled on every system."""
 
@@ -136,14 +121,15 @@ class _Inbox:
         self._messages: queue.SimpleQueue[Call | _Reply | EOFError | None] = queue.SimpleQueue()
         threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
 
-    def reply(self, is_alive: Callable[[], bool]) -> _Reply:
+    def reply(self, process: subprocess.Popen[bytes]) -> _Reply:
         call, deadline = None, None
         while True:
             try:
                 message = self._messages.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 hung = deadline is not None and time.monotonic() > deadline
-                if hung or not is_alive():  # a child of the subject may be holding the pipe open
+                # It may be dead with its pipe still open, in a child that the subject started.
+                if hung or process.poll() is not None:
                     raise WorkerDiedError(call, hung) from None
                 continue
             if isinstance(message, _Reply):
@@ -162,12 +148,6 @@ class _Inbox:
             self._messages.put(EOFError())
 
 
-def _unpacked(reply: _Reply) -> Any:
-    if reply.error:
-        raise reply.error
-    return reply.result
-
-
 def in_a_worker() -> bool:
     return supervisor.get() is not None
 
@@ -178,19 +158,16 @@ def serve() -> None:
     jobs, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    supervisor.set(lambda call: _send(replies, call))
     while jobs.peek(1):
-        _answer(lambda: _do(pickle.load(jobs)), replies)
+        _answer(pickle.load(jobs), replies)
 
 
-def _do(job: bytes) -> Any:
-    function, arguments = pickle.loads(job)
-    return function(*arguments)
-
-
-def _answer(function: Callable[[], Any], pipe: IO[bytes]) -> None:
-    supervisor.set(lambda call: _send(pipe, call))
+def _answer(job: bytes, pipe: IO[bytes]) -> None:
+    """The job is pickled twice, so that one which cannot be unpickled leaves the pipe in order."""
     try:
-        _send(pipe, _Reply(result=function()))
+        function, arguments = pickle.loads(job)
+        _send(pipe, _Reply(result=function(*arguments)))
     except BadInputError as error:
         _send(pipe, _Reply(error=error))
     except Exception:  # it may not survive pickling, and its traceback would not

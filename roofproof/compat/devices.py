@@ -3,6 +3,8 @@
 import contextlib
 import importlib.util
 import os
+import traceback
+from fnmatch import fnmatch
 
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
@@ -13,8 +15,7 @@ def choose_device(device: str | None = None) -> str:
     import torch
 
     if device is None:
-        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-        return "cuda" if not interpreted and torch.cuda.is_available() else "cpu"
+        return "cuda" if not interpreter_is_on() and torch.cuda.is_available() else "cpu"
     device = choice("device", device, ("cpu", "cuda"))
     if device == "cuda" and not torch.cuda.is_available():
         raise BadInputError("torch sees no CUDA device; use --device cpu")
@@ -33,13 +34,26 @@ def prepare_device(device: str | None = None) -> str:
     return device
 
 
-def is_interpreted(device: str) -> bool:
-    return device == "cpu" and importlib.util.find_spec("triton") is not None
+class NeedsInterpreterError(BadInputError):
+    """A Triton kernel was given CPU tensors in a process that imported Triton for a GPU."""
+
+
+def interpreter_is_on() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def lacked_the_interpreter(error: BaseException) -> bool:
+    """Whether a kernel on a CPU failed because Triton went to a GPU's driver."""
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    in_a_driver = any(fnmatch(str(module), "triton.*.driver") for module in modules)
+    return (in_a_driver or isinstance(error, NeedsInterpreterError)) and not interpreter_is_on()
 
 
 def faithful_to_a_gpu(device: str) -> contextlib.AbstractContextManager[None]:
     """Within this, Triton's interpreter computes what a GPU would."""
-    if not is_interpreted(device):
+    if device != "cpu" or not interpreter_is_on() or importlib.util.find_spec("triton") is None:
         return contextlib.nullcontext()
     from roofproof.compat.triton_interpreter import mended_interpreter
 
