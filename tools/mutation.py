@@ -14,7 +14,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -25,6 +25,7 @@ from roofproof.properties.harness.plan import SubjectRef, plan
 from roofproof.properties.harness.settings import Example
 from roofproof.properties.harness.verdict import run_law
 from roofproof.properties.oracles import peaks
+from roofproof.properties.oracles.asking import remembered
 from roofproof.request import read_request
 from tools.mutants import IMPL, Mutant, mutants
 
@@ -126,9 +127,7 @@ def _import_with(mutant: Mutant) -> set[str]:
 
 def verdicts(sample: list[Mutant], jobs: int) -> Iterator[tuple[Mutant, str | None]]:
     """Each mutant, with the first judge that kills it."""
-    slow: Any = {
-        name: _remembering(getattr(peaks, name)) for name in ("traced_peak", "traced_state")
-    }
+    slow: Any = {name: remembered(getattr(peaks, name)) for name in ("traced_peak", "traced_state")}
     forking, waiting = multiprocessing.get_context("fork"), list(sample)
     running: dict[Any, Any] = {}
     with mock.patch.multiple(peaks, **slow):
@@ -143,17 +142,6 @@ def verdicts(sample: list[Mutant], jobs: int) -> Iterator[tuple[Mutant, str | No
                 fork, mutant, judge = running.pop(ended)
                 fork.join()
                 yield mutant, JUDGES[judge.value] if fork.exitcode else None
-
-
-def _remembering(oracle: Callable[..., Any]) -> Callable[..., Any]:
-    answers = {}
-
-    def remembered(*given: Any) -> Any:
-        if repr(given) not in answers:
-            answers[repr(given)] = oracle(*given)
-        return answers[repr(given)]
-
-    return remembered
 
 
 def score(size: int, seed: int, jobs: int, *, show_survivors: bool) -> dict[str, Any]:

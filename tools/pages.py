@@ -12,7 +12,6 @@ from typing import Any
 
 import jinja2
 
-from roofproof import impl
 from roofproof.golden.data import document
 from roofproof.golden.published import estimates
 from roofproof.properties.harness.declaration import AUTHORITIES
@@ -86,7 +85,6 @@ def _golden_figures() -> dict[str, Any]:
     floors = [max(estimates.shares_of_the_floor(row).values()) for row in published["latency"]]
     return {
         "traces": len(traces),
-        "traces_within_1_percent": sum(abs(_trace_error(row)) <= 0.01 for row in traces),
         "logs": len(logs),
         "worst_weights": max(
             abs(weights / GIB / row["weights_gib"] - 1) for row, weights, _ in logs
@@ -105,11 +103,6 @@ def _golden_figures() -> dict[str, Any]:
         ),
         "runs_within_10_percent": sum(abs(run["error"]) <= 0.1 for run in runs),
     }
-
-
-def _trace_error(row: dict[str, Any]) -> float:
-    total = impl.training_memory(row["config"], **row["recipe"], overhead=0)["bytes"]["total"]
-    return float(total / row["peak"] - 1)
 
 
 if __name__ == "__main__":

@@ -64,8 +64,9 @@ class Attack:
     def holds(self, example: Example) -> bool | None:
         """None if the example was not judged. Each violation replaces the one before."""
         example = example | self.fixed
-        counts = self.failure is None and _key(example) not in self._seen
-        self._seen.add(_key(example))
+        key = _key(example)
+        counts = self.failure is None and key not in self._seen
+        self._seen.add(key)
         self._subject.example, self._subject.attachments = example, {}
         try:
             self._judge(example)

@@ -117,11 +117,10 @@ def _setting(text: str) -> tuple[str, Any]:
             return name, json.loads(value)
         if not value[0].isdigit():
             return name, value
+    allowed = VARIABLES[name].values if name in VARIABLES else None
     try:
-        listed = VARIABLES[name].values if name in VARIABLES else None
-        return name, bit_width("it", number(value), listed) if type(listed) is tuple else number(
-            value
-        )
+        given = number(value)
+        return name, bit_width("it", given, allowed) if isinstance(allowed, tuple) else given
     except BadInputError as error:
         raise BadInputError(f"--set {name}: {error}") from None
 
