@@ -13,7 +13,8 @@ from roofproof.impl.formulas.context import (
     sequence_bytes,
     ulysses_bytes,
 )
-from roofproof.impl.formulas.latency import pass_times, prefill_flops
+from roofproof.impl.formulas.flops import decode_flops, peak_flops, prefill_flops, training_flops
+from roofproof.impl.formulas.latency import pass_times
 from roofproof.impl.formulas.weights import active_parameters, parameters, weight_bytes
 from roofproof.impl.serving import serving_memory
 from roofproof.impl.training import training_memory
@@ -21,15 +22,18 @@ from roofproof.impl.training import training_memory
 __all__ = [
     "active_parameters",
     "context_notes",
+    "decode_flops",
     "kv_cache_bytes",
     "lora_parameters",
     "max_ulysses_degree",
     "parameters",
     "pass_times",
+    "peak_flops",
     "prefill_flops",
     "ring_bytes",
     "sequence_bytes",
     "serving_memory",
+    "training_flops",
     "training_memory",
     "ulysses_bytes",
     "weight_bytes",

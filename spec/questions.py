@@ -121,6 +121,18 @@ class Calculator(Protocol):
         """The FLOPs of a prefill's matrix products: attended pairs only, active experts, the head
         on the last token, latent attention expanded. Recurrent models are not judged."""
 
+    def training_flops(self, config: Config, tokens: Tokens, *, causal: bool = True) -> float:
+        """The FLOPs of one sequence's forward and backward pass, as MFU counts them: every weight
+        trained, no recomputation, the head on every token, no embedding look-up. With `causal`,
+        attended pairs only; without it, the full square. Recurrent models are not judged."""
+
+    def decode_flops(self, config: Config, tokens: Tokens) -> float:
+        """The FLOPs of one new token after that many. Its own key may be left out, and latent
+        attention may be expanded or absorbed. Recurrent models are not judged."""
+
+    def peak_flops(self, gpu: Gpu, dtype: Annotated[str, Usually("bf16")]) -> float:
+        """A GPU's dense FLOPs per second, for `"bf16"` or `"fp8"`."""
+
     def ulysses_bytes(self, config: Config, tokens: Tokens, degree: Degree) -> float:
         """The bytes that one rank sends in one layer's forward pass under Ulysses, at 16 bits."""
 

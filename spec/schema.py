@@ -57,6 +57,7 @@ class Question(NamedTuple):
     returns: str
     arguments: tuple[Argument, ...]  # those after the config
     answer: Answer
+    takes_config: bool = True
 
     @property
     def required(self) -> list[Argument]:
@@ -69,12 +70,13 @@ class Question(NamedTuple):
 
 def read_question(declaration: Callable[..., Any]) -> Question:
     signature = inspect.signature(declaration)
-    _self, _config, *parameters = signature.parameters.values()
+    parameters = [p for p in signature.parameters.values() if p.name not in ("self", "config")]
     return Question(
         name=declaration.__name__,
         returns=" ".join((declaration.__doc__ or "").split()),
         arguments=tuple(map(_argument, parameters)),
         answer=_answer(signature.return_annotation),
+        takes_config="config" in signature.parameters,
     )
 
 

@@ -1,1 +1,1 @@
-"""The core. Read `model/`, and then weights, cache, adapters, context, roofline and latency."""
+"""The core. Read `model/`, then weights, cache, adapters, context, flops, roofline and latency."""

@@ -1,12 +1,9 @@
 """Lower bounds on the time of a prefill and a decode step. No kernel can beat them."""
 
-from collections.abc import Iterable
-
-from roofproof.impl.families import read_model
 from roofproof.impl.formats.served import Served, as_served, stored
+from roofproof.impl.formulas.flops import flops_of_decode, flops_of_prefill
 from roofproof.impl.formulas.roofline import summarize_passes, timed_pass
-from roofproof.impl.model import Attention, Model, Role, Tensor
-from roofproof.impl.model.mixers import KvSource
+from roofproof.impl.model import Role, Tensor
 from roofproof.spec.arguments import bit_width, count
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.questions import Config, Pass, PassTimes
@@ -17,16 +14,10 @@ PUBLISHED_SHARES = {
     "one GPU": {"prefill": (0.29, 0.67), "decode": (0.32, 0.96)},
     "several GPUs": {"prefill": (0.0, 0.26), "decode": (0.02, 0.64)},
 }
-_MULTIPLIED = (Role.LINEAR, Role.EXPERT, Role.ROUTER, Role.HEAD)
 
 
 class ExactPassTimes(PassTimes):
     published_share_of_floor: dict[str, tuple[float, float]]
-
-
-def prefill_flops(config: Config, tokens: int) -> int:
-    """A prefill's matrix products: attended pairs only, and the head on the last token."""
-    return _prefill_flops(read_model(config), count("tokens", tokens))
 
 
 def pass_times(
@@ -61,11 +52,12 @@ def pass_times(
         return timed_pass(batch * flops, weights + batch * cache, peak, card.bandwidth, link)
 
     def prefill(tokens: int) -> Pass:
-        return timed(_prefill_flops(model, tokens), model.cache_bytes(tokens, value_bytes), tokens)
+        return timed(
+            flops_of_prefill(model, tokens), model.cache_bytes(tokens, value_bytes), tokens
+        )
 
-    attention = sum(mixer.decode_flops(prompt + 1) * n for mixer, n in mixers)
     read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
-    decode = timed(_flops_per_token(model.tensors()) + attention, read, 1)
+    decode = timed(flops_of_decode(model, prompt), read, 1)
     notes = _notes(served, card, tp, bool(at_fp8))
     held = served.total_bytes(stored) + batch * model.cache_bytes(prompt, value_bytes)
     if held > card.memory_bytes:
@@ -76,23 +68,6 @@ def pass_times(
         **times,
         "published_share_of_floor": PUBLISHED_SHARES["one GPU" if tp == 1 else "several GPUs"],
     }
-
-
-def _prefill_flops(model: Model, tokens: int) -> int:
-    *outside_the_layers, head = model.before + model.after
-    flops = _flops_per_token(outside_the_layers) * tokens + _flops_per_token([head])
-    for layer, repeats in model.runs:
-        mixer, per_token = layer.mixer, _flops_per_token(layer.tensors(model.hidden))
-        if isinstance(mixer, Attention) and mixer.kv == KvSource.EARLIER_LAYER:
-            # Such layers come last and cache nothing, so only the last token need pass them.
-            flops += (per_token + mixer.decode_flops(tokens)) * repeats
-        elif layer.runs_on_text:
-            flops += (per_token * tokens + (mixer.prefill_flops(tokens) if mixer else 0)) * repeats
-    return flops
-
-
-def _flops_per_token(tensors: Iterable[Tensor]) -> int:
-    return sum(2 * tensor.size * tensor.active for tensor in tensors if tensor.role in _MULTIPLIED)
 
 
 def _weight_bytes_read(served: Served) -> int:

@@ -48,12 +48,11 @@ class CalculatorSubject(Subject):
         return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
     def ask(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
-        """The target's answer, just as it gave it."""
+        """The target's answer, just as it gave it. A question about no model ignores `config`."""
         self.last_question, name = question, f"{self.name}.{question}"
         own_config, own_options = copy.deepcopy(config), copy.deepcopy(options)
-        answer = self.call(
-            name, lambda: getattr(self.target, question)(own_config, *arguments, **own_options)
-        )
+        given = (own_config, *arguments) if QUESTIONS[question].takes_config else arguments
+        answer = self.call(name, lambda: getattr(self.target, question)(*given, **own_options))
         if repr(own_config) != repr(config):
             raise ViolationError(f"{name} changed the config that it was given")
         return answer
@@ -87,11 +86,12 @@ class CalculatorSubject(Subject):
                 nearest,
             )
 
-    def _answer(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
+    def _answer(self, question: str, /, *arguments: Any, **options: Any) -> Any:
         for keyword in options:
             if reason := self.lacks(f"{question}({keyword})"):
                 raise DeclinedError(reason)
-        answer = self.ask(question, config, *arguments, **options)
+        config, *others = arguments if QUESTIONS[question].takes_config else ({}, *arguments)
+        answer = self.ask(question, config, *others, **options)
         return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer)
 
 
