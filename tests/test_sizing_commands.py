@@ -1,8 +1,12 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from roofproof.commands import output
+from roofproof.impl.formulas import context, latency
+from roofproof.impl.model import Layer
 from roofproof.spec.presets import preset
 
 COURSE = ("--accounting", "course")
@@ -158,3 +162,36 @@ def test_sizing_imports_no_framework(arguments):
 def test_a_name_stays_text(cli, config_file):
     shown = cli("model", config_file(preset("qwen3-4b"), "[red]:smile:\x1b[2J.json")).out
     assert r"[red]:smile:\x1b[2J.json" in shown
+
+
+def test_latency_works_out_each_kind_of_layer_and_not_each_layer(cli, config_file):
+    def decode_flops(depth):
+        config = config_file({"model_type": "gemma2", "num_hidden_layers": depth})
+        return cli("latency", config, "--json").json["decode"]["flops"]
+
+    two, four = decode_flops(2), decode_flops(4)
+    with mock.patch.object(Layer, "tensors", autospec=True, side_effect=Layer.tensors) as listed:
+        assert decode_flops(100_000) == two + (four - two) * 49_999
+    assert listed.call_count < 1000
+
+
+def test_the_latency_page_reads_the_model_once(cli, tmp_path):
+    with mock.patch.object(latency, "as_served", wraps=latency.as_served) as read:
+        assert cli("latency", "qwen3-4b", "--html", tmp_path / "page.html").status == 0
+    assert read.call_count == 1
+
+
+def test_5000_rows_of_context_read_the_model_once(cli, config_file):
+    config = config_file({"model_type": "gemma2", "num_hidden_layers": 100_000})
+    lengths, degrees = (",".join(map(str, range(1, count + 1))) for count in (100, 50))
+    with mock.patch.object(context, "read_model", wraps=context.read_model) as read:
+        shown = cli("context", config, "--seq-len", lengths, "--degree", degrees).out
+    assert read.call_count == 1
+    assert len(shown.splitlines()) > 2 * 5000
+
+
+def test_a_long_table_looks_like_a_short_one(cli, monkeypatch):
+    arguments = ("context", "qwen3-4b", "--degree", "1,3,8,1k", "--gpu", "h100")
+    by_rich = cli(*arguments).out
+    monkeypatch.setattr(output, "_MOST_ROWS_FOR_RICH", 0)
+    assert cli(*arguments).out == by_rich

@@ -16,11 +16,16 @@ class _Heads(NamedTuple):
     width: int  # of a query and its output together, or of a key and its value
 
 
+def context_model(config: Config | Model) -> Model:
+    """Each function here takes this in place of a config, so that a table reads it only once."""
+    return config if isinstance(config, Model) else read_model(config).merged()
+
+
 def sequence_bytes(
-    config: Config, tokens: int, degree: int, *, value_bytes: float = 2
+    config: Config | Model, tokens: int, degree: int, *, value_bytes: float = 2
 ) -> dict[str, float]:
     """What one rank holds. The cache is that of the rank with the latest tokens."""
-    model, held = read_model(config), _tokens_per_rank(tokens, degree)
+    model, held = context_model(config), _tokens_per_rank(tokens, degree)
     state = model.cache_bytes(held, value_bytes=0)  # recurrent, with a precision of its own
     values = {
         "logits": held * model.vocabulary,
@@ -33,10 +38,12 @@ def sequence_bytes(
     return sizes | {"kv_cache": sizes["kv_cache"] + state}
 
 
-def ulysses_bytes(config: Config, tokens: int, degree: int, *, value_bytes: float = 2) -> float:
+def ulysses_bytes(
+    config: Config | Model, tokens: int, degree: int, *, value_bytes: float = 2
+) -> float:
     """What one rank sends in one layer's forward pass: queries, keys, values and outputs."""
     held, degree, values = _tokens_per_rank(tokens, degree), int(degree), []
-    for heads in _attention(read_model(config)):
+    for heads in _attention(context_model(config)):
         if heads.queries % degree:
             raise SplitError(
                 f"Ulysses cannot run: degree {degree} must divide the {heads.queries} heads"
@@ -47,23 +54,25 @@ def ulysses_bytes(config: Config, tokens: int, degree: int, *, value_bytes: floa
     return _bytes(max(values), value_bytes)
 
 
-def ring_bytes(config: Config, tokens: int, degree: int, *, value_bytes: float = 2) -> float:
+def ring_bytes(
+    config: Config | Model, tokens: int, degree: int, *, value_bytes: float = 2
+) -> float:
     """What one rank sends in one layer's forward pass: a block of keys and values each hop."""
     held = _tokens_per_rank(tokens, degree)
-    block = held * max(heads.keys * heads.width for heads in _attention(read_model(config)))
+    block = held * max(heads.keys * heads.width for heads in _attention(context_model(config)))
     return _bytes(block * (int(degree) - 1), value_bytes)
 
 
-def max_ulysses_degree(config: Config) -> dict[str, int]:
-    layers = _attention(read_model(config))
+def max_ulysses_degree(config: Config | Model) -> dict[str, int]:
+    layers = _attention(context_model(config))
     return {
         "plain": math.gcd(*(heads.keys for heads in layers)),
         "replicated": math.gcd(*(heads.queries for heads in layers)),
     }
 
 
-def context_notes(config: Config) -> list[str]:
-    model = read_model(config)
+def context_notes(config: Config | Model) -> list[str]:
+    model = context_model(config)
     notes = [*model.notes, "A sequence is padded to a multiple of the degree."]
     mixers = [mixer for mixer, _ in model.mixers()]
     if len(_attention(model)) > 1:

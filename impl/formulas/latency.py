@@ -1,5 +1,7 @@
 """Lower bounds on the time of a prefill and a decode step. No kernel can beat them."""
 
+from collections.abc import Callable
+
 from roofproof.impl.formats.served import Served, as_served, stored
 from roofproof.impl.formulas.flops import flops_of_decode, flops_of_prefill
 from roofproof.impl.formulas.roofline import summarize_passes, timed_pass
@@ -32,10 +34,22 @@ def pass_times(
     tp: int = 1,
 ) -> ExactPassTimes:
     """FLOPs and bytes are per GPU."""
+    return prompt_timer(config, gpu, batch, bits, quant, kv_bits, tp)(prompt)
+
+
+def prompt_timer(
+    config: Config,
+    gpu: str | Card,
+    batch: int,
+    bits: int | None,
+    quant: str | None,
+    kv_bits: int,
+    tp: int,
+) -> Callable[[int], ExactPassTimes]:
+    """`pass_times` as a function of the prompt, so that a page reads the model only once."""
     served, card = as_served(config, bits, quant).split(count("tp", tp)), find_card(gpu)
-    prompt, batch = count("prompt", prompt), count("batch", batch)
-    value_bytes = bit_width("kv_bits", kv_bits, (16, 8)) // 8
-    model, mixers, weights = served.model, served.model.mixers(), _weight_bytes_read(served)
+    batch, value_bytes = count("batch", batch), bit_width("kv_bits", kv_bits, (16, 8)) // 8
+    model, weights = served.model.merged(), _weight_bytes_read(served)
     at_fp8 = served.format.is_fp8 and card.fp8_tflops
     peak = at_fp8 * 1e12 if at_fp8 else card.peak_flops
     # Each part of a layer ends in an all-reduce. Even through a switch, a rank sends its sum once.
@@ -56,18 +70,20 @@ def pass_times(
             flops_of_prefill(model, tokens), model.cache_bytes(tokens, value_bytes), tokens
         )
 
-    read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
-    decode = timed(flops_of_decode(model, prompt), read, 1)
-    notes = _notes(served, card, tp, bool(at_fp8))
-    held = served.total_bytes(stored) + batch * model.cache_bytes(prompt, value_bytes)
-    if held > card.memory_bytes:
-        notes.append(f"This cannot run: the weights and the cache do not fit on the {card.name}.")
-    notes += model.length_notes(prompt)
-    times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
-    return {
-        **times,
-        "published_share_of_floor": PUBLISHED_SHARES["one GPU" if tp == 1 else "several GPUs"],
-    }
+    stored_bytes, usual_notes = served.total_bytes(stored), _notes(served, card, tp, bool(at_fp8))
+    shares = PUBLISHED_SHARES["one GPU" if tp == 1 else "several GPUs"]
+    too_large = f"This cannot run: the weights and the cache do not fit on the {card.name}."
+
+    def times_at(prompt: int) -> ExactPassTimes:
+        prompt = count("prompt", prompt)
+        read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in model.mixers())
+        decode = timed(flops_of_decode(model, prompt), read, 1)
+        held = stored_bytes + batch * model.cache_bytes(prompt, value_bytes)
+        notes = usual_notes + [too_large] * (held > card.memory_bytes) + model.length_notes(prompt)
+        times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
+        return {**times, "published_share_of_floor": shares}
+
+    return times_at
 
 
 def _weight_bytes_read(served: Served) -> int:

@@ -1,5 +1,7 @@
 """A decoder: an embedding, layers of a mixer and a feed-forward part, and an output head."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,6 +65,13 @@ class Model(NamedTuple):
         head = self.after[-1]._replace(copies=1)
         return self._replace(after=(*self.after[:-1], head), tied_by_default=False)
 
+    def merged(self) -> "Model":
+        """With equal layers in one run, wherever they lie. Sums are the same, and far quicker."""
+        totals: dict[Layer, int] = defaultdict(int)
+        for layer, repeats in self.runs:
+            totals[layer] += repeats
+        return self._replace(runs=tuple(totals.items()))
+
     def tensors(self) -> Iterator[Tensor]:
         yield from self.before
         for layer, repeats in self.runs:
@@ -88,8 +97,9 @@ class Model(NamedTuple):
                 return tensor
             return tensor._replace(shape=(-(-tensor.shape[0] // ranks), tensor.shape[1]))
 
+        split = functools.cache(lambda layer: layer.split(ranks))
         return self._replace(
             before=tuple(map(shard, self.before)),
-            runs=tuple((layer.split(ranks), repeats) for layer, repeats in self.runs),
+            runs=tuple((split(layer), repeats) for layer, repeats in self.runs),
             after=tuple(map(shard, self.after)),
         )

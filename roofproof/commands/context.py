@@ -14,6 +14,8 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
+from roofproof.impl.formulas.context import context_model
+from roofproof.impl.model import Model
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import SplitError
 from roofproof.spec.questions import SEQUENCE_TERMS, Config
@@ -44,9 +46,10 @@ def command(
 ) -> None:
     """Size a long sequence split over ranks, and its Ulysses and Ring traffic."""
     config, link = load_config(model), _link_bytes_per_second(gpu)
-    rows = [_row(accounting, config, t, p, value_bytes, link) for t in seq_len for p in degree]
-    limits = function_of(accounting, "max_ulysses_degree")(config)
-    notes = function_of(accounting, "context_notes")(config)
+    read = context_model(config) if accounting == "exact" else config
+    rows = [_row(accounting, read, t, p, value_bytes, link) for t in seq_len for p in degree]
+    limits = function_of(accounting, "max_ulysses_degree")(read)
+    notes = function_of(accounting, "context_notes")(read)
     if gpu and not link:
         notes.append(f"The {gpu} has no link between GPUs on record, so no time is given.")
     answer = {"rows": rows, "max_ulysses_degree": limits, "notes": notes}
@@ -80,7 +83,12 @@ def _link_bytes_per_second(gpu: str | None) -> float:
 
 
 def _row(
-    accounting: str, config: Config, tokens: int, degree: int, value_bytes: float, link: float
+    accounting: str,
+    config: Config | Model,
+    tokens: int,
+    degree: int,
+    value_bytes: float,
+    link: float,
 ) -> dict[str, Any]:
     def figure(name: str) -> Any:
         try:

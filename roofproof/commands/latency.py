@@ -1,4 +1,5 @@
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -16,6 +17,8 @@ from roofproof.commands.options import (
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
 from roofproof.impl.course import timeline
+from roofproof.impl.formulas.latency import prompt_timer
+from roofproof.spec.questions import Config
 from roofproof.text import gb
 
 _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
@@ -37,8 +40,9 @@ _EXAMPLE = "roofproof latency llama-3.1-8b --gpu a100-80gb --prompt 8000"
 def command(model: str, accounting: str, html: str | None, as_json: bool, **options: Any) -> None:
     """Find the least time that a prefill and a decode step can take."""
     given = given_options(accounting, "pass_times", options)
-    ask = functools.partial(function_of(accounting, "pass_times"), load_config(model), **given)
-    times, workload = ask(), with_defaults(accounting, "pass_times", given)
+    workload = with_defaults(accounting, "pass_times", given)
+    ask = _asking(accounting, load_config(model), **workload)
+    times = ask()
     if html:
         from roofproof.pages.latency import page
 
@@ -65,6 +69,16 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
     print_lines([*timeline.sentences(times), *_context(times), ""])
     print_notes(times["notes"])
+
+
+def _asking(accounting: str, config: Config, prompt: int, **options: Any) -> Callable[..., Any]:
+    """`pass_times` with the user's options, which a page calls again for other prompts."""
+    if accounting == "exact":
+        times_at = prompt_timer(config, **options)
+        return lambda prompt=prompt: times_at(prompt)
+    return functools.partial(
+        function_of(accounting, "pass_times"), config, prompt=prompt, **options
+    )
 
 
 def _context(times: dict[str, Any]) -> list[str]:
