@@ -1,11 +1,12 @@
 """A checkpoint's own size, from its safetensors headers. No weights are read."""
 
 import json
+import os
 from pathlib import Path
 
 from roofproof.configs import CONFIG_FILE, is_hub_id
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.files import read_json
+from roofproof.spec.files import read_json, spanned_bytes
 from roofproof.spec.presets import PRESETS
 
 _INDEX, _SINGLE_FILE = "model.safetensors.index.json", "model.safetensors"
@@ -20,7 +21,7 @@ def checkpoint_bytes(model: str) -> int | None:
         from roofproof.hub import tensor_bytes
 
         return tensor_bytes(model)
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path's raises for an unknown user
     folder = path.parent if path.name == CONFIG_FILE else path
     if (folder / _SINGLE_FILE).exists():
         return _tensor_bytes(folder / _SINGLE_FILE)
@@ -39,8 +40,10 @@ def _tensor_bytes(path: Path) -> int:
             length = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(min(length, _LONGEST_HEADER)))
         spans = (entry["data_offsets"] for name, entry in header.items() if name != "__metadata__")
-        return sum(int(end) - int(start) for start, end in spans)
+        return spanned_bytes(spans)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+    except BadInputError as error:
+        raise BadInputError(f"{path} has a damaged safetensors header: {error}") from None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise BadInputError(f"{path} has no safetensors header") from None

@@ -1,11 +1,16 @@
 """The Hugging Face hub. Its client brings the user's token, cache and offline mode."""
 
 import contextlib
+import struct
 from collections.abc import Iterator
 
 from huggingface_hub import constants, errors, get_safetensors_metadata, hf_hub_download, logging
 
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.files import spanned_bytes
+
+# The client checks little, so a damaged header or index raises whatever its parsing meets.
+_DAMAGED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error)
 
 
 def download_config(model: str) -> str:
@@ -23,10 +28,14 @@ def tensor_bytes(model: str) -> int | None:
     with _explained(model):
         try:
             files = get_safetensors_metadata(repository, revision=revision or None).files_metadata
+            spans = ([each.data_offsets for each in f.tensors.values()] for f in files.values())
+            return sum(map(spanned_bytes, spans))
         except errors.NotASafetensorsRepoError:
             return None
-    spans = (tensor.data_offsets for file in files.values() for tensor in file.tensors.values())
-    return sum(end - start for start, end in spans)
+        except errors.HfHubHTTPError:  # some are ValueErrors too
+            raise
+        except _DAMAGED as error:
+            raise errors.SafetensorsParsingError from error
 
 
 @contextlib.contextmanager
@@ -49,10 +58,20 @@ def _what_went_wrong(error: BaseException) -> str:
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return "is not on the hub, and is no local path; if it is private, set HF_TOKEN"
     if isinstance(error, errors.RemoteEntryNotFoundError):
-        return "has no config.json"
+        return f"has no {error.response.url.path.rpartition('/')[2]}"
+    if isinstance(error, errors.SafetensorsParsingError):
+        return "has a damaged safetensors header or index"
+    if isinstance(error, OSError) and error.strerror:  # the client's own errors have none
+        return f"could not be cached in {constants.HF_HUB_CACHE}: {error.strerror}; see HF_HOME"
     if constants.HF_HUB_OFFLINE:
         return "is not in the local cache, and HF_HUB_OFFLINE is set"
-    cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
     if isinstance(cause, errors.HfHubHTTPError):
         return f"could not be fetched: the hub answered with status {cause.response.status_code}"
-    return "could not be fetched: the hub is unreachable; give the path of a config.json instead"
+    if isinstance(cause, errors.FileMetadataError):
+        why = "the reply lacks the hub's HTTP headers, so check HF_ENDPOINT and any proxy"
+    elif isinstance(cause, errors.HTTPError):  # type: ignore[attr-defined]
+        why = "the hub is unreachable"
+    else:  # only the type, since the message may quote the token
+        why = f"the hub's client raised {type(cause or error).__name__}"
+    return f"could not be fetched: {why}; give the path of a config.json instead"

@@ -1,6 +1,7 @@
 """Users' JSON and TOML files, read with one clear error for anything that is wrong with them."""
 
 import json
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -43,6 +44,15 @@ def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
         raise BadInputError(f"{path} is not TOML: {error}") from None
     except RecursionError:
         raise _too_deep(path) from None
+
+
+def spanned_bytes(spans: Iterable[Sequence[int]]) -> int:
+    """The bytes of one safetensors file's tensors, from each one's `data_offsets`."""
+    ordered = sorted(map(tuple, spans))
+    offsets = [0, *(offset for start, end in ordered for offset in (start, end)), 2**63]
+    if any(type(offset) is not int for offset in offsets) or offsets != sorted(offsets):
+        raise BadInputError("its offsets are reversed, overlapping or out of range")
+    return sum(end - start for start, end in ordered)
 
 
 def _read_text(path: str | PathLike[str]) -> str:

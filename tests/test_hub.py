@@ -105,3 +105,66 @@ def test_a_folders_shards_are_summed_and_a_damaged_one_is_a_note(cli, config_fil
     answer = cli("model", folder, "--json").json
     assert answer["checkpoint_bytes"] is None
     assert "2.safetensors has no safetensors header" in answer["notes"][0]
+
+
+def with_offsets(*spans):
+    tensors = {
+        f"t{index}": {"dtype": "U8", "shape": [1], "data_offsets": span}
+        for index, span in enumerate(spans)
+    }
+    header = json.dumps(tensors).encode()
+    return len(header).to_bytes(8, "little") + header
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [[[0, 10**400]], [[5 * 10**9, 0]], [[-8, 0]], [[0, 1.5]], [[0, 8], [4, 12]], [[0]], [["0", 8]]],
+    ids=["huge", "reversed", "negative", "fraction", "overlapping", "short", "text"],
+)
+def test_impossible_offsets_are_a_note(cli, config_file, spans):
+    folder = config_file(PLAIN).parent
+    (folder / "model.safetensors").write_bytes(with_offsets(*spans))
+    assert "safetensors header" in cli("model", folder).out
+    assert cli("model", folder, "--json").json["checkpoint_bytes"] is None
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "named"),
+    [
+        ("model.safetensors", b"version of a large-file pointer", "damaged safetensors"),
+        ("model.safetensors", b"", "damaged safetensors"),
+        ("model.safetensors", with_offsets([0, 10**400]), "damaged safetensors"),
+        ("model.safetensors", with_offsets([5 * 10**9, 0]), "damaged safetensors"),
+        ("model.safetensors.index.json", b"[]", "damaged safetensors"),
+        ("model.safetensors.index.json", b'{"weight_map": {"a": "2.st"}}', "has no 2.st"),
+    ],
+    ids=["pointer", "empty", "huge", "reversed", "index", "missing shard"],
+)
+def test_a_damaged_checkpoint_on_the_hub_is_named(hub, shell, monkeypatch, file, content, named):
+    monkeypatch.delitem(FILES, "model.safetensors")
+    monkeypatch.setitem(FILES, file, content)
+    answer = shell("model", "org/plain", "--json").json
+    assert answer["checkpoint_bytes"] is None
+    assert named in answer["notes"][0]
+
+
+def test_a_missing_config_is_named(hub, shell, monkeypatch):
+    monkeypatch.delitem(FILES, "config.json")
+    shell("model", "org/plain").assert_refused("has no config.json")
+
+
+def test_an_unwritable_cache_is_not_the_hubs_fault(hub, shell, tmp_path):
+    (tmp_path / "file").touch()
+    shell("model", "org/plain", HF_HUB_CACHE=str(tmp_path / "file")).assert_refused("be cached in")
+
+
+def test_a_server_that_is_no_hub_is_not_called_unreachable(hub, shell, monkeypatch):
+    send = Hub.send_header
+    monkeypatch.setattr(Hub, "send_header", lambda s, k, v: k == "X-Repo-Commit" or send(s, k, v))
+    shell("model", "org/plain").assert_refused("HTTP headers")
+
+
+def test_a_token_that_is_no_valid_header_is_not_shown(hub, shell):
+    result = shell("model", "org/plain", HF_TOKEN="hf_mïne")
+    result.assert_refused("client raised")
+    assert "hf_m" not in result.err
