@@ -1,6 +1,8 @@
 """Timing, saving and comparing, on a CPU."""
 
+import errno
 import json
+import math
 import subprocess
 import sys
 
@@ -167,6 +169,38 @@ def test_an_interrupted_save_loses_nothing(tmp_path, monkeypatch):
         SavedRuns(tmp_path).save("main", document(2))
     storage = SavedRuns(tmp_path)
     assert (len(storage.runs), storage.damaged) == (1, [])
+
+
+def test_a_save_on_a_full_disk_is_refused_and_leaves_no_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(ValueError, match="No space left"):
+        SavedRuns(tmp_path).save("main", document())
+    assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("stats", {"min": 0}),
+        ("stats", {"min": -1}),
+        ("stats", {"median": math.nan}),
+        ("stats", {"median": 10**400}),
+        ("stats", {"iqr": math.inf}),
+        ("extra_info", {"peak_bytes": "many"}),
+        ("extra_info", {"peers": []}),
+        ("extra_info", {"peers": {peers.CONTROL: "slow"}}),
+    ],
+)
+def test_a_baseline_with_an_impossible_figure_is_damaged(tmp_path, part, change):
+    damaged = document()
+    damaged["benchmarks"][0][part] |= change
+    path = SavedRuns(tmp_path).save("main", damaged)
+    for name in ("main", str(path)):
+        with pytest.raises(ValueError, match=r"main\.json is damaged"):
+            SavedRuns(tmp_path).baseline(name, "card")
 
 
 @pytest.mark.parametrize("name", ["../up", "", "a b", "*"])

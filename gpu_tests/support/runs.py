@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from roofproof.gpu_tests.support.peers import CONTROL
+from roofproof.spec.arguments import amount
 from roofproof.spec.errors import BadInputError
 
 
@@ -41,7 +42,9 @@ def read_run(document: Mapping[str, Any]) -> Run:
         measurements = {entry["param"]: _measurement(entry) for entry in document["benchmarks"]}
         commit = document["commit_info"].get("id")
         return Run({**machine, "device": machine["device"]}, commit, measurements)
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+    except BadInputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BadInputError(
             f"it is not a whole run of roofproof's benchmarks ({error!r})"
         ) from None
@@ -49,11 +52,12 @@ def read_run(document: Mapping[str, Any]) -> Run:
 
 def _measurement(entry: Mapping[str, Any]) -> Measurement:
     stats = entry["stats"]
-    median, fastest = float(stats["median"]), float(stats["min"])
-    extra = dict(entry["extra_info"])
-    return Measurement(
-        entry["param"], entry["group"], median, fastest, stats["iqr"] / median, extra
-    )
+    median, fastest = (amount(key, stats[key], positive=True) for key in ("median", "min"))
+    spread, extra = amount("iqr", stats["iqr"]) / median, dict(entry["extra_info"])
+    # `regressions` computes with these too.
+    amount("peak_bytes", extra.get("peak_bytes") or 0)
+    amount(f"the time of {CONTROL}", extra.get("peers", {}).get(CONTROL) or 0)
+    return Measurement(entry["param"], entry["group"], median, fastest, spread, extra)
 
 
 def regressions(baseline: Run, run: Run, threshold: float) -> Iterator[Regression]:

@@ -38,8 +38,12 @@ class SavedRuns:
     def baseline(self, name: str, device: str) -> Saved:
         """The latest whole run of that name on that device. `name` may also be a run's file."""
         named = [saved for saved in self.runs if name in (saved.name, saved.path.stem)]
-        if not named and Path(name).is_file():
-            named = [Saved(name, Path(name), read_run(read_json(name)))]
+        if not named and os.path.isfile(name):  # noqa: PTH113 - Path's raises for an overlong name
+            document = read_json(name)
+            try:
+                named = [Saved(name, Path(name), read_run(document))]
+            except BadInputError as error:
+                raise BadInputError(f"{name} is damaged: {error}") from None
         if on_device := [saved for saved in named if saved.run.device == device]:
             return on_device[-1]
         if named:
@@ -71,11 +75,16 @@ class SavedRuns:
         number = 1 + max(map(_number, self._files()), default=0)
         path: Path = self._folder / get_machine_id() / f"{number:04}_{name}.json"
         partial = path.with_suffix(f".{os.getpid()}.partial")
-        with partial.open("w", encoding="utf-8") as file:
-            json.dump(document, file, indent=1)
-            file.flush()
-            os.fsync(file.fileno())
-        return partial.replace(path)
+        try:
+            with partial.open("w", encoding="utf-8") as file:
+                json.dump(document, file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            return partial.replace(path)
+        except OSError as error:
+            raise BadInputError(f"cannot save in {self._folder}: {error.strerror}") from None
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _files(self) -> list[Path]:
         numbered = (path for path in self._folder.glob("*/*_*.json") if _number(path))
