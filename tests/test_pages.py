@@ -9,6 +9,7 @@ from roofproof import impl
 from roofproof.golden.course.test_course import CASES
 from roofproof.impl import course
 from roofproof.impl.course import timeline
+from roofproof.pages.rendering import render
 from roofproof.spec.presets import preset
 from roofproof.text import gb, gib
 
@@ -17,11 +18,12 @@ MARKUP = "<img src=x onerror=alert(1)>&amp;{{7*7}}"
 BROWSER = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
-pytestmark = pytest.mark.skipif(not BROWSER, reason="there is no Chromium to open the pages in")
 
 
 @pytest.fixture(scope="module")
 def browser():
+    if not BROWSER:
+        pytest.skip("there is no Chromium to open the pages in")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=BROWSER)
 
@@ -144,3 +146,20 @@ def test_bench_shows_each_shape_and_its_history(opened, shell):
         assert f"{shape['seconds'] * 1e6:,.1f} µs" in shown.inner_text()
         assert {"floor", "gather+sdpa"} <= set(shown.locator("span").all_inner_texts())
         assert {"first", "now"} <= set(shown.locator("svg text").all_text_contents())
+
+
+def test_no_control_character_or_lone_surrogate_reaches_a_page():
+    raw, shown = "é\x1b[2J\x00\r\x9b\u202e\ud800", r"é\x1b[2J\x00\r\x9b\u202e\ud800"
+    page = render("base", raw, [raw], states={"0": {"name": raw}})
+    assert page.replace("\n", "").isprintable()
+    assert f"<li>{shown}</li>" in page
+    assert json.dumps(shown) in page
+
+
+def test_a_subjects_escape_character_does_not_reach_checks_page(shell, tmp_path):
+    source = "def kv_cache_bytes(config, tokens): raise ValueError('\\x1b[2J')"
+    (tmp_path / "mine.py").write_text(source)
+    shell("check", "--calculator", "mine.py", "--law", "cache_never_shrinks", "--html", "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert r"\x1b[2J" in page
+    assert "\x1b" not in page

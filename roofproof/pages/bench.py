@@ -8,6 +8,7 @@ from markupsafe import Markup
 from roofproof.gpu_tests.support.storage import Saved
 from roofproof.pages import plots
 from roofproof.pages.rendering import render
+from roofproof.text import printable
 
 _RUNS_SHOWN = 30
 
@@ -34,7 +35,8 @@ def _history(runs: Sequence[tuple[str, float]]) -> Markup:
         microseconds = [1e6 * seconds for _, seconds in runs]
         axes.plot(microseconds, "o-", color=plots.COLOURS["c1"])
         labelled = range(len(runs))[:: -(1 + len(runs) // 5)]
-        axes.set_xticks(labelled, [runs[index][0][:12] for index in labelled])
+        # matplotlib raises for a lone surrogate, before `render` could escape it.
+        axes.set_xticks(labelled, [printable(runs[index][0][:12]) for index in labelled])
         axes.set(ylabel="µs", ylim=(0, 1.2 * max(microseconds)))
         plots.plain_numbers(axes.yaxis)
         return plots.as_svg(axes)
