@@ -109,7 +109,8 @@ def test_census_counts_every_token_once(kernel, scenario):
         assert not wrong.any(), (
             f"token {token % shape.q_len} of request {token // shape.q_len} should attend "
             f"{attended:,} tokens, but a tally of {tally[wrong][0]:.0f} comes out as "
-            f"{counted[wrong][0]:.2f}: a token is dropped, doubled or leaked"
+            f"{counted[wrong][0]:.2f}: a token is dropped, doubled or leaked, or else "
+            "intermediate results are rounded too coarsely, such as partial sums to bf16"
         )
 
 
@@ -180,7 +181,11 @@ def test_faint_tokens_still_count(kernel, scenario):
         step["k_cache"], rows[:1], math.log(faint) / aligned_score * direction / step["k_scale"]
     )
     write_rows(step["v_cache"], rows[1:], torch.ones_like(direction) / step["v_scale"])
-    assert_within_bound(step, kernel(step))
+    try:
+        assert_within_bound(step, kernel(step))
+    except AssertionError as error:  # amended in place, since its type says who is to blame
+        error.args = (f"with lengths=[{faint}], which replaces the scenario's lengths, {error}",)
+        raise
 
 
 @law(

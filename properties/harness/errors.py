@@ -65,6 +65,17 @@ def reason_for(error: BaseException) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception and where it was raised, on one line."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    # Triton's interpreter wraps an error once for each jitted function that it leaves.
+    while type(error).__name__ == "InterpreterError" and error.__cause__:
+        error = error.__cause__
+        frames += traceback.walk_tb(error.__traceback__)
+    places = [
+        (f"{frame.f_globals.get('__name__')}.", Path(frame.f_code.co_filename).name, line)
+        for frame, line in frames
+    ]
+    if any(module.startswith("triton.") for module, _, _ in places):
+        beneath_a_kernel = ("triton.", "numpy.", "roofproof.compat.")
+        places = [each for each in places if not each[0].startswith(beneath_a_kernel)]
+    place = f" ({places[-1][1]}, line {places[-1][2]})" if places else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"

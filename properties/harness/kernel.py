@@ -98,10 +98,14 @@ class PagedKernelSubject(KernelSubject):
 
     def unchecked(self, step: Step) -> torch.Tensor:
         reference.store(step)
-        return reference.gated(step, self.attend(step).float()).bfloat16()
+        return reference.gated(step, self._attend(step).float()).bfloat16()
 
     def attend(self, step: Step) -> torch.Tensor:
         """The kernel's own output, for a step whose new tokens are already stored."""
+        self._remember(step)
+        return self._attend(step)
+
+    def _attend(self, step: Step) -> torch.Tensor:
         queries, config = reference.scaled_queries(step).bfloat16(), step["config"]
         given = queries.clone()
         tensors = (given, *(step[key] for key in (*POOLS, "page_table", "cache_seqlens")))

@@ -2,17 +2,19 @@
 
 import json
 from os import PathLike
+from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from roofproof.spec.attention.step import Step
 
 
 def save_step(step: Step, path: str | PathLike[str]) -> None:
     tensors = {k: v.cpu().clone() for k, v in step.items() if isinstance(v, torch.Tensor)}
-    save_file(tensors, str(path), metadata={"config": json.dumps(step["config"])})
+    # Not `save_file`, whose error for a full disk is no OSError.
+    Path(path).write_bytes(save(tensors, metadata={"config": json.dumps(step["config"])}))
 
 
 def load_step(path: str | PathLike[str], device: str = "cpu") -> Step:
