@@ -23,7 +23,7 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
         from roofproof.hub import download_config
 
         return read_json(download_config(name))
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user
     if name and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for an overlong name
         path /= CONFIG_FILE
     if path.name == CONFIG_FILE:
@@ -37,7 +37,7 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
 
 def load_configs(model: str) -> dict[str, dict[str, Any]]:
     """As `load_config`, but a folder may also hold many configs, or many models' folders."""
-    folder = Path(model).expanduser()
+    folder = Path(os.path.expanduser(model))  # noqa: PTH111
     if model.lower() in PRESETS or not folder.is_dir() or (folder / CONFIG_FILE).exists():
         return {model: load_config(model)}
     files = sorted([*folder.glob("*.json"), *folder.glob(f"*/{CONFIG_FILE}")])

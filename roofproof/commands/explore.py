@@ -1,5 +1,6 @@
 import contextlib
 import json
+import traceback
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import click
 from roofproof.commands.options import file_option, json_option, number
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
 from roofproof.configs import load_config
-from roofproof.spec.arguments import bit_width, show, suggestion
+from roofproof.spec.arguments import bit_width, count, show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
@@ -22,6 +23,7 @@ _EPILOG = f"""CLAIM may use a calculator's functions, a config's fields, and the
 
 Example: roofproof explore "ulysses_bytes <= ring_bytes" --set degree=8"""
 _EXAMPLES, _EXAMPLES_WITH_AN_ORACLE = 400, 60
+_MOST_HEADS = 2**16  # drawing the KV heads tries every divisor
 
 
 @click.command("explore", epilog=_EPILOG)
@@ -97,10 +99,32 @@ def _search(
             **model,
             **({"text_config": nested | fields} if isinstance(nested, dict) else fields),
         }
-    calculator, count = load_calculator(subject), options["examples"]
-    if claim is None:
-        return worst(options["worst"], calculator, fixed, model, count or _EXAMPLES_WITH_AN_ORACLE)
-    return refute(claim, calculator, fixed, model, count or _EXAMPLES)
+    calculator = load_calculator(subject)
+    examples = options["examples"] or (_EXAMPLES_WITH_AN_ORACLE if claim is None else _EXAMPLES)
+    with _drawing_configs_with({k: v for k, v in fixed.items() if k not in VARIABLES}):
+        if claim is None:
+            return worst(options["worst"], calculator, fixed, model, examples)
+        return refute(claim, calculator, fixed, model, examples)
+
+
+@contextlib.contextmanager
+def _drawing_configs_with(fields: dict[str, Any]) -> Iterator[None]:
+    """The strategies derive other keys from these fields, and raise for a senseless value."""
+    from roofproof.properties import strategies
+
+    count("--set num_attention_heads", fields.get("num_attention_heads", 1), maximum=_MOST_HEADS)
+    try:
+        yield
+    except BadInputError:
+        raise
+    except Exception as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if not fields or all(f.f_globals.get("__package__") != strategies.__name__ for f in frames):
+            raise
+        given = ", ".join(f"{name}={show(value)}" for name, value in fields.items())
+        raise BadInputError(
+            f"--set: no config can be drawn with {given}; change that, or give --model"
+        ) from None
 
 
 def _setting(text: str) -> tuple[str, Any]:
