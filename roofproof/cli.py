@@ -1,6 +1,7 @@
 """The command line."""
 
 import atexit
+import errno
 import gc
 import importlib
 import sys
@@ -9,6 +10,7 @@ from typing import NoReturn
 import click
 
 from roofproof.spec.errors import BadInputError
+from roofproof.streams import guard_streams
 from roofproof.text import printable
 
 COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
@@ -35,7 +37,7 @@ def roofproof() -> None:
     """Verifies the calculators and kernels that LLM systems are planned with, and sizes models.
 
     Exit status: 0 success, 1 a law failed, a claim was refuted or a benchmark regressed,
-    2 bad input.
+    2 bad input or a failed write, 141 the output's pipe was closed.
     """
 
 
@@ -43,6 +45,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:  # the process is ours, and collecting garbage slows a short command
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+        guard_streams()
     try:
         sys.exit(roofproof.main(arguments, "roofproof", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -54,7 +57,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _refuse(str(error))
     except click.Abort:
         sys.exit(INTERRUPTED)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _refuse(f"cannot write {error.filename or 'a file'}: {error.strerror}")
+
         import traceback
 
         traceback.print_exc()
@@ -63,5 +69,5 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 
 
 def _refuse(message: str) -> NoReturn:
-    click.echo(f"Error: {printable(' '.join(message.split()))}", err=True)
+    click.echo(f"Error: {printable(' '.join(message.split()))}", sys.stderr)
     sys.exit(BAD_INPUT)

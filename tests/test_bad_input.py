@@ -1,7 +1,11 @@
 """Bad input gets one sentence that names the cause, and never a plausible number."""
 
+import errno
 import json
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -29,6 +33,8 @@ def test_counts_on_the_command_line(cli, option, value):
         (("model", "lama-3.1-8b"), "did you mean llama-3.1-8b"),
         (("model", "missing.json"), "No such file"),
         (("model", ""), "no preset"),
+        (("model", "~nouser/x"), "No such file"),
+        (("check", "--model", "~nouser/x"), "No such file"),
         (("model",), "MODEL"),
         (("size", "qwen3-4b"), "size"),
         (("serve", "qwen3-4b", "--gpu", "h1000", *COURSE), "did you mean h100"),
@@ -158,3 +164,83 @@ def test_any_json_gives_an_answer_or_a_refusal(calculator, config, data):
         assert len(str(error).splitlines()) == 1  # noqa: PT017 - either outcome is right
     else:
         assert all(type(answer) is int and answer >= 0 for answer in answers)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "num_attention_heads=0",
+        "num_attention_heads=1000000000",
+        "num_attention_heads=many",
+        "num_hidden_layers=null",
+        "num_experts_per_tok=[]",
+    ],
+)
+def test_a_field_with_which_no_config_can_be_drawn(cli, setting):
+    cli("explore", "parameters > 0", "--set", setting).assert_refused(setting.partition("=")[0])
+
+
+OUTPUTS = pytest.mark.parametrize(
+    "arguments", [("model", "qwen3-4b"), ("model", "qwen3-4b", "--json"), ("--help",)], ids=" ".join
+)
+FULL_DISK = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+ONE_LAW = ("check", "--calculator", "exact", "--law", "cache_never_shrinks")
+
+
+def run_into(stdout, *arguments, stderr=subprocess.PIPE):
+    command = [sys.executable, "-m", "roofproof", *arguments]
+    ended = subprocess.run(command, stdout=stdout, stderr=stderr, text=True)
+    return ended.returncode, ended.stderr
+
+
+@OUTPUTS
+def test_a_closed_pipe_is_silent_and_no_verdict(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        assert run_into(pipe, *arguments) == (141, "")
+
+
+@FULL_DISK
+@OUTPUTS
+def test_output_to_a_full_disk(arguments):
+    message = "Error: cannot write standard output: No space left on device\n"
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        assert run_into(full, *arguments) == (2, message)
+        assert run_into(full, *arguments, stderr=full) == (2, None)
+
+
+@FULL_DISK
+@pytest.mark.parametrize("arguments", [(*ONE_LAW, "--junit"), ("serve", "qwen3-4b", "--html")])
+def test_a_file_on_a_full_disk(shell, arguments):
+    result = shell(*arguments, "/dev/full")
+    assert result.status == 2
+    assert result.err.endswith("Error: cannot write /dev/full: No space left on device\n")
+
+
+def test_a_full_disk_under_a_temporary_folder_is_not_our_bug(cli, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device", "scratch")
+
+    monkeypatch.setattr("tempfile.mkdtemp", full)
+    cli("explore", "parameters > 0").assert_refused("cannot write scratch: No space")
+
+
+@pytest.mark.parametrize("command", ["serve", "train", "context", "latency"])
+def test_sizing_in_an_ascii_locale(shell, command):
+    result = shell(command, "qwen3-4b", **ASCII)
+    assert (result.status, result.err) == (0, "")
+    assert result.out.isascii()
+
+
+def test_check_and_laws_in_an_ascii_locale(shell, tmp_path):
+    assert shell("laws", **ASCII).status == 0
+    source = "def kv_cache_bytes(config, tokens): raise KeyError('2 × 3')"
+    (tmp_path / "mine.py").write_text(source, encoding="utf-8")
+    arguments = ("--calculator", "mine.py", "--law", "cache_never_shrinks", "--html", "page.html")
+    result = shell("check", *arguments, **ASCII)
+    assert result.status == 1
+    assert "Traceback" not in result.err
+    assert r"2 \xd7 3" in result.out
+    assert "2 × 3" in (tmp_path / "page.html").read_text(encoding="utf-8")
