@@ -8,11 +8,19 @@ QUIETLY := TORCH_CPP_LOG_LEVEL=ERROR PYTHONWARNINGS=ignore
 
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
+MODELS ?= $(wildcard ../shared/models/configs)
 
-.PHONY: check test lint docs accuracy speed strength gpu
+PROFILE ?= deep
+SEED ?= random
+SUMMARY ?= .roofproof/summary.md
+
+.PHONY: check search test lint docs accuracy speed strength gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
+
+search: $(INSTALLED)  ## The same on a fresh seed, and with more examples. It prints how to replay
+	$(BIN)/roofproof check --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
 
 test: $(EXAMPLES)  ## Every law, and the tests of the tool itself
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -31,7 +39,7 @@ accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh
 	$(QUIETLY) $(BIN)/python -m tools.accuracy
 
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
-	$(BIN)/python -m tools.speed
+	$(BIN)/python -m tools.speed $(if $(MODELS),--models "$(MODELS)")
 
 strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
 	$(QUIETLY) $(BIN)/python -m tools.strength

@@ -37,6 +37,17 @@ def rows_of(file: str, section: str) -> list[dict[str, Any]]:
     return [{"entry": f"{file}: {section}[{i}]", "row": row} for i, row in enumerate(rows)]
 
 
+def examples_of(file: str, section: str) -> list[dict[str, Any]]:
+    """As `rows_of`, for a law about any calculator. What a scope may name is an argument too."""
+    examples, models = rows_of(file, section), document(file).get("models", {})
+    for each in examples:
+        row = each["row"]
+        each |= {key: row[key] for key in ("config", "tokens", "recipe", "tp", "pp") if key in row}
+        if isinstance(row.get("config"), str):
+            each["config"] = models[row["config"]]["config"]
+    return examples
+
+
 @functools.cache
 def document(file: str) -> dict[str, Any]:
     return (read_toml if file.endswith(".toml") else read_json)(FOLDER / file)

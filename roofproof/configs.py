@@ -38,7 +38,7 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
 def load_configs(model: str) -> dict[str, dict[str, Any]]:
     """As `load_config`, but a folder may also hold many configs, or many models' folders."""
     folder = Path(os.path.expanduser(model))  # noqa: PTH111
-    if model.lower() in PRESETS or not folder.is_dir() or (folder / CONFIG_FILE).exists():
+    if model.lower() in PRESETS or not os.path.isdir(folder) or (folder / CONFIG_FILE).exists():  # noqa: PTH112
         return {model: load_config(model)}
     files = sorted([*folder.glob("*.json"), *folder.glob(f"*/{CONFIG_FILE}")])
     if not files:

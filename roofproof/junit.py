@@ -1,14 +1,27 @@
 """Outcomes as JUnit XML, in the form that pytest writes, which CI servers read."""
 
-from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from roofproof.properties.harness.gate import Gate
 from roofproof.properties.harness.outcome import Outcome
 from roofproof.properties.harness.report import explain_failure, tally
 from roofproof.text import printable
 
 
-def junit_xml(outcomes: Sequence[Outcome]) -> str:
+def junit_xml(gate: Gate) -> str:
+    """What fails the run without failing a law is a failed case of its own."""
+    outcomes = [*gate.outcomes]
+    if gate.problems:
+        reason = " ".join([*gate.problems, *gate.warnings])
+        outcomes.append(
+            Outcome(
+                "the_run",
+                "The run verifies what it was asked to.",
+                "roofproof",
+                "failed",
+                reason=reason,
+            )
+        )
     counts, root = tally(outcomes), ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root,

@@ -24,6 +24,7 @@ MODULES = {
         f"golden.test_{name}": f"golden.{name}.test_{name}"
         for name in ("course", "published", "recorded")
     },
+    "exploring.claims": "properties.harness.claims",
     "golden.test_attention": "golden.attention.test_vectors",
     **{
         f"gpu_tests.{name}": f"gpu_tests.support.{name}"
@@ -73,7 +74,25 @@ MODULES = {
 }
 # By the module that had it: each name that was renamed, or went elsewhere than its module did.
 NAMES = {
-    "checking.references": {"resolve": "properties.harness.loading:resolve"},
+    "checking.references": {"resolve": "properties.harness.references:resolve"},
+    "plugin": {"conclude": "pytest_run:conclude"},
+    "properties.harness.loading": {
+        name: f"properties.harness.references:{name}"
+        for name in ("is_imported", "reference_to", "resolve")
+    },
+    "golden.published.estimates": {
+        name: f"golden.published.rows:{name}" for name in ("FILE", "MODELS", "PUBLISHED")
+    },
+    "properties.oracles.models": {
+        name: f"properties.oracles.weights:{name}"
+        for name in (
+            "active_parameters",
+            "module_names",
+            "parameters",
+            "parameters_by_split",
+            "table_parameters",
+        )
+    },
     "gpu_tests.storage": {"Storage": "gpu_tests.support.storage:SavedRuns"},
     "impl.course.shape": {
         "Shape": "impl.course.model:DenseModel",
@@ -114,8 +133,11 @@ NAMES = {
     "properties.loads": {"ONE_CHAT": "properties.calculator.serving:ONE_SEQUENCE"},
     "properties.strategies.configs": {
         "configs_with_four_queries_a_kv_head": (
-            "properties.strategies.configs:configs_with_four_queries_per_kv_head"
-        )
+            "properties.strategies.shapes:configs_with_four_queries_per_kv_head"
+        ),
+        "configs_with_four_queries_per_kv_head": (
+            "properties.strategies.shapes:configs_with_four_queries_per_kv_head"
+        ),
     },
     "properties.strategies.recipes": {"step": "properties.strategies.recipes:pinned_step"},
     "properties.strategies.workloads": {"cards": "properties.strategies.workloads:gpus"},

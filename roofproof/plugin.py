@@ -1,59 +1,102 @@
-"""The pytest plug-in: runs each collected law on every built-in subject that it applies to."""
+"""The pytest plug-in: runs each collected law on its subjects, by default the built-in ones.
 
-import warnings
-from collections.abc import Callable
+It takes the options of `check` as `--roofproof-calculator`, `--roofproof-seed` and so on.
+"""
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
 import pytest
 
+from roofproof.commands import check
 from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
 from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.isolation import Runner
-from roofproof.properties.harness.outcome import Outcome
-from roofproof.properties.harness.plan import Request, plan
-from roofproof.properties.harness.report import explain_failure
-from roofproof.request import read_request
-from roofproof.subjects import TRITON
+from roofproof.properties.harness.plan import Trial
+from roofproof.pytest_run import PytestRun
+from roofproof.spec.errors import BadInputError
+from roofproof.subjects import TRITON, subject_ref
 
-_REQUEST, _RUNNER = pytest.StashKey[Request](), pytest.StashKey[Runner]()
+_RUN = pytest.StashKey[PytestRun]()
+_PYTESTS_OWN = ("jobs", "fail_fast", "junit", "html", "as_json")
+
+
+def _options() -> Iterator[click.Option]:
+    every = (each for each in check.command.params if isinstance(each, click.Option))
+    return (each for each in every if each.name not in _PYTESTS_OWN)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("roofproof")
+    for option in _options():
+        how: dict[str, Any] = {"action": "store_true" if option.is_flag else "append"}
+        flag = f"--roofproof-{option.opts[0].removeprefix('--')}"
+        group.addoption(flag, **how, help=(option.help or "").replace("%", "%%"))
+
+
+def _words(config: pytest.Config) -> Iterator[str]:
+    for option in _options():
+        given = config.getoption(f"--roofproof-{option.opts[0].removeprefix('--')}")
+        yield from (
+            [option.opts[0]] if given is True else (f"{option.opts[0]}={v}" for v in given or ())
+        )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    request = config.stash[_REQUEST] = read_request(failures_folder=None)
-    runner = config.stash[_RUNNER] = Runner(request.device, in_pytest=True)
-    config.add_cleanup(runner.close)
-    (kernel,) = (subject for subject in request.subjects if subject.name == TRITON)
+    try:
+        options = check.command.make_context("check", [*_words(config)]).params
+        # Each of xdist's workers must draw what the others do.
+        options["seed"] = getattr(config, "workerinput", {}).get("roofproof_seed", options["seed"])
+        run = config.stash[_RUN] = PytestRun(options | {"failures_folder": ""})
+    except (BadInputError, click.ClickException) as error:
+        raise pytest.UsageError(str(error)) from None
+    config.add_cleanup(run.runner.close)
+    kernel = subject_ref("kernel", TRITON, run.request.subjects[0].settings)
     config.pluginmanager.register(BenchmarkFixtures(kernel, TRITON, on_a_cpu_too=False))
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["roofproof_seed"] = node.config.stash[_RUN].request.subjects[0].settings.seed
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    return f"roofproof seed: {config.stash[_RUN].request.subjects[0].settings.seed}"
+
+
+def _trials_of(function: Any, config: pytest.Config) -> list[Trial]:
+    """The users' extra laws have no test of their own, so they ride on `test_extra_law`."""
+    trials = config.stash[_RUN].trials
+    if law := getattr(function, "law", None):
+        return [each for each in trials if each.law.name == law.name]
+    return [each for each in trials if each.law.source]
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if law := getattr(metafunc.function, "law", None):
-        trials = plan(metafunc.config.stash[_REQUEST]._replace(laws=[law]))
-        metafunc.parametrize("trial", trials, ids=[each.label for each in trials], indirect=True)
+    if "trial" in metafunc.fixturenames:
+        trials = _trials_of(metafunc.function, metafunc.config)
+        ids = [f"{each.law.name}-" * bool(each.law.source) + each.label for each in trials]
+        metafunc.parametrize("trial", trials, ids=ids, indirect=True)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """pytest would report a law that no built-in subject is for as a skip, and it is not one."""
+    """pytest would report a law that is for none of the subjects as a skip, and it is not one."""
+    items[:] = [
+        item
+        for item in items
+        if not _is_a_law(item) or _trials_of(getattr(item, "function", None), config)
+    ]
 
-    def has_a_subject(item: pytest.Item) -> bool:
-        law = getattr(getattr(item, "function", None), "law", None)
-        return law is None or bool(plan(config.stash[_REQUEST]._replace(laws=[law])))
 
-    items[:] = filter(has_a_subject, items)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    session.config.stash[_RUN].expected = sum(map(_is_a_law, session.items))
+
+
+def _is_a_law(item: pytest.Item) -> bool:
+    return isinstance(item, pytest.Function) and "trial" in item.fixturenames
 
 
 @pytest.fixture
-def trial(request: pytest.FixtureRequest) -> Callable[[Law], None]:
+def trial(request: pytest.FixtureRequest) -> Callable[[Law | None], None]:
     """Runs this test's law on this test's subject."""
-    return lambda _: conclude(request.config.stash[_RUNNER].run(request.param))
-
-
-def conclude(outcome: Outcome) -> None:
-    """Ends the current test as the law ended."""
-    for warning in outcome.warnings:
-        warnings.warn(warning, stacklevel=1)
-    if outcome.status == "failed":
-        pytest.fail("\n".join(explain_failure(outcome)), pytrace=False)
-    if outcome.status == "known":
-        pytest.xfail(outcome.reason or "")
-    if outcome.status == "skipped":
-        pytest.skip(f"{outcome.name}: {outcome.reason}")
+    return lambda _: request.config.stash[_RUN].run(request.param)

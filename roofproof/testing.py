@@ -1,4 +1,4 @@
-"""The laws, in your own pytest suite.
+"""The laws in your own pytest suite, and what you need to write laws of your own.
 
 from roofproof.testing import law_tests
 import mycalc
@@ -9,19 +9,54 @@ test_mycalc = law_tests(calculator=mycalc)
 import contextlib
 import os
 from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import Any
 
 import pytest
 
-from roofproof.plugin import conclude
-from roofproof.properties.harness.isolation import Runner, can_run
-from roofproof.properties.harness.plan import Trial, plan
+from roofproof.commands import check
+from roofproof.properties import oracles
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.errors import require
+from roofproof.properties.harness.isolation import why_not
+from roofproof.properties.harness.plan import Trial
 from roofproof.properties.harness.worker import in_a_worker
-from roofproof.request import read_request
-from roofproof.spec.arguments import amount, count
+from roofproof.properties.strategies.configs import configs
+from roofproof.properties.strategies.recipes import recipes
+from roofproof.properties.strategies.scenarios import scenarios
+from roofproof.properties.strategies.workloads import (
+    any_lengths,
+    batches,
+    bit_widths,
+    degrees,
+    gpus,
+    head_degrees,
+    lengths,
+    ranks,
+    split_lengths,
+)
+from roofproof.pytest_run import PytestRun
+from roofproof.spec.arguments import amount, count, flag
 from roofproof.spec.errors import BadInputError
 
-__all__ = ["law_tests"]
+__all__ = [
+    "any_lengths",
+    "batches",
+    "bit_widths",
+    "configs",
+    "degrees",
+    "gpus",
+    "head_degrees",
+    "law",
+    "law_tests",
+    "lengths",
+    "oracles",
+    "ranks",
+    "recipes",
+    "require",
+    "scenarios",
+    "split_lengths",
+]
 _Path = str | os.PathLike[str]
 
 
@@ -31,11 +66,16 @@ def law_tests(
     kernel: Any = None,
     paged_kernel: Any = None,
     laws: str | Collection[str] = (),
+    extra_laws: _Path | Collection[_Path] = (),
     models: _Path | Collection[_Path] = (),
+    families: str | Collection[str] = (),
     known_failures: _Path | None = None,
+    write_known: _Path | None = None,
+    strict: bool = False,
+    summary: _Path | None = None,
     tolerance: float = 0.0,
     profile: str = "quick",
-    seed: int = 0,
+    seed: int | str = 0,
     any_shape: bool = False,
     tight: bool = False,
     device: str | None = None,
@@ -49,33 +89,52 @@ def law_tests(
     """
     if calculator is None and kernel is None and paged_kernel is None:
         raise BadInputError("law_tests needs a calculator, a kernel or a paged_kernel")
-    paths = [models] if isinstance(models, str | os.PathLike) else models
-    request = read_request(
-        calculator=calculator,
-        kernel=kernel,
-        paged_kernel=paged_kernel,
-        laws=[laws] if isinstance(laws, str) else laws,
-        models=[os.fspath(path) for path in paths],
-        known_failures=None if known_failures is None else os.fspath(known_failures),
-        tolerance=amount("tolerance, a fraction,", tolerance, maximum=1),
-        profile=profile,
-        seed=count("seed", seed, minimum=0),
-        any_shape=any_shape,
-        tight=tight,
-        device="cpu" if kernel is None and paged_kernel is None else device,
-        timeout=timeout,
+    files = {"known_failures": known_failures, "write_known": write_known, "summary": summary}
+    lists = {"laws": laws, "extra_laws": extra_laws, "models": models, "families": families}
+    run = PytestRun(
+        {
+            "calculator": calculator,
+            "kernel": kernel,
+            "paged_kernel": paged_kernel,
+            **{name: file and os.fspath(file) for name, file in files.items()},
+            **{name: _listed(given) for name, given in lists.items()},
+            "strict": flag("strict", strict),
+            "tolerance": amount("tolerance, a fraction,", tolerance, maximum=1),
+            "profile": profile,
+            "seed": check.seed(seed) if isinstance(seed, str) else count("seed", seed, minimum=0),
+            "any_shape": any_shape,
+            "tight": tight,
+            "device": "cpu" if kernel is None and paged_kernel is None else device,
+            "timeout": timeout,
+        }
     )
-    trials, runner = plan(request), Runner(request.device, in_pytest=True)
     if not in_a_worker():  # a worker may import this test module, for a kernel that is in it
-        with contextlib.closing(runner):
-            able = [runner.call(each, can_run, each, request.laws) for each in request.subjects]
-        if not any(able):
-            raise BadInputError("none of the laws asked for can run on that subject")
-    ids = [each.law.name + (f"-{each.model.name}" if each.model else "") for each in trials]
+        _refuse_laws_that_cannot_run(run)
+    ids = [each.law.name + (f"-{each.model.name}" if each.model else "") for each in run.trials]
 
-    @pytest.mark.parametrize("planned", trials, ids=ids)
+    @pytest.mark.parametrize("planned", run.trials, ids=ids)
     def test(planned: Trial, request: pytest.FixtureRequest) -> None:
-        request.node.parent.addfinalizer(runner.close)
-        conclude(runner.run(planned))
+        request.node.parent.addfinalizer(run.runner.close)
+        run.run(planned)
 
     return test
+
+
+def _listed(given: Any) -> list[str]:
+    one_or_more = [given] if isinstance(given, str | os.PathLike | ModuleType) else given
+    return [
+        each.__name__ if isinstance(each, ModuleType) else os.fspath(each) for each in one_or_more
+    ]
+
+
+def _refuse_laws_that_cannot_run(run: PytestRun) -> None:
+    request = run.request
+    with contextlib.closing(run.runner):
+        found = [run.runner.call(each, why_not, each, request.laws) for each in request.subjects]
+    reasons = {name: why for each in found for name, why in each.items() if why}
+    able = {name for each in found for name, why in each.items() if not why}
+    if not able:
+        why = next(iter(reasons.values()))
+        raise BadInputError(f"none of the laws asked for can run on that subject: {why}")
+    for name in sorted({*request.named_laws} - able):
+        raise BadInputError(f"the law {name} cannot run: {reasons[name]}")

@@ -10,6 +10,7 @@ from roofproof.spec.errors import BadInputError
 
 # Past this a float no longer holds every whole number, and no real workload comes near.
 LARGEST_COUNT = 2**53
+_MOST_LISTED = 30
 
 
 def count(name: str, value: Any, *, minimum: int = 1, maximum: int = LARGEST_COUNT) -> int:
@@ -56,11 +57,18 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def suggestion(mistyped: str, choices: Collection[str]) -> str:
-    """The end of an error message: the nearest choice if one is near, or else all of them."""
+    """The end of an error message: the nearest choices, or all of them if they are few."""
     import difflib
 
-    nearest = difflib.get_close_matches(mistyped.lower(), choices, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(choices)}"
+    def nearest(count: int, cutoff: float) -> list[str]:
+        return difflib.get_close_matches(mistyped.lower(), choices, count, cutoff)
+
+    if len(choices) <= _MOST_LISTED:
+        near = nearest(1, 0.6)
+        return f"did you mean {near[0]}?" if near else f"choose from {', '.join(choices)}"
+    containing = [each for each in choices if mistyped.lower() in each]
+    near = nearest(1, 0.9) or [*dict.fromkeys([*containing, *nearest(3, 0)])][:3]
+    return f"did you mean {' or '.join(near)}?"
 
 
 def show(value: object) -> str:

@@ -12,7 +12,7 @@ DEEPEST_NESTING = 100
 
 
 def read_json(path: str | PathLike[str]) -> dict[str, Any]:
-    text = _read_text(path)
+    text = read_text(path)
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
@@ -37,7 +37,7 @@ def read_json(path: str | PathLike[str]) -> dict[str, Any]:
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
     import tomllib
 
-    text = _read_text(path)
+    text = read_text(path)
     try:
         return tomllib.loads(text)
     except ValueError as error:  # TOMLDecodeError, or an integer of over 4,300 digits
@@ -55,7 +55,7 @@ def spanned_bytes(spans: Iterable[Sequence[int]]) -> int:
     return sum(end - start for start, end in ordered)
 
 
-def _read_text(path: str | PathLike[str]) -> str:
+def read_text(path: str | PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:  # noqa: PTH123 - importing pathlib slows every command
             data = file.read(LARGEST_FILE_BYTES + 1)

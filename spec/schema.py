@@ -30,7 +30,7 @@ class Kind(Enum):
     SIGNED_NUMBER = "a finite number"
     FLAG = "true or false"
     TEXT = "a string"
-    LIST = "a list"
+    LIST = "a list of strings"
 
 
 class Field(NamedTuple):

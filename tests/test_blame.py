@@ -19,7 +19,7 @@ from roofproof.properties.strategies.edges import PLAIN
 from roofproof.request import all_laws
 
 NUMBERS = st.integers(0, 10**6)
-EXCUSED = {"example": KnownFailure("a reason")}
+EXCUSED = {"example": [KnownFailure("a reason")]}
 
 
 def outcome_of(body, known=EXCUSED, n=NUMBERS):
@@ -83,10 +83,19 @@ def test_an_oracle_that_fails_while_shrinking_does_not_replace_the_violation():
     assert outcome_of(body, known={}).blame == "subject"
 
 
-@pytest.mark.parametrize(("error", "status"), [(ValueError, "skipped"), (KeyError, "failed")])
-def test_only_a_refusal_means_that_a_split_cannot_run(error, status):
+@pytest.mark.parametrize(
+    ("error", "degrees", "status"),
+    [
+        (ValueError, range(9, 99), "passed"),
+        (KeyError, range(9, 99), "failed"),
+        (ValueError, range(2, 99), "failed"),  # some of these divide the model evenly
+    ],
+)
+def test_only_a_refusal_means_that_a_split_cannot_run(error, degrees, status):
     def serving_memory(config, tp=1, **workload):
-        raise error("no")
+        if tp in degrees:
+            raise error("math domain error")
+        return impl.serving_memory(config, tp=tp, **workload)
 
     subject = CalculatorSubject("mine", SimpleNamespace(serving_memory=serving_memory))
     assert run_law(all_laws()["ranks_share_the_weights"], subject).status == status

@@ -7,9 +7,9 @@ from typing import Annotated, TypedDict
 import pytest
 
 from roofproof import impl
-from roofproof.exploring.claims import Claim
 from roofproof.exploring.refuting import refute
 from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.claims import Claim
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.errors import ViolationError
 from roofproof.properties.strategies.edges import PLAIN

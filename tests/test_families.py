@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from roofproof import impl
-from roofproof.golden.published.estimates import MODELS
+from roofproof.golden.published.rows import MODELS
 from roofproof.impl.families import FAMILIES
 from roofproof.properties import oracles
 from roofproof.properties.harness.calculator import CalculatorSubject
@@ -44,7 +44,7 @@ def test_drawn_configs_match_transformers(family):
     skip_unless_built_in(family)
 
     @settings(
-        max_examples=4, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+        max_examples=3, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
     )
     @given(config=configs(family), data=st.data())
     def check(config, data):

@@ -36,6 +36,7 @@ def raising(error):
         (raising(KeyError("hidden")), "raised KeyError: 'hidden' (test_harness.py, line"),
         (raising(NotImplementedError), "nothing was exercised"),
         (lambda config: sys.exit(0), "tried to exit"),
+        (raising(KeyboardInterrupt), "raised KeyboardInterrupt"),
         (lambda config: time.sleep(30), "did not return in 0.5 s"),
         (lambda config: print("hello") or 1, "printed 'hello"),
         (lambda config: config.clear() or 1, "changed the config"),

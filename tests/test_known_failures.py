@@ -23,7 +23,7 @@ PARAMETERS, WEIGHTS = all_laws()["parameters_match_transformers"], "serving_hold
 KNOWN_OF_THE_COURSE = read_known_failures(own_known_failures("course"), all_laws())
 
 
-def calculator(parameters, known):
+def calculator(parameters, *known):
     target = SimpleNamespace(parameters=parameters)
     return CalculatorSubject("mine", target, Settings(shrink=False), {PARAMETERS.name: known})
 
@@ -63,10 +63,10 @@ def test_a_misspelt_scope_gets_a_warning(tmp_path):
     (tmp_path / "known.toml").write_text(
         f'[{PARAMETERS.name}]\nreason = "x"\nmodel_type = ["mistral"]'
     )
-    known = read_known_failures(tmp_path / "known.toml", all_laws())[PARAMETERS.name]
+    (known,) = read_known_failures(tmp_path / "known.toml", all_laws())[PARAMETERS.name]
     outcome = run_law(PARAMETERS, calculator(wrong_about("llama"), known))
     assert outcome.status == "known"
-    assert "did you mean model_types" in outcome.warnings[-1]
+    assert "did you mean model_types" in known.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,17 @@ def test_the_exact_calculators_departure_excuses_nobody_else(config_file, subjec
         ("[cache_matches_transformers]", "reason"),
         ('[cache_matches_transformers]\nreason = "x"\ncounterexample.tokens = 1', "config, tokens"),
         ("[cache", "not TOML"),
+        *(
+            (f'[cache_matches_transformers]\nreason = "x"\n{line}', named)
+            for line, named in (
+                ('when = "tokens > sliding_windw"', "did you mean sliding_window"),
+                ('when = "kv_cache_bytes > 9"', "asks the subject"),
+                ('when = "tokens >"', "cannot read"),
+                ("when = 7", "must be a claim"),
+                ('counterexample = { tokens = "seven", config = {} }', "tokens = 'seven'"),
+                ("counterexample = { tokens = 0, config = {} }", "tokens = 0"),
+            )
+        ),
         ('[cache_never_shrinks]\nreason = "x"\nmodel_types = "llama"', "must be a list"),
         ('[cache_never_shrinks]\nreason = "x"\nmodel_types = []', "must be a list"),
         ('[kernel_is_tight]\nreason = "x"\nmodel_types = ["llama"]', "draws no config"),
@@ -112,7 +123,7 @@ def test_a_bad_known_failures_file_is_refused(tmp_path, text, named):
 
 @pytest.mark.parametrize("name", KNOWN_OF_THE_COURSE)
 def test_the_courses_known_failures_are_wrong_numbers_where_exact_is_right(name):
-    example = KNOWN_OF_THE_COURSE[name].counterexample
+    example = KNOWN_OF_THE_COURSE[name][0].counterexample
     with pytest.raises(DisagreementError, match=r"course\.\w+ gives"):
         all_laws()[name].check(CalculatorSubject("course", course), **example)
     exact = CalculatorSubject("exact", impl)
@@ -126,3 +137,63 @@ def test_the_courses_known_failures_are_wrong_numbers_where_exact_is_right(name)
 def test_the_course_is_right_about_a_plain_llama(name):
     model = GivenModel("llama", preset("llama-3.2-1b") | {"num_hidden_layers": 2})
     assert run_law(all_laws()[name], CalculatorSubject("course", course), model).status == "passed"
+
+
+CACHE = all_laws()["cache_matches_transformers"]
+
+
+def reserving_in_full(factor=1):
+    def kv_cache_bytes(config, tokens):
+        plain = {key: value for key, value in config.items() if key != "layer_types"}
+        return factor * impl.kv_cache_bytes(plain | {"sliding_window": None}, tokens)
+
+    return SimpleNamespace(kv_cache_bytes=kv_cache_bytes)
+
+
+def on_three_families(target, *known):
+    settings = Settings(shrink=False, families=("llama", "mistral", "phi3"))
+    return run_law(CACHE, CalculatorSubject("mine", target, settings, {CACHE.name: known}))
+
+
+@pytest.mark.parametrize(
+    "known",
+    [
+        [KnownFailure("windows", when="tokens > sliding_window")],
+        [KnownFailure("windows", model_types=(name,)) for name in ("mistral", "phi3")],
+    ],
+)
+def test_an_entry_for_windows_does_not_excuse_a_cache_ten_times_too_large(known):
+    outcome = on_three_families(reserving_in_full(), *known)
+    assert outcome.status == "known"
+    assert len(outcome.excused) == len(known)
+    assert all("transformers holds" in each["first"] for each in outcome.excused)
+    assert on_three_families(reserving_in_full(10), *known).status == "failed"
+
+
+def test_an_excused_law_goes_on_past_its_first_failure():
+    outcome = on_three_families(reserving_in_full(), KnownFailure("windows"))
+    assert min(outcome.held, outcome.excused[0]["examples"]) > 5
+
+
+@pytest.mark.parametrize(
+    ("when", "covered"),
+    [
+        ("sliding_window == 4096", True),  # transformers' default
+        ("given('sliding_window')", False),
+        ("null('head_dim') and head_dim == 4", True),
+        ("kv_lora_rank * 2 > 0 or tokens == 9", True),
+        ("kv_lora_rank < 1", False),
+        ("method == 'full' and model_type == 'mistral'", True),
+    ],
+)
+def test_a_scope_reads_the_arguments_and_the_config(when, covered):
+    example = {
+        "config": small("mistral", head_dim=None),
+        "recipe": {"method": "full", "seq_len": 9},
+    }
+    assert KnownFailure("a reason", when=when).covers(example) == covered
+
+
+def test_a_scope_that_cannot_be_evaluated_is_bad_input():
+    with pytest.raises(BadInputError, match="model_type > 3"):
+        on_three_families(reserving_in_full(), KnownFailure("x", when="model_type > 3"))

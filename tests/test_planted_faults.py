@@ -3,6 +3,7 @@
 import pytest
 
 from roofproof.request import all_laws
+from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import SOUND_KERNELS, plain
 from tests.faults.trying import FAULTS, attack, outcomes
 
@@ -19,6 +20,11 @@ def test_a_planted_fault_is_caught(name):
 def test_every_law_has_a_fault_to_catch():
     on_a_cpu = {law.name for law in all_laws().values() if law.kind and "graphs" not in law.needs}
     assert {fault.law for fault in FAULTS.values()} == on_a_cpu
+
+
+@pytest.mark.parametrize("name", CALCULATOR_FAULTS)
+def test_the_search_catches_it_without_the_pins(name):
+    assert attack(FAULTS[name], pinned=False).blame == "subject"
 
 
 def failures(results):

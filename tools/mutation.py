@@ -13,10 +13,9 @@ import random
 import signal
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 from roofproof.properties.harness.declaration import Law, laws_in
 from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
@@ -24,13 +23,12 @@ from roofproof.properties.harness.loading import load
 from roofproof.properties.harness.plan import SubjectRef, plan
 from roofproof.properties.harness.settings import Example
 from roofproof.properties.harness.verdict import run_law
-from roofproof.properties.oracles import peaks
-from roofproof.properties.oracles.asking import remembered
 from roofproof.request import read_request
 from tools.mutants import IMPL, Mutant, mutants
 
-TARGET = 0.95
-JUDGES = ("laws", "outside truth", "conventions")
+TARGET, TARGET_OF_THE_LAWS = 0.95, 0.9
+# The first two judge any calculator. The others judge only the built-in ones.
+JUDGES = ("laws", "rows", "outside truth", "conventions")
 _HUNG_SECONDS = 300
 
 
@@ -49,8 +47,10 @@ def replays() -> list[Replay]:
     """Those of the default profile. Within each judge, the quickest come first."""
     found = []
     for law, ref, _ in plan(read_request(device="cpu", failures_folder=None)):
-        known = ref.known_failures.get(law.name)
-        if ref.kind != "kernel" and not (known and not known.model_types):
+        entries = [
+            e for name in (law.name, law.repeats) for e in ref.known_failures.get(name or "", ())
+        ]
+        if ref.kind != "kernel" and all(entry.scope for entry in entries):
             found += [_traced(law, ref, example) for example in _examples_that_hold(law, ref)]
     return sorted((replay for replay in found if replay.functions), key=lambda replay: replay[:2])
 
@@ -76,7 +76,8 @@ def _traced(law: Law, ref: SubjectRef, example: Example) -> Replay:
     finally:
         sys.settrace(None)
     own = {(c.co_filename, c.co_name) for c in run if c.co_filename.startswith(str(IMPL))}
-    judge = (".golden." in law.declared_as) + (".golden.conventions." in law.declared_as)
+    is_golden = ".golden." in law.declared_as
+    judge = is_golden + (is_golden and not law.kind) + (".conventions." in law.declared_as)
     return Replay(judge, time.perf_counter() - started, law, ref, example, frozenset(own))
 
 
@@ -95,7 +96,7 @@ def _try(mutant: Mutant, known: list[Replay], judge: Any) -> None:
         answered = Counter((replay.law.name, replay.subject.name) for replay in known)
         for replay in relevant:
             judge.value = replay.judge
-            law = golden()[replay.law.name] if replay.judge else replay.law
+            law = replay.law if replay.law.kind else golden()[replay.law.name]
             try:
                 law.judge(load(replay.subject), replay.example)
             except (DeclinedError, NotApplicableError):  # only declining everything fails a law
@@ -127,21 +128,19 @@ def _import_with(mutant: Mutant) -> set[str]:
 
 def verdicts(sample: list[Mutant], jobs: int) -> Iterator[tuple[Mutant, str | None]]:
     """Each mutant, with the first judge that kills it."""
-    slow: Any = {name: remembered(getattr(peaks, name)) for name in ("traced_peak", "traced_state")}
     forking, waiting = multiprocessing.get_context("fork"), list(sample)
     running: dict[Any, Any] = {}
-    with mock.patch.multiple(peaks, **slow):
-        known = replays()
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                mutant, judge = waiting.pop(0), forking.RawValue("i", 0)
-                fork = forking.Process(target=_try, args=(mutant, known, judge))
-                fork.start()
-                running[fork.sentinel] = fork, mutant, judge
-            for ended in multiprocessing.connection.wait(running):
-                fork, mutant, judge = running.pop(ended)
-                fork.join()
-                yield mutant, JUDGES[judge.value] if fork.exitcode else None
+    known = replays()
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            mutant, judge = waiting.pop(0), forking.RawValue("i", 0)
+            fork = forking.Process(target=_try, args=(mutant, known, judge))
+            fork.start()
+            running[fork.sentinel] = fork, mutant, judge
+        for ended in multiprocessing.connection.wait(running):
+            fork, mutant, judge = running.pop(ended)
+            fork.join()
+            yield mutant, JUDGES[judge.value] if fork.exitcode else None
 
 
 def score(size: int, seed: int, jobs: int, *, show_survivors: bool) -> dict[str, Any]:
@@ -150,19 +149,29 @@ def score(size: int, seed: int, jobs: int, *, show_survivors: bool) -> dict[str,
     first = sample[0].mutation
     no_change = {"mutated_node": first.original_node, "contained_by_top_level_function": None}
     control = sample[0]._replace(mutation=dataclasses.replace(first, **no_change))
-    killers = Counter[str | None]()
+    killers, by_part = Counter[str | None](), defaultdict[str, Counter[str]](Counter)
     for mutant, killer in verdicts([control, *sample], jobs):
         if mutant is control and killer:
             sys.exit("the unchanged code fails, so no kill would mean anything")
         if mutant is not control:
             killers[killer] += 1
-            if show_survivors and killer != JUDGES[0]:
+            by_part[mutant.path.relative_to(IMPL).parts[0]][killer or "nothing"] += 1
+            if show_survivors and killer not in JUDGES[:2]:
                 print(
                     f"{f'killed only by {killer}' if killer else 'survived'}: {mutant}", flush=True
                 )
     print(
         f"Mutants: {1 - killers[None] / size:.1%} killed (the target is {TARGET:.0%}), and "
-        f"{killers[JUDGES[0]] / size:.1%} by the laws alone, of {size} from {len(every):,}"
+        f"{(killers['laws'] + killers['rows']) / size:.1%} by the laws that judge any calculator "
+        f"(the target is {TARGET_OF_THE_LAWS:.0%}), of {size} from {len(every):,}"
     )
     by_judge = {judge: killers[judge] for judge in JUDGES}
-    return {"mutants": len(every), "sample": size, "killed_first_by": by_judge}
+    parts = {part: dict(sorted(counts.items())) for part, counts in sorted(by_part.items())}
+    print(by_judge, *parts.items(), sep="\n")
+    return {"mutants": len(every), "sample": size, "killed_first_by": by_judge, "by_part": parts}
+
+
+def meets_its_targets(score: dict[str, Any]) -> bool:
+    killed, size = score["killed_first_by"], score["sample"]
+    by_the_laws = killed["laws"] + killed["rows"]
+    return bool(sum(killed.values()) >= TARGET * size and by_the_laws >= TARGET_OF_THE_LAWS * size)

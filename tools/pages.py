@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 from roofproof.golden.data import document
-from roofproof.golden.published import estimates
+from roofproof.golden.published import estimates, rows
 from roofproof.properties.harness.declaration import AUTHORITIES
 from roofproof.request import all_laws
 from roofproof.spec.cards import GIB
@@ -67,11 +67,11 @@ def _answer_keys(answer: Answer) -> Iterator[str]:
 @functools.cache
 def _golden_figures() -> dict[str, Any]:
     """These take only seconds, so they are worked out afresh and cannot go stale."""
-    published, traces = estimates.PUBLISHED, document("recorded/recorded.json")["training"]
+    published, traces = rows.PUBLISHED, document("recorded/recorded.json")["training"]
     logs = [(row, *estimates.estimated_weights_and_budget(row)) for row in published["serving"]]
     # As `serve` prints it, and so with any vision encoder left out.
     budget_errors = [
-        (budget + estimates.encoder_bytes(row)) / GIB - row["kv_gib"] for row, _, budget in logs
+        (budget + rows.encoder_bytes(row)) / GIB - row["kv_gib"] for row, _, budget in logs
     ]
     runs = [
         row

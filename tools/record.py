@@ -15,15 +15,19 @@ from hypothesis import strategies as st
 
 from roofproof.golden.data import FOLDER
 from roofproof.properties import oracles
+from roofproof.properties.calculator.timing import decode_bounds
 from roofproof.properties.harness.errors import NotApplicableError
 from roofproof.properties.harness.search import search
+from roofproof.properties.harness.settings import Settings
+from roofproof.properties.harness.sweep import Sweep
 from roofproof.properties.oracles import peaks
 from roofproof.properties.oracles.compressed import compressed_model
-from roofproof.properties.oracles.models import active_parameters, build
+from roofproof.properties.oracles.models import build
 from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.workloads import lengths
+from roofproof.request import all_laws
 from roofproof.spec.recipe import Recipe
 from tools.recorded_cases import RARE, RARE_STEPS, WITHOUT_A_DEFAULT, Row, training_case
 
@@ -33,19 +37,23 @@ LIBRARIES = {  # whose versions are the source of each section's rows
     "training": ("torch", "transformers", "peft", "bitsandbytes"),
     "formats": ("compressed-tensors",),
 }
+_SEED = 2**31  # no seed that a person would choose, so the rows add to what a run is dealt
 SCHEMES = ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "W4A16_ASYM", "NVFP4", "MXFP4")
 
 
 def families() -> Iterator[Row]:
-    """Each family's defaults, and configs spread over a seeded run of its strategy."""
+    """Each family's covering and some free draws, and then its defaults and its rarest keys."""
+    sweep = Sweep(all_laws()["cache_matches_transformers"], Settings(), _SEED)
     for family in EVERY_FAMILY:
-        for index, example in enumerate(drawn(family)[5::7]):
-            yield measured(**example) | (names(example["config"]) if index == 3 else {})
+        covering = sweep.configs_of(family, len(EVERY_FAMILY))
+        examples = [sweep.example({"config": config}, turn) for config, turn in covering]
+        for index, example in enumerate([*examples, *drawn(family, 24, _SEED)[7::8]]):
+            yield measured(**example) | (names(example["config"]) if index == 0 else {})
     for config in (*({"model_type": family} for family in FAMILIES), *RARE):
         config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
         shallow = config.get("num_hidden_layers") == 4
         tokens = 3 if oracles.is_recurrent(config) else 9000
-        yield measured(config, tokens) | (names(config) if shallow else {})
+        yield measured(config, tokens) | (names(config) if shallow else {}) | {"unusual": True}
 
 
 def drawn(family: str, count: int = 48, seed: int = 0) -> list[Row]:
@@ -63,10 +71,16 @@ def measured(config: Row, tokens: int) -> Row:
     row |= {
         "tables": oracles.table_parameters(config),
         "cache": real.cache_bytes_with_whole_windows,
+        "least_cache": real.cache_bytes,
     }
-    row |= {} if oracles.is_recurrent(config) else {"flops": real.flops}
+    if not oracles.is_recurrent(config):
+        masked, unmasked, last_token = oracles.training(config, tokens)
+        row["flops"] = real.flops
+        for key, flops in (("training_flops", masked), ("unmasked_flops", unmasked)):
+            row[key] = (flops.with_backward, 3 * flops.forward)
+        row |= {"last_token_flops": decode_bounds(config, last_token)} if tokens > 1 else {}
     if oracles.has_experts(config):
-        row["active"] = active_parameters(config)
+        row["active"] = oracles.active_parameters(config)
     if config["model_type"] not in ("mamba", "nemotron_h"):  # peft refuses them
         row["adapters"] = oracles.adapter_parameters(config, 2)
     return row

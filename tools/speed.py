@@ -1,6 +1,8 @@
 """`make speed`: the tool against its own budgets. No test asserts a time."""
 
 import compileall
+import contextlib
+import itertools
 import os
 import platform
 import shlex
@@ -14,10 +16,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import click
 import cpuinfo
 import psutil
 
 from roofproof import impl, load_config
+from roofproof.configs import load_configs
 from tools import measured
 
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
@@ -60,26 +64,38 @@ def slowdown(function: Callable[..., Any], small: Sequence[Any], large: Sequence
     return statistics.median(ratios)
 
 
-def time_and_memory(*arguments: str) -> tuple[float, float]:
-    """The memory is the most that the process and its workers held together."""
-    started, most = time.perf_counter(), 0
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float  # the most that the process and its workers held together
+
+
+def cost_of(*arguments: str) -> Cost:
+    """In an empty folder. No oracle's answer is kept on disk, so every run is a cold one."""
+    started, before, most = time.perf_counter(), os.times(), 0
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        for name in ("parameters", "kv_cache_bytes"):
+            Path(folder, f"only_{name}.py").write_text(f"from roofproof.impl import {name}\n")
         process = psutil.Popen([ROOFPROOF, *arguments], cwd=folder, **quiet)
-        while process.poll() is None:
-            try:
-                family = [process, *process.children(recursive=True)]
+        for poll in itertools.count():
+            if process.poll() is not None:
+                break
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)] if poll % 20 == 0 else []
                 most = max(most, sum(each.memory_full_info().pss for each in family))
-            except psutil.Error:
-                continue
-            time.sleep(0.5)
+            time.sleep(0.05)
     refuted = arguments[0] == "explore" and process.returncode == 1
     if process.returncode and not refuted:
         sys.exit(f"`roofproof {' '.join(arguments)}` failed, so its time means nothing")
-    return time.perf_counter() - started, most / 1e9
+    after = os.times()
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+    return Cost(time.perf_counter() - started, cpu, most / 1e9)
 
 
-def figures() -> Iterator[Figure]:
+def figures(models: str | None) -> Iterator[Figure]:
     sizing = ("model", "serve", "train", "context", "latency", "train --gpu h100")
     for command in sizing:
         ratio = start_up(*command.split(), "llama-3.1-8b")
@@ -96,20 +112,30 @@ def figures() -> Iterator[Figure]:
         ("explore", "weight_bytes(4) < weight_bytes(8)"): (5, None),
         ("train", "llama-3.1-8b", "--trace"): (30, 2),
         ("check",): (120, 4),
+        ("check", "--calculator", "only_parameters.py"): (15, None),
+        ("check", "--calculator", "only_kv_cache_bytes.py"): (30, None),
     }
     for arguments, (most_seconds, most_gb) in budgets.items():
-        seconds, gigabytes = time_and_memory(*arguments)
+        seconds, _, gigabytes = cost_of(*arguments)
         yield Figure(f"`{shlex.join(arguments)}`", seconds, "s", most_seconds)
         if most_gb:
             yield Figure(f"`{shlex.join(arguments)}`", gigabytes, "GB", most_gb)
+    if models:
+        law = "cache_matches_transformers"
+        cost = cost_of("check", "--model", str(Path(models).resolve()), "--law", law)
+        yield Figure(
+            f"`{law}` on {len(load_configs(models))} real configs", cost.cpu_seconds, "CPU s", 60
+        )
 
 
-def main() -> None:
+@click.command()
+@click.option("--models", metavar="FOLDER", help="Real configs, to time a law on them too.")
+def main(models: str | None) -> None:
     # pip compiles what it installs. In a checkout under PYTHONDONTWRITEBYTECODE, nothing would.
     for folder in ("", "spec", "impl", "properties", "golden"):
         compileall.compile_dir(Path(__file__).parents[1] / "roofproof" / folder, quiet=1)
     found = []
-    for each in figures():
+    for each in figures(models):
         found.append(each._replace(value=round(each.value, 2)))
         verdict = "within" if each.is_met else "BREAKS"
         value = f"{each.value:10,.2f} {each.unit:30}"

@@ -5,9 +5,11 @@ Each run takes a fresh seed, so that no law or pin can have been written for its
 
 import dataclasses
 import functools
+import gc
 import multiprocessing
 import secrets
 import sys
+from collections.abc import Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
@@ -18,14 +20,17 @@ from roofproof.compat.devices import prepare_device
 from roofproof.properties.harness.isolation import run
 from roofproof.properties.harness.plan import plan
 from roofproof.request import read_request
-from tests.faults.calculators import CALCULATOR_FAULTS
+from tests.faults.calculators import CALCULATOR_FAULTS, ROW_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS
+from tests.faults.textbook import Textbook
 from tests.faults.triton_kernels import TRITON_FAULTS
 from tests.faults.trying import FAULTS, attack
 from tools import measured, mutation
 
 PARTS = ("planted", "sound", "mutants")
-BUILT_IN = {"exact": "calculator", "course": "calculator", "triton": "kernel"}
+SEARCH_TARGET = 0.9
+CALCULATORS = ("exact", "course", "textbook")
+SOUND = {"calculators": CALCULATORS, "torch kernels": tuple(SOUND_KERNELS), "triton": ("triton",)}
 GROUPS = {
     "a calculator": CALCULATOR_FAULTS,
     "a torch kernel": KERNEL_FAULTS,
@@ -33,59 +38,83 @@ GROUPS = {
 }
 
 
-def seeds_caught(name: str, seeds: range, pinned: bool) -> int:
-    outcomes = (attack(FAULTS[name], seed, pinned) for seed in seeds)
-    return sum(each.blame == "subject" and each.counterexample is not None for each in outcomes)
+def caught_on(seed: int, pinned: bool) -> set[str]:
+    """By seed, so that a worker asks the oracles about each config only once."""
+    outcomes = {name: attack(fault, seed, pinned) for name, fault in FAULTS.items()}
+    return {
+        name for name, each in outcomes.items() if each.blame == "subject" and each.counterexample
+    }
 
 
 def planted(pool: Executor, seeds: range) -> bool:
     groups = {group: {"faults": len(names)} for group, names in GROUPS.items()}
     for pinned in (True, False):
-        count = functools.partial(seeds_caught, seeds=seeds, pinned=pinned)
-        caught = dict(zip(FAULTS, pool.map(count, FAULTS), strict=True))
+        by_seed = [*pool.map(functools.partial(caught_on, pinned=pinned), seeds)]
+        caught = {name: sum(name in each for each in by_seed) for name in FAULTS}
         how = "with_pins" if pinned else "search"
         for group, names in GROUPS.items():
             groups[group][f"{how}_every_seed"] = sum(caught[name] == len(seeds) for name in names)
             groups[group][f"{how}_runs"] = sum(caught[name] for name in names)
         for name, times in caught.items():
-            if times < len(seeds):
+            if times < len(seeds) and name not in ROW_FAULTS:
                 print(f"{how}: {name!r} is caught on {times} of {len(seeds)} seeds", flush=True)
     print(*(f"Faults in {group}: {counts}" for group, counts in groups.items()), sep="\n")
     measured.save("planted", first_seed=seeds[0], seeds=len(seeds), groups=groups)
-    return all(each["with_pins_every_seed"] == each["faults"] for each in groups.values())
-
-
-def false_alarms(name: str, seed: int, pinned: bool) -> list[str]:
-    target = SOUND_KERNELS[name]() if name in SOUND_KERNELS else name
-    subject: dict[str, Any] = {BUILT_IN.get(name, "kernel"): target}
-    any_shape = name in SOUND_KERNELS
-    request = read_request(**subject, seed=seed, any_shape=any_shape, failures_folder=None)
-    if not pinned:
-        drawn = [dataclasses.replace(law, pinned=()) for law in request.laws if law.domains]
-        request = request._replace(laws=drawn)
-    failures = [outcome for outcome in map(run, plan(request)) if outcome.status == "failed"]
-    for each in failures:
-        print(f"{name!r} fails {each.name} on seed {seed}: {each.reason} {each.counterexample}")
-    return [each.name for each in failures]
-
-
-def sound(pool: Executor, seeds: range) -> bool:
-    """The pinned examples are the same on every seed, so they run on the first only."""
-    runs = [
-        (name, seed, seed == seeds[0]) for name in (*BUILT_IN, *SOUND_KERNELS) for seed in seeds
-    ]
-    alarms = list(pool.map(false_alarms, *zip(*runs, strict=True)))
-    passed = sum(not each for each in alarms)
-    print(f"Sound subjects: {passed} of {len(runs)} runs pass", flush=True)
-    measured.save(
-        "sound",
-        first_seed=seeds[0],
-        seeds=len(seeds),
-        runs=len(runs),
-        passed=passed,
-        laws_that_failed=sorted({law for each in alarms for law in each}),
+    faults, searched = (
+        sum(g[key] for g in groups.values()) for key in ("faults", "search_every_seed")
     )
-    return passed == len(runs)
+    all_caught = all(each["with_pins_every_seed"] == each["faults"] for each in groups.values())
+    return all_caught and searched >= SEARCH_TARGET * faults
+
+
+def false_alarms(
+    names: Sequence[str], seed: int, pinned: bool, profile: str
+) -> dict[str, list[str]]:
+    """The laws that fail each subject. Subjects on one seed share the oracles' answers."""
+    found = {}
+    for name in names:
+        target = Textbook() if name == "textbook" else SOUND_KERNELS.get(name, lambda n=name: n)()
+        subject: dict[str, Any] = {"calculator" if name in CALCULATORS else "kernel": target}
+        how: dict[str, Any] = {"seed": seed, "profile": profile, "any_shape": name in SOUND_KERNELS}
+        request = read_request(**subject, **how, failures_folder=None)
+        if not pinned:
+            drawn = [dataclasses.replace(law, pinned=()) for law in request.laws if law.domains]
+            request = request._replace(laws=drawn)
+        failures = [outcome for outcome in map(run, plan(request)) if outcome.status == "failed"]
+        for each in failures:
+            print(
+                f"{name!r} fails {each.name} on seed {seed}: {each.reason} {each.counterexample}",
+                flush=True,
+            )
+        found[name] = [each.name for each in failures]
+    return found
+
+
+def sound(pool: Executor, seeds: range, groups: Sequence[str], profile: str) -> bool:
+    """The pinned examples are the same on every seed, so they run on the first only."""
+    jobs = {
+        group: [
+            pool.submit(false_alarms, SOUND[group], seed, seed == seeds[0], profile)
+            for seed in seeds
+        ]
+        for group in groups
+    }
+    all_pass = True
+    for group, running in jobs.items():
+        alarms = [laws for job in running for laws in job.result().values()]
+        passed = sum(not laws for laws in alarms)
+        print(f"Sound {group}, {profile}: {passed} of {len(alarms)} runs pass", flush=True)
+        all_pass &= passed == len(alarms)
+        results = measured.load().get("sound", {}).get("groups", {})
+        results[f"{group}, {profile}"] = {
+            "first_seed": seeds[0],
+            "seeds": len(seeds),
+            "runs": len(alarms),
+            "passed": passed,
+            "laws_that_failed": sorted({law for laws in alarms for law in laws}),
+        }
+        measured.save("sound", groups=dict(sorted(results.items())))
+    return all_pass
 
 
 @click.command()
@@ -94,6 +123,10 @@ def sound(pool: Executor, seeds: range) -> bool:
 @click.option("--seeds", default=10, help="How many to try each subject on, from --seed up.")
 @click.option("--sample", default=500, help="How many mutants.")
 @click.option("--show-survivors", is_flag=True, help="List them. That score is then not kept.")
+@click.option(
+    "--only", "groups", multiple=True, type=click.Choice([*SOUND]), help="Sound subjects."
+)
+@click.option("--profile", default="quick", help="For the sound subjects.")
 @click.option("--jobs", default=2)
 def main(
     parts: tuple[str, ...],
@@ -101,20 +134,25 @@ def main(
     seeds: int,
     sample: int,
     show_survivors: bool,
+    groups: tuple[str, ...],
+    profile: str,
     jobs: int,
 ) -> None:
     prepare_device("cpu")
     torch.set_num_threads(1)
+    gc.set_threshold(100_000)
     first = secrets.randbelow(10**6) if seed is None else seed
     parts, met = parts or PARTS, list[bool]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
-        chosen = (part for part in (planted, sound) if part.__name__ in parts)
-        met += [part(pool, range(first, first + seeds)) for part in chosen]
+        if "planted" in parts:
+            met.append(planted(pool, range(first, first + seeds)))
+        if "sound" in parts:
+            met.append(sound(pool, range(first, first + seeds), groups or [*SOUND], profile))
     if "mutants" in parts:
         score = mutation.score(sample, first, jobs, show_survivors=show_survivors)
         if seed is None and not show_survivors:
             measured.save("mutants", seed=first, **score)
-        met.append(sum(score["killed_first_by"].values()) >= mutation.TARGET * sample)
+        met.append(mutation.meets_its_targets(score))
     sys.exit(not all(met))
 
 

@@ -5,15 +5,12 @@ import math
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
 from roofproof.golden.published.estimates import (
-    FILE,
-    MODELS,
-    PUBLISHED,
-    config_of,
     estimated_checkpoint,
     estimated_peak,
     estimated_weights_and_budget,
     shares_of_the_floor,
 )
+from roofproof.golden.published.rows import FILE, MODELS, PUBLISHED, config_of
 from roofproof.impl.formulas.latency import PUBLISHED_SHARES
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.cards import GIB

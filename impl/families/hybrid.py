@@ -167,6 +167,7 @@ def _nemotron_experts(config: Fields, dense: Mlp) -> Experts:
     return experts(config, Mlp(config.size("moe_intermediate_size"), False, _UNGATED))._replace(
         shared=dense._replace(width=config.size("moe_shared_expert_intermediate_size")),
         latent_width=config.optional_size("moe_latent_size"),
+        latent_names=("fc1_latent_proj", "fc2_latent_proj"),
     )
 
 

@@ -15,6 +15,7 @@ _OTHER_NAMES = (
     ("linear_attn.", "mamba."),
     ("linear_attn.", "mixer."),
     ("self_attn.", "mixer."),
+    ("mlp.", "mixer."),
 )
 # These are tried only if an entry has the word, since each multiplies the spellings.
 _RARE_NAMES = (

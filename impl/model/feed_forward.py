@@ -40,6 +40,7 @@ class Experts(NamedTuple):
     adapts_router: bool = False
     adapts_experts: bool = False
     paths: tuple[str, str, str] = ("mlp.gate", "mlp.experts", "mlp.shared_expert")
+    latent_names: tuple[str, str] = ("pre_expert_proj", "post_expert_proj")
 
     def tensors(self, hidden: int) -> Iterator[Tensor]:
         router, experts, shared = self.paths
@@ -47,8 +48,9 @@ class Experts(NamedTuple):
         for tensor in self.expert.tensors(self.latent_width or hidden, experts, Role.EXPERT):
             yield tensor._replace(copies=self.total, active=self.per_token)
         if self.latent_width:
-            yield from linear("mlp.pre_expert_proj", hidden, self.latent_width, self._latent_bias)
-            yield from linear("mlp.post_expert_proj", self.latent_width, hidden, self._latent_bias)
+            into, out_of = (f"mlp.{name}" for name in self.latent_names)
+            yield from linear(into, hidden, self.latent_width, self._latent_bias)
+            yield from linear(out_of, self.latent_width, hidden, self._latent_bias)
         if self.shared:
             yield from self.shared.tensors(hidden, shared)
         if self.shared_gate:

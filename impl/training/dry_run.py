@@ -82,7 +82,8 @@ class DryRun:
         stack = Stack(model, self._units, self._ends, self._fresh)
         m.enter("the embedding")
         m.ledger.add("weights", 2 * self._ends.weights)
-        embedding = m.parameter(model.vocabulary * model.hidden)
+        from_the_head = model.tied and recipe.fused_ce  # whose backward pass is a separate one
+        embedding = m.parameter(model.vocabulary * model.hidden, has_a_gradient=from_the_head)
         embedded = m.apply([embedding], m.tokens * model.hidden)
         if m.design.gemma_norms:
             embedded = m.scale(embedded)

@@ -14,14 +14,15 @@ class Modules(Operators):
         self.tokens = recipe.batch * -(-recipe.seq_len // recipe.degree)
         self.keeps_gradients = not recipe.grad_accum_buffer or sharded(recipe)
 
-    def parameter(self, size: int, *, adapter: bool = False) -> Value:
+    def parameter(self, size: int, *, adapter: bool = False, has_a_gradient: bool = False) -> Value:
         itemsize = FP32 if adapter else self.itemsize
         if not adapter and self.recipe.method != "full":
             return Value(size, itemsize, None)
 
         def accumulate(gradient: list[Value]) -> list[Value]:
             gradient.clear()  # it becomes the parameter's own, or is added to that
-            self.ledger.add("grads", size * itemsize * self.keeps_gradients)
+            is_kept = self.keeps_gradients and not has_a_gradient
+            self.ledger.add("grads", size * itemsize * is_kept)
             return []
 
         return Value(size, itemsize, None, self.leaf(accumulate))

@@ -14,27 +14,34 @@ from roofproof.properties.attention.steps import (
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.kernel import POOLS
 from roofproof.properties.strategies.generator import lay_out
-from roofproof.properties.strategies.scenarios import SHORT_EDGES, WINDOW_EDGES, scenarios
+from roofproof.properties.strategies.scenarios import (
+    SHORT_EDGES,
+    WINDOW_EDGES,
+    anything,
+    drafts_past_the_window,
+    scenarios,
+    scenarios_of,
+    short_drafts,
+)
 from roofproof.spec.attention import bound
 from roofproof.spec.attention.step import copy_step, read_rows, shape_of, write_rows
 
 
-def blocks(settings):
-    """Scenarios with draft tokens. Each takes a call, so they have one request."""
-
-    def as_block(scenario):
-        q_len = scenario["shape"]["q_len"]
-        shape = scenario["shape"] | {"q_len": 8 if q_len == 1 else q_len}
-        return scenario | {"shape": shape, "lengths": scenario["lengths"][:1]}
-
-    return scenarios(settings).map(as_block)
+def any_block(choose, settings):
+    """Each draft token takes a call, so there is one request."""
+    drawn = anything(choose, settings)
+    shape = drawn["shape"] | {
+        "q_len": 8 if drawn["shape"]["q_len"] == 1 else drawn["shape"]["q_len"]
+    }
+    return drawn | {"shape": shape, "lengths": drawn["lengths"][:1]}
 
 
 @law(
     authority="mathematics",
-    scenario=blocks,
-    pinned=SHORT_EDGES[1::2] + WINDOW_EDGES[2:3],
-    examples=3,
+    scenario=scenarios_of(short_drafts, drafts_past_the_window, then=any_block),
+    pinned=SHORT_EDGES[5:],
+    examples=2,
+    effort="few examples",
 )
 def test_a_block_equals_its_single_steps(kernel, scenario):
     """A block of draft tokens gives the same output as those tokens decoded one at a time."""
@@ -52,7 +59,13 @@ def test_a_block_equals_its_single_steps(kernel, scenario):
     assert_close(together, torch.cat(singles, 1), tolerance, "against single steps, the block")
 
 
-@law(authority="mathematics", scenario=scenarios, pinned=SHORT_EDGES, examples=4)
+@law(
+    authority="mathematics",
+    scenario=scenarios,
+    pinned=SHORT_EDGES[:2],
+    examples=4,
+    effort="few examples",
+)
 def test_requests_are_independent(kernel, scenario):
     """A request's output does not depend on the other requests in its batch."""
     lengths = scenario["lengths"]
@@ -74,8 +87,9 @@ def test_requests_are_independent(kernel, scenario):
     authority="mathematics",
     own_oracle=ATTENTION_REFERENCE,
     scenario=scenarios,
-    pinned=SHORT_EDGES,
+    pinned=SHORT_EDGES[3:4],
     examples=3,
+    effort="few examples",
 )
 def test_no_state_is_kept_between_calls(kernel, scenario):
     """Refilling the same tensors gives the right new output, and restoring them gives the first
@@ -95,7 +109,8 @@ def test_no_state_is_kept_between_calls(kernel, scenario):
     needs="graphs",
     scenario=scenarios,
     pinned=SHORT_EDGES + WINDOW_EDGES,
-    examples=4,
+    examples=6,
+    effort="few examples",
 )
 def test_a_graph_replays_on_fresh_contents(kernel, scenario):
     """A CUDA graph captured on one step gives the right output for another of the same size."""

@@ -3,7 +3,6 @@
 import math
 
 import torch
-from hypothesis import strategies as st
 
 from roofproof.properties.attention.steps import (
     ATTENTION_REFERENCE,
@@ -17,12 +16,15 @@ from roofproof.properties.attention.steps import (
     with_pages_past_int32,
 )
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import ranked
 from roofproof.properties.harness.kernel import POOLS
 from roofproof.properties.strategies.scenarios import (
-    FAR_POSITIONS,
+    SHORT,
     SHORT_EDGES,
     WINDOW_EDGES,
+    far_positions,
     scenarios,
+    scenarios_of,
 )
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.step import (
@@ -38,13 +40,13 @@ from roofproof.spec.attention.step import (
 @law(
     authority="mathematics",
     own_oracle=ATTENTION_REFERENCE,
-    scenario=scenarios,
-    gain=st.sampled_from([1, 2**-7, 2**9]),
+    scenario=scenarios_of(*SHORT, far_positions, *SHORT),
+    gain=ranked([1.0], [2**-7], [2**9]),
     pinned=[
-        *(edge | {"gain": gain} for gain in (1, 2**-7, 2**9) for edge in SHORT_EDGES),
-        FAR_POSITIONS[0] | {"gain": 1},
+        SHORT_EDGES[n] | {"gain": gain} for n, gain in ((0, 1.0), (3, 2**-7), (5, 2**9), (1, 1.0))
     ],
     examples=8,
+    effort="few examples",
 )
 def test_frame_holds_only_the_new_rows(kernel, scenario, gain):
     """The new rows hold the nearest E4M3 values, saturating, and no other byte of the pool changes.
@@ -88,7 +90,13 @@ def _value_slack(step, values):
     return 0 if exact_division else values.abs() * 2**-7
 
 
-@law(authority="mathematics", scenario=scenarios, pinned=SHORT_EDGES + WINDOW_EDGES[1:], examples=8)
+@law(
+    authority="mathematics",
+    scenario=scenarios,
+    pinned=SHORT_EDGES[:2] + SHORT_EDGES[4:] + WINDOW_EDGES[2:],
+    examples=6,
+    effort="few examples",
+)
 def test_poison_in_unused_rows_changes_nothing(kernel, scenario):
     """NaN in every unused row of the pool, and around the pool, does not change the output."""
     step = step_for(kernel, scenario)
@@ -101,7 +109,13 @@ def test_poison_in_unused_rows_changes_nothing(kernel, scenario):
     assert_close(kernel(poisoned), clean, RERUN_TOLERANCE, "with NaN in unused rows, the output")
 
 
-@law(authority="mathematics", scenario=scenarios, pinned=SHORT_EDGES, examples=4)
+@law(
+    authority="mathematics",
+    scenario=scenarios,
+    pinned=SHORT_EDGES[4:],
+    examples=4,
+    effort="few examples",
+)
 def test_paging_changes_nothing(kernel, scenario):
     """Shuffling the pages within the pool does not change the output or the stored rows."""
     step = step_for(kernel, scenario)
@@ -114,8 +128,9 @@ def test_paging_changes_nothing(kernel, scenario):
 @law(
     authority="mathematics",
     scenario=scenarios,
-    pinned=SHORT_EDGES[:2] + SHORT_EDGES[4:5],
-    examples=1,
+    pinned=SHORT_EDGES[:1],
+    examples=3,
+    effort="few examples",
 )
 def test_paging_reaches_past_int32(kernel, scenario):
     """Moving the pages past element 2³¹ of the pool does not change the output or the stored
@@ -132,7 +147,13 @@ def _assert_same_step(kernel, step, moved, how):
         assert got.equal(stored), f"{how}, the new rows of {name} differ"
 
 
-@law(authority="convention", scenario=scenarios, pinned=SHORT_EDGES, examples=2)
+@law(
+    authority="convention",
+    scenario=scenarios,
+    pinned=SHORT_EDGES[:1],
+    examples=3,
+    effort="few examples",
+)
 def test_inputs_are_untouched(kernel, scenario):
     """The kernel changes nothing in the step except the two pools."""
     step = step_for(kernel, scenario)

@@ -21,6 +21,7 @@ FP32_NOISE = 2e-5
     scenario=scenarios(Settings(any_shape=True)),
     pinned=SHORT_EDGES + WINDOW_EDGES + FAR_POSITIONS,
     examples=10,
+    effort="few examples",
 )
 def test_the_reference_matches_transformers(scenario):
     """With fp32 queries, the attention reference matches transformers' MuseSparkTextAttention."""

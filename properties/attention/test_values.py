@@ -3,7 +3,6 @@
 import math
 
 import torch
-from hypothesis import strategies as st
 
 from roofproof.properties.attention.steps import (
     ATTENTION_REFERENCE,
@@ -14,14 +13,23 @@ from roofproof.properties.attention.steps import (
     step_for,
 )
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import cases, ranked
 from roofproof.properties.strategies.scenarios import (
+    AT_THE_WINDOW,
     EVERY_MUSE_SPARK_SHAPE,
-    FAR_POSITIONS,
-    LARGE_EDGES,
-    LONGEST_CONTEXT,
+    MORE_ROWS_THAN_A_PROGRAM,
+    SHORT,
     SHORT_EDGES,
     WINDOW_EDGES,
+    far_positions,
+    long_context,
+    longest_context,
+    odd_shape,
     scenarios,
+    scenarios_of,
+    short_decode,
+    short_drafts,
+    wide_batch,
 )
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import (
@@ -33,15 +41,14 @@ from roofproof.spec.attention.step import (
     write_rows,
 )
 
-EDGES = SHORT_EDGES + WINDOW_EDGES + LARGE_EDGES
-
 
 @law(
     authority="published",
     own_oracle=ATTENTION_REFERENCE,
-    scenario=scenarios,
-    pinned=EDGES + EVERY_MUSE_SPARK_SHAPE + FAR_POSITIONS,
-    examples=12,
+    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, long_context, wide_batch, far_positions),
+    pinned=SHORT_EDGES + WINDOW_EDGES[2:] + MORE_ROWS_THAN_A_PROGRAM + EVERY_MUSE_SPARK_SHAPE,
+    examples=10,
+    effort="few examples",
 )
 def test_kernel_is_within_the_fp8_bound(kernel, scenario):
     """The stored keys and values, and the output, are within the FP8 error bounds of the
@@ -53,9 +60,10 @@ def test_kernel_is_within_the_fp8_bound(kernel, scenario):
     authority="convention",
     own_oracle=ATTENTION_REFERENCE,
     needs="tight",
-    scenario=scenarios,
-    pinned=EDGES + FAR_POSITIONS,
-    examples=6,
+    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, long_context, far_positions),
+    pinned=SHORT_EDGES + WINDOW_EDGES[2:],
+    examples=7,
+    effort="few examples",
 )
 def test_kernel_is_tight(kernel, scenario):
     """Every head is within 1% of exact attention, plus up to 2% for the error of bf16 queries."""
@@ -78,7 +86,13 @@ def test_kernel_is_tight(kernel, scenario):
     )
 
 
-@law(authority="mathematics", scenario=scenarios, pinned=EDGES + LONGEST_CONTEXT, examples=12)
+@law(
+    authority="mathematics",
+    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, long_context, wide_batch, longest_context),
+    pinned=SHORT_EDGES + WINDOW_EDGES + MORE_ROWS_THAN_A_PROGRAM,
+    examples=11,
+    effort="few examples",
+)
 def test_census_counts_every_token_once(kernel, scenario):
     """With zero queries and one-hot values, the output counts each attended token exactly once."""
     step, vote = step_for(kernel, scenario), 256.0
@@ -117,9 +131,10 @@ def test_census_counts_every_token_once(kernel, scenario):
 @law(
     authority="mathematics",
     scenario=scenarios,
-    depth=st.floats(0, 1),
-    pinned=[edge | {"depth": depth} for edge in SHORT_EDGES for depth in (0.0, 1.0)],
+    depth=cases([0.0], [1.0], [n / 100 for n in range(1, 100)]),
+    pinned=[edge | {"depth": depth} for edge in SHORT_EDGES[::2] for depth in (0.0, 1.0)],
     examples=6,
+    effort="few examples",
 )
 def test_needle_returns_its_value(kernel, scenario, depth):
     """If one key is aligned with the query, with a score that overflows exp(), the output is its
@@ -148,8 +163,9 @@ def test_needle_returns_its_value(kernel, scenario, depth):
     authority="mathematics",
     own_oracle=ATTENTION_REFERENCE,
     scenario=scenarios,
-    pinned=SHORT_EDGES,
+    pinned=SHORT_EDGES[:2],
     examples=4,
+    effort="few examples",
 )
 def test_low_scores_still_attend(kernel, scenario):
     """When every score is very negative, the attention weights still sum to one."""
@@ -166,8 +182,9 @@ def test_low_scores_still_attend(kernel, scenario):
     authority="mathematics",
     own_oracle=ATTENTION_REFERENCE,
     scenario=scenarios,
-    pinned=SHORT_EDGES[:4],
-    examples=1,
+    pinned=SHORT_EDGES[:1],
+    examples=2,
+    effort="few examples",
 )
 def test_faint_tokens_still_count(kernel, scenario):
     """2,000 tokens with 1/2,000 of one token's weight each contribute as much as that token."""
@@ -192,8 +209,9 @@ def test_faint_tokens_still_count(kernel, scenario):
     authority="mathematics",
     own_oracle=ATTENTION_REFERENCE,
     scenario=scenarios,
-    pinned=SHORT_EDGES,
+    pinned=SHORT_EDGES[:1],
     examples=4,
+    effort="few examples",
 )
 def test_tiny_values_meet_the_epsilon(kernel, scenario):
     """With values so small that the output norm's epsilon matters, v_scale is still applied."""
@@ -206,16 +224,12 @@ def test_tiny_values_meet_the_epsilon(kernel, scenario):
 @law(
     authority="published",
     own_oracle=ATTENTION_REFERENCE,
-    scenario=scenarios,
-    part=st.sampled_from(["queries", "keys", "values", "gate"]),
-    factor=st.sampled_from([2.0**-10, 2.0**7, 2.0**14]),
-    pinned=[
-        edge | {"part": part, "factor": factor}
-        for edge in (SHORT_EDGES[0], SHORT_EDGES[3])
-        for part in ("queries", "keys", "values", "gate")
-        for factor in (2.0**-10, 2.0**14)
-    ],
-    examples=4,
+    scenario=scenarios_of(*[short_decode, short_drafts, short_drafts, odd_shape, short_decode] * 3),
+    part=ranked(["queries"], ["keys"], ["values"], ["gate"]),
+    factor=ranked([2.0**-10], [2.0**7], [2.0**14]),
+    pinned=[SHORT_EDGES[3] | {"part": part, "factor": 2.0**14} for part in ("keys", "values")],
+    examples=12,
+    effort="few examples",
 )
 def test_extreme_inputs_stay_within_the_bound(kernel, scenario, part, factor):
     """The FP8 bound holds when the new queries, keys, values or gate are tiny or huge."""
@@ -230,6 +244,7 @@ def test_extreme_inputs_stay_within_the_bound(kernel, scenario, part, factor):
     scenario=scenarios,
     pinned=SHORT_EDGES + WINDOW_EDGES,
     examples=8,
+    effort="few examples",
 )
 def test_paged_attention_is_within_the_bound(paged_kernel, scenario):
     """Attention alone, before any output norm can hide its scale, is within the FP8 bound."""

@@ -11,10 +11,11 @@ from roofproof.properties.strategies.workloads import any_lengths, lengths
     authority="framework",
     measures_error=True,
     needs="kv_cache_bytes",
-    config=configs(),
+    config=configs(wide=True),
     tokens=lengths,
     pinned=EDGE_LENGTHS,
-    examples=30,
+    examples=25,
+    effort="every key",
 )
 def test_cache_matches_transformers(calculator, config, tokens):
     """The cache size equals what transformers holds after the same number of tokens."""
@@ -35,6 +36,7 @@ def test_cache_matches_transformers(calculator, config, tokens):
         *on_edge_configs(tokens=3, more=2**20),
         {"config": small("mistral", sliding_window=4), "tokens": 3, "more": 1},
     ],
+    examples=25,
 )
 def test_cache_never_shrinks(calculator, config, tokens, more):
     """Cache size is monotonic and subadditive in length: f(a) ≤ f(a + b) ≤ f(a) + f(b)."""

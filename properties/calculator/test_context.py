@@ -2,19 +2,20 @@
 
 import math
 
-from hypothesis import strategies as st
-
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import cases
 from roofproof.properties.harness.errors import require
 from roofproof.properties.oracles import traffic
 from roofproof.properties.strategies.configs import (
     UNIFORM,
     configs,
-    configs_with_four_queries_per_kv_head,
 )
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
+from roofproof.properties.strategies.shapes import TRACEABLE, configs_with_four_queries_per_kv_head
 from roofproof.properties.strategies.workloads import (
+    any_lengths,
+    degrees,
     head_degrees,
     kv_head_degrees,
     lengths,
@@ -39,9 +40,10 @@ SPLITS = [
     authority="mathematics",
     needs="sequence_bytes",
     config=configs(),
-    degree=st.integers(1, 64),
+    degree=degrees,
     tokens=split_lengths,
     pinned=SPLITS,
+    examples=25,
 )
 def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     """Splitting a sequence over P ranks divides the naive scores, and every term that is linear in
@@ -49,11 +51,27 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     whole = calculator.sequence_bytes(config, tokens, 1)
     doubled = calculator.sequence_bytes(config, 2 * tokens, 1)
     split = calculator.sequence_bytes(config, tokens, degree)
+    cache_is_linear = not oracles.is_recurrent(config)
+    cache_is_linear &= 2 * tokens < (oracles.window(config) or math.inf)
+    absent = {"mlp_recompute"} if not oracles.has_feed_forward(config) else set()
+    absent |= (
+        {"naive_scores"}
+        if not oracles.setting(config, "num_attention_heads", "n_head", "n_heads")
+        else set()
+    )
     for term in SEQUENCE_TERMS:
-        if term == "kv_cache" and doubled[term] < 2 * whole[term]:
-            continue  # a window has been reached, or a state does not grow
+        assert whole[term] > 0 or term in absent, f"{term} takes no memory"
+        if term == "kv_cache" and not cache_is_linear:
+            # One rank may hold a whole window or state, or all the ranks may share it evenly.
+            calculator.assert_agrees(
+                split[term],
+                whole[term] // degree,
+                "the unsplit size bounds it at",
+                up_to=whole[term],
+                of=term,
+            )
+            continue
         growth = 4 if term == "naive_scores" else 2
-        assert whole[term] > 0, f"{term} takes no memory"
         calculator.assert_agrees(
             doubled[term],
             growth * whole[term],
@@ -69,8 +87,9 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     authority="convention",
     needs="sequence_bytes",
     config=configs(*UNIFORM),
-    tokens=st.integers(1, 2**20),
+    tokens=any_lengths,
     pinned=on_edge_configs(tokens=7),
+    examples=25,
 )
 def test_sequence_terms_are_their_tensors(calculator, config, tokens):
     """On one rank, each term equals the size of the 16-bit tensors that it stands for."""
@@ -93,6 +112,7 @@ def test_sequence_terms_are_their_tensors(calculator, config, tokens):
     tokens=lengths,
     pinned=EDGE_LENGTHS,
     examples=5,
+    effort="every key",
 )
 def test_a_sequence_holds_the_real_cache(calculator, config, tokens):
     """On one rank, a sequence's cache equals what transformers holds."""
@@ -113,6 +133,7 @@ def test_a_sequence_holds_the_real_cache(calculator, config, tokens):
     degree=kv_head_degrees,
     tokens=split_lengths,
     pinned=[{"config": preset("qwen3-8b"), "degree": p, "tokens": 131072} for p in (2, 4, 8)],
+    examples=25,
 )
 def test_ulysses_over_ring_is_five_over_the_degree(calculator, config, degree, tokens):
     """With 4 query heads per KV head, and P > 1 dividing the KV heads, Ulysses sends 5/P of Ring's
@@ -133,6 +154,7 @@ def test_ulysses_over_ring_is_five_over_the_degree(calculator, config, degree, t
     degree=head_degrees,
     tokens=split_lengths,
     pinned=SPLITS,
+    examples=25,
 )
 def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens):
     """With H query heads, K KV heads and P dividing H, Ulysses sends (H + lcm(K, P)) / (P·K) of
@@ -169,7 +191,7 @@ def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, token
     measures_error=True,
     needs="ring_bytes",
     config=configs(*UNIFORM),
-    degree=st.integers(1, 64),
+    degree=degrees,
     tokens=split_lengths,
     pinned=SPLITS,
     examples=20,
@@ -186,14 +208,15 @@ def test_ring_sends_what_a_real_ring_sends(calculator, config, degree, tokens):
     authority="convention",
     own_oracle=SPLIT_ATTENTION,
     needs=TRAFFIC,
-    config=configs(*UNIFORM),
-    degree=lambda config: head_degrees(config).filter(lambda degree: degree <= 4),
-    tokens=lambda degree: st.integers(1, 8).map(lambda per_rank: per_rank * degree),
+    config=configs(*UNIFORM, shapes=TRACEABLE),
+    degree=lambda config: cases(_few_ranks(config)),
+    tokens=lambda degree: cases(range(degree, 8 * degree + 1, degree)),
     pinned=[
         {"config": small(head_dim=8), "degree": 4, "tokens": 8},
         {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
     ],
     examples=2,
+    effort="few examples",
 )
 def test_real_processes_attend_rightly_with_that_traffic(calculator, config, degree, tokens):
     """In real processes over gloo, Ulysses and Ring both compute the right attention, and each rank
@@ -204,6 +227,12 @@ def test_real_processes_attend_rightly_with_that_traffic(calculator, config, deg
         got = getattr(calculator, f"{scheme}_bytes")(config, tokens, degree)
         for rank, sent in enumerate(traffic.sent_over_gloo(heads, tokens, degree)):
             calculator.assert_agrees(got, sent[scheme], f"rank {rank} sends")
+
+
+def _few_ranks(config):
+    """Each rank is a real process."""
+    heads = oracles.dimensions(config).heads
+    return [degree for degree in (2, 3, 4) if heads % degree == 0] or [1]
 
 
 def _assert_ratio(calculator, config, tokens, degree, ratio):

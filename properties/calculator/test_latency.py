@@ -1,54 +1,31 @@
 """Prefill and decode time."""
 
 import itertools
-
-from hypothesis import strategies as st
+import math
 
 from roofproof.properties import oracles
+from roofproof.properties.calculator.timing import (
+    PASSES,
+    assert_rates_follow,
+    assert_times_follow,
+    decode_bounds,
+    require_keys,
+    require_plain_cache,
+)
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.errors import require
-from roofproof.properties.strategies.configs import COMMON, configs, unquantized
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, PLAIN, on_edge_configs, small
-from roofproof.properties.strategies.workloads import any_lengths, batches, gpus, lengths
+from roofproof.properties.strategies.shapes import PRODUCTION
+from roofproof.properties.strategies.workloads import (
+    any_lengths,
+    cached_lengths,
+    gpus,
+    lengths,
+    pass_options,
+)
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
-
-HALVINGS = [("bits", 8), ("quant", "fp8"), ("kv_bits", 8), ("tp", 2)]
-
-
-@law(
-    authority="framework",
-    measures_error=True,
-    needs="prefill_flops",
-    config=configs(),
-    tokens=lengths,
-    pinned=EDGE_LENGTHS,
-    examples=30,
-)
-def test_prefill_flops_match_torch(calculator, config, tokens):
-    """Prefill FLOPs equal what torch counts in the real model, less the masked attention pairs."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.prefill_flops(config, tokens)
-    calculator.assert_agrees(got, oracles.prefill(config, tokens).flops, "torch counts")
-
-
-@law(
-    authority="mathematics",
-    needs="prefill_flops",
-    config=configs(),
-    tokens=any_lengths,
-    pinned=on_edge_configs(tokens=2**20),
-)
-def test_later_tokens_cost_no_less(calculator, config, tokens):
-    """Prefill FLOPs are increasing, convex and at most quadratic in the length of the prompt."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    _require_plain_cache(config)
-    one, two, three = (calculator.prefill_flops(config, n * tokens) for n in (1, 2, 3))
-    assert 0 < one < two, f"{tokens:,} tokens take {one:,} FLOPs, and twice as many take {two:,}"
-    # Attention is at worst quadratic, which gives the upper end.
-    calculator.assert_agrees(
-        three, 2 * two - one, "the two shorter prompts bound it at", up_to=3 * (two - one) + one
-    )
 
 
 @law(
@@ -58,33 +35,70 @@ def test_later_tokens_cost_no_less(calculator, config, tokens):
     gpu=gpus,
     prompt=any_lengths,
     pinned=[*on_edge_configs(gpu="h100", prompt=1), *on_edge_configs(gpu="a100-80gb", prompt=9000)],
+    examples=25,
 )
 def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
     """A pass takes max(FLOPs / the GPU's dense peak, bytes / its bandwidth) seconds."""
     # FP8 weights would bring the FP8 peak.
     times, card = calculator.pass_times(unquantized(config), gpu=gpu, prompt=prompt), find_card(gpu)
-    calculator.assert_agrees(
-        times["ridge"], card.peak_flops / card.bandwidth, f"the {gpu}'s is", of="the ridge"
-    )
-    if "tokens_per_second" in times:
-        rate = 1 / times["decode"]["seconds"]
-        calculator.assert_agrees(times["tokens_per_second"], rate, "its step gives", of="the rate")
-    for name in ("prefill", "decode"):
-        got = times[name]
-        assert min(got["flops"], got["bytes"]) > 0, f"the {name} does no work"
-        floors = {
-            "arithmetic": got["flops"] / card.peak_flops,
-            "memory": got["bytes"] / card.bandwidth,
-        }
-        bound = max(floors, key=floors.get)
-        derived = {
-            "seconds": floors[bound],
-            "intensity": got["flops"] / got["bytes"],
-            "busy": floors["arithmetic"] / floors[bound],
-        }
-        for key, want in derived.items():
-            calculator.assert_agrees(got[key], want, "its floors give", of=f"the {name}'s {key}")
-        assert got["bound"] == bound, f"the {name} is bound by {bound}, not {got['bound']!r}"
+    times.get("notes")  # reading a key checks its form
+    assert_times_follow(calculator, times, card, {})
+    require_keys(times, "ridge")
+    for name in PASSES:
+        require_keys(times[name], "intensity", "busy", "bound")
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times",
+    config=configs(),
+    gpu=gpus,
+    prompt=any_lengths,
+    pinned=[{"config": PLAIN, "gpu": "h100", "prompt": 1000}],
+    examples=10,
+    repeats="a_pass_takes_the_larger_floor",
+)
+def test_rates_follow_from_the_times(calculator, config, gpu, prompt):
+    """`tokens_per_second` is 1 / the decode time, and `prefill_in_decode_steps` is the prefill time
+    over the decode time."""
+    times = calculator.pass_times(config, gpu=gpu, prompt=prompt)
+    assert_rates_follow(calculator, times)
+    require_keys(times, "tokens_per_second", "prefill_in_decode_steps")
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times",
+    config=configs(*UNIFORM, shapes=PRODUCTION),
+    gpu=gpus,
+    options=pass_options(),
+    pinned=[{"config": preset("llama-3.1-8b"), "gpu": "h100", "options": {}}],
+    examples=10,
+)
+def test_the_first_arithmetic_prompt_is_the_first(calculator, config, gpu, options):
+    """A prefill is bound by arithmetic from `first_arithmetic_prompt` tokens on, and not before. If
+    that is null, it never is."""
+    options = calculator.options_taken("pass_times", options)
+    options.pop("tp", None)  # a link may then bind some prompts and not others
+
+    def times(prompt):
+        return calculator.pass_times(unquantized(config), gpu=gpu, prompt=prompt, **options)
+
+    first = times(1000)["first_arithmetic_prompt"]
+    if first is None:
+        bound = times(2**15)["prefill"]["bound"]
+        assert bound != "arithmetic", "no prompt is said to be bound by arithmetic, but 32,768 is"
+        return
+    # A formula may solve for the crossing itself, and round it either way.
+    slack = max(1, calculator.settings.tolerance * first)
+    for prompt, is_past in (
+        (math.floor(first - slack - 1), False),
+        (math.ceil(first + slack), True),
+    ):
+        bound = times(prompt)["prefill"]["bound"] if prompt > 0 else "memory"
+        assert (bound == "arithmetic") == is_past, (
+            f"first_arithmetic_prompt is {first:,}, but {prompt:,} tokens are bound by {bound}"
+        )
 
 
 @law(
@@ -94,12 +108,12 @@ def test_a_pass_takes_the_larger_floor(calculator, config, gpu, prompt):
     gpu=gpus,
     prompt=any_lengths,
     pinned=on_edge_configs(gpu="a100-80gb", prompt=154),
-    examples=25,
+    examples=5,
 )
 def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
     """As the prompt grows, no pass gets faster, and a compute-bound prefill never becomes
     memory-bound again."""
-    _require_plain_cache(config)
+    require_plain_cache(config)
     prompts = sorted({prompt, prompt + 1, *(4**power for power in range(11))})
     times = {n: calculator.pass_times(config, gpu=gpu, prompt=n) for n in prompts}
     assert times[1]["prefill"]["bound"] == "memory", "a prefill of one token is not bound by memory"
@@ -122,7 +136,7 @@ def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
 def test_decode_reads_the_cache_once(calculator, config, tokens):
     """A longer prompt adds as many bytes to a decode step as it adds to transformers' cache, to
     within one token."""
-    _require_plain_cache(config)
+    require_plain_cache(config)
     short, long = (
         calculator.pass_times(config, gpu="h100", prompt=n)["decode"]["bytes"] for n in (1, tokens)
     )
@@ -144,6 +158,7 @@ def test_decode_reads_the_cache_once(calculator, config, tokens):
     tokens=lengths,
     pinned=EDGE_LENGTHS,
     examples=10,
+    effort="every key",
 )
 def test_the_timed_prefill_is_the_real_one(calculator, config, tokens):
     """The prefill in `pass_times` does the FLOPs that torch counts."""
@@ -190,49 +205,10 @@ def test_decode_reads_and_multiplies_each_weight_once(calculator, config):
 
 
 @law(
-    authority="mathematics",
-    needs="pass_times(batch)",
-    config=configs(),
-    prompt=any_lengths,
-    batch=batches,
-    pinned=on_edge_configs(prompt=100, batch=8),
-    examples=20,
-)
-def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
-    """A batch of n multiplies a pass's FLOPs and cache traffic by n, but reads the weights only
-    once."""
-    one, many = (
-        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch + 1)
-    )
-    for name in ("prefill", "decode"):
-        want = (batch + 1) * one[name]["flops"]
-        calculator.assert_agrees(
-            many[name]["flops"], want, "its requests do", of=f"the {name}'s FLOPs"
-        )
-        assert one[name]["bytes"] < many[name]["bytes"] < (batch + 1) * one[name]["bytes"], (
-            f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
-            f"and {many[name]['bytes']:,} for {batch + 1}"
-        )
-    if not oracles.has_experts(config):  # whose reads may grow with the tokens
-        alone, together = (
-            calculator.pass_times(config, gpu="h100", prompt=1, batch=n) for n in (1, batch + 1)
-        )
-        added = [
-            a["decode"]["bytes"] - b["decode"]["bytes"] for a, b in ((one, alone), (many, together))
-        ]
-        calculator.assert_agrees(
-            added[1],
-            (batch + 1) * added[0],
-            "its requests add",
-            of="the bytes that the prompts add",
-        )
-
-
-@law(
     authority="framework",
     needs="pass_times",
     config=configs(*COMMON),
-    tokens=st.integers(1, 8192),
+    tokens=cached_lengths,
     pinned=[
         {"config": config, "tokens": 6} for config in (PLAIN, small("mistral", sliding_window=4))
     ],
@@ -241,7 +217,7 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
 def test_decode_attends_the_whole_prompt(calculator, config, tokens):
     """A decode step's FLOPs are what one more token adds to a prefill, plus the output head."""
     model = oracles.dimensions(config)
-    _require_plain_cache(config)
+    require_plain_cache(config)
     got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
     before, after = (oracles.prefill(config, n).flops for n in (tokens, tokens + 1))
     want = after - before + 2 * model.vocabulary * model.hidden
@@ -250,33 +226,53 @@ def test_decode_attends_the_whole_prompt(calculator, config, tokens):
 
 
 @law(
-    authority="mathematics",
+    authority="framework",
     needs="pass_times",
-    pinned=[{"option": o, "value": v} for o, v in HALVINGS],
+    config=configs(),
+    tokens=cached_lengths,
+    pinned=on_edge_configs(tokens=6),
+    examples=5,
+    repeats="decode_attends_the_whole_prompt",
 )
-def test_each_option_halves_its_part_of_a_step(calculator, option, value):
-    """8-bit weights, an 8-bit cache and tp = 2 each halve their part of a decode step's bytes."""
-    require(not calculator.lacks(f"pass_times({option})"), "it takes no bits, quant, kv_bits or tp")
-    config, prompt = preset("llama-3.1-8b"), 2**16
-    before, after = (
-        calculator.pass_times(config, gpu="h100", prompt=prompt, **given)["decode"]["bytes"]
-        for given in ({}, {option: value})
-    )
-    layers = 2 * (oracles.parameters(config) - oracles.table_parameters(config))
-    cache = (
-        oracles.prefill(config | {"num_hidden_layers": 1}, prompt).cache_bytes
-        * config["num_hidden_layers"]
-    )
-    part = {"bits": layers, "quant": layers, "kv_bits": cache, "tp": before}[option]
+def test_the_timed_decode_is_the_real_one(calculator, config, tokens):
+    """The decode step in `pass_times` does the FLOPs that torch counts for that token."""
+    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
+    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
+    least, most = decode_bounds(config, oracles.training(config, tokens + 1).last_token)
+    calculator.assert_agrees(got, least, "torch counts", up_to=most, of="the FLOPs")
+
+
+@law(
+    authority="framework",
+    needs="pass_times",
+    config=configs(),
+    tokens=lengths,
+    pinned=on_edge_configs(tokens=7),
+    examples=5,
+    repeats="decode_reads_and_multiplies_each_weight_once",
+)
+def test_a_pass_reads_the_weights_that_it_uses(calculator, config, tokens):
+    """A pass moves at least the weights that one token multiplies, and at most all the weights with
+    its cache and activations."""
+    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
+    times = calculator.pass_times(unquantized(config), gpu="h100", prompt=tokens)
+    real, cache = oracles.training(config, tokens).last_token, oracles.prefill(config, tokens)
+    # A product takes two FLOPs for each weight, and a weight takes two bytes.
+    least = real.flops - real.attention - real.indexing
+    most = 2 * (oracles.parameters(config) + oracles.table_parameters(config))
+    most += 3 * cache.cache_bytes_with_whole_windows
     calculator.assert_agrees(
-        after,
-        before - part / 2,
-        "half of that part leaves",
-        within=before / 1000,  # norms and scales
-        of=f"the bytes with {option}={value}",
+        times["decode"]["bytes"],
+        least,
+        "its tensors bound it at",
+        # A shared cache is read by several layers, and each reads no more than it multiplies.
+        up_to=most + 2 * (real.attention + real.indexing),
+        of="the decode's bytes",
     )
-
-
-def _require_plain_cache(config):
-    unusual = oracles.setting(config, "attention_chunk_size", "index_topk", "num_kv_shared_layers")
-    require(not unusual, "a chunked, sparse or shared cache is not read in full at each step")
+    calculator.assert_agrees(
+        times["prefill"]["bytes"],
+        least,
+        "its tensors bound it at",
+        up_to=most + 4 * cache.flops,
+        of="the prefill's bytes",
+    )

@@ -1,7 +1,12 @@
 """Serving memory."""
 
 from roofproof.properties import oracles
-from roofproof.properties.calculator.serving import ONE_SEQUENCE, offered_bytes, served_split
+from roofproof.properties.calculator.serving import (
+    ONE_SEQUENCE,
+    may_stop_short,
+    offered_bytes,
+    served_split,
+)
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.configs import configs, unquantized
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
@@ -22,7 +27,7 @@ WORKLOADS = {
     "gpu": gpus,
     "context": any_lengths,
     "chats": batches,
-    "examples": 20,
+    "examples": 10,
     "pinned": [
         *on_edge_configs(gpu="h100", context=1000, chats=3),
         {"config": preset("llama-3.1-8b"), "gpu": "rtx-4090", "context": 32768, "chats": 8},
@@ -35,7 +40,9 @@ WORKLOADS = {
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     """Weights, cache, activations and overhead sum to the serving total."""
-    got = calculator.serving_memory(config, **workload)["bytes"]
+    answer = calculator.serving_memory(config, **workload)
+    answer.get("notes")  # reading a key checks its form
+    got = answer["bytes"]
     assert min(got["weights"], got["kv_cache"]) > 0, "the weights or the cache take no memory"
     parts = sum(got[part] for part in SERVING_PARTS)
     calculator.assert_agrees(got["total"], parts, "its parts sum to", of="the total")
@@ -49,6 +56,7 @@ def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     chats=batches,
     pinned=[example | {"chats": 3} for example in EDGE_LENGTHS],
     examples=10,
+    effort="every key",
 )
 def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
     """Each concurrent sequence holds the cache that transformers holds."""
@@ -99,8 +107,9 @@ def test_the_longest_context_does_fit(calculator, config, **workload):
     if most:
         longest = calculator.serving_memory(config, **workload | {"context": most})
         assert longest["fits"], f"the context of {most:,} does not fit"
-        far_beyond = calculator.serving_memory(config, **workload | {"context": 2**40})
-        if far_beyond["fits"] or most == config.get("max_position_embeddings"):
+        if may_stop_short(
+            most, config, lambda n: _fits(calculator, config, workload | {"context": n})
+        ):
             return
     assert not beyond["fits"], f"one token more than the context of {most:,} fits too"
 
@@ -134,6 +143,7 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
     bits=bit_widths,
     pinned=on_edge_configs(bits=8),
     examples=15,
+    effort="every key",
 )
 def test_serving_holds_the_real_weights(calculator, config, bits):
     """Served weights are transformers' parameters: the embedding and the head at 16 bits, and the

@@ -1,34 +1,39 @@
 """Serving memory under each option that a calculator takes."""
 
-from hypothesis import strategies as st
-
 from roofproof.properties import oracles
-from roofproof.properties.calculator.serving import ONE_SEQUENCE, offered_bytes, served_split
+from roofproof.properties.calculator.serving import (
+    ONE_SEQUENCE,
+    asked_under_a_split,
+    may_stop_short,
+    offered_bytes,
+    require_a_wide_dense_model,
+    served_split,
+)
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import cases, singly
 from roofproof.properties.harness.errors import require
-from roofproof.properties.strategies.configs import UNIFORM, configs, unquantized
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
 from roofproof.properties.strategies.edges import on_edge_configs
-from roofproof.properties.strategies.workloads import gpus, head_degrees
+from roofproof.properties.strategies.shapes import DEEP, PRODUCTION
+from roofproof.properties.strategies.workloads import (
+    FORMAT_BITS,
+    any_lengths,
+    batches,
+    gpus,
+    head_degrees,
+    serving_options,
+)
 from roofproof.spec.cards import GIB, find_card
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import SERVING_PARTS
 
-FORMAT_BITS = {
-    "fp8": 8,
-    "fp8-block": 8,
-    "int8": 8,
-    "awq": 4,
-    "gptq": 4,
-    "nf4": 4,
-    "mxfp4": 4,
-    "nvfp4": 4,
-}
 TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
 
 
 @law(
     authority="convention",
     needs="serving_memory(tp)",
-    config=configs(*UNIFORM),
+    config=configs(*UNIFORM, shapes=PRODUCTION),
     degree=head_degrees,
     pinned=[
         *({"config": preset("llama-3.1-70b"), "degree": degree} for degree in (2, 8, 32)),
@@ -69,7 +74,7 @@ def test_an_fp8_cache_takes_half(calculator, config):
 @law(
     authority="convention",
     needs="serving_memory(tp)",
-    config=configs(*UNIFORM),
+    config=configs(*UNIFORM, shapes=PRODUCTION),
     degree=head_degrees,
     pinned=[{"config": TWO_LAYERS, "degree": degree} for degree in (2, 32)],
     examples=8,
@@ -94,10 +99,8 @@ def test_ranks_share_the_weights(calculator, config, degree):
 @law(
     authority="convention",
     needs=["serving_memory(tp)", "serving_memory(pp)"],
-    config=st.integers(8, 40).map(
-        lambda depth: preset("llama-3.2-1b") | {"num_hidden_layers": depth}
-    ),
-    stages=st.integers(2, 8),
+    config=configs(*COMMON, shapes=DEEP),
+    stages=cases(range(2, 9)),
     pinned=[{"config": preset("llama-3.2-1b"), "stages": 3}],
     examples=5,
 )
@@ -124,9 +127,14 @@ def test_stages_share_the_layers(calculator, config, stages):
     authority="convention",
     needs="serving_memory(quant)",
     pinned=[{"config": TWO_LAYERS, "quant": name} for name in FORMAT_BITS],
+    config=configs(*COMMON, shapes=PRODUCTION),
+    quant=cases(*singly(FORMAT_BITS)),
+    examples=4,
 )
 def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
     """A quantized matrix takes its nominal bits per value, plus at most 0.6 bits for scales."""
+    require_a_wide_dense_model(config)
+    config = unquantized(config)
     got = calculator.serving_memory(config, **ONE_SEQUENCE, quant=quant)["bytes"]["weights"]
     embeddings = oracles.table_parameters(config)
     least, most = (
@@ -142,15 +150,17 @@ def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
     authority="convention",
     needs="serving_memory(utilization)",
     gpu=gpus,
-    percent=st.integers(10, 100),
-    pinned=[{"gpu": "h100", "percent": 50}],
+    percent=cases(range(10, 101)),
+    pinned=[{"config": TWO_LAYERS, "gpu": "h100", "percent": 50}],
     examples=5,
+    config=configs(*COMMON, shapes=PRODUCTION),
+    later_arguments={"config": TWO_LAYERS},
 )
-def test_utilization_is_a_share_of_the_card(calculator, gpu, percent):
+def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
     """A GPU offers `utilization` times its memory, which may be anything from what CUDA sees to its
     nominal size."""
     card, share = find_card(gpu), percent / 100
-    answer = calculator.serving_memory(TWO_LAYERS, **ONE_SEQUENCE | {"gpu": gpu}, utilization=share)
+    answer = calculator.serving_memory(config, **ONE_SEQUENCE | {"gpu": gpu}, utilization=share)
     calculator.assert_agrees(
         offered_bytes(answer),
         share * (card.memory_bytes - GIB / 2),  # drivers differ
@@ -158,3 +168,88 @@ def test_utilization_is_a_share_of_the_card(calculator, gpu, percent):
         up_to=share * card.nominal_bytes,
         of="the memory offered",
     )
+
+
+OPTIONS = {
+    "authority": "mathematics",
+    "needs": "serving_memory",
+    "config": configs(*UNIFORM, shapes=PRODUCTION),
+    "gpu": gpus,
+    "context": any_lengths,
+    "chats": batches,
+    "options": serving_options(),
+    "pinned": [
+        {"config": TWO_LAYERS, "gpu": "h100", "context": 9000, "chats": 3, "options": options}
+        for options in ({"tp": 2}, {"tp": 4, "kv_bits": 8, "bits": 4, "utilization": 0.8})
+    ],
+    "examples": 20,
+}
+
+
+@law(**OPTIONS)
+def test_what_fits_follows_under_any_options(calculator, config, options, **workload):
+    """Under any options together, the parts sum to the total, and `fits`, `chats_that_fit` and
+    `max_context` follow from the cache and its budget."""
+    options = _taken(calculator, options)
+
+    def served(**change):
+        given = workload | options | change
+        return asked_under_a_split(calculator.serving_memory, unquantized(config), **given)
+
+    got = served()
+    sizes = got["bytes"]
+    parts = sum(sizes[part] for part in SERVING_PARTS)
+    calculator.assert_agrees(sizes["total"], parts, "its parts sum to", of="the total")
+    is_within = sizes["kv_cache"] <= got["cache_budget_bytes"]
+    assert got["fits"] == is_within, f"fits is {got['fits']}, which its budget contradicts"
+    for key, name in (("chats_that_fit", "chats"), ("max_context", "context")):
+        most = int(got[key])
+        assert not most or served(**{name: most})["fits"], f"{key} is {most:,}, which does not fit"
+        has_no_end = name == "context" and may_stop_short(
+            most, config, lambda n: served(context=n)["fits"]
+        )
+        assert has_no_end or not served(**{name: most + 1})["fits"], (
+            f"{key} is {most:,}, but one more fits too"
+        )
+
+
+@law(**OPTIONS)
+def test_serving_options_combine(calculator, config, options, **workload):
+    """Each option scales its own part of serving memory, whichever others are given: the format and
+    tp the weights, kv_bits and tp the cache, and utilization what the GPU offers."""
+    options, model = _taken(calculator, options), oracles.dimensions(config)
+    options.pop("pp", None)  # which stage is reported may change with the other options
+
+    def served(*names, **change):
+        given = workload | {name: options[name] for name in names if name in options} | change
+        return asked_under_a_split(calculator.serving_memory, unquantized(config), **given)
+
+    got, plain, tp = served(*options), served(), options.get("tp", 1)
+    cache = plain["bytes"]["kv_cache"] * options.get("kv_bits", 16) / 16 / min(tp, model.kv_heads)
+    calculator.assert_agrees(
+        got["bytes"]["kv_cache"], cache, "without options it gives", of="the cache"
+    )
+    calculator.assert_agrees(
+        offered_bytes(got),
+        offered_bytes(served("utilization")),
+        "with that utilization alone it gives",
+        within=8,
+        of="the memory offered",
+    )
+    weights = served("bits", "quant", "tp", context=1, chats=1)["bytes"]["weights"]
+    calculator.assert_agrees(
+        got["bytes"]["weights"], weights, "with that format and tp alone it gives", of="the weights"
+    )
+    if oracles.has_experts(config) or model.hidden < 4096 or model.kv_heads % tp:
+        return  # an engine may pad experts, and replicates KV heads
+    saved = plain["bytes"]["weights"] - served("bits", "quant")["bytes"]["weights"]
+    want = served("tp")["bytes"]["weights"] - saved / tp
+    calculator.assert_agrees(
+        weights, want, "the format and tp apart give", within=want / 200, of="the weights"
+    )
+
+
+def _taken(calculator, options):
+    taken = calculator.options_taken("serving_memory", options)
+    require(taken, "it takes no bits, quant, kv_bits, tp, pp or utilization")
+    return taken

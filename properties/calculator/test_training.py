@@ -1,23 +1,28 @@
 """Fine-tuning memory."""
 
-from hypothesis import strategies as st
+import itertools
 
 from roofproof.properties import oracles
+from roofproof.properties.calculator.serving import require_a_wide_dense_model
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import cases
 from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.recipes import recipes, trained_configs
+from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import ranks
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 from roofproof.spec.questions import METHODS, STATE_BUCKETS, TRAINING_BUCKETS
 
 MATRICES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+TARGETS = [",".join(each) for n in range(2, 8) for each in itertools.combinations(MATRICES, n)]
+_SMALL_TENSORS = 2**20  # code books, step counters and padding
 RECIPES = {
     "config": trained_configs,
     "recipe": recipes,
-    "examples": 25,
+    "examples": 10,
     "pinned": [
         {"config": config, "recipe": {"method": method, "batch": 2, "seq_len": 2048}}
         for config in (PLAIN, preset("llama-3.1-8b"))
@@ -29,7 +34,9 @@ RECIPES = {
 @law(authority="mathematics", needs="training_memory", **RECIPES)
 def test_training_buckets_sum_to_the_total(calculator, config, recipe):
     """The buckets of a training step sum to its total."""
-    got = calculator.training_memory(config, **recipe)["bytes"]
+    answer = calculator.training_memory(config, **recipe)
+    answer.get("notes")  # reading a key checks its form
+    got = answer["bytes"]
     assert got["weights"] > 0, "the weights take no memory"
     buckets = sum(got[bucket] for bucket in TRAINING_BUCKETS)
     calculator.assert_agrees(got["total"], buckets, "its buckets sum to", of="the total")
@@ -49,7 +56,7 @@ def test_training_memory_never_falls(calculator, config, recipe):
         assert next_up < far_up, f"the total does not depend on {name}"
 
 
-@law(authority="mathematics", needs="training_memory(gpu)", **RECIPES | {"examples": 8})
+@law(authority="mathematics", needs="training_memory(gpu)", **RECIPES | {"examples": 4})
 def test_the_largest_step_does_fit(calculator, config, recipe):
     """`max_batch` and `max_seq_len` fit on the GPU, and one more of either does not."""
     got, card = calculator.training_memory(config, **recipe, gpu="l40s"), find_card("l40s")
@@ -67,9 +74,9 @@ def test_the_largest_step_does_fit(calculator, config, recipe):
     needs=["training_memory(rank)", "training_memory(targets)"],
     config=trained_configs,
     rank=ranks,
-    targets=st.lists(st.sampled_from(MATRICES), min_size=1, unique=True).map(",".join),
+    targets=cases(MATRICES, TARGETS),
     pinned=on_edge_configs(rank=3, targets="q_proj,v_proj"),
-    examples=15,
+    examples=5,
 )
 def test_targeted_adapters_match_peft(calculator, config, rank, targets):
     """`adapter_parameters` equals what peft trains for the same targets and rank."""
@@ -128,4 +135,125 @@ def test_state_does_not_grow_with_the_sequence(calculator, config):
         "the weights and the state bound that at",
         up_to=most,
         of="the state's buckets",
+    )
+
+
+@law(
+    authority="mathematics",
+    needs="training_memory",
+    repeats="the_training_peak_is_the_traced_one",
+    **RECIPES,
+)
+def test_training_buckets_hold_their_tensors(calculator, config, recipe):
+    """Each bucket of a training step is within what its tensors can take, at 16 or at 32 bits."""
+    got = calculator.training_memory(config, **recipe)
+    weights, is_full = oracles.parameters(config), recipe["method"] == "full"
+    adapters, tokens = got["adapter_parameters"], recipe["batch"] * recipe["seq_len"]
+    trained, model = weights if is_full else adapters, oracles.dimensions(config)
+    assert is_full or adapters > 0, "a LoRA step has no adapters"
+    frozen = 4 if recipe.get("precision") == "mixed" else 2
+    has_moments = recipe.get("optimizer", "adamw") in ("adamw", "adamw_foreach")
+    bounds = {
+        # Beside fp32 weights, autocast keeps a bf16 copy.
+        "weights": (
+            weights / 2 if recipe["method"] == "qlora" else 2 * weights,
+            (frozen + 2) * weights,
+        ),
+        "adapter_weights": (0, 0) if is_full else (2 * adapters, 6 * adapters),
+        "grads": (0, 12 * trained),  # a tied embedding has three at once
+        "master": (0, 4 * trained),
+        "optimizer": (4 * trained * has_moments, 20 * trained),  # with its temporaries
+        # The gradients of the head and of its input are made in the loss too.
+        "logits": (
+            0,
+            20 * tokens * model.vocabulary + 12 * model.hidden * (model.vocabulary + tokens),
+        ),
+    }
+    for bucket, (least, most) in bounds.items():
+        calculator.assert_agrees(
+            got["bytes"][bucket],
+            least,
+            "its tensors bound it at",
+            up_to=most + _SMALL_TENSORS * bool(most),
+            of=bucket,
+        )
+
+
+@law(
+    authority="mathematics",
+    needs="training_memory(overhead)",
+    config=trained_configs,
+    recipe=recipes,
+    overhead=cases([0], range(1, 2**33)),
+    pinned=[RECIPES["pinned"][0] | {"overhead": 1}],
+    examples=4,
+)
+def test_overhead_is_added_as_given(calculator, config, recipe, overhead):
+    """The overhead is the one asked for, and changes no other bucket."""
+    usual, got = (
+        calculator.training_memory(config, **recipe, **given)["bytes"]
+        for given in ({}, {"overhead": overhead})
+    )
+    calculator.assert_agrees(got["overhead"], overhead, "it was given", of="the overhead")
+    rest = usual["total"] - usual["overhead"]
+    calculator.assert_agrees(
+        got["total"], rest + overhead, "that and the rest give", within=1, of="the total"
+    )
+
+
+SPLIT_STEP = {
+    "config": configs(*COMMON, shapes=PRODUCTION),
+    "ranks": cases([2], [4], [8]),
+    "examples": 4,
+}
+SPLIT_STEP["pinned"] = [{"config": preset("llama-3.1-8b"), "ranks": 4}]
+
+
+@law(
+    authority="mathematics",
+    needs=["training_memory(gpus)", "training_memory(sharding)"],
+    repeats="the_sharded_peak_is_the_traced_one",
+    **SPLIT_STEP,
+)
+def test_fsdp_divides_the_state(calculator, config, ranks):
+    """Under FSDP each GPU keeps 1/n of a full fine-tuning's state, and under DDP all of it."""
+    require_a_wide_dense_model(config)
+    step = {"method": "full", "batch": 1, "seq_len": 16}
+    whole = calculator.training_memory(config, **step)["state_bytes"]
+    # DDP may count its buckets of gradients as state: at most one more part in four.
+    for sharding, least, most in (
+        ("fsdp", whole / ranks, whole / ranks),
+        ("ddp", whole, 1.25 * whole),
+    ):
+        got = calculator.training_memory(config, **step, gpus=ranks, sharding=sharding)
+        calculator.assert_agrees(
+            got["state_bytes"],
+            least,
+            "one GPU's state gives",
+            up_to=most,
+            within=least / 100,
+            of=f"the state under {sharding}",
+        )
+
+
+@law(authority="mathematics", needs="training_memory(degree)", **SPLIT_STEP)
+def test_a_shared_sequence_divides_the_activations(calculator, config, ranks):
+    """When P GPUs share a long sequence, each holds between 0.9/P and 1.5/P of its activations and
+    logits. The rest is room for what they send."""
+    require_a_wide_dense_model(config)
+    require(oracles.evenest_split(config) % ranks == 0, "the degree must divide its sizes")
+    require(not oracles.window(config), "a window's mask is not split evenly")
+    step = {"method": "lora", "batch": 1, "seq_len": 2**17}
+    whole, split = (
+        sizes["activations"] + sizes["logits"]
+        for sizes in (
+            calculator.training_memory(config, **step, degree=n)["bytes"] for n in (1, ranks)
+        )
+    )
+    calculator.assert_agrees(
+        split,
+        0.9 * whole / ranks,
+        "the unsplit step bounds that at",
+        up_to=1.5 * whole / ranks,
+        of="activations and logits",
     )

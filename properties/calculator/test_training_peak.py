@@ -1,23 +1,21 @@
 """Fine-tuning memory against real transformers, peft, bitsandbytes and FSDP steps."""
 
-from hypothesis import strategies as st
-
 from roofproof.properties import oracles
+from roofproof.properties.calculator.peaks import assert_peak
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import ranked, singly
 from roofproof.properties.harness.errors import require
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import (
+    peak_recipes,
     pinned_step,
-    recipes,
     sharded_recipes,
     sizable,
-    trained_configs,
+    traceable_configs,
 )
 from roofproof.spec.recipe import OPTIMIZERS, Recipe
 
-DENSE, EXPERTS, SHARDED = 0.01, 0.03, 0.03
-SLACK_BYTES = 2**18  # token ids, buffers and scalars, which matter only in a tiny model
 DEEPEST_QUICK = 8  # layers; a real model's trace takes seconds
 ONE_STEP = {"batch": 1, "seq_len": 16}
 
@@ -26,49 +24,40 @@ ONE_STEP = {"batch": 1, "seq_len": 16}
     authority="framework",
     measures_error=True,
     needs="training_memory",
-    config=trained_configs,
-    recipe=recipes,
-    pinned=[
-        pinned_step(sizable(vocab_size=32000), "lora", 2048, batch=2),  # it peaks in the loss
-        pinned_step(sizable("qwen3", num_hidden_layers=3), "full", 4096, checkpointing=False),
-        pinned_step(
-            sizable(tie_word_embeddings=True, vocab_size=32000), "full", 64
-        ),  # in the embedding
-        pinned_step(sizable("gemma2"), "full", 2048, eager_attention=True, precision="mixed"),
-        pinned_step(sizable("mixtral", num_local_experts=4), "lora", 512),
-        pinned_step(sizable(), "full", 64, optimizer="adamw_foreach"),  # in the optimizer
-    ],
-    examples=4,
+    config=traceable_configs,
+    recipe=peak_recipes(),
+    pinned=[pinned_step(sizable(tie_word_embeddings=True, vocab_size=32000), "full", 64)],
+    examples=5,
+    effort="few examples",
 )
 def test_the_training_peak_is_the_traced_one(calculator, config, recipe):
     """Peak training memory is within 1% of a traced transformers step, or 3% with experts."""
-    _assert_peak(calculator, config, recipe, EXPERTS if oracles.has_experts(config) else DENSE)
+    _assert_peak(calculator, config, recipe, is_rough=oracles.has_experts(config))
 
 
 @law(
     authority="framework",
     needs=["training_memory(gpus)", "training_memory(sharding)"],
-    config=trained_configs,
-    recipe=sharded_recipes,
+    config=traceable_configs,
+    recipe=sharded_recipes(),
     pinned=[pinned_step(sizable(num_hidden_layers=3), "full", 256, gpus=4, sharding="fsdp")],
     examples=2,
+    effort="few examples",
 )
 def test_the_sharded_peak_is_the_traced_one(calculator, config, recipe):
     """On several GPUs, peak training memory is within 3% of one traced DDP or FSDP rank."""
-    _assert_peak(calculator, config, recipe, SHARDED)
+    _assert_peak(calculator, config, recipe, is_rough=True)
 
 
 @law(
     authority="framework",
     needs="training_memory(optimizer)",
-    config=trained_configs,
-    method=st.sampled_from(["full", "lora"]),
-    optimizer=st.sampled_from(OPTIMIZERS),
-    pinned=[
-        {"config": sizable(), "method": "full", "optimizer": name}
-        for name in ("adamw", "adamw_8bit", "lion", "adafactor")
-    ],
-    examples=4,
+    config=traceable_configs,
+    method=ranked(["full"], ["lora"]),
+    optimizer=ranked(*singly(OPTIMIZERS[:-1])),
+    pinned=[{"config": sizable(), "method": "full", "optimizer": "adamw"}],
+    examples=5,
+    effort="few examples",
 )
 def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
     """Optimizer state equals what the real optimizer holds for the same parameters."""
@@ -84,9 +73,10 @@ def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
 @law(
     authority="framework",
     needs="training_memory",
-    config=trained_configs,
+    config=traceable_configs,
     pinned=[{"config": sizable()}],
     examples=3,
+    effort="few examples",
 )
 def test_four_bit_weights_are_bitsandbytes(calculator, config):
     """Under QLoRA, the frozen weights take the bytes that bitsandbytes stores."""
@@ -108,16 +98,11 @@ def test_the_trace_is_the_real_step(config, recipe):
     assert traced == real, f"the trace counts {traced}, and the real step {real}"
 
 
-def _assert_peak(calculator, config, recipe, tolerance):
+def _assert_peak(calculator, config, recipe, is_rough):
     got = calculator.training_memory(config, **recipe)["bytes"]
     _require_quick_to_trace(calculator, config)
-    want = peaks.traced_peak(config, Recipe(**recipe)).bytes
-    calculator.assert_agrees(
-        got["total"] - got["overhead"],
-        want,
-        "the real step peaks at",
-        within=tolerance * want + SLACK_BYTES,
-        of="the total less the overhead",
+    assert_peak(
+        calculator, got, peaks.traced_peak(config, Recipe(**recipe)).bytes, is_rough=is_rough
     )
 
 

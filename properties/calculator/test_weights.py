@@ -12,8 +12,10 @@ from roofproof.properties.strategies.workloads import bit_widths, ranks
     authority="framework",
     measures_error=True,
     needs="parameters",
-    config=configs(),
+    config=configs(wide=True),
     pinned=on_edge_configs(),
+    effort="every key",
+    examples=25,
 )
 def test_parameters_match_transformers(calculator, config):
     """The parameter count equals that of the model that transformers builds."""
@@ -24,10 +26,29 @@ def test_parameters_match_transformers(calculator, config):
 @law(
     authority="framework",
     measures_error=True,
-    needs="weight_bytes",
+    needs="active_parameters",
     config=configs(),
+    pinned=on_edge_configs(),
+    effort="every key",
+    examples=25,
+)
+def test_active_parameters_match_transformers(calculator, config):
+    """Active parameters are transformers' parameters, less the experts and any other layers that
+    one token does not visit."""
+    got, routed = calculator.active_parameters(config), oracles.active_parameters(config)
+    matrices, with_norms = oracles.image_only_parameters(config)  # their norms may count or not
+    calculator.assert_agrees(got, routed - with_norms, "one token visits", up_to=routed - matrices)
+
+
+@law(
+    authority="framework",
+    measures_error=True,
+    needs="weight_bytes",
+    config=configs(wide=True),
     bits=bit_widths,
     pinned=[*on_edge_configs(bits=4), {"config": PLAIN, "bits": 16}, {"config": PLAIN, "bits": 8}],
+    effort="every key",
+    examples=25,
 )
 def test_weight_bytes_match_transformers(calculator, config, bits):
     """Weight bytes are transformers' parameters: the embedding and the head at 16 bits, and the
@@ -40,7 +61,13 @@ def test_weight_bytes_match_transformers(calculator, config, bits):
     )
 
 
-@law(authority="mathematics", needs="weight_bytes", config=configs(), pinned=on_edge_configs())
+@law(
+    authority="mathematics",
+    needs="weight_bytes",
+    config=configs(),
+    pinned=on_edge_configs(),
+    examples=25,
+)
 def test_weight_bytes_rise_with_bits(calculator, config):
     """Weight bytes rise strictly with bits."""
     at_4, at_8, at_16 = (calculator.weight_bytes(config, bits) for bits in (4, 8, 16))
@@ -52,6 +79,7 @@ def test_weight_bytes_rise_with_bits(calculator, config):
     needs=["weight_bytes", "parameters"],
     config=configs(),
     pinned=on_edge_configs(),
+    examples=25,
 )
 def test_weights_take_two_bytes_a_parameter(calculator, config):
     """At 16 bits, weight bytes are twice the calculator's own parameter count."""
@@ -67,7 +95,7 @@ def test_weights_take_two_bytes_a_parameter(calculator, config):
     config=configs(),
     rank=ranks,
     pinned=on_edge_configs(rank=3),
-    examples=25,
+    examples=10,
 )
 def test_adapters_match_peft(calculator, config, rank):
     """The LoRA parameter count equals what peft trains for all-linear."""
@@ -86,6 +114,7 @@ def test_adapters_match_peft(calculator, config, rank):
     config=configs(),
     rank=ranks,
     pinned=on_edge_configs(rank=256),
+    examples=25,
 )
 def test_adapters_are_linear_in_rank(calculator, config, rank):
     """LoRA parameters are linear in rank: f(r) = r·f(1), and f(1) > 0."""

@@ -2,7 +2,9 @@
 
 plan(request) -> trials      plan.py       which law meets which subject, on which model
 Runner.run(trial)            isolation.py  in which process, and what if that process dies
-run_law(...) -> Outcome      verdict.py    which examples are tried, and what the verdict is
+LawRun.try_examples()        trying.py     which examples are tried, and in what order
 Attack.holds(example)        attack.py     one example, and who is to blame if it goes wrong
-explain_failure(outcome)     report.py     the outcome in words
+run_law(...) -> Outcome      verdict.py    the verdict on one law
+judge_run(...) -> Gate       gate.py       the verdict on the whole run
+explain_run(gate)            report.py     that verdict in words
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roofproof.properties.harness.errors import ViolationError
+from roofproof.properties.harness.errors import MissingKeyError, ViolationError
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.schema import Answer, Field, Kind
 
@@ -41,15 +41,21 @@ class CheckedDict:
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
-            raise ViolationError(f"{self._name} returned no {key!r}")
+            raise MissingKeyError(f"{self._name} returned no {key!r}")
         return checked(f"{self._name}[{key!r}]", self._entries[key], self._form[key])
+
+    def get(self, key: str) -> Any:
+        """For a key that the law can do without."""
+        return self[key] if key in self else None  # noqa: SIM401 - this is that method
 
 
 def _is_of_kind(value: Any, kind: Kind) -> bool:
     if kind is Kind.FLAG:
         return isinstance(value, bool | np.bool_)
-    if kind in (Kind.TEXT, Kind.LIST):
-        return isinstance(value, str if kind is Kind.TEXT else list | tuple)
+    if kind is Kind.TEXT:
+        return isinstance(value, str)
+    if kind is Kind.LIST:
+        return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
     if not isinstance(value, Real) or isinstance(value, bool):
         return False
     number: Any = value

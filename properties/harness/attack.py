@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import hypothesis
 from hypothesis import Phase
 from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
 
+from roofproof.properties.harness.counterexamples import Attachments
 from roofproof.properties.harness.errors import (
     DeclinedError,
     HungError,
@@ -18,7 +21,7 @@ from roofproof.properties.harness.errors import (
 )
 from roofproof.properties.harness.search import search
 from roofproof.properties.harness.settings import Example
-from roofproof.properties.harness.subject import Attachments, Subject
+from roofproof.properties.harness.subject import Subject
 
 
 class Failure(NamedTuple):
@@ -44,7 +47,7 @@ class Attack:
         subject: Subject,
         judge: Callable[[Example], None],
         fixed: Example,
-        is_excused: Callable[[Example], bool] = lambda _: False,
+        is_excused: Callable[[Failure], bool] = lambda _: False,
     ) -> None:
         self._subject, self._judge, self._is_excused = subject, judge, is_excused
         self.fixed = fixed  # arguments that replace those of every example
@@ -52,7 +55,11 @@ class Attack:
         self.examples = self.declined = self.not_applicable = 0
         self.why_unjudged: str | None = None
         self.failure: Failure | None = None
-        self.excused: Failure | None = None  # the first violation that `is_excused`
+        self.held: list[Example] = []
+        self.excused: list[Failure] = []
+        self.passed_over: list[Example] = []
+        self.declined_examples: list[Example] = []
+        self.unjudged_for: dict[str, NotApplicableError] = {}  # by message
         self._seen: set[str] = set()
 
     @contextlib.contextmanager
@@ -72,21 +79,28 @@ class Attack:
             self._judge(example)
         except NotApplicableError as error:
             self.not_applicable += counts
-            self.why_unjudged = self.why_unjudged if self.declined else str(error)
+            self.passed_over += [example] * counts
+            self.pass_over(error)
             return None
         except DeclinedError as error:
             self.declined, self.why_unjudged = self.declined + counts, str(error)
+            self.declined_examples += [example] * counts
             return None
         except ViolationError as error:
             self.examples += counts
-            return self._violated(Failure(example, error, self._subject.attachments))
+            return self._violated(Failure(example, error, self._subject.attachments), counts)
         except Exception as error:
             if self.failure:  # a violation is in hand, and this was only a try at a smaller one
                 return None
             self.failure = Failure(example, error, {})
             raise _AttackIsOver from None
         self.examples += counts
+        self.held += [example] * counts
         return True
+
+    def pass_over(self, error: NotApplicableError) -> None:
+        self.unjudged_for[str(error)] = error.with_traceback(None)
+        self.why_unjudged = self.why_unjudged if self.declined else str(error)
 
     def none_fails(self, examples: Iterable[Example]) -> bool:
         """It stops at the first that fails."""
@@ -101,13 +115,17 @@ class Attack:
         shrinks: float = 0,
         shrink_seconds: float = math.inf,
         phases: Sequence[Phase] = (Phase.generate, Phase.shrink),
+        redraws: int = 0,
     ) -> None:
-        """Draws `count` examples. It shrinks a failure until either budget is spent."""
-        tries, deadline = 0, math.inf
+        """Draws `count` examples, and up to `redraws` more in place of declined ones. It shrinks a
+        failure until either budget is spent."""
+        tries, deadline, most_declined = 0, math.inf, self.declined + redraws
 
         def attack(example: Example) -> None:
             nonlocal tries, deadline
-            holds = self.holds(example)
+            declined, holds = self.declined, self.holds(example)
+            if declined < self.declined <= most_declined:
+                hypothesis.reject()
             if self.failure:
                 tries, deadline = tries + 1, min(deadline, time.monotonic() + shrink_seconds)
             if tries > shrinks or time.monotonic() > deadline:
@@ -120,20 +138,23 @@ class Attack:
         except _ShrunkEnough:
             pass
         except NotApplicableError as error:  # from a strategy that cannot read the given model
-            self.why_unjudged = str(error)
+            self.pass_over(error)
         except Exception as error:  # the failure in hand, or else a strategy's own
-            if not self.failure:
+            all_declined = redraws and self.declined and isinstance(error, Unsatisfiable)
+            if not (self.failure or all_declined):
                 self.failure = Failure(self.fixed, error, {})
                 raise _AttackIsOver from None
 
-    def _violated(self, failure: Failure) -> bool | None:
-        if self._is_excused(failure.example):
-            self.excused = self.excused or failure
-            return None
-        self.failure = failure
-        if isinstance(failure.error, HungError):  # shrinking it would take too long
+    def _violated(self, failure: Failure, counts: bool) -> bool | None:
+        is_excused = self._is_excused(failure)
+        if is_excused:
+            self.excused += [failure._replace(attachments={})] * counts
+            failure.error.__traceback__ = None  # its frames hold the example's tensors
+        else:
+            self.failure = failure
+        if isinstance(failure.error, HungError):  # trying more would take too long
             raise _AttackIsOver
-        return False
+        return None if is_excused else False
 
 
 def _key(example: Example) -> str:

@@ -1,9 +1,10 @@
 """A calculator as the laws see it: guarded calls, checked answers, and comparisons."""
 
 import copy
+import difflib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -35,17 +36,46 @@ class CalculatorSubject(Subject):
     def lacks(self, need: str) -> str | None:
         question, keyword = read_need(need)
         if not callable(getattr(self.target, question, None)):
-            return f"{self.name} has no {question}"
+            near = self._misspelling_of(question, 0.75)
+            return f"{self.name} has no {question}" + (
+                f"; is {near} meant to be it?" if near else ""
+            )
         if keyword and not self.takes(question, keyword):
             return f"{self.name}.{question} takes no {keyword}"
         return None
 
-    def takes(self, question: str, keyword: str) -> bool:
+    def misspellings(self) -> list[str]:
+        missing = (name for name in QUESTIONS if self.lacks(name))
+        return [str(self.lacks(name)) for name in missing if self._misspelling_of(name, 0.88)]
+
+    def declines_everything(self) -> bool:
+        """About the question that it was last asked."""
+        from roofproof.properties.strategies.configs import real_and_drawn_configs
+
+        question = self.last_question
+        if not question:  # it lacks an option that the law passes, so it was never called
+            return False
+        return not any(self._answers(question, config) for config in real_and_drawn_configs())
+
+    def _answers(self, question: str, config: Config) -> bool:
+        """Whether it does anything but decline the simplest call for that model."""
+        required = QUESTIONS[question].required
+        usual = {a: a.variable.edges[1] if a.variable else a.default for a in required}
+        given = [value for a, value in usual.items() if not a.by_keyword]
         try:
-            parameters = inspect.signature(getattr(self.target, question)).parameters
-        except ValueError:  # a compiled function may have no signature
-            return True
-        return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+            self.ask(question, config, *given, **{a.name: usual[a] for a in usual if a.by_keyword})
+        except DeclinedError:
+            return False
+        except ViolationError:
+            pass
+        return True
+
+    def options_taken(self, question: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in options.items() if self.takes(question, key)}
+
+    def takes(self, question: str, keyword: str) -> bool:
+        keywords = self._keywords(question)
+        return keywords is None or keyword in keywords
 
     def ask(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
         """The target's answer, just as it gave it. A question about no model ignores `config`."""
@@ -86,6 +116,18 @@ class CalculatorSubject(Subject):
                 nearest,
             )
 
+    @functools.cached_property
+    def _keywords(self) -> Callable[[str], set[str] | None]:
+        return functools.cache(lambda question: _keywords_of(getattr(self.target, question)))
+
+    def _misspelling_of(self, question: str, cutoff: float) -> str | None:
+        names = (name for name in dir(self.target) if not name.startswith("_"))
+        for name in difflib.get_close_matches(question, {*names} - {*QUESTIONS}, cutoff=cutoff):
+            is_nearest = difflib.get_close_matches(name, QUESTIONS, 1) == [question]
+            if is_nearest and callable(getattr(self.target, name, None)):
+                return name
+        return None
+
     def _answer(self, question: str, /, *arguments: Any, **options: Any) -> Any:
         for keyword in options:
             if reason := self.lacks(f"{question}({keyword})"):
@@ -93,6 +135,15 @@ class CalculatorSubject(Subject):
         config, *others = arguments if QUESTIONS[question].takes_config else ({}, *arguments)
         answer = self.ask(question, config, *others, **options)
         return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer)
+
+
+def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
+    """None if it takes any."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a compiled function may have no signature
+        return None
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else {*parameters}
 
 
 def figure(number: float) -> str:

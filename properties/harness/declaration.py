@@ -1,22 +1,30 @@
 """A law is declared once: pytest collects it, `check` runs it and `laws` lists it."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
 
 from hypothesis import strategies as st
 
+from roofproof.properties.harness.drawing import Models, has_cases, models_of, strategy_of
 from roofproof.properties.harness.errors import ViolationError
 from roofproof.properties.harness.needs import SUBJECT_KINDS, check_need
+from roofproof.properties.harness.references import resolve
 from roofproof.properties.harness.settings import Example, Settings
 from roofproof.spec.arguments import suggestion
+from roofproof.spec.errors import BadInputError
 
 Domain = st.SearchStrategy[Any] | Callable[..., st.SearchStrategy[Any]]
 """A strategy, or a function that makes one from `settings` and the arguments drawn before it."""
+
+Effort = Literal["every key", "every family", "few examples"]
 
 AUTHORITIES = {
     "framework": "what transformers, peft, bitsandbytes, compressed-tensors or torch really does",
@@ -40,12 +48,29 @@ class Law:
     own_oracle: str | None
     measures_error: bool
     declared_as: str  # module:function
+    effort: Effort = "every family"
+    repeats: str | None = None
+    later_arguments: Example = field(default_factory=dict)
+    source: tuple[str, Path] | None = None  # for a user's law: its REF, and that REF's folder
+
+    @property
+    def models(self) -> Models | None:
+        return models_of(self.domains.get("config"))
+
+    @property
+    def is_dealt(self) -> bool:
+        return any(map(has_cases, self.domains.values()))
 
     def applies_to(self, kind: str | None) -> bool:
         return kind in SUBJECT_KINDS[self.kind]
 
-    def strategy(self, settings: Settings, fixed: Example) -> st.SearchStrategy[Example]:
-        return examples_of(self.domains, settings, fixed)
+    def strategy(
+        self, settings: Settings, fixed: Example, families: Sequence[str] = ()
+    ) -> st.SearchStrategy[Example]:
+        narrowed = (
+            {"config": strategy_of(self.models, families)} if self.models and families else {}
+        )
+        return examples_of({**self.domains, **narrowed}, settings, fixed)
 
     def judge(self, subject: object, example: Example) -> None:
         """An `assert` in the law's own file is a violation. One inside a library is not."""
@@ -61,11 +86,34 @@ class Law:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Strategies cannot be pickled, so a worker imports the law by its name."""
-        return _declared, (self.declared_as,)
+        return (
+            (_users, (self.name, *self.source)) if self.source else (_declared, (self.declared_as,))
+        )
 
 
 def _declared(name: str) -> Any:
     return pkgutil.resolve_name(name).law
+
+
+def _users(name: str, reference: str, folder: Path) -> Law:
+    return next(each for each in users_laws(reference, folder) if each.name == name)
+
+
+def users_laws(reference: str, folder: Path) -> list[Law]:
+    """Those of a file or a module, or the one that `module:name` names."""
+    found = resolve(reference, folder)
+    members = vars(found).values() if isinstance(found, ModuleType) else [found]
+    laws = [each for member in members if isinstance(each := getattr(member, "law", None), Law)]
+    if not laws:
+        raise BadInputError(f"{reference} declares no @law")
+    return [dataclasses.replace(each, source=(reference, folder)) for each in laws]
+
+
+def domain_of(domain: Domain, settings: Settings, example: Example) -> st.SearchStrategy[Any]:
+    if isinstance(domain, st.SearchStrategy):
+        return domain
+    known = {"settings": settings, **example}
+    return domain(*(known[wanted] for wanted in inspect.signature(domain).parameters))
 
 
 @st.composite
@@ -74,12 +122,8 @@ def examples_of(
 ) -> Example:
     example = dict(fixed)
     for name, domain in domains.items():
-        if name in fixed:
-            continue
-        if not isinstance(domain, st.SearchStrategy):
-            known = {"settings": settings, **example}
-            domain = domain(*(known[wanted] for wanted in inspect.signature(domain).parameters))
-        example[name] = draw(domain)
+        if name not in fixed:
+            example[name] = draw(domain_of(domain, settings, example))
     return example
 
 
@@ -91,6 +135,9 @@ def law(
     authority: str | None = None,
     own_oracle: str | None = None,
     measures_error: bool = False,
+    effort: Effort = "every family",
+    repeats: str | None = None,
+    later_arguments: Example | None = None,
     **domains: Domain,
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Turns a function into a law. Its docstring is the statement.
@@ -102,6 +149,9 @@ def law(
     authority: why the law is true; one of AUTHORITIES.
     own_oracle: names the oracle, if that is roofproof's own code and not a third party's.
     measures_error: `explore --worst` uses this law for the question that it needs.
+    effort: how much of the configs' covering is tried; see `sweep.py`.
+    repeats: the law that this one repeats on fixed rows. That law's known failures excuse it too.
+    later_arguments: values for arguments that were added after examples had been stored.
     """
 
     def declare(check: Callable[..., None]) -> Callable[..., None]:
@@ -119,6 +169,9 @@ def law(
             own_oracle=own_oracle,
             measures_error=measures_error,
             declared_as=f"{check.__module__}:{check.__name__}",
+            effort=effort,
+            repeats=repeats,
+            later_arguments=later_arguments or {},
         )
         for need in declared.needs:
             check_need(declared.kind, need)
@@ -151,4 +204,5 @@ def _laws_under(package: str) -> Iterator[Law]:
             yield from _laws_under(name)
         elif module.name.startswith("test_"):
             members = vars(importlib.import_module(name))
-            yield from (test.law for key, test in members.items() if key.startswith("test_"))
+            tests = (test for key, test in members.items() if key.startswith("test_"))
+            yield from (test.law for test in tests if hasattr(test, "law"))

@@ -39,6 +39,14 @@ class NotApplicableError(Exception):
     """The law says nothing about this example."""
 
 
+class NoOracleError(NotApplicableError):
+    """transformers has no such model. That is worth a warning where the user asked for it."""
+
+
+class MissingKeyError(NotApplicableError):
+    """The subject's answer lacks a key that the law reads."""
+
+
 class OracleError(Exception):
     """The framework that gives the truth failed, so the example could not be judged."""
 

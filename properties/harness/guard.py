@@ -1,9 +1,11 @@
 """The boundary with a subject's code. Whatever that does wrong leaves here as a typed error."""
 
 import contextlib
+import dis
 import io
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
@@ -19,7 +21,7 @@ from roofproof.properties.harness.settings import Example
 
 
 class Call(NamedTuple):
-    """A call into a subject. While the subject is being imported, it has only a name."""
+    """A call into a subject. While the subject is being imported, it has no example."""
 
     name: str
     example: Example | None = None
@@ -62,13 +64,21 @@ def guarded_call(name: str, call: Callable[[], Any], seconds: float) -> Any:
         raise HungError(f"{name} did not return in {seconds:g} s (see --timeout)") from None
     except SystemExit as error:
         raise ViolationError(f"{name} tried to exit the process, with {error.code!r}") from None
-    except KeyboardInterrupt:
-        raise
     except BaseException as error:
+        if is_the_users_interrupt(error):
+            raise
         raise ViolationError(f"{name} raised {describe(error)}") from error
     if text := printed.getvalue():
         raise ViolationError(f"{name} printed {text[:60]!r}; keep standard output for the caller")
     return result
+
+
+def is_the_users_interrupt(error: BaseException) -> bool:
+    """Ctrl-C, and not a `raise KeyboardInterrupt` in the subject. A worker never sees Ctrl-C."""
+    if not isinstance(error, KeyboardInterrupt) or supervisor.get():
+        return False
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] != "RAISE_VARARGS"
 
 
 @contextlib.contextmanager

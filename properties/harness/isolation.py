@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from roofproof.compat.devices import NeedsInterpreterError, environment_for
 from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.loading import is_imported, load, reference_to
+from roofproof.properties.harness.loading import load
 from roofproof.properties.harness.outcome import Outcome
 from roofproof.properties.harness.plan import SubjectRef, Trial
+from roofproof.properties.harness.references import is_imported, reference_to
 from roofproof.properties.harness.verdict import run_law
 from roofproof.properties.harness.worker import Worker, WorkerDiedError
 from roofproof.spec.errors import BadInputError
@@ -98,10 +99,10 @@ def run(trial: Trial) -> Outcome:
     return run_law(trial.law, load(trial.subject), trial.model)
 
 
-def can_run(ref: SubjectRef, laws: Sequence[Law]) -> bool:
-    """Whether the subject has what any of the laws needs. It is loaded in this process."""
+def why_not(ref: SubjectRef, laws: Sequence[Law]) -> dict[str, str | None]:
+    """For each law of its kind, what the subject lacks. It is loaded in this process."""
     subject = load(ref)
-    return any(law.applies_to(ref.kind) and not subject.why_skipped(law.needs) for law in laws)
+    return {law.name: subject.why_skipped(law.needs) for law in laws if law.applies_to(ref.kind)}
 
 
 def run_all(
@@ -116,7 +117,7 @@ def run_all(
     jobs = min(jobs or min(_DEFAULT_JOBS, cores), len(trials))
     device = trials[0].subject.settings.device
     runners = [Runner(device, silent=True, threads=max(1, cores // jobs)) for _ in range(jobs)]
-    schedule, outcomes = _Schedule(len(trials), jobs), dict[int, Outcome]()
+    schedule, outcomes = _Schedule(trials, jobs), dict[int, Outcome]()
 
     def work(number: int, runner: Runner) -> None:
         with contextlib.closing(runner):
@@ -143,11 +144,18 @@ def run_all(
 
 
 class _Schedule:
-    """Each worker takes a run of adjacent trials, and then takes from the end of the longest."""
+    """Each worker takes a run of adjacent trials, and then takes from the end of the longest.
 
-    def __init__(self, trials: int, workers: int) -> None:
-        ends = [trials * number // workers for number in range(workers + 1)]
-        self._runs = [deque(range(start, end)) for start, end in itertools.pairwise(ends)]
+    A worker remembers the oracles' answers. So the calculators' trials that share configs come
+    first and stay together, and those that share nothing are left for whoever is free.
+    """
+
+    def __init__(self, trials: Sequence[Trial], workers: int) -> None:
+        order = sorted(range(len(trials)), key=lambda index: _shares_little(trials[index]))
+        ends = [len(trials) * number // workers for number in range(workers + 1)]
+        if workers == 2 and not trials[-1].model and any(map(_is_of_a_calculator, trials)):
+            ends[1] = sum(not _shares_little(trial) for trial in trials)
+        self._runs = [deque(order[start:end]) for start, end in itertools.pairwise(ends)]
         self._lock, self.is_abandoned = threading.Lock(), False
 
     def next_for(self, worker: int) -> int | None:
@@ -163,3 +171,12 @@ class _Schedule:
             self.is_abandoned |= abandon
             for waiting in self._runs:
                 waiting.clear()
+
+
+def _is_of_a_calculator(trial: Trial) -> bool:
+    return trial.subject.kind == "calculator"
+
+
+def _shares_little(trial: Trial) -> bool:
+    is_quick_on_many = trial.law.models is not None and trial.law.effort != "few examples"
+    return not (trial.model or (_is_of_a_calculator(trial) and is_quick_on_many))

@@ -12,8 +12,9 @@ from roofproof.compat.devices import (
     faithful_to_a_gpu,
     lacked_the_interpreter,
 )
-from roofproof.properties.harness.errors import ViolationError, require
+from roofproof.properties.harness.errors import DeclinedError, ViolationError, require
 from roofproof.properties.harness.subject import Subject
+from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.arguments import show
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape, Step, copy_step, shape_of
@@ -49,6 +50,14 @@ class KernelSubject(Subject):
                     'Name it by a string, such as "mykernel.py:step", or set TRITON_INTERPRET=1'
                 ) from None
             raise
+
+    def declines_everything(self) -> bool:
+        for shape in MUSE_SPARK_SHAPES:
+            with contextlib.suppress(DeclinedError), self.running():
+                with contextlib.suppress(ViolationError):
+                    self(make_step(shape, [1], device=self.settings.device))
+                return False
+        return True
 
     def require_shape(self, shape: Shape) -> None:
         require(self.settings.any_shape or shape in MUSE_SPARK_SHAPES, "it needs --any-shape")

@@ -1,7 +1,7 @@
 """How one law ended on one subject."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, TypedDict, get_args
 
 from roofproof.properties.harness.errors import Blame
 from roofproof.properties.harness.settings import Example
@@ -10,16 +10,46 @@ Status = Literal["passed", "failed", "known", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
+class Excused(TypedDict):
+    """What one entry of the known failures excused."""
+
+    reason: str
+    scope: str  # empty for the whole law
+    examples: int
+    first: str  # the first violation's message
+
+
+class Observation(NamedTuple):
+    """One example, as `--write-known` needs it."""
+
+    family: str | None
+    conditions: frozenset[str]  # those that it satisfies, of the ones that a scope may use
+    violation: str | None
+
+
+@dataclass
+class Remarks:
+    """What the verdict on a whole run needs to know, beyond an outcome's JSON."""
+
+    warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
+    notes: list[str] = field(default_factory=list)
+    lacks: bool = False  # the subject lacks something that the law needs
+    declined_families: list[str] = field(default_factory=list)  # in every example
+    declining: str = ""  # the function that declined
+    observations: list[Observation] = field(default_factory=list)
+    stale_entries: list[int] = field(default_factory=list)  # by their place among the law's
+
+
 @dataclass
 class Outcome:
-    """Apart from `warnings`, the fields are the keys of a law in `check --json`."""
+    """Apart from `remarks`, the fields are the keys of a law in `check --json`."""
 
     name: str
     statement: str
     subject: str
     status: Status
     model: str | None = None
-    examples: int = 0
+    examples: int = 0  # judged: they held, were excused, or failed
     declined: int = 0
     reason: str | None = None
     counterexample: Example | None = None
@@ -27,4 +57,7 @@ class Outcome:
     seconds: float = field(default=0.0, compare=False)
     blame: Blame | None = None  # for a failure
     authority: str | None = None
-    warnings: tuple[str, ...] = ()  # about its known failure, and the libraries that ran it
+    held: int = 0
+    families: list[str] = field(default_factory=list)  # the model types on which it held
+    excused: list[Excused] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)

@@ -1,11 +1,128 @@
-"""Outcomes in words and as JSON."""
+"""A run in words and as JSON."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from roofproof.properties.harness.gate import Gate, counted, listed
 from roofproof.properties.harness.outcome import STATUSES, Outcome
+
+Replay = Callable[[Outcome | None], str]
+"""The command that runs one outcome's trial again, or with None the whole run."""
+_MOST_IN_A_GROUP = 10
+
+
+def explain_run(gate: Gate, replay: Replay) -> Iterator[str]:
+    """What was verified and what was not, and then why."""
+    yield from coverage(gate.outcomes)
+    remarks = [
+        *(f"Note: {note}" for note in gate.notes),
+        *(f"Warning: {warning}" for warning in gate.warnings),
+        *(f"FAILED: {problem}" for problem in gate.problems),
+    ]
+    for section in map(
+        list, (explain_known(gate.outcomes), explain_failures(gate.outcomes, replay), remarks)
+    ):
+        yield from ["", *section] if section else ()
+
+
+def explain_failures(outcomes: Sequence[Outcome], replay: Replay) -> Iterator[str]:
+    for number, group in enumerate(_by_cause(outcomes)):
+        yield from [""] * bool(number)
+        yield from _explain_group(group, replay)
+
+
+def coverage(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    for subject, own in _grouped(outcomes, lambda each: each.subject).items():
+        sound = [each for each in own if each.status != "failed" and each.held]
+        if sound:
+            models = {each.model for each in sound if each.model}
+            types = {family for each in sound for family in each.families}
+            of = counted(len(models), "model") if models else counted(len(types), "model type")
+            held = counted(sum(each.held for each in sound), "example")
+            laws = counted(len({each.name for each in sound}), "law")
+            yield f"VERIFIED {subject}: {laws} held on {held}" + (f" of {of}" if types else "")
+        else:
+            yield f"VERIFIED {subject}: nothing"
+        if gaps := [*_gaps(own)]:
+            yield f"  not verified: {'; '.join(gaps)}"
+        yield from _skips(own)
+
+
+def _gaps(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    if failed := {each.name for each in outcomes if each.status == "failed"}:
+        yield f"{counted(len(failed), 'law')} failed"
+    if known := [each for each in outcomes if each.status == "known"]:
+        excused = sum(entry["examples"] for each in known for entry in each.excused)
+        laws = counted(len({each.name for each in known}), "law")
+        yield f"{counted(excused, 'example')} of {laws} excused"
+    if declined := sum(each.declined for each in outcomes):
+        held = {family for each in outcomes for family in each.families}
+        never = sorted({name for e in outcomes for name in e.remarks.declined_families} - held)
+        yield f"{counted(declined, 'example')} declined" + (
+            f", with all of {listed(never, 4)}" if never else ""
+        )
+
+
+def _skips(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """One line for what the subject lacks, and one for the laws that had nothing to judge."""
+    ran = {each.name for each in outcomes if each.status != "skipped"}
+    skipped = {e.name: e for e in outcomes if e.status == "skipped" and e.name not in ran}.values()
+    if lacking := [each for each in skipped if each.remarks.lacks]:
+        prefix = f"{lacking[0].subject} has no "
+        reasons = dict.fromkeys(each.reason or "" for each in lacking)
+        missing = [reason.removeprefix(prefix) for reason in reasons if reason.startswith(prefix)]
+        others = [reason for reason in reasons if not reason.startswith(prefix)]
+        why = "; ".join([prefix + ", ".join(missing)] * bool(missing) + others)
+        names = listed([e.name for e in lacking]) if len(lacking) < 4 else f"{len(lacking)} laws"
+        yield f"  SKIPPED {names}: {why}"
+    by_reason = _grouped((e for e in skipped if not e.remarks.lacks), lambda each: each.reason)
+    if by_reason:
+        parts = (f"{listed([e.name for e in own])} ({why})" for why, own in by_reason.items())
+        yield f"  SKIPPED {'; '.join(parts)}"
+
+
+def explain_known(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """What each entry excused."""
+    known = (each for each in outcomes if each.status == "known")
+    for (name, subject), own in _grouped(known, lambda each: (each.name, each.subject)).items():
+        held = counted(sum(each.held for each in own), "example")
+        yield f"KNOWN {name} [{subject}], which held on {held}"
+        entries = _grouped(
+            (x for each in own for x in each.excused), lambda x: (x["reason"], x["scope"])
+        )
+        for (reason, scope), excused in entries.items():
+            examples = counted(sum(each["examples"] for each in excused), "example")
+            yield f"  {reason}"
+            yield f"    excused {examples}{scope and f' ({scope})'}, such as: {excused[0]['first']}"
+        if not entries:
+            yield f"  {own[0].reason}"
+
+
+def _by_cause(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+    """The failures that raised the same error, or else that met the same config."""
+
+    def cause(outcome: Outcome) -> object:
+        _, raised, error = (outcome.reason or "").partition(" raised ")
+        config = (outcome.counterexample or {}).get("config")
+        same = error if raised else json.dumps(config, sort_keys=True) if config else outcome.reason
+        return outcome.subject, same
+
+    return [*_grouped((each for each in outcomes if each.status == "failed"), cause).values()]
+
+
+def _explain_group(group: list[Outcome], replay: Replay) -> Iterator[str]:
+    first, *others = group
+    yield from explain_failure(first, replay(first))
+    alike = _grouped(others, lambda each: each.reason)
+    for reason, own in [*alike.items()][:_MOST_IN_A_GROUP]:
+        names = ", ".join(dict.fromkeys(each.name for each in own))
+        on = {each.model for each in own} - {first.model}
+        names += f" on {listed(sorted(map(str, on)))}" if on else ""
+        yield f"  also FAILED {names}" + ("" if reason == first.reason else f": {reason}")
+    if rest := [each.name for own in [*alike.values()][_MOST_IN_A_GROUP:] for each in own]:
+        yield f"  also FAILED {', '.join(dict.fromkeys(rest))}"
 
 
 def explain_failure(outcome: Outcome, replay: str | None = None) -> Iterator[str]:
@@ -16,6 +133,7 @@ def explain_failure(outcome: Outcome, replay: str | None = None) -> Iterator[str
         # The config is the longest, so it goes last; a given model's is the user's own.
         shown = dict(outcome.counterexample)
         config = shown.pop("config", None)
+        shown.pop("row", None)  # `entry` names it
         shown |= {"config": config} if config and not outcome.model else {}
         if shown:
             yield "  " + ", ".join(
@@ -27,49 +145,35 @@ def explain_failure(outcome: Outcome, replay: str | None = None) -> Iterator[str
         yield f"  replay: {replay}"
 
 
-def explain_rest(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """Names every law that was skipped or is known to fail, under its reason."""
-    for status in ("known", "skipped"):
-        laws = defaultdict(list)
-        for outcome in outcomes:
-            if outcome.status == status:
-                laws[_subject(outcome), outcome.reason].append(outcome.name)
-        for (subject, reason), names in laws.items():
-            yield f"{status.upper()} {', '.join(names)} [{subject}]"
-            yield f"  {reason}"
-
-
 def tally(outcomes: Sequence[Outcome]) -> dict[str, int]:
     counts = Counter(outcome.status for outcome in outcomes)
     return {status: counts[status] for status in STATUSES}
 
 
-def summarize(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """A line for each subject."""
-    by_subject = defaultdict(list)
-    for outcome in outcomes:
-        by_subject[_subject(outcome)].append(outcome)
-    width = max(map(len, by_subject), default=0)
-    for subject, own in sorted(by_subject.items()):
-        counts = ", ".join(f"{number} {status}" for status, number in tally(own).items() if number)
-        examples, declined = sum(o.examples for o in own), sum(o.declined for o in own)
-        declines = f", {declined:,} declined" if declined else ""
-        yield f"{subject:{width}}  {counts} ({examples:,} examples{declines})"
+def totals(outcomes: Sequence[Outcome]) -> str:
+    return ", ".join(f"{number} {status}" for status, number in tally(outcomes).items())
 
 
-def as_json(outcome: Outcome) -> dict[str, Any]:
-    fields = vars(outcome).items()
-    return {key: value for key, value in fields if value is not None and key != "warnings"}
+def as_json(gate: Gate, replay: Replay) -> dict[str, Any]:
+    def entry(outcome: Outcome) -> dict[str, Any]:
+        fields = {k: v for k, v in vars(outcome).items() if v is not None and k != "remarks"}
+        return fields | ({"replay": replay(outcome)} if outcome.status == "failed" else {})
+
+    return {
+        "laws": [*map(entry, gate.outcomes)],
+        "summary": tally(gate.outcomes),
+        "green": gate.is_green,
+        "problems": gate.problems,
+        "warnings": gate.warnings,
+        "notes": [*gate.notes, *gate.warnings, *gate.problems],
+    }
 
 
-def notes(outcomes: Sequence[Outcome]) -> list[str]:
-    warnings = dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)
-    is_empty = not is_green(outcomes) and not tally(outcomes)["failed"]
-    return [*warnings, *["Nothing was exercised, so the check fails."] * is_empty]
-
-
-def is_green(outcomes: Sequence[Outcome]) -> bool:
-    return not tally(outcomes)["failed"] and any(outcome.examples for outcome in outcomes)
+def _grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def _subject(outcome: Outcome) -> str:

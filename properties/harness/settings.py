@@ -20,3 +20,5 @@ class Settings:
     timeout: float | None = None  # seconds per call; by default, that of the kind of subject
     shrink: bool = True
     failures_folder: str | None = None  # counterexamples are saved here, and tried first
+    families: tuple[str, ...] = ()  # the only model types to judge; with none, the usual ones
+    write_known: bool = False  # every violation is excused, and noted for `--write-known`

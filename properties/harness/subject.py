@@ -1,17 +1,14 @@
 """What every subject has in common, as a law sees it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
+from roofproof.properties.harness.counterexamples import Attachments
 from roofproof.properties.harness.guard import Call, announced, guarded_call
-from roofproof.properties.harness.known import KnownFailure
+from roofproof.properties.harness.known import KnownFailures
 from roofproof.properties.harness.settings import Example, Settings
-
-Attachments = Mapping[str, Callable[[Path], None]]
-"""Files to save beside a counterexample: each file's name, and a function that writes it."""
 
 
 @dataclass
@@ -21,7 +18,7 @@ class Subject:
     name: str
     target: Any = None
     settings: Settings = field(default_factory=Settings)
-    known_failures: Mapping[str, KnownFailure] = field(default_factory=dict)
+    known_failures: KnownFailures = field(default_factory=dict)
     unavailable: str | None = None  # why every law must be skipped here
     example: Example = field(default_factory=dict, init=False)  # the one being tried
     attachments: Attachments = field(default_factory=dict, init=False)  # of that example
@@ -31,6 +28,14 @@ class Subject:
     def lacks(self, need: str) -> str | None:
         """Why a law that needs this must be skipped, or None."""
         return None
+
+    def misspellings(self) -> list[str]:
+        """What it seems meant to offer, under a name that is slightly off."""
+        return []
+
+    def declines_everything(self) -> bool:
+        """A subject may cover nothing that one law draws, and still be sound."""
+        return True
 
     def why_skipped(self, needs: Iterable[str]) -> str | None:
         return self.unavailable or next(filter(None, map(self.lacks, needs)), None)

@@ -1,26 +1,34 @@
 """Runs one law on one subject, in this process, and gives the verdict."""
 
-import functools
 import time
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.compat.devices import NeedsInterpreterError
 from roofproof.compat.versions import compatibility_warnings
-from roofproof.properties.harness import counterexamples
-from roofproof.properties.harness.attack import Attack, Failure
+from roofproof.properties.harness import counterexamples, narrowing
+from roofproof.properties.harness.attack import Failure
 from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.errors import Blame, blame_for, reason_for
-from roofproof.properties.harness.known import KnownFailure
-from roofproof.properties.harness.outcome import Outcome, Status
+from roofproof.properties.harness.errors import (
+    Blame,
+    DisagreementError,
+    MissingKeyError,
+    NoOracleError,
+    OracleError,
+    blame_for,
+    describe,
+    reason_for,
+)
+from roofproof.properties.harness.known import KnownFailure, family_of
+from roofproof.properties.harness.outcome import Excused, Outcome, Remarks, Status
 from roofproof.properties.harness.plan import GivenModel
-from roofproof.properties.harness.settings import PROFILES, Example
+from roofproof.properties.harness.scopes import ScopeError
 from roofproof.properties.harness.subject import Subject
+from roofproof.properties.harness.trying import LawRun
 from roofproof.spec.errors import BadInputError
 
-_SHRINKS_PER_EXAMPLE = 8  # so a slow law, which has few examples, is shrunk only a little
-_SHARE_OF_EXAMPLES_ON_A_MODEL = 0.05  # with the config given, only the workload is left to draw
-_SMALL = 1000  # a failure with no larger number in it is not worth a search for a smaller one
+_FEWEST_EXAMPLES = 5
 _STALE = "this is listed as a known failure, but it passes: remove the entry"
 
 
@@ -33,128 +41,165 @@ class _Verdict(NamedTuple):
 def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outcome:
     if not __debug__:
         raise BadInputError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
-    started, run = time.perf_counter(), _LawRun(law, subject, model)
-    attack = run.attack
+    started, run = time.perf_counter(), LawRun(law, subject, model)
+    attack, remarks = run.attack, Remarks()
     if missing := subject.why_skipped(law.needs):
-        verdict = _Verdict("skipped", missing)
+        verdict, remarks.lacks = _Verdict("skipped", missing), True
+        remarks.warnings += subject.misspellings()
     else:
         with attack.running():
-            run.try_examples()
-        if attack.failure and isinstance(attack.failure.error, NeedsInterpreterError):
+            try:
+                run.try_examples()
+            except OracleError as error:  # in a strategy
+                attack.failure = Failure(attack.fixed, error, {})
+        if attack.failure and isinstance(attack.failure.error, NeedsInterpreterError | ScopeError):
             raise attack.failure.error
-        verdict = run.verdict()
-    failure, known = attack.failure or attack.excused, subject.known_failures.get(law.name)
+        verdict = _verdict(run, remarks)
+        _remark_on(run, remarks)
+    remarks.warnings += compatibility_warnings()
+    shown = attack.failure or next(iter(attack.excused), None)
     return Outcome(
         name=law.name,
         statement=law.statement,
         subject=subject.name,
         model=model.name if model else None,
         examples=attack.examples,
+        held=len(attack.held),
         declined=attack.declined,
-        counterexample=failure.example if failure else None,
-        saved=run.save(attack.failure) if verdict.status == "failed" else None,
+        families=sorted({str(family_of(each)) for each in attack.held if family_of(each)}),
+        excused=[*_excused(run)],
+        counterexample=shown.example if shown else None,
+        saved=_save(run) if verdict.status == "failed" else None,
         seconds=round(time.perf_counter() - started, 3),
         authority=law.authority,
-        warnings=(*compatibility_warnings(), *(known.warnings if known else ())),
+        remarks=remarks,
         **verdict._asdict(),
     )
 
 
-class _LawRun:
-    def __init__(self, law: Law, subject: Subject, model: GivenModel | None) -> None:
-        self.law, self.model, self.settings = law, model, subject.settings
-        fixed: Example = {"config": model.config} if model else {}
-        known = subject.known_failures.get(law.name)
-        self.known: KnownFailure | None = None  # an entry that excuses every example of this run
-        self.scoped: KnownFailure | None = None  # or else one that excuses only some
-        if known and known.model_types and not model:
-            self.scoped = known
-        elif known and known.covers(fixed):
-            self.known = known
-        self.attack = Attack(subject, functools.partial(law.judge, subject), fixed, self._excuses)
-        self.folder: Path | None = None
-        if root := self.settings.failures_folder:
-            self.folder = counterexamples.folder_for(root, law.name, model.name if model else None)
-
-    def try_examples(self) -> None:
-        """A known counterexample, the last run's, the pinned examples, and then drawn ones."""
-        attack, entry = self.attack, self.known or self.scoped
-        if entry and entry.counterexample and not self.model:
-            attack.holds(entry.counterexample)
-            if not attack.excused:  # the entry excuses the whole law, or else it is stale
-                return
-        saved = counterexamples.load(self.folder) if self.folder else None
-        if saved and saved.keys() == self.law.domains.keys() and attack.holds(saved) is False:
-            return
-        # Each workload takes seconds on a real model, so that gets only the first pin and the last.
-        pinned = self.law.pinned
-        if not attack.none_fails([*pinned[:1], *pinned[-1:]] if self.model else pinned):
-            self._look_for_a_smaller_failure()
-        elif self.law.domains:
-            self._search()
-
-    def verdict(self) -> _Verdict:
-        attack, known = self.attack, self.known
-        if attack.failure:
-            blame = blame_for(attack.failure.error)
-            if known and blame == "subject":
-                return _Verdict("known", known.reason)
-            return _Verdict("failed", reason_for(attack.failure.error), blame)
-        if self.scoped and attack.excused:
-            scope = ", ".join(self.scoped.model_types)
-            return _Verdict("known", f"Only for {scope}: {self.scoped.reason}")
-        if not attack.examples:
-            why = attack.why_unjudged or "it has no examples"
-            if self.model or not attack.declined:
-                return _Verdict("skipped", why)
-            if known:
-                return _Verdict("known", known.reason)
-            return _Verdict("failed", f"nothing was exercised: {why}", "subject")
-        # A given model may well be one that passes, and a search may well miss a narrow scope.
-        if (known and not self.model) or (self.scoped and self.scoped.counterexample):
-            return _Verdict("failed", _STALE, "subject")
-        return _Verdict("passed")
-
-    def save(self, failure: Failure | None) -> str | None:
-        if not (self.folder and failure and failure.example.keys() >= self.law.domains.keys()):
-            return None
-        try:
-            return str(counterexamples.save(self.folder, failure.example, failure.attachments))
-        except OSError:  # the report still shows the counterexample
-            return None
-
-    def _excuses(self, example: Example) -> bool:
-        return self.scoped is not None and self.scoped.covers(example)
-
-    def _look_for_a_smaller_failure(self) -> None:
-        """Hypothesis cannot shrink a pinned example. Most are small already, and say the most."""
-        attack, pinned = self.attack, self.attack.failure
-        wanted = self.settings.shrink and self.law.kind == "calculator" and not self.known
-        if not (pinned and wanted and self.law.domains and _largest(pinned.example) > _SMALL):
-            return
-        if self.model:
-            workloads: list[Example] = [example | {"config": {}} for example in self.law.pinned]
-            attack.none_fails(sorted(workloads, key=_largest))
-            return
-        attack.failure = None
-        try:
-            self._search()
-        finally:
-            drawn = attack.failure
-            found = [pinned, drawn] if drawn and blame_for(drawn.error) == "subject" else [pinned]
-            attack.failure = min(found, key=lambda failure: _largest(failure.example))
-
-    def _search(self) -> None:
-        count = self.law.examples * PROFILES[self.settings.profile]
-        if self.model:
-            count = max(1, int(count * _SHARE_OF_EXAMPLES_ON_A_MODEL))
-        may_shrink = self.settings.shrink and not self.known
-        shrinks = _SHRINKS_PER_EXAMPLE * self.law.examples if may_shrink else 0
-        examples = self.law.strategy(self.settings, self.attack.fixed)
-        self.attack.search(examples, count, shrinks=shrinks)
+def _verdict(run: LawRun, remarks: Remarks) -> _Verdict:
+    attack = run.attack
+    if run.model and attack.failure and (why := _why_the_model_is_to_blame(run, attack.failure)):
+        attack.failure, attack.examples = None, 0
+        remarks.warnings.append(f"{run.model.name} was not judged by every law: {why}")
+        return _Verdict("skipped", why)
+    if attack.failure:
+        return _failed(run, attack.failure.error)
+    if run.stale and not run.settings.write_known:
+        return _Verdict("failed", _STALE, "subject")
+    if attack.excused:
+        reasons = (
+            f"Only for {each['scope']}: {each['reason']}" if each["scope"] else each["reason"]
+            for each in _excused(run)
+        )
+        return _Verdict("known", " ".join(reasons))
+    if not attack.examples:
+        return _unexercised(run, remarks)
+    # A search may well miss a narrow scope, and a model or a family may well be one that passes.
+    is_partial = run.model or run.settings.families or run.settings.write_known
+    if not is_partial and any(not entry.scope for entry in run.own_entries):
+        return _Verdict("failed", _STALE, "subject")
+    return _Verdict("passed")
 
 
-def _largest(value: object) -> float:
-    if isinstance(value, dict):
-        return max(map(_largest, value.values()), default=0)
-    return value if isinstance(value, int) else 0
+def _failed(run: LawRun, error: Exception) -> _Verdict:
+    reason, blame = reason_for(error), blame_for(error)
+    if run.law.source and blame == "roofproof":
+        reason = f"the law itself, in {run.law.source[0]}, raised {describe(error)}"
+    if run.came_from:
+        reason += f" (this example was saved by an earlier run, in {run.came_from})"
+    return _Verdict("failed", reason, blame)
+
+
+def _why_the_model_is_to_blame(run: LawRun, failure: Failure) -> str | None:
+    """A subject may well crash on a config that transformers cannot run either."""
+    from roofproof.properties.oracles.forward import why_it_cannot_run
+
+    assert run.model
+    if isinstance(failure.error, OracleError):
+        return f"transformers cannot run it: {failure.error}"
+    if isinstance(failure.error, DisagreementError) and run.law.authority == "framework":
+        return None
+    why = why_it_cannot_run(run.model.config)
+    return why and f"transformers cannot run it: {why}"
+
+
+def _unexercised(run: LawRun, remarks: Remarks) -> _Verdict:
+    attack = run.attack
+    asked = run.settings.families
+    why = attack.why_unjudged or (
+        f"it has no example of {', '.join(asked)}" if asked else "it has no examples"
+    )
+    if not attack.declined:
+        return _Verdict("skipped", why)
+    if whole := next((entry for entry in run.entries if not entry.scope), None):
+        return _Verdict("known", whole.reason)
+    if run.subject.declines_everything():
+        return _Verdict("failed", f"nothing was exercised: {why}", "subject")
+    if run.law.domains and not run.model and _is_left_with_few(run):
+        remarks.warnings.append(f"{run.law.name} was left with no examples: {why}")
+    return _Verdict("skipped", why)
+
+
+def _is_left_with_few(run: LawRun) -> bool:
+    """By the subject's declining, and not for the law's own preconditions."""
+    attack, fewest = run.attack, min(_FEWEST_EXAMPLES, run.law.examples)
+    own = attack.not_applicable if run.law.kind == "calculator" else 0
+    return bool(attack.declined) and attack.examples + own < fewest
+
+
+def _remark_on(run: LawRun, remarks: Remarks) -> None:
+    attack, law = run.attack, run.law
+    remarks.notes += run.notes
+    for message, error in attack.unjudged_for.items():
+        if isinstance(error, MissingKeyError):
+            remarks.warnings.append(f"{message}, so a law that reads it was not applied.")
+        elif isinstance(error, NoOracleError) and run.model:
+            remarks.warnings.append(f"{run.model.name} was not judged by every law: {message}")
+    if (
+        attack.examples
+        and _is_left_with_few(run)
+        and law.domains
+        and not (run.model or attack.failure)
+    ):
+        remarks.warnings.append(
+            f"{law.name} was left with only {attack.examples} of its examples: "
+            f"{attack.why_unjudged}"
+        )
+    judged = {family_of(each) for each in (*attack.held, *(e.example for e in attack.excused))}
+    if law.domains and not attack.failure:
+        declined = {family_of(each) for each in attack.declined_examples} - judged - {None}
+        remarks.declined_families = sorted(map(str, declined))
+        question = getattr(run.subject, "last_question", "")
+        remarks.declining = f"{run.subject.name}.{question}" if question else run.subject.name
+    if run.settings.write_known:
+        _observe(run, remarks)
+
+
+def _observe(run: LawRun, remarks: Remarks) -> None:
+    """An entry with no scope is to be replaced, so it is taken to excuse nothing."""
+    scoped = [entry for entry in run.entries if entry.scope and entry not in run.stale]
+    left = [f for f in run.attack.excused if not any(e.covers(f.example) for e in scoped)]
+    remarks.observations = narrowing.observe(run.law, run.attack.held, left)
+    remarks.stale_entries = [n for n, entry in enumerate(run.own_entries) if entry not in scoped]
+
+
+def _excused(run: LawRun) -> Iterator[Excused]:
+    by_entry = defaultdict[tuple[str, str], list[Failure]](list)
+    for failure in run.attack.excused:
+        entry = run.entry_for(failure.example) or KnownFailure("Found by --write-known.")
+        by_entry[entry.reason, entry.scope].append(failure)
+    for (reason, scope), failures in by_entry.items():
+        yield Excused(
+            reason=reason, scope=scope, examples=len(failures), first=str(failures[0].error)
+        )
+
+
+def _save(run: LawRun) -> str | None:
+    failure = run.attack.failure
+    if not (run.folder and failure and run.law.domains.keys() <= failure.example.keys()):
+        return None
+    try:
+        return str(counterexamples.save(run.folder, failure.example, failure.attachments))
+    except OSError:  # the report still shows the counterexample
+        return None

@@ -5,6 +5,7 @@ that call and its example, and a death between calls is not blamed on the subjec
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -19,12 +20,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
+import psutil
+
 from roofproof.properties.harness.guard import Call, supervisor
+from roofproof.properties.harness.leftovers import (
+    MARK,
+    end_descendants,
+    end_marked,
+    end_with_the_parent,
+)
 from roofproof.spec.errors import BadInputError
 
 _Result = TypeVar("_Result")
 _GRACE_SECONDS = 3  # a call that ignores its alarm for this long is stuck outside Python
 _POLL_SECONDS = 0.25
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _START = (
     f"import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import {__name__} as w; w.serve()"
 )
@@ -77,7 +87,9 @@ class Worker:
 
     def kill(self) -> None:
         """Another thread may call this, to end a `call` that is under way."""
-        if process := self._process:
+        if (process := self._process) and process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                end_descendants(psutil.Process(process.pid))
             process.kill()
 
     def close(self) -> None:
@@ -88,7 +100,7 @@ class Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory())
         # The laws are assertions, so they must not be optimized away.
-        own = {"HYPOTHESIS_STORAGE_DIRECTORY": scratch, "PYTHONOPTIMIZE": ""}
+        own = {"HYPOTHESIS_STORAGE_DIRECTORY": scratch, "PYTHONOPTIMIZE": "", MARK: scratch}
         process = self._process = subprocess.Popen(
             [sys.executable, "-P", "-W", "ignore", "-c", _START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -99,6 +111,7 @@ class Worker:
         )
         assert process.stdin
         assert process.stdout
+        self._cleanup.callback(end_marked, scratch)
         self._cleanup.callback(_end, process)
         self._cleanup.callback(process.stdin.close)
         self._inbox = _Inbox(process.stdout)
@@ -154,13 +167,16 @@ def in_a_worker() -> bool:
 
 def serve() -> None:
     """The worker's side. It takes the two pipes for itself, so a subject cannot disturb them."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, end without a traceback
+    signal.signal(signal.SIGINT, lambda *_: None)  # on Ctrl-C, the parent ends this process
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    end_with_the_parent()
     jobs, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     supervisor.set(lambda call: _send(replies, call))
     while jobs.peek(1):
         _answer(pickle.load(jobs), replies)
+    gc.freeze()  # collecting the frameworks' objects on the way out would take a second
 
 
 def _answer(job: bytes, pipe: IO[bytes]) -> None:

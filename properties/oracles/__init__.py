@@ -5,24 +5,38 @@ transformers and peft inside it, since they take seconds to load.
 """
 
 from roofproof.properties.oracles.adapters import adapter_parameters
+from roofproof.properties.oracles.backward import training
 from roofproof.properties.oracles.forward import prefill
 from roofproof.properties.oracles.models import (
+    cache_stops_growing,
     dimensions,
     has_experts,
+    has_feed_forward,
     is_recurrent,
     layer_types,
+    setting,
+    text_config,
+    window,
+)
+from roofproof.properties.oracles.weights import (
+    active_parameters,
+    evenest_split,
+    image_only_parameters,
     module_names,
     parameters,
     parameters_by_split,
-    setting,
     table_parameters,
-    text_config,
 )
 
 __all__ = [
+    "active_parameters",
     "adapter_parameters",
+    "cache_stops_growing",
     "dimensions",
+    "evenest_split",
     "has_experts",
+    "has_feed_forward",
+    "image_only_parameters",
     "is_recurrent",
     "layer_types",
     "module_names",
@@ -32,4 +46,6 @@ __all__ = [
     "setting",
     "table_parameters",
     "text_config",
+    "training",
+    "window",
 ]

@@ -34,7 +34,7 @@ def remembered(
 ) -> Callable[Concatenate[Config, _Arguments], _Result]:
     """Several laws and subjects ask about the same configs."""
 
-    @functools.lru_cache(maxsize=512)
+    @functools.lru_cache(maxsize=4096)
     def by_text(text: str, *arguments: Any, **options: Any) -> _Result:
         return ask(json.loads(text), *arguments, **options)
 

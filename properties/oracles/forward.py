@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 
 from roofproof.compat.versions import installed
-from roofproof.properties.harness.errors import require
+from roofproof.properties.harness.errors import NotApplicableError, OracleError, require
 from roofproof.properties.oracles.asking import oracle, remembered
 from roofproof.properties.oracles.flops import NeededFlops
-from roofproof.properties.oracles.models import build, has_experts, is_recurrent, setting
+from roofproof.properties.oracles.models import is_recurrent, setting, shared_model
+from roofproof.properties.oracles.weights import inventory
 from roofproof.spec.questions import Config
 
 LONGEST_RECURRENT = 20  # such layers are traced token by token
@@ -24,24 +25,48 @@ class Prefill(NamedTuple):
 @oracle
 def prefill(config: Config, tokens: int) -> Prefill:
     require(tokens <= LONGEST_RECURRENT or not is_recurrent(config), "it is too long to trace")
-    if setting(config, "new_decoder_architecture", "index_topk", "num_kv_shared_layers"):
-        is_recent = installed("transformers") >= (5, 27)
-        require(is_recent, "before 5.27, transformers overstates this family's cache or FLOPs")
-    # On the meta device, experts can run only as one batched product over the routed tokens.
-    options: dict[str, Any] = (
-        {"experts_implementation": "batched_mm"} if has_experts(config) else {}
-    )
-    if config.get("model_type") == "mpt":  # it makes its position biases for that length only
-        config = {**config, "max_seq_len": tokens}
-    model = build(with_fixed_rope(config), **options).eval().requires_grad_(False)
+    model = runnable(config, tokens)
     flops = NeededFlops(model, tokens)
-    ids = torch.zeros((1, tokens), dtype=torch.long, device="meta")
-    with flops.counting():
-        output = model(input_ids=ids, use_cache=True, logits_to_keep=1)
+    with flops.counting(), torch.no_grad():
+        output = model(input_ids=token_ids(tokens), use_cache=True, logits_to_keep=1)
     (cache,) = (value for value in output.values() if hasattr(value, "layers"))
     held = sum(_bytes_in(vars(layer)) for layer in cache.layers)
     one_more_token = sum(_bytes_of_the_dropped_token(layer, tokens) for layer in cache.layers)
-    return Prefill(held, held + one_more_token, flops.total())
+    return Prefill(held, held + one_more_token, flops.counted() - flops.discarded())
+
+
+def why_it_cannot_run(config: Config) -> str | None:
+    """transformers' own error, for a config of a model type that it has."""
+    try:
+        prefill(config, 2)
+    except OracleError as error:
+        return str(error)
+    except NotApplicableError:
+        pass
+    return None
+
+
+def can_run(config: Config) -> bool:
+    try:
+        return prefill(config, 2).cache_bytes > 0
+    except (NotApplicableError, OracleError):
+        return False
+
+
+def token_ids(tokens: int) -> torch.Tensor:
+    return torch.zeros((1, tokens), dtype=torch.long, device="meta")
+
+
+def runnable(config: Config, tokens: int) -> Any:
+    """A model that can take that many tokens on the meta device. Other callers share it."""
+    if setting(config, "new_decoder_architecture", "index_topk", "num_kv_shared_layers"):
+        is_recent = installed("transformers") >= (5, 27)
+        require(is_recent, "before 5.27, transformers overstates this family's cache or FLOPs")
+    if config.get("model_type") == "mpt":  # it makes its position biases for that length only
+        config = {**config, "max_seq_len": tokens}
+    if (fixed := with_fixed_rope(config)) is config:
+        inventory(config)  # while the model is at hand, so that no later law need build it again
+    return shared_model(fixed)
 
 
 def with_fixed_rope(config: Config) -> Config:

@@ -1,16 +1,18 @@
 """A config.json as transformers reads it, and the model that it builds on the meta device."""
 
+import contextlib
 import copy
+import functools
 import json
-import re
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from roofproof.properties.harness.errors import require
+from roofproof.properties.harness.errors import NoOracleError, require
 from roofproof.properties.oracles.asking import oracle, remembered
+from roofproof.properties.oracles.shapes import NoInitialValues
 from roofproof.spec.questions import Config
 
 _BUILT_AS = {"kimi_k2": "deepseek_v3"}
@@ -23,8 +25,10 @@ def read_config(config: Config) -> Any:
     import transformers
 
     model_type = _BUILT_AS.get(str(config.get("model_type")), str(config.get("model_type")))
-    built_in = model_type in transformers.CONFIG_MAPPING
-    require(built_in, f"this version of transformers has no class for model_type {model_type!r}")
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise NoOracleError(
+            f"this version of transformers has no class for model_type {model_type!r}"
+        )
     # Remote code never runs, and quantization changes how tensors are stored but not which.
     kept = {k: v for k, v in config.items() if k not in ("auto_map", "quantization_config")}
     with tempfile.TemporaryDirectory() as folder:  # as a file: loading applies rules of its own
@@ -42,7 +46,7 @@ def build(
     whole = copy.deepcopy(read_config(config))
     text = whole.get_text_config(decoder=True)
     settings = {"dtype": dtype, "attn_implementation": attention, **options}
-    with torch.device("meta"):
+    with torch.device("meta"), NoInitialValues():
         if text is not whole:
             text.tie_word_embeddings = _ties_its_head(whole)
         if text.model_type == "mllama_text_model":
@@ -50,6 +54,21 @@ def build(
         if type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             return transformers.AutoModelForCausalLM.from_config(text, **settings)
         return _WithHead(transformers.AutoModel.from_config(text, **settings))
+
+
+def shared_model(config: Config) -> Any:
+    """As `build`, for those who change nothing. The last few are kept, for the next question."""
+    return _shared_model(json.dumps(config, sort_keys=True))
+
+
+@functools.lru_cache(maxsize=4)
+def _shared_model(text: str) -> Any:
+    config = json.loads(text)
+    # On the meta device, experts can run only as one batched product over the routed tokens.
+    if has_experts(config):
+        with contextlib.suppress(ValueError):  # a family whose experts have only the one form
+            return build(config, experts_implementation="batched_mm").eval()
+    return build(config).eval()
 
 
 def _ties_its_head(multimodal: Any) -> bool:
@@ -98,6 +117,8 @@ class Dimensions(NamedTuple):
     head_dim: int
 
 
+@remembered
+@oracle
 def text_config(config: Config) -> Any:
     """With transformers' defaults filled in."""
     return read_config(config).get_text_config(decoder=True)
@@ -121,6 +142,36 @@ def has_experts(config: Config) -> bool:
     return bool(setting(config, "num_experts", "num_local_experts", "n_routed_experts"))
 
 
+def has_feed_forward(config: Config) -> bool:
+    """Mamba has none, and a Nemotron-H need not."""
+    kinds = setting(config, "layers_block_type") if setting(config, "mamba_num_heads") else None
+    if kinds is not None:
+        return bool({"mlp", "moe"} & set(kinds))
+    return not setting(config, "time_step_rank")
+
+
+def window(config: Config) -> int | None:
+    """The most tokens that some layer's cache holds, if any layer has such a limit."""
+    listed = getattr(text_config(config), "layer_types", None)
+    if listed and not layer_types(config) & {"sliding_attention", "chunked_attention"}:
+        return None
+    size: int | None = setting(config, "sliding_window", "attention_chunk_size")
+    return size
+
+
+def cache_stops_growing(config: Config) -> bool:
+    listed = getattr(text_config(config), "layer_types", None)
+    if not listed:
+        return bool(window(config))
+    return set(listed) <= {
+        "sliding_attention",
+        "chunked_attention",
+        "linear_attention",
+        "mlp",
+        "moe",
+    }
+
+
 def dimensions(config: Config) -> Dimensions:
     """For a model whose layers all have the same ordinary attention."""
     read = text_config(config)
@@ -142,48 +193,3 @@ def dimensions(config: Config) -> Dimensions:
         read.num_key_value_heads,
         getattr(read, "head_dim", None) or read.hidden_size // read.num_attention_heads,
     )
-
-
-def parameters(config: Config) -> int:
-    return _counts(config)[0]
-
-
-def table_parameters(config: Config) -> int:
-    """The embedding and the output head; once if they are tied."""
-    return _counts(config)[1]
-
-
-@remembered
-@oracle
-def _counts(config: Config) -> tuple[int, int]:
-    model = build(config)
-    embeddings = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
-    return sum(p.numel() for p in model.parameters()), sum(p.numel() for p in embeddings)
-
-
-@remembered
-@oracle
-def module_names(config: Config) -> set[str]:
-    return {name.rpartition(".")[2] for name, _ in build(config).named_modules()}
-
-
-@remembered
-@oracle
-def parameters_by_split(config: Config) -> dict[str, int]:
-    """By how tensor parallelism treats them: kept "whole", split by "kv" head, or "split"."""
-    counts = dict.fromkeys(("whole", "kv", "split"), 0)
-    for name, weight in build(config).named_parameters():
-        whole = weight.dim() == 1 or re.search(r"bias|router|\.gate\.|wpe|positions", name)
-        has_kv = re.search("[kv]_proj|query_key_value|c_attn", name)
-        counts["whole" if whole else "kv" if has_kv else "split"] += weight.numel()
-    return counts
-
-
-@remembered
-@oracle
-def active_parameters(config: Config) -> int:
-    """Less the experts that one token does not visit. A tensor's first dimension counts them."""
-    chosen = setting(config, "num_experts_per_tok", "top_k_experts")
-    weights = build(config).named_parameters()
-    routed = (weight for name, weight in weights if ".experts." in name and weight.dim() > 1)
-    return parameters(config) - sum(int(weight[chosen:].numel()) for weight in routed)

@@ -1,19 +1,22 @@
 """For each family, every key that bears on its size. transformers accepts all that is drawn."""
 
-from hypothesis import strategies as st
-
 from roofproof.properties.strategies.keys import (
     OMITTED,
     Drawn,
+    Key,
     Keys,
-    Strategy,
     each_layer,
     experts,
     few,
+    flags,
     head_sizes,
+    just,
+    kernel_sizes,
+    numbers,
     omitted,
     or_omitted,
     renamed,
+    replacing,
     shape,
     sizes,
     some_layers,
@@ -27,17 +30,17 @@ FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention
 KV, HEAD = "num_key_value_heads", "head_dim"
 BIAS = switches("attention_bias")
 NO_HEAD_SIZE, NO_GROUPS = without(HEAD), without(HEAD, KV)
-NO_PADDING: Keys = {"pad_token_id": st.none()}  # its default would lie outside a small vocabulary
-ONE_WINDOW: Keys = {"sliding_window": omitted | st.none() | windows}
+NO_PADDING: Keys = {"pad_token_id": just(None)}  # its default would lie outside a small vocabulary
+ONE_WINDOW: Keys = {"sliding_window": or_omitted(windows, or_null=True)}
 MIXED_WINDOWS: Keys = {
     "sliding_window": or_omitted(windows),
     "layer_types": each_layer(FULL, SLIDING),
 }
-PERIOD: Keys = {"sliding_window_pattern": or_omitted(few)}
+PERIOD: Keys = {"sliding_window_pattern": or_omitted(numbers((2,), (1, 3, 4)))}
 QWEN_WINDOWS: Keys = {
     **switches("use_sliding_window"),
     "sliding_window": or_omitted(windows),
-    "max_window_layers": or_omitted(st.integers(0, 4)),
+    "max_window_layers": or_omitted(numbers((1, 2), (0, 3, 4))),
     "layer_types": lambda c: each_layer(FULL, SLIDING if c.get("use_sliding_window") else FULL)(c),
 }
 GPT2 = renamed(
@@ -47,25 +50,26 @@ GPT2 = renamed(
     intermediate_size="n_inner",
 )
 EITHER_COUNT = experts("num_experts", "num_local_experts")
+EVERY_OTHER = or_omitted(numbers((2,), (1,)))
 QWEN_EXPERTS: Keys = {
     "moe_intermediate_size": sizes,
-    "decoder_sparse_step": or_omitted(st.integers(1, 2)),
+    "decoder_sparse_step": EVERY_OTHER,
     "mlp_only_layers": some_layers,
 }
 SHARED: Keys = {"shared_expert_intermediate_size": sizes}
 DEEPSEEK_EXPERTS: Keys = {
     "num_experts_per_tok": few,
-    "n_routed_experts": st.sampled_from([4, 6, 64]),  # a group's best two are summed
-    "n_group": st.just(1),
-    "topk_group": st.just(1),
-    "n_shared_experts": or_omitted(st.integers(1, 2)),
+    "n_routed_experts": numbers((6, 12), (6, 64)),  # a group's best two are summed
+    "n_group": just(1),
+    "topk_group": just(1),
+    "n_shared_experts": or_omitted(numbers((3, 4), (1, 2))),
     "moe_intermediate_size": sizes,
-    "first_k_dense_replace": or_omitted(st.integers(0, 2)),
+    "first_k_dense_replace": or_omitted(numbers((2,), (0, 1))),
 }
 LATENT: Keys = {
     **NO_HEAD_SIZE,
-    KV: lambda config: st.just(config["num_attention_heads"]),
-    "q_lora_rank": sizes | st.none(),
+    KV: lambda config: just(config["num_attention_heads"]),
+    "q_lora_rank": or_omitted(widths(), or_null=True),
     "kv_lora_rank": sizes,
     **dict.fromkeys(("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"), or_omitted(head_sizes)),
     **BIAS,
@@ -75,25 +79,42 @@ INDEXED: Keys = {
     "q_lora_rank": sizes,
     "index_topk": or_omitted(windows),
     "index_n_heads": or_omitted(few),
-    "index_head_dim": or_omitted(st.sampled_from([128, 136])),  # no less than its rotated part
+    "index_head_dim": or_omitted(numbers((168, 176), (160,))),  # no less than its rotated part
     "mlp_layer_types": each_layer("dense", "sparse"),
+}
+
+
+def _with_a_layer_of(kind: str, key: Key, place: slice = slice(None)) -> Key:
+    lists, telling = ([v for v in each if kind in v[place]] for each in (key.cases[1], key.off))
+    return replacing(lists, telling)
+
+
+def _or_empty(key: Key) -> Key:
+    return key._replace(cases=(*key.cases, ([],)))
+
+
+SHARED_INDEXERS: Keys = {
+    "index_topk_freq": or_omitted(numbers((2, 3), (1, 4))),
+    "index_skip_topk_offset": or_omitted(numbers((4,), (1, 2))),
+    # The first layer has no earlier indexer to share.
+    "indexer_types": lambda c: _with_a_layer_of("full", each_layer("full", "shared")(c), slice(1)),
 }
 DELTA_NET: Keys = {
     "linear_num_key_heads": few,
-    "linear_num_value_heads": lambda c: few.map(lambda group: group * c["linear_num_key_heads"]),
-    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), or_omitted(head_sizes)),
-    "linear_conv_kernel_dim": or_omitted(st.integers(2, 5)),
-    # transformers cannot run a hybrid that has no attention layer.
-    "full_attention_interval": lambda c: st.integers(1, c["num_hidden_layers"]),
-    "layer_types": lambda c: each_layer(LINEAR, FULL)(c).filter(
-        lambda kinds: kinds is OMITTED or FULL in kinds
+    "linear_num_value_heads": lambda c: numbers(
+        *([group * c["linear_num_key_heads"] for group in each] for each in ((2, 3), (1, 4)))
     ),
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), or_omitted(head_sizes)),
+    "linear_conv_kernel_dim": kernel_sizes,
+    # transformers cannot run a hybrid that has no attention layer.
+    "full_attention_interval": lambda c: Key((range(1, c["num_hidden_layers"] + 1),), (2,)),
+    "layer_types": lambda c: _with_a_layer_of(FULL, each_layer(LINEAR, FULL)(c)),
     **BIAS,
 }
 # Qwen's vision models divide a head's pairs among time, height and width.
 MROPE: Keys = {
     **NO_HEAD_SIZE,
-    "rope_scaling": lambda c: st.just(
+    "rope_scaling": lambda c: just(
         {
             "type": "mrope",
             "mrope_section": [c["hidden_size"] // c["num_attention_heads"] // 2 - 2, 1, 1],
@@ -102,21 +123,21 @@ MROPE: Keys = {
 }
 
 
-def _shareable_layers(config: Drawn) -> Strategy:
+def _shareable_layers(config: Drawn) -> Key:
     """A layer can share a cache only with an earlier one of its kind. The last is always full."""
-    kinds = [*config.get("layer_types", [SLIDING] * config["num_hidden_layers"])[:-1], FULL]
-    return st.sampled_from(
-        [n for n in range(len(kinds)) if set(kinds[: len(kinds) - n]) == set(kinds)]
-    )
+    usual = [SLIDING if (index + 1) % 6 else FULL for index in range(config["num_hidden_layers"])]
+    kinds = [*config.get("layer_types", usual)[:-1], FULL]
+    shareable = [n for n in range(len(kinds)) if set(kinds[: len(kinds) - n]) == set(kinds)]
+    return Key((shareable,), shareable[-1:])
 
 
 GEMMA4: Keys = {
     **MIXED_WINDOWS,
     **switches("attention_bias", "attention_k_eq_v", "use_double_wide_mlp", "enable_moe_block"),
     "global_head_dim": or_omitted(head_sizes),
-    "num_global_key_value_heads": omitted | st.just(1),
+    "num_global_key_value_heads": or_omitted(just(1)),
     "num_kv_shared_layers": _shareable_layers,
-    "hidden_size_per_layer_input": or_omitted(st.integers(0, 8)),
+    "hidden_size_per_layer_input": or_omitted(numbers(range(1, 9), (0,))._replace(off=(0,))),
     "vocab_size_per_layer_input": sizes,
     **experts("num_experts", per_token="top_k_experts"),
     "moe_intermediate_size": widths(),
@@ -124,54 +145,58 @@ GEMMA4: Keys = {
 LLAMA4: Keys = {
     **experts("num_local_experts"),
     "intermediate_size_mlp": sizes,
-    "interleave_moe_layer_step": or_omitted(st.integers(1, 2)),
+    "interleave_moe_layer_step": EVERY_OTHER,
     "moe_layers": some_layers,
     "attention_chunk_size": or_omitted(windows),
-    "layer_types": each_layer("chunked_attention", FULL),
-    "no_rope_layer_interval": or_omitted(few),
-    "no_rope_layers": lambda config: each_layer(0, 1)(config) | st.just([]),
+    "layer_types": each_layer(FULL, "chunked_attention"),
+    "no_rope_layer_interval": or_omitted(numbers((2,), (1, 3, 4))),
+    "no_rope_layers": lambda c: _or_empty(each_layer(0, 1)(c)),
     **BIAS,
 }
 FALCON: Keys = {
-    **switches("new_decoder_architecture", "multi_query", "bias"),
-    "parallel_attn": lambda c: omitted if c.get("new_decoder_architecture") else st.booleans(),
-    "num_ln_in_parallel_attn": lambda c: omitted | st.just(1),
-    KV: lambda c: st.just(c[KV]) if c.get("new_decoder_architecture") and KV in c else omitted,
+    **switches("new_decoder_architecture", "bias"),
+    # These two count only in the older architecture.
+    **dict.fromkeys(("multi_query", "parallel_attn"), flags._replace(on=(False,), off=(True,))),
+    "num_ln_in_parallel_attn": replacing((1,)),
+    KV: lambda c: just(c[KV]) if c.get("new_decoder_architecture") and KV in c else omitted,
     **renamed(intermediate_size="ffn_hidden_size"),
+}
+NEW_FALCON_IS_PARALLEL: Keys = {
+    "parallel_attn": lambda c: just(
+        OMITTED if c.get("new_decoder_architecture") else c.get("parallel_attn", OMITTED)
+    )
 }
 OPT: Keys = {
     **switches("enable_bias", "do_layer_norm_before", "layer_norm_elementwise_affine"),
-    **switches("_remove_final_layer_norm"),
-    "word_embed_proj_dim": omitted | widths(),
+    "_remove_final_layer_norm": flags._replace(on=(False,), off=(True,)),
+    "word_embed_proj_dim": sizes,
     "max_position_embeddings": sizes,
 }
 MAMBA: Keys = {
     **without("num_attention_heads", KV, HEAD, "intermediate_size"),
     **dict.fromkeys(("state_size", "expand", "time_step_rank"), or_omitted(few)),
-    "conv_kernel": or_omitted(st.integers(2, 5)),
+    "conv_kernel": kernel_sizes,
     **switches("use_bias", "use_conv_bias"),
 }
 BAMBA: Keys = {
-    "attn_layer_indices": lambda c: st.lists(
-        st.integers(0, c["num_hidden_layers"] - 1), min_size=1
-    ),
-    "mamba_n_heads": st.sampled_from([2, 4, 8]),
-    "mamba_n_groups": or_omitted(st.integers(1, 2)),
+    "attn_layer_indices": lambda c: Key((some_layers(c).cases[1][1:],), ([1], [0, 2])),
+    "mamba_n_heads": just(2, 4, 8),
+    "mamba_n_groups": EVERY_OTHER,
     **dict.fromkeys(("mamba_expand", "mamba_d_state"), or_omitted(few)),
-    "mamba_d_conv": or_omitted(st.integers(2, 5)),
+    "mamba_d_conv": kernel_sizes,
     **switches("attention_bias", "mlp_bias", "mamba_conv_bias", "mamba_proj_bias"),
 }
 NEMOTRON_H: Keys = {
     **without("num_hidden_layers"),
-    "hybrid_override_pattern": st.text("M*-E", max_size=2).map("M*{}".format),
-    "mamba_num_heads": st.sampled_from([8, 16]),
+    "hybrid_override_pattern": numbers(("M*-EE", "ME*--"), ("M*", "M*M", "M*-", "M*E", "M**E")),
+    "mamba_num_heads": just(8, 16),
     **dict.fromkeys(("mamba_head_dim", "ssm_state_size"), or_omitted(few)),
-    "n_groups": or_omitted(st.integers(1, 2)),
-    "conv_kernel": or_omitted(st.integers(2, 5)),
-    "n_routed_experts": or_omitted(st.just(4)),
+    "n_groups": EVERY_OTHER,
+    "conv_kernel": kernel_sizes,
+    "n_routed_experts": or_omitted(just(6)),
     "num_experts_per_tok": or_omitted(few),
     **dict.fromkeys(("moe_intermediate_size", "moe_shared_expert_intermediate_size"), sizes),
-    "moe_latent_size": omitted | widths(),
+    "moe_latent_size": sizes,
     **switches("mlp_bias", "use_bias", "use_conv_bias"),
 }
 MUSE_SPARK: Keys = {
@@ -181,6 +206,13 @@ MUSE_SPARK: Keys = {
     **MIXED_WINDOWS,
     **BIAS,
 }
+
+# A family with one of these keys needs more layers to show it: seven for any default period.
+PATTERNS = {
+    *("layer_types", "mlp_layer_types", "mlp_only_layers", "first_k_dense_replace"),
+    *("cross_attention_layers", "attn_layer_indices"),
+}
+PATTERNED_DEPTH: Keys = {"num_hidden_layers": Key((range(1, 5),), (4,), large=(5,), unset=(7, 4))}
 
 FAMILIES: dict[str, tuple[Keys, ...]] = {
     "llama": (shape(nullable=f"{KV} {HEAD}"), BIAS, switches("mlp_bias")),
@@ -203,7 +235,7 @@ FAMILIES: dict[str, tuple[Keys, ...]] = {
     "mllama_text_model": (
         shape(8),
         NO_HEAD_SIZE,
-        {"cross_attention_layers": or_omitted(st.lists(st.integers(1, 3), unique=True))},
+        {"cross_attention_layers": or_omitted(numbers([[1, 2]], [[], [1], [3], [2, 3]]))},
         NO_PADDING,
     ),
     "gpt2": (shape(), NO_GROUPS, GPT2, {"n_positions": sizes}),
@@ -215,7 +247,13 @@ FAMILIES: dict[str, tuple[Keys, ...]] = {
         without("intermediate_size"),
         renamed(hidden_size="n_embed", num_hidden_layers="n_layer"),
     ),
-    "falcon": (shape(), NO_HEAD_SIZE, FALCON, renamed(num_key_value_heads="num_kv_heads")),
+    "falcon": (
+        shape(),
+        NO_HEAD_SIZE,
+        FALCON,
+        NEW_FALCON_IS_PARALLEL,
+        renamed(num_key_value_heads="num_kv_heads"),
+    ),
     "mpt": (
         shape(),
         without(KV, HEAD, "intermediate_size"),
@@ -228,7 +266,7 @@ FAMILIES: dict[str, tuple[Keys, ...]] = {
     "minimax_m2": (shape(8), EITHER_COUNT),
     "phimoe": (
         shape(8),
-        {"num_local_experts": or_omitted(st.integers(2, 5))},  # its router always picks two
+        {"num_local_experts": or_omitted(numbers((3, 5), (2, 4)))},  # its router picks two
         ONE_WINDOW,
         switches("attention_bias", "lm_head_bias"),
     ),
@@ -238,7 +276,8 @@ FAMILIES: dict[str, tuple[Keys, ...]] = {
         experts("num_experts"),
         QWEN_EXPERTS,
         SHARED,
-        QWEN_WINDOWS,
+        # Here every other layer below that number slides.
+        {**QWEN_WINDOWS, "max_window_layers": or_omitted(numbers((3,), (0, 1, 2, 4)))},
         switches("qkv_bias"),
     ),
     "qwen3_moe": (
@@ -256,7 +295,7 @@ FAMILIES: dict[str, tuple[Keys, ...]] = {
     "deepseek_v3": (shape(), LATENT),
     "kimi_k2": (shape(), LATENT),
     "deepseek_v32": (shape(), LATENT, INDEXED),
-    "glm_moe_dsa": (shape(), LATENT, INDEXED, {"index_topk_freq": or_omitted(few)}),
+    "glm_moe_dsa": (shape(), LATENT, INDEXED, SHARED_INDEXERS),
     "mamba": (shape(), MAMBA),
     "bamba": (shape(8, nullable=KV), BAMBA),
     "nemotron_h": (shape(8), NEMOTRON_H),

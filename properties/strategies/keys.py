@@ -1,61 +1,80 @@
-"""Strategies for the keys of a config. A family is a sequence of steps that each add some."""
+"""The values that each key of a config may take. A family is a sequence of steps that add keys."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from hypothesis import strategies as st
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 Drawn = dict[str, Any]
-Strategy = st.SearchStrategy[Any]
-Keys = Mapping[str, Strategy | Callable[[Drawn], Strategy]]
-"""Drawn in order. A function is given the config so far. A key drawn as OMITTED is taken out."""
+Values = Sequence[Any]
 
-OMITTED = object()
-omitted = st.just(OMITTED)
-flags = st.sampled_from([OMITTED, True, False])
-few = st.integers(1, 4)
-windows = st.integers(2, 40) | st.just(4096)  # transformers keeps everything for a window of 1
-# RoPE turns pairs, and some families turn only a quarter of a head.
-head_sizes = st.sampled_from([8, 16, 24, 40, 64, 128])
+OMITTED = object()  # a key with this value is taken out
 
 
-def rarely(rare: Strategy, usual: Strategy, one_in: int = 6) -> Strategy:
-    return st.sampled_from([usual] * (one_in - 1) + [rare]).flatmap(lambda chosen: chosen)
+class Key(NamedTuple):
+    """`covering.py` builds a few configs for each family from `on`, `off`, `large` and `unset`."""
+
+    cases: tuple[Values, ...]  # all that it may be, the simplest first
+    on: Values  # never a family's default, and such that every other key has an effect too
+    off: Values = ()  # for a switch, which hides or replaces something when it is off
+    large: Values = ()
+    unset: Values = ()  # omitted, and then null if that is allowed
 
 
-def or_omitted(given: Strategy) -> Strategy:
-    return rarely(omitted, given)
+Keys = Mapping[str, Key | Callable[[Drawn], Key]]
+"""Drawn in order. A function is given the config so far."""
 
 
-def widths(largest: int = 2**15) -> Strategy:
+def just(*values: object) -> Key:
+    return Key((values,), values)
+
+
+def numbers(on: Values, others: Values) -> Key:
+    return Key((others, on), on)
+
+
+def or_omitted(key: Key, *, or_null: bool = False) -> Key:
+    unset = (OMITTED, None) if or_null else (OMITTED,)
+    return key._replace(cases=(*key.cases, unset), unset=unset)
+
+
+def replacing(values: Values, telling: Values = ()) -> Key:
+    """A key that overrides others, such as a list of layers. Those count only while it is out."""
+    return Key(((OMITTED,), values), (OMITTED,), off=telling or values, unset=(OMITTED,))
+
+
+def widths(largest: int = 2**15) -> Key:
     """Small enough to read, or large enough to overflow 32 bits and round in a float."""
-    return st.integers(1, 16) | st.integers(17, largest)
+    large = range(largest // 4 + 1, largest, 2)
+    return Key((range(1, 16), range(17, largest), large), range(5, 16, 2), large=large)
 
 
+omitted = just(OMITTED)
+flags = Key(((OMITTED,), (True,), (False,)), (True,), off=(False,), unset=(OMITTED,))
+few = numbers((3, 5), (1, 2, 4))
+kernel_sizes = or_omitted(numbers((2, 3, 5), (4,)))
 sizes = or_omitted(widths())
+# transformers keeps everything for a window of 1.
+windows = Key((range(2, 41), (1024, 4096)), range(2, 16), large=range(1025, 2048))
+# RoPE turns pairs, and some families turn only a quarter of a head.
+head_sizes = Key(((8, 16, 24, 40), (64, 128)), (8, 16, 24, 40), large=(80, 96, 160))
 
 
-def with_keys(draw: st.DrawFn, config: Drawn, *steps: Keys) -> Drawn:
-    config = dict(config)
-    for key, strategy in (item for keys in steps for item in keys.items()):
-        config[key] = draw(
-            strategy if isinstance(strategy, st.SearchStrategy) else strategy(config)
-        )
-        if config[key] is OMITTED:
-            del config[key]
-    return config
-
-
-def each_layer(*kinds: object) -> Callable[[Drawn], Strategy]:
-    def lists(config: Drawn) -> Strategy:
+def each_layer(*kinds: object) -> Callable[[Drawn], Key]:
+    def lists(config: Drawn) -> Key:
         depth = config["num_hidden_layers"]
-        return omitted | st.lists(st.sampled_from(kinds), min_size=depth, max_size=depth)
+        every = [
+            [*(each * depth)[:depth]] for each in itertools.product(kinds, repeat=min(depth, 4))
+        ]
+        # No period or threshold gives this: only the third layer of four is of the second kind.
+        return replacing(every, [[kinds[index % 4 == 2] for index in range(depth)]])
 
     return lists
 
 
-def some_layers(config: Drawn) -> Strategy:
-    return omitted | st.lists(st.integers(0, config["num_hidden_layers"] - 1), unique=True)
+def some_layers(config: Drawn) -> Key:
+    layers = range(min(4, config["num_hidden_layers"]))
+    every = [[*each] for size in range(5) for each in itertools.combinations(layers, size)]
+    return replacing(every, [[layer] for layer in layers[1:2]])
 
 
 def shape(
@@ -63,29 +82,46 @@ def shape(
 ) -> Keys:
     """Llama's keys. `usual_kv_heads` is the family's default, which must divide the heads."""
 
-    def unset(key: str) -> Strategy:
-        return st.sampled_from([OMITTED, None]) if key in nullable else omitted
-
-    def kv_heads(config: Drawn) -> Strategy:
+    def kv_heads(config: Drawn) -> Key:
         heads = config["num_attention_heads"]
-        given = st.sampled_from([n for n in range(1, heads + 1) if heads % n == 0])
+        divisors = [n for n in range(1, heads + 1) if heads % n == 0]
+        grouped = [n for n in divisors[1:-1] if n != usual_kv_heads]
+        key = Key((divisors, divisors), grouped or divisors)
         may_omit = heads % (usual_kv_heads or heads) == 0
-        return rarely(unset("num_key_value_heads"), given, 4) if may_omit else given
+        return or_omitted(key, or_null="num_key_value_heads" in nullable) if may_omit else key
 
-    def hidden(config: Drawn) -> Strategy:
+    def hidden(config: Drawn) -> Key:
         heads = config["num_attention_heads"]
-        spare = st.just(0) if whole_heads else rarely(st.integers(0, heads - 1), st.just(0))
-        return st.builds(lambda size, more: heads * size + more, head_sizes, spare)
+        small, usual, large = (
+            [heads * n for n in v] for v in (*head_sizes.cases, head_sizes.large)
+        )
+        uneven = [] if whole_heads else [[size + heads // 2 for size in small]]
+        return Key((small, usual, *uneven), small, large=(uneven and [large[0] + 1]) or large)
+
+    def head_dim(config: Drawn) -> Key:
+        implied = config["hidden_size"] // config["num_attention_heads"]
+        on, large = (
+            [n for n in each if n != implied] for each in (head_sizes.on, head_sizes.large)
+        )
+        key = or_omitted(Key(head_sizes.cases, on, large=large), or_null="head_dim" in nullable)
+        return key._replace(cases=(key.unset, *head_sizes.cases))
 
     return {
-        "num_attention_heads": st.sampled_from([1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 28, 32, 64]),
+        # 64 heads can take any family's default KV heads.
+        "num_attention_heads": Key(
+            ((1, 2, 3, 4), (6, 7, 8, 12, 14), (16, 28, 32, 64)),
+            on=(6, 12, 14),
+            large=(24, 28, 40, 48),
+            unset=(64,),
+        ),
         "num_key_value_heads": kv_heads,
         "hidden_size": hidden,
-        "head_dim": unset("head_dim") | head_sizes,
+        "head_dim": head_dim,
         "intermediate_size": sizes,
-        "num_hidden_layers": few,
+        "num_hidden_layers": Key((range(1, 5),), (2,), large=(3,)),
         "vocab_size": or_omitted(widths(2**18)),
-        "tie_word_embeddings": flags,
+        # Nothing depends on it, so it needs no config of its own.
+        "tie_word_embeddings": flags._replace(off=(), large=(False,)),
     }
 
 
@@ -100,8 +136,8 @@ def switches(*keys: str) -> Keys:
 def renamed(**names: str) -> Keys:
     """Moves each usual key to a family's own spelling of it."""
 
-    def value_of(usual: str) -> Callable[[Drawn], Strategy]:
-        return lambda config: st.just(config.get(usual, OMITTED))
+    def value_of(usual: str) -> Callable[[Drawn], Key]:
+        return lambda config: just(config.get(usual, OMITTED))
 
     return {**{own: value_of(usual) for usual, own in names.items()}, **without(*names)}
 
@@ -109,14 +145,15 @@ def renamed(**names: str) -> Keys:
 def experts(*spellings: str, per_token: str = "num_experts_per_tok") -> Keys:
     """One expert is as likely as many. Any one of the spellings gives their number."""
 
-    def total(key: str) -> Callable[[Drawn], Strategy]:
-        def drawn(config: Drawn) -> Strategy:
+    def total(key: str) -> Callable[[Drawn], Key]:
+        def values(config: Drawn) -> Key:
             least = config[per_token]
-            number = st.just(least) | st.integers(least, least + 3) | st.just(64)
+            number = Key(((least,), range(least, least + 4), (64,)), (6, 7), large=(72, 96))
             if config.keys() & set(spellings):
                 return omitted
-            return number if key == spellings[-1] else number | omitted
+            either = number._replace(cases=(*number.cases, *[(OMITTED,)] * 3), large=(OMITTED,))
+            return number if key == spellings[-1] else either
 
-        return drawn
+        return values
 
     return {per_token: few, **{key: total(key) for key in spellings}}

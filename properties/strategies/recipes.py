@@ -1,41 +1,76 @@
 """Fine-tuning steps: the families that the training laws draw, and the options of a recipe."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from hypothesis import strategies as st
-
+from roofproof.properties.harness.drawing import Choose, by_cases, singly
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import small
-from roofproof.properties.strategies.keys import Drawn, Strategy
+from roofproof.properties.strategies.keys import Drawn
+from roofproof.properties.strategies.shapes import TRACEABLE
 from roofproof.spec.questions import METHODS
-from roofproof.spec.recipe import OPTIMIZERS
+from roofproof.spec.recipe import OPTIMIZERS, Recipe
 
 DENSE = (*COMMON, "ministral", "granite", "phi3", "gemma", "gemma2", "gemma3_text")
 TRAINED = (*DENSE, "mixtral", "qwen2_moe", "qwen3_moe")
 trained_configs = configs(*TRAINED)
 
-_WORKLOAD = {"batch": st.integers(1, 8), "seq_len": st.integers(2, 64) | st.integers(65, 8192)}
-_SWITCHES: dict[str, Strategy] = {
-    "rank": st.integers(1, 128),
-    "checkpointing": st.just(False),
-    "eager_attention": st.just(True),
-    "grad_accum_buffer": st.just(True),
-    "precision": st.just("mixed"),
-    "keep_logits": st.just(True),
+traceable_configs = configs(*TRAINED, shapes=TRACEABLE)
+
+_SWITCHES = {
+    "checkpointing": False,
+    "eager_attention": True,
+    "grad_accum_buffer": True,
+    "precision": "mixed",
+    "keep_logits": True,
 }
-recipes = st.fixed_dictionaries(
-    {"method": st.sampled_from(METHODS), **_WORKLOAD},
-    optional={**_SWITCHES, "fused_ce": st.just(True), "optimizer": st.sampled_from(OPTIMIZERS)},
-)
-sharded_recipes = st.fixed_dictionaries(
-    {
-        "method": st.sampled_from(["full", "lora"]),
-        "gpus": st.sampled_from([2, 4, 8]),
-        "sharding": st.sampled_from(["fsdp", "zero2", "ddp"]),
-        **_WORKLOAD,
-    },
-    optional={**_SWITCHES, "optimizer": st.sampled_from(["adamw_foreach", "sgd"])},
-)
+# Steps that peak in the loss, in the scores, in the stored activations and in the optimizer.
+_PEAKS: list[tuple[Drawn, range]] = [
+    ({"method": "lora", "fused_ce": False, "eager_attention": False}, range(2048, 4097)),
+    ({"eager_attention": True, "fused_ce": True}, range(4096, 8193)),
+    ({"checkpointing": False, "fused_ce": True, "eager_attention": False}, range(4096, 8193)),
+    ({"method": "full", "optimizer": "adamw_foreach", "batch": 1}, range(2, 33)),
+]
+
+
+def _recipe(choose: Choose, methods: Sequence[str], optimizers: Sequence[str]) -> Drawn:
+    recipe = {
+        "method": choose(*singly(methods)),
+        "batch": choose([1], range(2, 9)),
+        "seq_len": choose(range(2, 65), range(65, 8193)),
+    }
+    options = [("rank", range(1, 129)), ("optimizer", optimizers)]
+    for name, values in (*options, *((name, [value]) for name, value in _SWITCHES.items())):
+        recipe |= choose([{}], [{name: value} for value in values])
+    return recipe
+
+
+def _single_gpu_recipe(choose: Choose) -> Drawn:
+    return {**_recipe(choose, METHODS, OPTIMIZERS), **choose([{}], [{"fused_ce": True}])}
+
+
+recipes = by_cases(_single_gpu_recipe)()
+
+
+@by_cases
+def peak_recipes(choose: Choose) -> Drawn:
+    """First one for each place where a step can peak, with the other options as they fall."""
+    recipe = _single_gpu_recipe(choose)
+    if not (peak := choose.ranked(*singly(_PEAKS), [None], [None])):
+        return recipe
+    # An option at its default is left out, since a calculator that lacks it could not be asked.
+    recipe |= peak[0] | {"seq_len": choose(peak[1])}
+    usual = Recipe._field_defaults
+    return {k: v for k, v in recipe.items() if k in ("method", "batch", "seq_len") or v != usual[k]}
+
+
+@by_cases
+def sharded_recipes(choose: Choose) -> Drawn:
+    recipe = _recipe(choose, ("full", "lora"), ("adamw_foreach", "sgd"))
+    # The first is a step whose peak is mostly its sharded state.
+    mostly_state = {"sharding": "fsdp", "method": "full", "batch": 1, "seq_len": 64}
+    shardings = [{"sharding": name} for name in ("zero2", "ddp", "fsdp")]
+    return {**recipe, "gpus": choose([4, 8], [2]), **choose.ranked([mostly_state], shardings)}
 
 
 def sizable(model_type: str = "llama", **keys: Any) -> Drawn:

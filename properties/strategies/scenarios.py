@@ -1,19 +1,22 @@
 """Attention steps, described in a few numbers from which the generator makes the tensors."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from hypothesis import strategies as st
-
+from roofproof.properties.harness.drawing import Choose, Strategy, by_cases, singly
 from roofproof.properties.harness.settings import Example, Settings
 from roofproof.properties.strategies.generator import DISTRIBUTIONS, SPREADS, draw_lengths
-from roofproof.properties.strategies.keys import rarely
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_SPARK_SHAPES, MUSE_WINDOW, Shape
 
 Scenario = dict[str, Any]
 
-_SCALES = st.sampled_from([1.0, 1 / 64, 0.25, 0.5, 0.3, 3.0])
+_SCALES = (1.0, 1 / 64, 0.25, 0.5, 0.3, 3.0)
 # The interpreter takes a second for this many cached heads of one token. A GPU takes no time.
 _CACHED_HEADS = {"cpu": 12_000, "cuda": 2_000_000}
+_TP8 = [shape for shape in MUSE_SPARK_SHAPES if shape.num_kv_heads == 2]
+
+Regime = Callable[[Choose, Settings], Scenario]
+"""A kind of step that has faults of its own."""
 
 
 def scenario(shape: Shape, lengths: list[int], **options: Any) -> Scenario:
@@ -21,54 +24,140 @@ def scenario(shape: Shape, lengths: list[int], **options: Any) -> Scenario:
     return {"shape": shape._asdict(), "lengths": lengths, **options}
 
 
-@st.composite
-def any_shapes(draw: st.DrawFn) -> Shape:
-    kv_heads = draw(st.sampled_from([1, 2, 3, 4]))
+def _usual_shape(
+    choose: Choose,
+    *,
+    drafts: bool | None = None,
+    slides: bool | None = None,
+    paged: bool | None = None,
+) -> Shape:
+    wanted = (drafts, slides, paged)
+
+    def is_wanted(shape: Shape) -> bool:
+        has = (shape.q_len > 1, shape.window > 0, shape.page_size > 1)
+        return all(want in (None, each) for want, each in zip(wanted, has, strict=True))
+
+    shape: Shape = choose([*filter(is_wanted, _TP8)])
+    return shape
+
+
+def _any_shape(choose: Choose, groups: Sequence[int] = (1, 2, 4, 7, 8, 16)) -> Shape:
+    kv_heads = choose((1, 2, 3, 4))
     return Shape(
-        q_len=draw(st.just(1) | st.integers(2, 16)),
-        num_q_heads=kv_heads * draw(st.sampled_from([1, 2, 4, 7, 8, 16])),
+        q_len=choose([1], range(2, 17)),
+        num_q_heads=kv_heads * choose(groups),
         num_kv_heads=kv_heads,
-        head_dim=draw(st.sampled_from([64, 128])),
-        page_size=draw(st.sampled_from([1, 3, 4, 16, 48, 256])),
-        window=draw(st.just(0) | st.integers(1, 20) | st.integers(21, 300)),
-        rope_theta=draw(st.sampled_from([0.0, 10_000.0, MUSE_ROPE_THETA])),
+        head_dim=choose((64, 128)),
+        page_size=choose((1, 3, 4, 16, 48, 256)),
+        window=choose([0], range(1, 21), range(21, 301)),
+        rope_theta=choose((0.0, 10_000.0, MUSE_ROPE_THETA)),
     )
 
 
-@st.composite
-def scenarios(draw: st.DrawFn, settings: Settings) -> Scenario:
-    tp8 = st.sampled_from([shape for shape in MUSE_SPARK_SHAPES if shape.num_kv_heads == 2])
-    muse_spark = rarely(st.sampled_from(MUSE_SPARK_SHAPES), tp8, 2)
-    shape = draw(rarely(muse_spark, any_shapes(), 3) if settings.any_shape else muse_spark)
-    batch = draw(st.integers(1, 4))
-    longest = _CACHED_HEADS[settings.device] // (shape.num_kv_heads * batch)
-    spread = st.builds(
-        draw_lengths,
-        st.sampled_from(SPREADS),
-        st.integers(16, max(16, longest // 4)),
-        st.just(batch),
-        st.integers(0, 99),
-    )
-    at_edges = st.lists(_lengths_at_edges(shape, longest), min_size=batch, max_size=batch)
+def short_decode(choose: Choose, settings: Settings) -> Scenario:
+    """An empty cache and a part of a page, in a pool with much room to spare."""
+    lengths = [0, choose(range(1, 8)), choose(range(65, 127))]
+    return scenario(_usual_shape(choose, drafts=False, paged=True), lengths, room=1000)
+
+
+def short_drafts(choose: Choose, settings: Settings) -> Scenario:
+    """The drafts straddle a page or a tile, and are rotated."""
     return scenario(
-        shape,
-        draw(rarely(spread, at_edges, 4)),
-        room=draw(st.sampled_from([0, 300])),
-        distribution=draw(st.sampled_from(DISTRIBUTIONS)),
-        k_scale=draw(_SCALES),
-        v_scale=draw(_SCALES),
-        seed=draw(st.integers(0, 999)),
+        _usual_shape(choose, drafts=True, slides=True),
+        [choose(range(57, 64)), choose(range(3, 40))],
     )
 
 
-def _lengths_at_edges(shape: Shape, longest: int) -> st.SearchStrategy[int]:
-    """Lengths at which the new tokens come up to, straddle or just pass a boundary."""
+def drafts_past_the_window(choose: Choose, settings: Settings) -> Scenario:
+    shape = _usual_shape(choose, drafts=True, slides=True)
+    return scenario(shape, [shape.window + choose(range(-4, 200))], distribution="edges")
+
+
+def decode_at_the_window(choose: Choose, settings: Settings) -> Scenario:
+    shape = _usual_shape(choose, drafts=False, slides=True)
+    return scenario(shape, [shape.window + choose((-1, 0, 1))], distribution="edges")
+
+
+def odd_shape(choose: Choose, settings: Settings) -> Scenario:
+    """A group that is no power of two, and a RoPE base that is not the usual one."""
+    if not settings.any_shape:
+        return scenario(choose(MUSE_SPARK_SHAPES), [choose(range(130))])
+    shape = _any_shape(choose, groups=(3, 7))._replace(rope_theta=10_000.0)
+    shape = shape._replace(num_kv_heads=2, num_q_heads=2 * shape.group)
+    return scenario(shape, [choose(range(2, 20)), shape.window + choose(range(20, 60))])
+
+
+def anything(choose: Choose, settings: Settings) -> Scenario:
+    shape = choose(_TP8, MUSE_SPARK_SHAPES)
+    shape = _any_shape(choose) if settings.any_shape and choose([False], [True], [True]) else shape
+    batch = choose(range(1, 5))
+    longest = _CACHED_HEADS[settings.device] // (shape.num_kv_heads * batch)
+    if choose([False], [False], [False], [True]):
+        context = choose(range(16, max(16, longest // 4) + 1))
+        return scenario(shape, draw_lengths(choose(SPREADS), context, batch, choose(range(100))))
+    return scenario(shape, [_length_at_an_edge(choose, shape, longest) for _ in range(batch)])
+
+
+def long_context(choose: Choose, settings: Settings) -> Scenario:
+    lengths = [choose(range(4097, 4600))]
+    return scenario(_usual_shape(choose, slides=False), lengths, distribution="coherent")
+
+
+def wide_batch(choose: Choose, settings: Settings) -> Scenario:
+    lengths = [choose(range(40)) for _ in range(choose(range(33, 36)))]
+    return scenario(_usual_shape(choose, drafts=False), lengths)
+
+
+def far_positions(choose: Choose, settings: Settings) -> Scenario:
+    """Past what fp16 can hold. The window keeps it quick."""
+    return scenario(
+        _usual_shape(choose, drafts=False, slides=True), [choose(range(70_000, 90_000))]
+    )
+
+
+def longest_context(choose: Choose, settings: Settings) -> Scenario:
+    """Past any 16-bit counter."""
+    shape = _usual_shape(choose, drafts=False, slides=False, paged=True)
+    return scenario(shape, [choose(range(2**16 + 64, 2**16 + 512))])
+
+
+SHORT = (short_decode, short_drafts, odd_shape)
+AT_THE_WINDOW = (drafts_past_the_window, decode_at_the_window)
+
+
+def scenarios_of(*regimes: Regime, then: Regime = anything) -> Callable[[Settings], Strategy]:
+    """Each regime is dealt in turn, the first first. Then come steps of any kind."""
+
+    @by_cases
+    def drawn(choose: Choose, settings: Settings) -> Scenario:
+        regime = choose.ranked(*singly(regimes), *[[then]] * 2 * len(regimes))
+        # Where the scales are equal or 1, a kernel can confuse them or leave them out unseen.
+        k_scale = choose(_SCALES if regime is then else _SCALES[1:])
+        v_scales = _SCALES if regime is then else [n for n in _SCALES[1:4] if n != k_scale]
+        contents = {
+            "room": choose((0, 300)),
+            "distribution": choose(*singly(DISTRIBUTIONS)),
+            "k_scale": k_scale,
+            "v_scale": choose(v_scales),
+            "seed": choose(range(1000)),
+        }
+        own: Scenario = regime(choose, settings)
+        return own | {name: value for name, value in contents.items() if name not in own}
+
+    return drawn
+
+
+scenarios = scenarios_of(*SHORT, *AT_THE_WINDOW)
+
+
+def _length_at_an_edge(choose: Choose, shape: Shape, longest: int) -> int:
+    """Mostly one at which the new tokens come up to, straddle or just pass a boundary."""
     tiles_and_splits = [16, 32, 64, 96, 128, 192, 256, 512, 1024, 4096, 32768]
     pages = [shape.page_size, 2 * shape.page_size]
     windows = [shape.window, shape.window + 64, 2 * shape.window] * 2 if shape.window else []
     boundaries = [n for n in (0, *pages, *windows, *tiles_and_splits) if n <= longest]
-    near = st.tuples(st.sampled_from(boundaries), st.integers(-shape.q_len - 1, 2)).map(sum)
-    return rarely(st.integers(0, longest), near.map(lambda length: max(0, length)))
+    start = choose(*[boundaries] * 5, range(longest + 1))
+    return int(max(0, start + choose(range(-shape.q_len - 1, 3))))
 
 
 def _pinned(*pinned: Scenario) -> list[Example]:
@@ -93,11 +182,5 @@ WINDOW_EDGES = _pinned(
     scenario(Shape(1, 4, 4, 64, window=1), [50]),
 )
 FAR_POSITIONS = _pinned(scenario(_SLIDING, [80_000]))
-LARGE_EDGES = _pinned(
-    scenario(Shape(), [7 * request % 40 for request in range(33)]),
-    scenario(Shape(page_size=64), [4500], distribution="coherent"),
-    scenario(Shape(q_len=8), [2600], distribution="coherent"),
-    scenario(Shape(11, 24, 1, 64, page_size=16), [150]),  # more rows than one program holds
-)
-LONGEST_CONTEXT = _pinned(scenario(Shape(page_size=64), [66_000]))  # past any 16-bit counter
+MORE_ROWS_THAN_A_PROGRAM = _pinned(scenario(Shape(11, 24, 1, 64, page_size=16), [150]))
 EVERY_MUSE_SPARK_SHAPE = _pinned(*(scenario(shape, [61]) for shape in MUSE_SPARK_SHAPES))

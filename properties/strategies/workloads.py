@@ -1,41 +1,88 @@
-"""Lengths, ranks, degrees and GPUs."""
+"""Lengths, ranks, degrees, GPUs and options."""
 
-from hypothesis import strategies as st
+from typing import Any
 
 from roofproof.properties import oracles
+from roofproof.properties.harness.drawing import Choose, by_cases, cases, singly
 from roofproof.properties.oracles.forward import LONGEST_RECURRENT
 from roofproof.spec.questions import Config
 
-Integers = st.SearchStrategy[int]
+FORMAT_BITS = {
+    **dict.fromkeys(("fp8", "fp8-block", "int8"), 8),
+    **dict.fromkeys(("awq", "gptq", "nf4", "mxfp4", "nvfp4"), 4),
+}
+_LONGEST = 2**20  # the oracle's time grows with the length
 
-ranks = st.integers(1, 256)
-batches = st.integers(1, 64)
-bit_widths = st.sampled_from([16, 8, 4])
-gpus = st.sampled_from(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"])
-any_lengths = st.integers(1, 64) | st.integers(65, 2**20)
+ranks = cases(range(1, 17), range(17, 65), range(65, 257))
+batches = cases([1], range(2, 9), range(9, 65), range(65, 1025))
+bit_widths = cases([16], [8], [4])
+degrees = cases([1], [2, 4, 8], range(3, 65))
+gpus = cases(*singly(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"]))
+any_lengths = cases(range(1, 65), range(65, 2**13), range(2**13, 2**17), range(2**17, _LONGEST + 1))
 
 
-def lengths(config: Config) -> Integers:
-    """Often at the model's window."""
+def _length(choose: Choose, config: Config) -> Any:
+    """Past the model's window, short, at its limit, and at its window."""
     if oracles.is_recurrent(config):
-        return st.integers(1, LONGEST_RECURRENT)
-    usual = st.integers(1, 64) | st.integers(65, 2**17)
+        return choose.ranked(range(16, LONGEST_RECURRENT + 1), range(1, 16))
     window = oracles.setting(config, "sliding_window", "attention_chunk_size", "index_topk")
-    return usual | st.integers(max(1, window - 1), window + 1) if window else usual
+    limit = min(oracles.setting(config, "max_position_embeddings") or _LONGEST, _LONGEST)
+    if not window:
+        return choose.ranked(range(65, 2**17), range(1, 65), [limit], [limit])
+    past = range(window + 2, 2 * window + 2**13)
+    return choose.ranked(past, range(1, 65), [limit], range(max(1, window - 1), window + 2))
 
 
-def head_degrees(config: Config) -> Integers:
-    """The degrees at which Ulysses can run."""
-    return st.sampled_from(divisors(oracles.dimensions(config).heads))
+lengths = by_cases(_length)
 
 
-def kv_head_degrees(config: Config) -> Integers:
+@by_cases
+def cached_lengths(choose: Choose, config: Config) -> Any:
+    """One less than `lengths`, so that a law about the next token shares its traces."""
+    return max(1, _length(choose, config) - 1)
+
+
+@by_cases
+def head_degrees(choose: Choose, config: Config) -> Any:
+    """The degrees at which Ulysses can run: any, a usual one, or one above the KV heads."""
+    model = oracles.dimensions(config)
+    every = divisors(model.heads)
+    usual = [n for n in every if n in (2, 4, 8)]
+    replicating = [n for n in every if n > model.kv_heads]
+    return choose(every, usual or every, replicating or every)
+
+
+@by_cases
+def kv_head_degrees(choose: Choose, config: Config) -> Any:
     """The degrees above 1 that need no KV head replicated."""
-    return st.sampled_from(divisors(oracles.dimensions(config).kv_heads)[1:] or [1])
+    return choose(divisors(oracles.dimensions(config).kv_heads)[1:] or [1])
 
 
-def split_lengths(degree: int) -> Integers:
-    return st.integers(1, 2**14).map(lambda per_rank: per_rank * degree)
+@by_cases
+def split_lengths(choose: Choose, degree: int) -> Any:
+    return degree * choose(range(1, 65), range(65, 2**14 + 1))
+
+
+@by_cases
+def serving_options(choose: Choose) -> dict[str, Any]:
+    """Any of them together."""
+    return _format_and_split(choose) | {
+        **choose([{}], [{}], [{"pp": 2}]),
+        **choose([{}], [{"utilization": percent / 100} for percent in range(50, 100)]),
+    }
+
+
+@by_cases
+def pass_options(choose: Choose) -> dict[str, Any]:
+    return {**_format_and_split(choose), **choose([{}], [{"batch": n} for n in range(2, 257)])}
+
+
+def _format_and_split(choose: Choose) -> dict[str, Any]:
+    return {
+        **choose([{}], [{"bits": 8}], [{"bits": 4}], [{"quant": name} for name in FORMAT_BITS]),
+        **choose([{}], [{"kv_bits": 8}]),
+        **choose([{}], [{"tp": 2}], [{"tp": 4}, {"tp": 8}]),
+    }
 
 
 def divisors(number: int) -> list[int]:

@@ -1,22 +1,42 @@
+import functools
 import shlex
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from roofproof.commands.options import file_option, html_option, json_option, number, percentage
-from roofproof.commands.output import print_json, print_lines, print_notes, write_file
-from roofproof.properties.harness import report
+from roofproof.commands.output import print_json, print_lines, write_file
+from roofproof.commands.project import SUBJECTS, project_defaults
 from roofproof.properties.harness.outcome import Outcome
 from roofproof.properties.harness.settings import PROFILES
+from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 
-_SUBJECT_KINDS = ("calculator", "kernel", "paged_kernel")
-_REPLAYED = ("profile", "tolerance", "known_failures", "any_shape", "tight", "device", "timeout")
+if TYPE_CHECKING:
+    from roofproof.properties.harness.gate import Gate
+
+_REPLAYED = (
+    *SUBJECTS,
+    *("extra_laws", "families", "profile", "tolerance", "known_failures"),
+    *("any_shape", "tight", "device", "timeout"),
+)
+_OF_THE_COMMAND = ("jobs", "fail_fast", "junit", "summary", "html", "as_json")
 _EPILOG = """REF is module, module:name, file.py or file.py:name; `course` is the course calculator.
+[tool.roofproof] in pyproject.toml gives defaults for these options.
 
 Example: roofproof check --calculator course --law cache_matches_transformers"""
+
+
+def seed(text: str) -> int:
+    if text.lower() == "random":
+        import secrets
+
+        return secrets.randbelow(10**9)
+    try:
+        return int(text)
+    except ValueError:
+        raise BadInputError(f"{show(text)} is neither a whole number nor `random`") from None
 
 
 @click.command("check", epilog=_EPILOG)
@@ -26,81 +46,100 @@ Example: roofproof check --calculator course --law cache_matches_transformers"""
 @click.option(
     "--model", "models", multiple=True, help="Use this model, or each one in this folder."
 )
+@click.option(
+    "--families", multiple=True, metavar="TYPES", help="Only these model types; `all` adds more."
+)
 @click.option("--law", "laws", multiple=True, metavar="NAME", help="Run only this law.")
+@click.option("--extra-laws", multiple=True, metavar="REF", help="Also run your own laws.")
 @click.option("--profile", type=click.Choice(list(PROFILES), case_sensitive=False), help="[quick]")
-@click.option("--seed", type=int, default=0, help="[0]")
+@click.option("--seed", type=seed, default="0", metavar="N|random", help="[0]")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--tolerance", type=percentage, help="How far off a calculator may be, as in 2%.")
-@click.option("--known-failures", metavar="FILE", help="TOML: a table with a reason for each law.")
+@click.option("--known-failures", metavar="FILE", help="TOML: the failures to excuse.")
+@file_option("--write-known", help="Write the narrowest known failures that make this run pass.")
+@click.option("--strict/--no-strict", help="Fail on any warning.")
 @click.option("--any-shape", is_flag=True, help="Try a kernel on more than the default shapes.")
 @click.option("--tight", is_flag=True, help="Hold a kernel to the accuracy of 16-bit queries.")
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
 @click.option("--timeout", type=float, help="Seconds per call [20; 120 for a kernel].")
 @click.option("--jobs", type=number, help="Worker processes [2].")
 @file_option("--junit", help="Write a JUnit XML report.")
+@file_option("--summary", help="Write a Markdown summary.")
 @html_option
 @json_option
-def command(
-    jobs: int | None,
-    fail_fast: bool,
-    junit: str | None,
-    html: str | None,
-    as_json: bool,
-    **options: Any,
-) -> int:
+@click.pass_context
+def command(context: click.Context, /, **options: Any) -> int:
     """Attack a calculator or a kernel with the laws; with none named, everything built in."""
     started = time.perf_counter()
+    options |= project_defaults(context)
 
     from roofproof.commands.progress import showing_progress
+    from roofproof.properties.harness import report
+    from roofproof.properties.harness.gate import Gate, judge_run
     from roofproof.properties.harness.isolation import run_all
     from roofproof.properties.harness.plan import plan
     from roofproof.request import read_request
 
-    trials = plan(
-        read_request(**{key: value for key, value in options.items() if value is not None})
-    )
-    if not trials:
-        raise BadInputError("none of the laws asked for applies to the subjects named")
-    with showing_progress(len(trials)) as show:
-        outcomes = run_all(trials, jobs=jobs, fail_fast=fail_fast, on_outcome=show)
-    entries = [
-        report.as_json(o) | ({"replay": _replay(o, options)} if o.status == "failed" else {})
-        for o in outcomes
-    ]
-    document = {"laws": entries, "summary": report.tally(outcomes), "notes": report.notes(outcomes)}
-    if as_json:
-        print_json(document)
-    else:
-        _print_report(outcomes, options, time.perf_counter() - started)
-    if junit:
-        from roofproof.junit import junit_xml
+    request = read_request(**request_options(options))
+    trials, outcomes = plan(request), list[Outcome]()
+    try:
+        with showing_progress(len(trials), options["seed"], outcomes) as on_outcome:
+            how = {key: options[key] for key in ("jobs", "fail_fast")}
+            finished = run_all(trials, **how, on_outcome=on_outcome)
+    except KeyboardInterrupt:  # or else a CI server would read an earlier run's files
+        _write_reports(Gate(outcomes, ["The run was interrupted."], [], []), options)
+        raise
+    gate = judge_run(request, finished)
+    if file := options["write_known"]:
+        from roofproof.results import known_failures_found
 
-        write_file(junit, junit_xml(outcomes))
-    if html:
+        write_file(file, known_failures_found(gate, request, options["known_failures"], file))
+        gate.notes.append(f"{file} now excuses these failures. Replace each TODO with a reason.")
+    _write_reports(gate, options)  # first, since whoever reads the output may close the pipe
+    replay = functools.partial(replay_command, options)
+    if options["as_json"]:
+        print_json(report.as_json(gate, replay) | {"seed": options["seed"]})
+    else:
+        seconds = time.perf_counter() - started
+        totals = f"{report.totals(finished)} in {seconds:.0f} s"
+        print_lines([*report.explain_run(gate, replay), "", f"To replay: {replay(None)}", totals])
+    return 0 if gate.is_green else 1
+
+
+def request_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in options.items() if v is not None and k not in _OF_THE_COMMAND}
+
+
+def _write_reports(gate: "Gate", options: dict[str, Any]) -> None:
+    from roofproof.junit import junit_xml
+    from roofproof.properties.harness import report
+    from roofproof.results import summary_markdown
+
+    replay = functools.partial(replay_command, options)
+    if options["junit"]:
+        write_file(options["junit"], junit_xml(gate))
+    if options["summary"]:
+        write_file(options["summary"], summary_markdown(gate, replay))
+    if options["html"]:
         from roofproof.pages.check import page
 
-        write_file(html, page(document))
-    return 0 if report.is_green(outcomes) else 1
+        write_file(options["html"], page(report.as_json(gate, replay)))
 
 
-def _print_report(outcomes: Sequence[Outcome], options: dict[str, Any], seconds: float) -> None:
-    print_lines(report.explain_rest(outcomes))
-    for outcome in outcomes:
-        if outcome.status == "failed":
-            print_lines(["", *report.explain_failure(outcome, _replay(outcome, options))])
-    totals = ", ".join(f"{number} {status}" for status, number in report.tally(outcomes).items())
-    print_lines(["", *report.summarize(outcomes), f"{totals} in {seconds:.0f} s"])
-    print_notes(report.notes(outcomes))
-
-
-def _replay(outcome: Outcome, options: dict[str, Any]) -> str:
+def replay_command(options: dict[str, Any], outcome: Outcome | None) -> str:
+    """For one outcome, or with None for the whole run."""
     words = ["roofproof", "check"]
-    for key in (*_SUBJECT_KINDS, *_REPLAYED):
-        flag, value = f"--{key.replace('_', '-')}", options[key]
-        if value is True:
-            words.append(flag)
-        elif value:
-            words += [flag, f"{value * 100:.10g}%" if key == "tolerance" else str(value)]
-    if outcome.model:
-        words += ["--model", outcome.model]
-    return shlex.join([*words, "--law", outcome.name, "--seed", str(options["seed"])])
+    for key in _REPLAYED:
+        flag, value = f"--{key.replace('_', '-')}", options.get(key)
+        for each in value if isinstance(value, tuple | list) else [value]:
+            if each is True:
+                words.append(flag)
+            elif each:
+                words += [flag, f"{each * 100:.10g}%" if key == "tolerance" else str(each)]
+    models, laws = options.get("models", ()), options.get("laws", ())
+    if outcome:
+        models, laws = [outcome.model] if outcome.model else [], [outcome.name]
+    words += (word for model in models for word in ("--model", model))
+    words += (word for law in laws for word in ("--law", law))
+    words += ["--strict"] if options.get("strict") and not outcome else []
+    return shlex.join([*words, "--seed", str(options["seed"])])

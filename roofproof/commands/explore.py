@@ -85,9 +85,9 @@ def _search(
     subject: "SubjectRef", text: str | None, model: Config | None, options: dict[str, Any]
 ) -> "Finding":
     """This runs in the worker."""
-    from roofproof.exploring.claims import Claim
     from roofproof.exploring.refuting import refute
     from roofproof.exploring.worst import worst
+    from roofproof.properties.harness.claims import Claim
     from roofproof.properties.harness.loading import load_calculator
 
     claim = None if text is None else Claim(text)

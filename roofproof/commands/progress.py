@@ -1,7 +1,6 @@
-"""Progress on standard error: a bar on a terminal, and a line for each law in a log."""
+"""Progress on standard error: a bar on a terminal, and a line for each slow law in a log."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -9,10 +8,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from roofproof.properties.harness.outcome import Outcome
 
+_WORTH_A_LINE = 2  # seconds
+
 
 @contextlib.contextmanager
-def showing_progress(total: int) -> Iterator[Callable[[Outcome], None]]:
-    """Yields a function to call with each outcome."""
+def showing_progress(
+    total: int, seed: int, ended: list[Outcome]
+) -> Iterator[Callable[[Outcome], None]]:
+    """Yields a function to call with each outcome, which it also adds to `ended`."""
     console = Console(stderr=True, markup=False, highlight=False)
     columns = (
         TimeElapsedColumn(),
@@ -21,13 +24,14 @@ def showing_progress(total: int) -> Iterator[Callable[[Outcome], None]]:
         TextColumn("{task.description}"),
     )
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, done = bar.add_task("starting", total=total), itertools.count(1)
+    task = bar.add_task(f"seed {seed}", total=total)
 
     def show(outcome: Outcome) -> None:
         line = f"{outcome.status} {outcome.name}"
         bar.update(task, advance=1, description=line)
-        if not console.is_terminal:
-            console.print(f"[{next(done)}/{total}] {line}", soft_wrap=True)
+        ended.append(outcome)
+        if not console.is_terminal and outcome.seconds >= _WORTH_A_LINE:
+            console.print(f"[{len(ended)}/{total}, seed {seed}] {line}", soft_wrap=True)
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield show

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from roofproof.exploring.claims import ARITHMETIC, UNITS, Claim
 from roofproof.exploring.finding import RefutedError
 from roofproof.exploring.space import FIELDS, USUAL_FIELDS, fields_of
 from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.claims import ARITHMETIC, UNITS, Claim
 from roofproof.properties.harness.errors import (
     NotApplicableError,
     RefusedError,

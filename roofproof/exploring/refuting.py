@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from hypothesis import strategies as st
 
 from roofproof.exploring import space
-from roofproof.exploring.claims import Claim
 from roofproof.exploring.finding import Finding, finding_of
 from roofproof.exploring.names import Names
 from roofproof.impl.search import largest
 from roofproof.properties.harness.attack import Attack
 from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.claims import Claim
 from roofproof.properties.harness.settings import Example
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
 from roofproof.spec.presets import PRESETS, preset

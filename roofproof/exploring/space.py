@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from roofproof.impl.families import read_model
 from roofproof.impl.model import Attention, Mlp
-from roofproof.properties.strategies.configs import configs, configs_of
+from roofproof.properties.harness.drawing import Strategy
+from roofproof.properties.strategies.configs import Shapes, configs
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL
-from roofproof.properties.strategies.keys import Drawn, Strategy, omitted
+from roofproof.properties.strategies.keys import Drawn, just, omitted
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
@@ -82,10 +83,10 @@ def models(fixed: Mapping[str, Any], wanted: Collection[str], degree: int = 1) -
         raise BadInputError(f"no family's config has all of {', '.join(sorted({*fixed, *wanted}))}")
     if not fixed and not wanted and degree == 1:
         return configs()
-    overrides = {key: st.just(value) for key, value in fixed.items() if key != "model_type"}
+    overrides = {key: just(value) for key, value in fixed.items() if key != "model_type"}
     if "num_attention_heads" not in fixed and (heads := _heads(fixed, degree)):
-        overrides["num_attention_heads"] = st.sampled_from(heads)
-    return configs_of(families, overrides).filter(_is_valid)
+        overrides["num_attention_heads"] = just(*heads)
+    return configs(*families, shapes=Shapes(overrides)).filter(_is_valid)
 
 
 def _heads(fixed: Mapping[str, Any], degree: int) -> list[int]:

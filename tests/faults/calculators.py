@@ -1,6 +1,7 @@
 """Faults planted in a sound calculator."""
 
 import copy
+import math
 import types
 
 from roofproof import impl
@@ -12,6 +13,7 @@ from tests.faults import Fault
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
 FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
 FLOORS, RATIO = "a_pass_takes_the_larger_floor", "ulysses_over_ring_follows_the_heads"
+FIRST, TRAINED = "the_first_arithmetic_prompt_is_the_first", "training_flops_match_torch"
 PEAK = "the_training_peak_is_the_traced_one"
 
 
@@ -88,9 +90,45 @@ def with_latents_expanded(right, config, tokens):
     return right(config, tokens) * (2 if "kv_lora_rank" in config else 1)
 
 
-def with_all_experts_active(right, config, tokens):
+def all_experts(config):
     total = config.get("num_local_experts") or config.get("num_experts")
-    return right(config | {"num_experts_per_tok": total} if total else config, tokens)
+    return config | {"num_experts_per_tok": total} if total else config
+
+
+def with_all_experts_active(right, config, tokens):
+    return right(all_experts(config), tokens)
+
+
+def with_splits_that_crash(right, config, tp=1, **load):
+    math.log(2 - tp)
+    return right(config, **load)
+
+
+def with_state_in_activations(right, config, **recipe):
+    answer = right(config, **recipe)
+    answer["bytes"]["activations"] += answer["bytes"]["optimizer"]
+    answer["bytes"]["optimizer"] = 0
+    return answer
+
+
+def with_all_the_nominal_memory(right, config, *, gpu, context, chats):
+    answer = right(config, gpu=gpu, context=context, chats=chats)
+    sizes = answer["bytes"]
+    sizes |= {"activations": 0, "overhead": 0, "total": sizes["weights"] + sizes["kv_cache"]}
+    return answer | {"cache_budget_bytes": find_card(gpu).nominal_bytes - sizes["weights"]}
+
+
+def without_options(law, broken):
+    def serving_memory(config, *, gpu, context, chats):
+        return broken(impl.serving_memory, config, gpu=gpu, context=context, chats=chats)
+
+    return Fault("calculator", law, lambda: types.SimpleNamespace(serving_memory=serving_memory))
+
+
+def slightly_high(law, function, path=None, factor=1.02):
+    if path:
+        return altering(law, function, path, lambda n, **_: n * factor)
+    return fault(law, function, lambda right, *given, **options: right(*given, **options) * factor)
 
 
 def with_the_outer_defaults(right, config):
@@ -150,6 +188,18 @@ CALCULATOR_FAULTS = {
     "max_window_layers ignored": misreading(CACHE, "kv_cache_bytes", max_window_layers=0),
     "window ignored in FLOPs": misreading(
         FLOPS, "prefill_flops", "layer_types", sliding_window=None
+    ),
+    "n_shared_experts read as 1": misreading(PARAMETERS, "parameters", n_shared_experts=1),
+    "mlp_bias taken from attention_bias": misreading(
+        PARAMETERS, "parameters", mlp_bias=lambda c: c.get("attention_bias", False)
+    ),
+    "Falcon's multi_query ignored": misreading(CACHE, "kv_cache_bytes", "multi_query"),
+    "shared KV layers ignored": misreading(CACHE, "kv_cache_bytes", "num_kv_shared_layers"),
+    "at most 64 layers": scaling(
+        PARAMETERS, "parameters", lambda c: min(1, 64 / c.get("num_hidden_layers", 1))
+    ),
+    "one family 2% high": scaling(
+        CACHE, "kv_cache_bytes", lambda c, n: 1.02 if c["model_type"] == "minimax_m2" else 1
     ),
     # Arithmetic.
     "values forgotten in the cache": scaling(CACHE, "kv_cache_bytes", lambda c, n: 0.5),
@@ -254,6 +304,61 @@ CALCULATOR_FAULTS = {
         )
         for option, usual in (("bits", None), ("quant", None), ("kv_bits", 16), ("tp", 1))
     },
+    "the first arithmetic prompt is negative": altering(
+        FIRST, "pass_times", "first_arithmetic_prompt", lambda n, **_: -7
+    ),
+    "the first arithmetic prompt is the ridge": altering(
+        FIRST, "pass_times", "first_arithmetic_prompt", lambda n, **_: n and n * 0.97
+    ),
+    "a prefill counted in its own steps": altering(
+        "rates_follow_from_the_times", "pass_times", "prefill_in_decode_steps", lambda n, **_: 1 / n
+    ),
+    "no time at all under tp": altering(
+        "times_follow_under_any_options",
+        "pass_times",
+        "decode.seconds",
+        lambda s, tp=1, **_: s if tp == 1 else 1e-30,
+    ),
+    "a batch's FLOPs not split by tp": altering(
+        "pass_options_combine",
+        "pass_times",
+        "decode.flops",
+        lambda n, tp=1, batch=1, **_: n * (tp if batch > 1 else 1),
+    ),
+    "decode runs every expert": fault(
+        "the_timed_decode_is_the_real_one",
+        "pass_times",
+        lambda right, c, **o: right(all_experts(c), **o),
+    ),
+    "decode reads one expert": misreading(
+        "a_pass_reads_the_weights_that_it_uses", "pass_times", num_experts_per_tok=1
+    ),
+    # FLOPs and MFU.
+    "six FLOPs per parameter": fault(
+        TRAINED, "training_flops", lambda _, c, n: 6 * impl.parameters(c) * n
+    ),
+    "the embedding counted as a product": fault(
+        TRAINED,
+        "training_flops",
+        lambda right, c, n: right(c, n) + 6 * n * c.get("vocab_size", 0) * c.get("hidden_size", 0),
+    ),
+    "window ignored in training FLOPs": misreading(
+        TRAINED, "training_flops", "layer_types", sliding_window=None
+    ),
+    "causal ignored": fault(
+        "unmasked_training_flops_match_torch",
+        "training_flops",
+        lambda right, c, n, causal: right(c, n),
+    ),
+    "decode attends half the prompt": fault(
+        "decode_flops_match_torch", "decode_flops", lambda right, c, n: right(c, n // 2)
+    ),
+    "shared experts taken as routed": misreading(
+        "active_parameters_match_transformers", "active_parameters", n_shared_experts=0
+    ),
+    "FP8 at the bf16 peak": fault(
+        "fp8_doubles_the_peak", "peak_flops", lambda right, gpu, _: right(gpu, "bf16")
+    ),
     # Serving.
     "every rank holds all the weights": altering(
         "ranks_share_the_weights", "serving_memory", "bytes.weights", lambda n, tp, **_: n * tp
@@ -297,7 +402,39 @@ CALCULATOR_FAULTS = {
         "the_cards_needed_suffice", "serving_memory", "cards_needed", lambda n, **_: n and n + 1
     ),
     "chats ignored": overriding("serving_memory_never_falls", "serving_memory", chats=1),
+    "every split crashes": fault(
+        "ranks_share_the_weights", "serving_memory", with_splits_that_crash
+    ),
+    "kv_bits ignored under tp": fault(
+        "serving_options_combine",
+        "serving_memory",
+        lambda right, c, **o: right(c, **o | ({"kv_bits": 16} if o.get("tp", 1) > 1 else {})),
+    ),
+    "the format ignored under tp": fault(
+        "serving_options_combine",
+        "serving_memory",
+        lambda right, c, **o: right(
+            c, **o | ({"bits": None, "quant": None} if o.get("tp", 1) > 1 else {})
+        ),
+    ),
+    "what fits ignores an 8-bit cache": altering(
+        "what_fits_follows_under_any_options",
+        "serving_memory",
+        "chats_that_fit",
+        lambda n, kv_bits=16, **_: n * kv_bits // 16,
+    ),
     # Training.
+    "the optimizer's state counted as activations": fault(
+        "training_buckets_hold_their_tensors", "training_memory", with_state_in_activations
+    ),
+    "overhead ignored": overriding("overhead_is_added_as_given", overhead=1.5e9),
+    "FSDP keeps all the state": altering(
+        "fsdp_divides_the_state",
+        "training_memory",
+        "state_bytes",
+        lambda n, gpus=1, sharding="ddp", **_: n * (gpus if sharding == "fsdp" else 1),
+    ),
+    "degree ignored": overriding("a_shared_sequence_divides_the_activations", degree=1),
     "a bucket counted twice": altering(
         "training_buckets_sum_to_the_total",
         "training_memory",
@@ -335,4 +472,40 @@ CALCULATOR_FAULTS = {
     "frozen weights in fp32": altering(
         "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n
     ),
+}
+
+# For the laws that have fixed rows and no search.
+ROW_FAULTS = {
+    "nothing set aside, and all the nominal memory": without_options(
+        "the_cache_budget_is_possible", with_all_the_nominal_memory
+    ),
+    "sparse peaks": slightly_high("peak_flops_are_the_published_ones", "peak_flops", factor=2),
+    "a floor that engines beat": slightly_high(
+        "no_engine_beats_the_floor", "pass_times", "decode.seconds", 1.1
+    ),
+    **{
+        f"2% high on {law}": slightly_high(law, function)
+        for law, function in {
+            "real_models_parameters": "parameters",
+            "real_models_cache": "kv_cache_bytes",
+            "recorded_parameters": "parameters",
+            "recorded_active_parameters": "active_parameters",
+            "recorded_cache": "kv_cache_bytes",
+            "recorded_adapters": "lora_parameters",
+            "recorded_prefill_flops": "prefill_flops",
+            "recorded_training_flops": "training_flops",
+            "recorded_unmasked_training_flops": "training_flops",
+            "recorded_decode_flops": "decode_flops",
+        }.items()
+    },
+    **{
+        f"{factor - 1:.0%} high on {law}": slightly_high(law, function, path, factor)
+        for law, function, path, factor in (
+            ("recorded_training_peaks", "training_memory", "bytes.total", 1.02),
+            ("recorded_sharded_peaks", "training_memory", "bytes.total", 1.04),
+            ("peaks_match_published_runs", "training_memory", "bytes.total", 1.05),
+            ("weights_match_vllm_logs", "serving_memory", "bytes.weights", 1.05),
+            ("weights_match_published_checkpoints", "serving_memory", "bytes.weights", 1.15),
+        )
+    },
 }

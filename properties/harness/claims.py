@@ -59,6 +59,17 @@ class Claim:
     def holds(
         self, value_of: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
     ) -> bool:
+        verdict = self.value(value_of, functions)
+        if not isinstance(verdict, bool):
+            raise BadInputError(
+                f"a claim must be true or false, and this gives {show(verdict)}; "
+                "compare it with something"
+            )
+        return verdict
+
+    def value(
+        self, value_of: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
+    ) -> Any:
         """Raises ZeroDivisionError if it has no value, and BadInputError if it is malformed."""
         evaluator = simpleeval.SimpleEval(
             simpleeval.DEFAULT_OPERATORS | _COMPARISONS,
@@ -66,7 +77,7 @@ class Claim:
             lambda name: UNITS.get(name.id) or value_of(name.id),
         )
         try:
-            verdict = evaluator.eval(self.text, self._tree)
+            return evaluator.eval(self.text, self._tree)
         except BadInputError:
             raise
         except (
@@ -79,12 +90,6 @@ class Claim:
             raise BadInputError(f"cannot evaluate the claim: {error}") from None
         except RecursionError:
             raise BadInputError("cannot evaluate the claim: it nests too deeply") from None
-        if not isinstance(verdict, bool):
-            raise BadInputError(
-                f"a claim must be true or false, and this gives {show(verdict)}; "
-                "compare it with something"
-            )
-        return verdict
 
 
 class _KeysForAttributes(ast.NodeTransformer):

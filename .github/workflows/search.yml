@@ -1,0 +1,40 @@
+name: search
+
+# The gate always draws the same examples. This draws others, and many more.
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+    inputs:
+      seed:
+        description: A seed to replay
+        default: random
+
+permissions:
+  contents: read
+
+jobs:
+  search:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        profile: [quick, deep]
+    env:
+      PROFILE: ${{ matrix.profile }}
+      SEED: ${{ inputs.seed || 'random' }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - run: make search PROFILE="$PROFILE" SEED="$SEED" SUMMARY="$GITHUB_STEP_SUMMARY"
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: counterexamples-${{ matrix.profile }}
+          path: .roofproof/failures
+          include-hidden-files: true

@@ -1,0 +1,118 @@
+"""Any calculator against answers recorded from the real frameworks.
+
+Each law repeats a live one on many more configs than a run has time to ask the frameworks about.
+"""
+
+from roofproof.golden.data import examples_of
+from roofproof.properties import oracles
+from roofproof.properties.calculator.peaks import assert_peak
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.errors import (
+    DeclinedError,
+    ViolationError,
+    require,
+)
+
+FILE = "recorded/recorded.json"
+
+
+def recorded(needs, repeats, key):
+    pinned = [each for each in examples_of(FILE, "families") if key in each["row"]]
+    return law(authority="framework", needs=needs, repeats=repeats, pinned=pinned)
+
+
+def asked(question, row, *arguments, **options):
+    """A config that omits its shape or respells it may be refused in any way, but not misread."""
+    try:
+        return question(row["config"], *arguments, **options)
+    except ViolationError as error:
+        if row.get("unusual") and error.__cause__:
+            raise DeclinedError(str(error)) from None
+        raise
+
+
+@recorded("parameters", "parameters_match_transformers", "parameters")
+def test_recorded_parameters(calculator, row, **_):
+    """The parameter count equals that of each model that transformers was recorded building."""
+    got = asked(calculator.parameters, row)
+    calculator.assert_agrees(got, row["parameters"], "transformers built")
+
+
+@recorded("active_parameters", "active_parameters_match_transformers", "active")
+def test_recorded_active_parameters(calculator, row, **_):
+    """Active parameters equal those recorded from transformers' models with experts."""
+    got = asked(calculator.active_parameters, row)
+    calculator.assert_agrees(got, row["active"], "one token visits")
+
+
+@recorded("kv_cache_bytes", "cache_matches_transformers", "cache")
+def test_recorded_cache(calculator, row, tokens, **_):
+    """The cache size equals what transformers was recorded holding."""
+    got = asked(calculator.kv_cache_bytes, row, tokens)
+    calculator.assert_agrees(got, row["least_cache"], "transformers held", up_to=row["cache"])
+
+
+@recorded("lora_parameters", "adapters_match_peft", "adapters")
+def test_recorded_adapters(calculator, row, **_):
+    """The LoRA parameter count equals what peft was recorded training."""
+    is_dense = "active" not in row and "flops" in row
+    require(calculator.settings.any_shape or is_dense, "peft treats each such family differently")
+    calculator.assert_agrees(
+        asked(calculator.lora_parameters, row, 2), row["adapters"], "peft trained"
+    )
+
+
+@recorded("prefill_flops", "prefill_flops_match_torch", "flops")
+def test_recorded_prefill_flops(calculator, row, tokens, **_):
+    """Prefill FLOPs equal what torch was recorded counting."""
+    got = asked(calculator.prefill_flops, row, tokens)
+    calculator.assert_agrees(got, row["flops"], "torch counted")
+
+
+@recorded("training_flops", "training_flops_match_torch", "training_flops")
+def test_recorded_training_flops(calculator, row, tokens, **_):
+    """Training FLOPs equal what torch was recorded counting in a forward and backward pass."""
+    got, (least, most) = asked(calculator.training_flops, row, tokens), row["training_flops"]
+    calculator.assert_agrees(got, least, "torch counted", up_to=most)
+
+
+@recorded("training_flops(causal)", "unmasked_training_flops_match_torch", "unmasked_flops")
+def test_recorded_unmasked_training_flops(calculator, row, tokens, **_):
+    """With causal=False, training FLOPs equal what torch was recorded counting."""
+    got = asked(calculator.training_flops, row, tokens, causal=False)
+    least, most = row["unmasked_flops"]
+    calculator.assert_agrees(got, least, "torch counted", up_to=most)
+
+
+@recorded("decode_flops", "decode_flops_match_torch", "last_token_flops")
+def test_recorded_decode_flops(calculator, row, tokens, **_):
+    """Decoding the last token of a recorded pass takes the FLOPs that torch counted for it."""
+    got, (least, most) = asked(calculator.decode_flops, row, tokens - 1), row["last_token_flops"]
+    calculator.assert_agrees(got, least, "torch counted", up_to=most, of=f"token {tokens:,}")
+
+
+STEPS = examples_of(FILE, "training")
+
+
+@law(
+    authority="framework",
+    needs="training_memory",
+    repeats="the_training_peak_is_the_traced_one",
+    pinned=[each for each in STEPS if "gpus" not in each["recipe"]],
+)
+def test_recorded_training_peaks(calculator, config, recipe, row, **_):
+    """Peak training memory is within 1% of each recorded trace, or 3% with experts."""
+    got = calculator.training_memory(config, **recipe)["bytes"]
+    assert_peak(calculator, got, row["peak"], is_rough=oracles.has_experts(config))
+
+
+@law(
+    authority="framework",
+    needs=["training_memory(gpus)", "training_memory(sharding)"],
+    repeats="the_sharded_peak_is_the_traced_one",
+    pinned=[each for each in STEPS if "gpus" in each["recipe"]],
+)
+def test_recorded_sharded_peaks(calculator, config, recipe, row, **_):
+    """On several GPUs, peak training memory is within 3% of each recorded DDP or FSDP rank."""
+    got = calculator.training_memory(config, **recipe)["bytes"]
+    assert_peak(calculator, got, row["peak"], is_rough=True)

@@ -1,0 +1,164 @@
+"""Prefill and decode time under each option that a calculator takes, and under several at once."""
+
+from roofproof.properties import oracles
+from roofproof.properties.calculator.serving import asked_under_a_split, require_a_wide_dense_model
+from roofproof.properties.calculator.timing import PASSES, assert_times_follow
+from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.drawing import cases, singly
+from roofproof.properties.harness.errors import require
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
+from roofproof.properties.strategies.edges import on_edge_configs
+from roofproof.properties.strategies.shapes import PRODUCTION
+from roofproof.properties.strategies.workloads import any_lengths, batches, gpus, pass_options
+from roofproof.spec.cards import find_card
+from roofproof.spec.presets import preset
+
+HALVINGS = {"bits": 8, "quant": "fp8", "kv_bits": 8, "tp": 2}
+LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times(batch)",
+    config=configs(),
+    prompt=any_lengths,
+    batch=batches,
+    pinned=on_edge_configs(prompt=100, batch=8),
+    examples=20,
+)
+def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
+    """A batch of n multiplies a pass's FLOPs and cache traffic by n, but reads the weights only
+    once."""
+    one, many = (
+        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch + 1)
+    )
+    for name in ("prefill", "decode"):
+        want = (batch + 1) * one[name]["flops"]
+        calculator.assert_agrees(
+            many[name]["flops"], want, "its requests do", of=f"the {name}'s FLOPs"
+        )
+        assert one[name]["bytes"] < many[name]["bytes"] < (batch + 1) * one[name]["bytes"], (
+            f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
+            f"and {many[name]['bytes']:,} for {batch + 1}"
+        )
+    if not oracles.has_experts(config):  # whose reads may grow with the tokens
+        alone, together = (
+            calculator.pass_times(config, gpu="h100", prompt=1, batch=n) for n in (1, batch + 1)
+        )
+        added = [
+            a["decode"]["bytes"] - b["decode"]["bytes"] for a, b in ((one, alone), (many, together))
+        ]
+        calculator.assert_agrees(
+            added[1],
+            (batch + 1) * added[0],
+            "its requests add",
+            of="the bytes that the prompts add",
+        )
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times",
+    config=configs(*COMMON, shapes=PRODUCTION),
+    option=cases(*singly(HALVINGS)),
+    value=lambda option: cases([HALVINGS[option]]),
+    pinned=[{"config": LLAMA, "option": name, "value": value} for name, value in HALVINGS.items()],
+    examples=4,
+)
+def test_each_option_halves_its_part_of_a_step(calculator, config, option, value):
+    """8-bit weights, an 8-bit cache and tp = 2 each halve their part of a decode step's bytes."""
+    require(not calculator.lacks(f"pass_times({option})"), "it takes no bits, quant, kv_bits or tp")
+    require_a_wide_dense_model(config)
+    require(option != "tp" or oracles.evenest_split(config) % 2 == 0, "2 must divide its sizes")
+    plain, prompt = unquantized(config), 2**16
+    before, after = (
+        calculator.pass_times(plain, gpu="h100", prompt=prompt, **given)["decode"]["bytes"]
+        for given in ({}, {option: value})
+    )
+    layers = 2 * (oracles.parameters(config) - oracles.table_parameters(config))
+    part = {"bits": layers, "quant": layers, "tp": before}.get(option)
+    calculator.assert_agrees(
+        after,
+        before - (part or oracles.prefill(config, prompt).cache_bytes) / 2,
+        "half of that part leaves",
+        within=before / 1000,  # norms and scales
+        of=f"the bytes with {option}={value}",
+    )
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times",
+    config=configs(*UNIFORM, shapes=PRODUCTION),
+    gpu=gpus,
+    prompt=any_lengths,
+    options=pass_options(),
+    pinned=[{"config": LLAMA, "gpu": "h100", "prompt": 9000, "options": {"tp": 2, "batch": 3}}],
+    repeats="a_pass_takes_the_larger_floor",
+    examples=20,
+)
+def test_times_follow_under_any_options(calculator, config, gpu, prompt, options):
+    """Under any options together, no pass beats its floors, and every derived figure follows from
+    its FLOPs, bytes and seconds."""
+    options = _taken(calculator, options)
+    times = asked_under_a_split(
+        calculator.pass_times, unquantized(config), gpu=gpu, prompt=prompt, **options
+    )
+    assert_times_follow(calculator, times, find_card(gpu), options)
+
+
+@law(
+    authority="mathematics",
+    needs="pass_times",
+    config=configs(*COMMON, shapes=PRODUCTION),
+    prompt=any_lengths,
+    options=pass_options(),
+    pinned=[{"config": LLAMA, "prompt": 9000, "options": {"tp": 2, "batch": 3, "kv_bits": 8}}],
+    repeats="each_option_halves_its_part_of_a_step",
+    examples=20,
+)
+def test_pass_options_combine(calculator, config, prompt, options):
+    """Each option scales its own part of a pass, whichever others are given: the batch and tp its
+    FLOPs, the format and tp its weights, and the batch, kv_bits and tp its cache."""
+    options, plain = _taken(calculator, options), unquantized(config)
+    require_a_wide_dense_model(config)
+    tp, batch = options.get("tp", 1), options.get("batch", 1)
+    require(oracles.evenest_split(config) % tp == 0, "tp must divide its sizes")
+    stored = {key: value for key, value in options.items() if key in ("bits", "quant")}
+
+    def times(tokens, **given):
+        return asked_under_a_split(calculator.pass_times, plain, gpu="h100", prompt=tokens, **given)
+
+    got, alone = times(prompt, **options), times(prompt)
+    for name in PASSES:
+        want = batch * alone[name]["flops"] / tp
+        calculator.assert_agrees(
+            got[name]["flops"],
+            want,
+            "one request on one GPU gives",
+            within=want / 100,
+            of=f"the {name}'s FLOPs",
+        )
+    short, short_alone = times(1, **options)["decode"]["bytes"], times(1)["decode"]["bytes"]
+    cache = (alone["decode"]["bytes"] - short_alone) * batch * options.get("kv_bits", 16) / 16 / tp
+    calculator.assert_agrees(
+        got["decode"]["bytes"] - short,
+        cache,
+        "one request on one GPU gives",
+        within=8,
+        of="the bytes that the prompts add",
+    )
+    weights = times(1, **stored)["decode"]["bytes"] / tp
+    calculator.assert_agrees(
+        times(1, **{key: options[key] for key in options.keys() - {"batch"}})["decode"]["bytes"],
+        weights,
+        "that format on one GPU gives",
+        within=weights / 100,  # norms, scales and one token's cache
+        of="the weights' bytes",
+    )
+
+
+def _taken(calculator, options):
+    taken = calculator.options_taken("pass_times", options)
+    require(taken, "it takes no batch, bits, quant, kv_bits or tp")
+    return taken

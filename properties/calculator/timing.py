@@ -1,0 +1,98 @@
+"""What the laws about FLOPs and time share."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from roofproof.properties import oracles
+from roofproof.properties.harness.answers import CheckedDict
+from roofproof.properties.harness.calculator import CalculatorSubject
+from roofproof.properties.harness.errors import ViolationError, require
+from roofproof.properties.oracles.backward import LastToken
+from roofproof.spec.cards import Card
+from roofproof.spec.questions import Config
+
+PASSES = ("prefill", "decode")
+_NARROWEST_SPEEDUP = 8  # no data sheet's dense 4-bit peak is more times its bf16 peak
+
+
+def require_plain_cache(config: Config) -> None:
+    unusual = oracles.setting(config, "attention_chunk_size", "index_topk", "num_kv_shared_layers")
+    require(not unusual, "a chunked, sparse or shared cache is not read in full at each step")
+
+
+def decode_bounds(config: Config, real: LastToken) -> tuple[int, int]:
+    """Its own key may be left out, and latent attention may be expanded or absorbed."""
+    read, ratio = oracles.text_config(config), Fraction(1)
+    if latent := oracles.setting(config, "kv_lora_rank"):
+        expanded = read.qk_nope_head_dim + read.qk_rope_head_dim + read.v_head_dim
+        ratio = Fraction(2 * latent + read.qk_rope_head_dim, expanded)
+    absorbed = real.flops + int(real.attention * (ratio - 1))
+    own_key = math.ceil(real.own_key * max(ratio, Fraction(1)))
+    return min(real.flops, absorbed) - own_key, max(real.flops, absorbed)
+
+
+def require_keys(answer: CheckedDict, *keys: str) -> None:
+    """Call it last, so that an answer which lacks one of these is still judged on the rest."""
+    for key in keys:
+        answer[key]
+
+
+def assert_rates_follow(calculator: CalculatorSubject, times: CheckedDict) -> None:
+    prefill, decode = (times[name]["seconds"] for name in PASSES)
+    if not min(prefill, decode) > 0:
+        raise ViolationError("a pass takes no time")
+    for key, want in (
+        ("tokens_per_second", 1 / decode),
+        ("prefill_in_decode_steps", prefill / decode),
+    ):
+        if key in times:
+            calculator.assert_agrees(times[key], want, "its times give", of=key)
+
+
+def assert_times_follow(
+    calculator: CalculatorSubject, times: CheckedDict, card: Card, options: Mapping[str, Any]
+) -> None:
+    """Judges each derived figure that the answer has, from its own FLOPs and bytes."""
+    is_quantized = bool(options.keys() & {"bits", "quant", "kv_bits"})
+    fastest = card.peak_flops * (_NARROWEST_SPEEDUP if is_quantized else 1)
+    if "ridge" in times:
+        lowest, highest = card.peak_flops / card.bandwidth, fastest / card.bandwidth
+        calculator.assert_agrees(
+            times["ridge"], lowest, f"the {card.name}'s is", up_to=highest, of="the ridge"
+        )
+    for name in PASSES:
+        _assert_pass_follows(calculator, name, times[name], card, fastest, "tp" in options)
+    assert_rates_follow(calculator, times)
+
+
+def _assert_pass_follows(
+    calculator: CalculatorSubject,
+    name: str,
+    got: CheckedDict,
+    card: Card,
+    fastest: float,
+    is_split: bool,
+) -> None:
+    if not min(got["flops"], got["bytes"]) > 0:
+        raise ViolationError(f"the {name} does no work")
+    memory = got["bytes"] / card.bandwidth
+    least, most = got["flops"] / fastest, got["flops"] / card.peak_flops  # for the arithmetic
+    longest = math.inf if is_split else max(most, memory)  # the link's time is a convention
+    seconds, intensity = got["seconds"], got["flops"] / got["bytes"]
+    calculator.assert_agrees(
+        seconds, max(least, memory), "its floors give", up_to=longest, of=f"the {name}'s seconds"
+    )
+    for key, low, high in (
+        ("intensity", intensity, intensity),
+        ("busy", least / seconds, most / seconds),
+    ):
+        if key in got:
+            calculator.assert_agrees(
+                got[key], low, "its floors give", up_to=high, of=f"the {name}'s {key}"
+            )
+    bounds = {"arithmetic": most >= memory, "memory": memory >= least, "link": is_split}
+    if "bound" in got and not bounds.get(got["bound"]):
+        possible = " or ".join(bound for bound in bounds if bounds[bound])
+        raise ViolationError(f"the {name} is bound by {possible}, not {got['bound']!r}")

@@ -1,0 +1,83 @@
+"""The verdict on a whole run: green only if something held, and all that was asked for ran."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from roofproof.properties.harness.outcome import Outcome
+from roofproof.properties.harness.plan import Request
+from roofproof.spec.errors import BadInputError
+
+_LOOSEST_TOLERANCE = 0.5
+_MOST_DECLINED = 0.7  # of a kernel's steps
+
+
+class Gate(NamedTuple):
+    outcomes: Sequence[Outcome]
+    problems: list[str]  # each fails the run, although no law failed for it
+    warnings: list[str]
+    notes: list[str]
+
+    @property
+    def is_green(self) -> bool:
+        return not self.problems and all(each.status != "failed" for each in self.outcomes)
+
+
+def judge_run(request: Request, outcomes: Sequence[Outcome]) -> Gate:
+    """Raises BadInputError if a law that was named needs something that no subject has."""
+    problems = []
+    has_failed = any(each.status == "failed" for each in outcomes)
+    if not has_failed and not any(each.held for each in outcomes):
+        problems.append("Nothing was exercised: no example of any law held, so the check fails.")
+    for name in request.named_laws:
+        own = [each for each in outcomes if each.name == name]
+        if own and all(each.remarks.lacks for each in own):
+            raise BadInputError(f"the law {name} cannot run: {own[0].reason}")
+        if own and all(each.status == "skipped" for each in own):
+            why = next(each.reason for each in own if not each.remarks.lacks)
+            problems.append(f"{name} was asked for, and judged nothing: {why}")
+    own_warnings = (warning for each in outcomes for warning in each.remarks.warnings)
+    warnings = [*dict.fromkeys([*request.warnings, *own_warnings, *_warnings(request, outcomes)])]
+    if request.strict and warnings:
+        problems.append(f"--strict fails the check for {counted(len(warnings), 'warning')}.")
+    notes = [*dict.fromkeys(note for each in outcomes for note in each.remarks.notes)]
+    return Gate(outcomes, problems, warnings, notes)
+
+
+def _warnings(request: Request, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    if (tolerance := request.subjects[0].settings.tolerance) >= _LOOSEST_TOLERANCE:
+        yield f"A tolerance of {tolerance:.0%} lets nearly any figure pass."
+    declined = defaultdict[str, dict[str, None]](dict)
+    for each in outcomes:
+        if each.model and each.declined and not each.examples:
+            declined[each.remarks.declining][each.model] = None
+        elif not each.model:
+            named = (
+                name for name in each.remarks.declined_families if name in request.named_families
+            )
+            declined[each.remarks.declining] |= dict.fromkeys(named)
+    for function, names in declined.items():
+        if names:
+            yield f"{function} declines {listed([*names])}."
+    if any(each.status == "failed" for each in outcomes):
+        return  # a law that fails stops early, so what it did not reach says nothing
+    met = {each.model for each in outcomes if each.examples}
+    met |= {family for each in outcomes if not each.model for family in each.families}
+    met |= {name for names in declined.values() for name in names}
+    asked = [model.name for model in request.models] or request.named_families
+    if unmet := [name for name in asked if name not in met]:
+        yield f"No example of {listed(unmet)} held under any law."
+    for kernel in (s.name for s in request.subjects if s.kind in ("kernel", "paged_kernel")):
+        own = [each for each in outcomes if each.subject == kernel]
+        judged, unjudged = sum(each.examples for each in own), sum(each.declined for each in own)
+        if unjudged > _MOST_DECLINED * (judged + unjudged):
+            yield f"{kernel} declined {unjudged:,} of {judged + unjudged:,} steps: few were judged."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,85 @@
+"""Configs of any other language model in transformers, derived from its config class.
+
+Each is the class's defaults, cut to a few layers, with some of its sizes and flags changed. What
+the keys mean is not known here, so a change is kept only if transformers can still run the model.
+"""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from roofproof.properties.harness.drawing import Choose
+from roofproof.properties.harness.errors import NoOracleError
+from roofproof.properties.oracles.forward import can_run
+from roofproof.properties.strategies.keys import Drawn
+
+_SIZE = re.compile(r"size|dim|head|expert|rank|window|chunk|state|^d_|^n_(embd|inner)|expand")
+# These say how the model is run or trained, or make it something other than a decoder.
+_NOT_STRUCTURE = re.compile(r"token_id|cache|output|return|coder|cross|bidirectional|causal|loss")
+_DEPTHS = (4, 6, 8, 12)  # a hybrid needs enough layers to reach its first attention layer
+
+
+def model_types() -> list[str]:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    return list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+
+
+def config(choose: Choose, family: str, most_changes: int = 3) -> Drawn:
+    drawn, changes = _base(family), [*_changes(family).items()]
+    for _ in range(choose(range(most_changes + 1))):
+        name, values = choose(changes)
+        changed = drawn | {name: choose(values)}
+        drawn = changed if can_run(changed) else drawn
+    return drawn
+
+
+def covering(choose: Choose, family: str) -> Iterator[Drawn]:
+    """The defaults, and then each key changed alone."""
+    yield (base := _base(family))
+    for name, values in _changes(family).items():
+        first = choose(range(len(values)))
+        changed = (base | {name: value} for value in (*values[first:], *values[:first]))
+        if runnable := next(filter(can_run, changed), None):
+            yield runnable
+
+
+@functools.cache
+def _base(family: str) -> Drawn:
+    kind, plain = _config_class(family), Drawn(model_type=family)
+    fields = {field.name for field in dataclasses.fields(kind)}
+    is_a_decoder = not fields & {"is_decoder", "encoder_layers"}
+    if is_a_decoder and "text_config" not in kind.sub_configs:
+        depth = _depth_key(kind)
+        for candidate in (*(plain | {depth: n} for n in _DEPTHS if depth in fields), plain):
+            if can_run(candidate):
+                return candidate
+    raise NoOracleError(f"no {family} config could be derived that transformers runs as a decoder")
+
+
+@functools.cache
+def _changes(family: str) -> dict[str, list[Any]]:
+    kind, found = _config_class(family), dict[str, list[Any]]()
+    for field in dataclasses.fields(kind):
+        name, usual = field.name, field.default
+        if _NOT_STRUCTURE.search(name) or name == _depth_key(kind):
+            continue
+        if isinstance(usual, bool):
+            found[name] = [not usual]
+        elif isinstance(usual, int) and usual > 0 and _SIZE.search(name):
+            found[name] = [2 * usual, 3 * usual, *([usual // 2] if usual > 3 else [])]
+        elif usual is None and name in ("num_key_value_heads", "sliding_window"):
+            found[name] = [2, 4]
+    return found
+
+
+def _config_class(family: str) -> Any:
+    import transformers
+
+    return transformers.CONFIG_MAPPING[family]
+
+
+def _depth_key(kind: Any) -> str:
+    return str(kind.attribute_map.get("num_hidden_layers", "num_hidden_layers"))

@@ -1,0 +1,63 @@
+"""`[tool.roofproof]` in the user's pyproject.toml, as defaults for a command's options."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roofproof.spec.arguments import show, suggestion
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.files import read_toml
+
+SUBJECTS = ("calculator", "kernel", "paged_kernel")
+_FILES = ("known_failures", "write_known", "junit", "html", "summary")
+_MAYBE_FILES = (*SUBJECTS, "extra_laws", "models")
+
+
+def project_defaults(context: click.Context) -> dict[str, Any]:
+    """For the options that the command line leaves out. A subject there replaces those here."""
+    candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next(filter(Path.is_file, candidates), None)
+    tools = read_toml(path).get("tool") if path else None
+    table = tools.get("roofproof", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise BadInputError(f"{path}: tool.roofproof must be a table")
+    options = {
+        name.lstrip("-").replace("_", "-"): option
+        for option in context.command.params
+        for name in (*option.opts, str(option.name))
+        if option.name != "as_json"
+    }
+
+    def is_given(name: str) -> bool:
+        return context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
+    defaults = {}
+    for key, value in table.items():
+        where, option = f"{path}: [tool.roofproof] {key}", options.get(key.replace("_", "-"))
+        if not (path and isinstance(option, click.Option) and option.name):
+            raise BadInputError(f"{where} is no option; {suggestion(key, options)}")
+        if not any(map(is_given, SUBJECTS if option.name in SUBJECTS else [option.name])):
+            try:
+                defaults[option.name] = _parsed(option, value, path.parent, context)
+            except click.BadParameter as error:
+                raise BadInputError(f"{where}: {error.message}") from None
+    return defaults
+
+
+def _parsed(option: click.Option, value: Any, folder: Path, context: click.Context) -> Any:
+    values = value if isinstance(value, list) and option.multiple else [value]
+    kinds = (bool,) if option.is_flag else (str, int, float)
+    if any(type(each) not in kinds for each in values):
+        raise click.BadParameter(f"it cannot be {show(value)}")
+    texts = [_from_here(str(option.name), str(each), folder) for each in values]
+    return option.type_cast_value(context, texts if option.multiple else texts[0])
+
+
+def _from_here(name: str, text: str, folder: Path) -> str:
+    """A path is relative to the project, wherever in it the command is run."""
+    is_a_file = name in _MAYBE_FILES and os.path.lexists(folder / text.partition(":")[0])
+    if not (name in _FILES or is_a_file) or Path(text).is_absolute() or folder == Path.cwd():
+        return text
+    return os.path.relpath(folder / text)
