@@ -76,6 +76,7 @@ MODULES = {
 NAMES = {
     "checking.references": {"resolve": "properties.harness.references:resolve"},
     "plugin": {"conclude": "pytest_run:conclude"},
+    "properties.harness.isolation": {"run_all": "properties.harness.scheduling:run_all"},
     "properties.harness.loading": {
         name: f"properties.harness.references:{name}"
         for name in ("is_imported", "reference_to", "resolve")

@@ -64,6 +64,7 @@ def _warnings(request: Request, outcomes: Sequence[Outcome]) -> Iterator[str]:
     met = {each.model for each in outcomes if each.examples}
     met |= {family for each in outcomes if not each.model for family in each.families}
     met |= {name for names in declined.values() for name in names}
+    met |= {each.model for each in outcomes if each.remarks.warnings}  # which say why
     asked = [model.name for model in request.models] or request.named_families
     if unmet := [name for name in asked if name not in met]:
         yield f"No example of {listed(unmet)} held under any law."

@@ -1,12 +1,18 @@
 """What every oracle has in common: its failures are its own, and its answers are kept."""
 
+import contextlib
 import functools
+import hashlib
 import json
+import os
+import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from roofproof.compat.transformers_tracing import no_warnings_about_drawn_configs
 from roofproof.properties.harness.errors import NotApplicableError, OracleError, describe
+from roofproof.properties.harness.settings import SHARED_ANSWERS
 from roofproof.spec.questions import Config
 
 _Arguments = ParamSpec("_Arguments")
@@ -42,3 +48,23 @@ def remembered(
         return by_text(json.dumps(config, sort_keys=True), *arguments, **options)
 
     return functools.wraps(ask)(by_config)
+
+
+def shared(ask: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """The workers of one run pass these answers to each other, in a folder that ends with it."""
+
+    @functools.wraps(ask)
+    def asked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        if not (folder := os.environ.get(SHARED_ANSWERS)):
+            return ask(*arguments, **options)
+        question = repr((ask.__module__, ask.__name__, arguments, options))
+        path = Path(folder, hashlib.sha256(question.encode(errors="replace")).hexdigest())
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):  # or is half written
+            known: _Result = pickle.loads(path.read_bytes())
+            return known
+        answer = ask(*arguments, **options)
+        with contextlib.suppress(OSError):
+            path.write_bytes(pickle.dumps(answer))
+        return answer
+
+    return asked

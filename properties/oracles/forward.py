@@ -6,7 +6,7 @@ import torch
 
 from roofproof.compat.versions import installed
 from roofproof.properties.harness.errors import NotApplicableError, OracleError, require
-from roofproof.properties.oracles.asking import oracle, remembered
+from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.flops import NeededFlops
 from roofproof.properties.oracles.models import is_recurrent, setting, shared_model
 from roofproof.properties.oracles.weights import inventory
@@ -22,6 +22,7 @@ class Prefill(NamedTuple):
 
 
 @remembered
+@shared
 @oracle
 def prefill(config: Config, tokens: int) -> Prefill:
     require(tokens <= LONGEST_RECURRENT or not is_recurrent(config), "it is too long to trace")

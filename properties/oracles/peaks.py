@@ -13,7 +13,7 @@ from roofproof.compat.patch import applied
 from roofproof.compat.torch_tracing import flash_attention_despite_dropout, grouped_products_in_fp32
 from roofproof.compat.transformers_tracing import sequences_are_not_packed
 from roofproof.properties.harness.errors import NotApplicableError, require
-from roofproof.properties.oracles.asking import oracle, remembered
+from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.live_bytes import LiveBytes
 from roofproof.properties.oracles.process_group import fake_group
 from roofproof.properties.oracles.trainee import bitsandbytes, materialize, on_meta
@@ -36,6 +36,7 @@ class StepState(NamedTuple):
 
 
 @remembered
+@shared
 @oracle
 def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> StepPeak:
     """Allocates nothing, so any model can be traced on a laptop."""
@@ -44,6 +45,7 @@ def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> Ste
 
 
 @remembered
+@shared
 @oracle
 def traced_state(config: Config, recipe: Recipe) -> StepState:
     with _on_fake_tensors(config, recipe, str) as model:

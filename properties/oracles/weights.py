@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from roofproof.properties.harness.errors import require
-from roofproof.properties.oracles.asking import oracle, remembered
+from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.models import (
     build,
     dimensions,
@@ -24,6 +24,7 @@ class Inventory(NamedTuple):
 
 
 @remembered
+@shared
 @oracle
 def inventory(config: Config) -> Inventory:
     model = shared_model(config)

@@ -27,6 +27,8 @@ def _length(choose: Choose, config: Config) -> Any:
         return choose.ranked(range(16, LONGEST_RECURRENT + 1), range(1, 16))
     window = oracles.setting(config, "sliding_window", "attention_chunk_size", "index_topk")
     limit = min(oracles.setting(config, "max_position_embeddings") or _LONGEST, _LONGEST)
+    if not window and "max_position_embeddings" in (config.get("text_config") or config):
+        return choose.ranked([limit], range(1, 65), [limit], range(1, limit + 1))
     if not window:
         return choose.ranked(range(65, 2**17), range(1, 65), [limit], [limit])
     past = range(window + 2, 2 * window + 2**13)

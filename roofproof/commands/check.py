@@ -76,8 +76,8 @@ def command(context: click.Context, /, **options: Any) -> int:
     from roofproof.commands.progress import showing_progress
     from roofproof.properties.harness import report
     from roofproof.properties.harness.gate import Gate, judge_run
-    from roofproof.properties.harness.isolation import run_all
     from roofproof.properties.harness.plan import plan
+    from roofproof.properties.harness.scheduling import run_all
     from roofproof.request import read_request
 
     request = read_request(**request_options(options))
