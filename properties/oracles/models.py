@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from roofproof.compat.transformers_tracing import configs_are_not_printed
 from roofproof.properties.harness.errors import NoOracleError, require
 from roofproof.properties.oracles.asking import oracle, remembered
 from roofproof.properties.oracles.shapes import NoInitialValues
@@ -34,7 +35,8 @@ def read_config(config: Config) -> Any:
     with tempfile.TemporaryDirectory() as folder:  # as a file: loading applies rules of its own
         text = json.dumps(kept | {"model_type": model_type})
         Path(folder, "config.json").write_text(text, encoding="utf-8")
-        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with configs_are_not_printed.applied():
+            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def build(

@@ -91,3 +91,15 @@ def no_warnings_about_drawn_configs() -> Iterator[Any]:
         undo.callback(_logger().setLevel, _logger().level)
         _logger().setLevel(logging.ERROR)
         yield undo.pop_all()
+
+
+def _config_class() -> Any:
+    from transformers import PreTrainedConfig
+
+    return PreTrainedConfig
+
+
+@patch("transformers", probe=lambda: "{" in repr(_config_class()()))
+def configs_are_not_printed() -> Iterator[Any]:
+    """Loading a config formats it for a log line that nobody sees, which is half the time."""
+    yield mock.patch.object(_config_class(), "__repr__", object.__repr__)
