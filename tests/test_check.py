@@ -1,6 +1,7 @@
 """`roofproof check`, as a user runs it."""
 
 import contextlib
+import functools
 import json
 import shlex
 import signal
@@ -112,7 +113,9 @@ def test_ctrl_c_ends_the_workers_too(tmp_path):
         "--timeout=600",
         "--junit=j.xml",
     ]
-    check = psutil.Popen(command, cwd=tmp_path)
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    check = psutil.Popen(command, cwd=tmp_path, preexec_fn=listen)
     while not (tmp_path / "called").exists() and check.poll() is None:
         time.sleep(0.1)
     workers = check.children()

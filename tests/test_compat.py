@@ -45,7 +45,7 @@ def test_nothing_else_patches_a_library():
     )
     found = {path.name for path in shipped if patching.search(path.read_text(encoding="utf-8"))}
     # These change only a model or a module that they made themselves.
-    assert found == {"loading.py", "models.py", "muse_spark.py", "training_step.py"}
+    assert found == {"models.py", "muse_spark.py", "references.py", "training_step.py"}
 
 
 def test_a_patch_that_no_longer_fits_is_left_out_and_reported(monkeypatch):
@@ -65,4 +65,4 @@ def test_an_untested_version_gets_a_warning_and_still_runs(shell, tmp_path):
     (tmp_path / "triton-9.1.0.dist-info/METADATA").write_text("Name: triton\nVersion: 9.1.0\n")
     result = shell("check", "--calculator", "exact", "--law", "weight_bytes_rise_with_bits")
     assert result.status == 0
-    assert "Note: triton 9.1 is outside the tested range, 3.6 to" in result.out
+    assert "Warning: triton 9.1 is outside the tested range, 3.6 to" in result.out

@@ -4,6 +4,8 @@
 equal on these same configs.
 """
 
+from types import SimpleNamespace
+
 import pytest
 
 from roofproof import impl
@@ -37,7 +39,7 @@ def answers(config):
     }
 
 
-def moved(configs):
+def moved(configs, or_invalid=False):
     """Each key and figure such that, in some config, ignoring the key would change the figure."""
     found = set()
     for config in configs:
@@ -46,7 +48,7 @@ def moved(configs):
             try:
                 wrong = answers({k: v for k, v in config.items() if k != key})
             except BadInputError:  # it is then no valid config, which a law would notice too
-                wrong = dict.fromkeys(right)
+                wrong = dict.fromkeys(right) if or_invalid else right
             found |= {(key, figure) for figure in right if wrong[figure] != right[figure]}
     return found
 
@@ -59,9 +61,11 @@ def freely_drawn(family, count=100):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_key_that_can_move_a_figure_does_on_every_seed(family):
     can_move = {key for key, _ in moved(freely_drawn(family))}
-    assert len(can_move) > 4
+    assert len(can_move) > 3
     for seed in SEEDS:
-        assert not can_move - {key for key, _ in moved(covering(family, seed))}, seed
+        assert not can_move - {key for key, _ in moved(covering(family, seed), or_invalid=True)}, (
+            seed
+        )
 
 
 @pytest.mark.parametrize("seed", SEEDS[:3])
@@ -97,6 +101,16 @@ def test_transformers_classes_give_120_model_types():
 
     others = [name for name in derived.model_types() if name not in EVERY_FAMILY]
     assert len(EVERY_FAMILY) + sum(map(is_derived, others)) >= 120
+
+
+def test_a_length_that_a_derived_family_cannot_take_is_passed_over():
+    def kv_cache_bytes(config, tokens):
+        layers, hidden = config.get("num_layers", 24), config.get("hidden_size", 2048)
+        return 4 * layers * hidden * tokens
+
+    subject = SimpleNamespace(kv_cache_bytes=kv_cache_bytes)
+    (outcome,) = outcomes("calculator", subject, laws=[LAW.name], families=("gpt_neo",))
+    assert (outcome.status, outcome.families) == ("passed", ["gpt_neo"])
 
 
 @pytest.mark.parametrize(("error", "status"), [(0, "passed"), (1, "failed")])

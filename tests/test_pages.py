@@ -129,12 +129,13 @@ def test_a_name_stays_text(opened, cli, config_file, tmp_path, command):
 
 def test_check_shows_each_law_and_its_counterexample(opened, shell, tmp_path):
     (tmp_path / "mine.py").write_text(f"def weight_bytes(config, bits): raise KeyError({MARKUP!r})")
-    laws = ("--law", "weight_bytes_rise_with_bits", "--law", "cache_never_shrinks")
+    laws = ("--families", "llama")
     tab, report = opened(shell, "check", "--calculator", "mine.py", *laws, status=1)
     for law in report["laws"]:
         assert law["statement"] in tab.inner_text("main")
         assert law["reason"] in tab.inner_text("main")
-    assert json.loads(tab.inner_text("details pre")) == report["laws"][1]["counterexample"]
+    failed = next(law for law in report["laws"] if law["status"] == "failed")
+    assert json.loads(tab.inner_text("details pre")) == failed["counterexample"]
     assert not tab.locator("img").count()
 
 

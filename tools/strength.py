@@ -4,12 +4,11 @@ Each run takes a fresh seed, so that no law or pin can have been written for its
 """
 
 import dataclasses
-import functools
 import gc
 import multiprocessing
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
@@ -38,20 +37,25 @@ GROUPS = {
 }
 
 
-def caught_on(seed: int, pinned: bool) -> set[str]:
+def caught_on(seed: int) -> dict[str, set[str]]:
     """By seed, so that a worker asks the oracles about each config only once."""
-    outcomes = {name: attack(fault, seed, pinned) for name, fault in FAULTS.items()}
+
+    def caught(names: Iterable[str], pinned: bool) -> set[str]:
+        outcomes = {name: attack(FAULTS[name], seed, pinned) for name in names}
+        return {name for name, o in outcomes.items() if o.blame == "subject" and o.counterexample}
+
+    by_the_search = caught(FAULTS, pinned=False)  # pins add examples, and change no other
     return {
-        name for name, each in outcomes.items() if each.blame == "subject" and each.counterexample
+        "search": by_the_search,
+        "with_pins": by_the_search | caught(FAULTS.keys() - by_the_search, pinned=True),
     }
 
 
 def planted(pool: Executor, seeds: range) -> bool:
     groups = {group: {"faults": len(names)} for group, names in GROUPS.items()}
-    for pinned in (True, False):
-        by_seed = [*pool.map(functools.partial(caught_on, pinned=pinned), seeds)]
-        caught = {name: sum(name in each for each in by_seed) for name in FAULTS}
-        how = "with_pins" if pinned else "search"
+    by_seed = [*pool.map(caught_on, seeds)]
+    for how in ("with_pins", "search"):
+        caught = {name: sum(name in each[how] for each in by_seed) for name in FAULTS}
         for group, names in GROUPS.items():
             groups[group][f"{how}_every_seed"] = sum(caught[name] == len(seeds) for name in names)
             groups[group][f"{how}_runs"] = sum(caught[name] for name in names)

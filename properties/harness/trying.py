@@ -1,6 +1,5 @@
 """Which examples a law tries on a subject, and in what order."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from roofproof.properties.harness import counterexamples
 from roofproof.properties.harness.attack import Attack, Failure
 from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.errors import NotApplicableError, blame_for
+from roofproof.properties.harness.errors import NotApplicableError, OracleError, blame_for
 from roofproof.properties.harness.known import KnownFailure, family_of
 from roofproof.properties.harness.plan import GivenModel
 from roofproof.properties.harness.settings import PROFILES, Example
@@ -32,7 +31,7 @@ class LawRun:
         self.notes: list[str] = []
         self.came_from: Path | None = None  # the file that the failure was read from
         fixed: Example = {"config": model.config} if model else {}
-        self.attack = Attack(subject, functools.partial(law.judge, subject), fixed, self._excuses)
+        self.attack = Attack(subject, self._judge, fixed, self._excuses)
         self.folder: Path | None = None
         if root := self.settings.failures_folder:
             self.folder = counterexamples.folder_for(root, law.name, model.name if model else None)
@@ -54,6 +53,16 @@ class LawRun:
 
     def entry_for(self, example: Example) -> KnownFailure | None:
         return next((entry for entry in self.entries if entry.covers(example)), None)
+
+    def _judge(self, example: Example) -> None:
+        try:
+            self.law.judge(self.subject, example)
+        except OracleError as error:
+            models = None if self.model else self.law.models
+            if not models or family_of(example) in models.families(()):
+                raise
+            # Nothing says how long a sequence a derived config can take.
+            raise NotApplicableError(f"transformers cannot run it: {error}") from None
 
     def _excuses(self, failure: Failure) -> bool:
         return self.settings.write_known or self.entry_for(failure.example) is not None
