@@ -1,6 +1,7 @@
 """A run is green only if it verified what it was asked to, and red only if the subject is wrong."""
 
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -238,3 +239,26 @@ def test_a_sound_calculator_with_other_conventions_passes():
     gate = gate_of(Textbook(), strict=True)
     assert not [(each.name, each.reason) for each in gate.outcomes if each.status == "failed"]
     assert gate.is_green, gate.warnings
+
+
+def test_a_mistyped_scope_and_an_excused_hang_are_warnings(tmp_path):
+    def kv_cache_bytes(config, tokens):
+        time.sleep(30 * (config["model_type"] == "mistral"))
+        return impl.kv_cache_bytes(config, tokens)
+
+    (known := tmp_path / "known.toml").write_text(
+        f'[{GROWS}]\nreason = "It hangs."\nmodel_types = ["mistral", "lama"]'
+    )
+    target = having(kv_cache_bytes=kv_cache_bytes)
+    typo, hang = gate_of(target, laws=[GROWS], known_failures=known, timeout=1).warnings
+    assert typo.endswith("did you mean llama?")
+    assert "the rest was not tried" in hang
+
+
+def test_a_training_calculator_with_no_options_is_judged_on_every_example():
+    def training_memory(config, *, method, batch, seq_len):
+        return impl.training_memory(config, method=method, batch=batch, seq_len=seq_len)
+
+    laws = ["training_buckets_sum_to_the_total"]
+    (outcome,) = gate_of(having(training_memory=training_memory), laws=laws).outcomes
+    assert (outcome.status, outcome.declined) == ("passed", 0)

@@ -34,6 +34,7 @@ RECIPES = {
 @law(authority="mathematics", needs="training_memory", **RECIPES)
 def test_training_buckets_sum_to_the_total(calculator, config, recipe):
     """The buckets of a training step sum to its total."""
+    recipe = calculator.options_taken("training_memory", recipe)
     answer = calculator.training_memory(config, **recipe)
     answer.get("notes")  # reading a key checks its form
     got = answer["bytes"]
@@ -46,6 +47,7 @@ def test_training_buckets_sum_to_the_total(calculator, config, recipe):
 def test_training_memory_never_falls(calculator, config, recipe):
     """Training memory never falls as the batch or the sequence length grows, and eventually
     rises."""
+    recipe = calculator.options_taken("training_memory", recipe)
 
     def total(**change):
         return calculator.training_memory(config, **recipe | change)["bytes"]["total"]
@@ -59,6 +61,7 @@ def test_training_memory_never_falls(calculator, config, recipe):
 @law(authority="mathematics", needs="training_memory(gpu)", **RECIPES | {"examples": 4})
 def test_the_largest_step_does_fit(calculator, config, recipe):
     """`max_batch` and `max_seq_len` fit on the GPU, and one more of either does not."""
+    recipe = calculator.options_taken("training_memory", recipe)
     got, card = calculator.training_memory(config, **recipe, gpu="l40s"), find_card("l40s")
     for name in ("batch", "seq_len"):
         most = int(got[f"max_{name}"])
@@ -146,6 +149,7 @@ def test_state_does_not_grow_with_the_sequence(calculator, config):
 )
 def test_training_buckets_hold_their_tensors(calculator, config, recipe):
     """Each bucket of a training step is within what its tensors can take, at 16 or at 32 bits."""
+    recipe = calculator.options_taken("training_memory", recipe)
     got = calculator.training_memory(config, **recipe)
     weights, is_full = oracles.parameters(config), recipe["method"] == "full"
     adapters, tokens = got["adapter_parameters"], recipe["batch"] * recipe["seq_len"]
@@ -190,6 +194,7 @@ def test_training_buckets_hold_their_tensors(calculator, config, recipe):
 )
 def test_overhead_is_added_as_given(calculator, config, recipe, overhead):
     """The overhead is the one asked for, and changes no other bucket."""
+    recipe = calculator.options_taken("training_memory", recipe)
     usual, got = (
         calculator.training_memory(config, **recipe, **given)["bytes"]
         for given in ({}, {"overhead": overhead})

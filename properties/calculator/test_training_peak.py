@@ -99,6 +99,7 @@ def test_the_trace_is_the_real_step(config, recipe):
 
 
 def _assert_peak(calculator, config, recipe, is_rough):
+    recipe = calculator.options_taken("training_memory", recipe)
     got = calculator.training_memory(config, **recipe)["bytes"]
     _require_quick_to_trace(calculator, config)
     assert_peak(

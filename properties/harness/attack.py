@@ -140,8 +140,8 @@ class Attack:
         except NotApplicableError as error:  # from a strategy that cannot read the given model
             self.pass_over(error)
         except Exception as error:  # the failure in hand, or else a strategy's own
-            all_declined = redraws and self.declined and isinstance(error, Unsatisfiable)
-            if not (self.failure or all_declined):
+            none_is_wanted = redraws and isinstance(error, Unsatisfiable)
+            if not (self.failure or none_is_wanted):
                 self.failure = Failure(self.fixed, error, {})
                 raise _AttackIsOver from None
 

@@ -71,7 +71,9 @@ class CalculatorSubject(Subject):
         return True
 
     def options_taken(self, question: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in options.items() if self.takes(question, key)}
+        """Less those that the target has no keyword for, so that the rest can still be judged."""
+        optional = {argument.name for argument in QUESTIONS[question].options}
+        return {k: v for k, v in options.items() if k not in optional or self.takes(question, k)}
 
     def takes(self, question: str, keyword: str) -> bool:
         keywords = self._keywords(question)

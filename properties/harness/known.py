@@ -1,6 +1,7 @@
 """Known-failures files: TOML tables that each allow a subject to fail one law, within a scope."""
 
-from collections.abc import Collection, Mapping, Sequence
+import difflib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -79,6 +80,7 @@ def _entry(where: str, law: Law, table: Any, more_names: Collection[str] | None)
         for key in table
         if key not in _KEYS
     ]
+    warnings += (f"{where}.model_types {typo}" for typo in _typos(known.model_types))
     if not known.scope:
         warnings.append(f"{where} has no scope, so the whole law is off; --write-known narrows it.")
     if known.reason.startswith("TODO"):
@@ -94,6 +96,18 @@ def _model_types(where: str, law: Law, listed: Any) -> tuple[str, ...]:
     if "config" not in law.domains and not any("config" in each for each in law.pinned):
         raise BadInputError(f"{where} draws no config, so it cannot have model_types")
     return tuple(listed)
+
+
+def _typos(model_types: Sequence[str]) -> Iterator[str]:
+    """A name that is nothing like transformers' may be that of a model with code of its own."""
+    from roofproof.properties.strategies.configs import EVERY_FAMILY
+
+    for name in sorted({*model_types} - {*EVERY_FAMILY}):
+        from transformers import CONFIG_MAPPING
+
+        near = difflib.get_close_matches(name.lower(), EVERY_FAMILY, 1, 0.85)
+        if near and name not in CONFIG_MAPPING:
+            yield f"has {name!r}, which transformers does not know; did you mean {near[0]}?"
 
 
 def _when(where: str, law: Law, when: Any, more_names: Collection[str] | None) -> str | None:

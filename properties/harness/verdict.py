@@ -13,6 +13,7 @@ from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.errors import (
     Blame,
     DisagreementError,
+    HungError,
     MissingKeyError,
     NoOracleError,
     OracleError,
@@ -50,7 +51,9 @@ def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outc
         with attack.running():
             try:
                 run.try_examples()
-            except OracleError as error:  # in a strategy
+            except BadInputError:
+                raise
+            except Exception as error:  # in a strategy
                 attack.failure = Failure(attack.fixed, error, {})
         if attack.failure and isinstance(attack.failure.error, NeedsInterpreterError | ScopeError):
             raise attack.failure.error
@@ -151,6 +154,10 @@ def _is_left_with_few(run: LawRun) -> bool:
 def _remark_on(run: LawRun, remarks: Remarks) -> None:
     attack, law = run.attack, run.law
     remarks.notes += run.notes
+    if any(isinstance(each.error, HungError) for each in attack.excused):
+        remarks.warnings.append(
+            f"{law.name} stopped at an excused hang, so the rest was not tried."
+        )
     for message, error in attack.unjudged_for.items():
         if isinstance(error, MissingKeyError):
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")

@@ -9,7 +9,7 @@ from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.keys import Drawn
 from roofproof.properties.strategies.shapes import TRACEABLE
 from roofproof.spec.questions import METHODS
-from roofproof.spec.recipe import OPTIMIZERS, Recipe
+from roofproof.spec.recipe import OPTIMIZERS
 
 DENSE = (*COMMON, "ministral", "granite", "phi3", "gemma", "gemma2", "gemma3_text")
 TRAINED = (*DENSE, "mixtral", "qwen2_moe", "qwen3_moe")
@@ -58,10 +58,7 @@ def peak_recipes(choose: Choose) -> Drawn:
     recipe = _single_gpu_recipe(choose)
     if not (peak := choose.ranked(*singly(_PEAKS), [None], [None])):
         return recipe
-    # An option at its default is left out, since a calculator that lacks it could not be asked.
-    recipe |= peak[0] | {"seq_len": choose(peak[1])}
-    usual = Recipe._field_defaults
-    return {k: v for k, v in recipe.items() if k in ("method", "batch", "seq_len") or v != usual[k]}
+    return {**recipe, **peak[0], "seq_len": choose(peak[1])}
 
 
 @by_cases
