@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,8 @@ def read_request(
     wanted = {choice("law", name.removeprefix("test_"), every_law): None for name in laws}
     known: KnownFailures = {}
     if file := earlier_known_failures(known_failures, write_known):
+        if not os.path.lexists(file):
+            raise BadInputError(f"cannot read {file}: it does not exist; --write-known creates one")
         keys = {key for model in given for key in Facts({"config": model.config}).keys}
         known = read_known_failures(
             file, every_law, None if {*model_types} - {*EVERY_FAMILY} else keys

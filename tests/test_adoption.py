@@ -106,7 +106,7 @@ def test_a_users_own_law_runs_and_replays(shell, project):
         "laws"
     ]
     assert (law["status"], law["reason"]) == ("failed", "it is larger")
-    assert "--extra-laws own.py --families llama --families mistral" in law["replay"]
+    assert "--extra-laws own.py --families llama,mistral" in law["replay"]
 
 
 def test_law_tests_takes_the_same_options(shell, project):

@@ -1,7 +1,10 @@
 """Finds scopes that take in the examples that failed, and as few as possible of those that held."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from roofproof.properties.harness.attack import Failure
@@ -22,23 +25,27 @@ _RELATIONS = (
     "tp > num_key_value_heads",
     "tokens > window",
 )
-_MOST_CONDITIONS = 3
+_UNLIKELY_CAUSE = re.compile(r"dtype|use_cache|quantization|tie_word|vocab|intermediate| > \d\d")
+_MOST_CONDITIONS, _BEAM = 3, 12
+_COST_OF_AN_UNLIKELY_CAUSE = 6
 _COST_OF_A_HELD_EXAMPLE = 3  # in failing examples
 
 
 class Scope(NamedTuple):
     model_types: list[str]
     when: str | None
-    violation: str  # the first that it takes in
+    first: Observation  # of the failures that it takes in
 
 
 def observe(law: Law, held: Sequence[Example], failures: Sequence[Failure]) -> list[Observation]:
     names = names_for(law)
-    examples = [*((each, None) for each in held), *((f.example, str(f.error)) for f in failures)]
-    return [
-        Observation(family_of(example), frozenset(_conditions(Facts(example), names)), violation)
-        for example, violation in examples
-    ]
+
+    def observed(example: Example, violation: str | None = None) -> Observation:
+        shown = json.dumps({k: v for k, v in example.items() if k != "row"}, default=repr)
+        conditions = frozenset(_conditions(Facts(example), names))
+        return Observation(family_of(example), conditions, violation, shown if violation else "")
+
+    return [*map(observed, held), *(observed(each.example, str(each.error)) for each in failures)]
 
 
 def _conditions(facts: Facts, names: set[str]) -> Iterator[str]:
@@ -60,77 +67,99 @@ def _conditions(facts: Facts, names: set[str]) -> Iterator[str]:
 
 
 def narrowest(observations: Sequence[Observation]) -> list[Scope]:
-    """One scope for each `when`."""
-    by_condition: dict[str | None, Scope] = {}
-    for scope in _scopes(observations):
-        first = by_condition.setdefault(scope.when, scope)
-        model_types = sorted({*first.model_types, *scope.model_types})
-        by_condition[scope.when] = first._replace(model_types=model_types)
+    """Greedily: each scope is the one that takes in most of the failures that are left."""
+    table, by_condition = _Table(observations), dict[str | None, Scope]()
+    left = table.failed
+    while left:
+        rule = table.best_rule(left)
+        taken = rule.examples & left
+        families = [name for name, own in table.families.items() if name and own & taken]
+        when = " and ".join(rule.conditions) or (None if families else "True")
+        first = observations[(taken & -taken).bit_length() - 1]
+        scope = by_condition.setdefault(when, Scope([], when, first))
+        scope.model_types[:] = sorted({*scope.model_types, *families})
+        left &= ~taken
     return [*by_condition.values()]
 
 
-def _scopes(observations: Sequence[Observation]) -> Iterator[Scope]:
-    """Greedily: each scope is the one that takes in most of the failures that are left."""
-    held = [each for each in observations if each.violation is None]
-    left = [each for each in observations if each.violation is not None]
-    found = {condition for each in observations for condition in each.conditions}
-    ordered = [*(each for each in _RELATIONS if each in found), *sorted(found - {*_RELATIONS})]
-    conditions = [_Condition(text, wanted) for wanted in (True, False) for text in ordered]
-    while left:
-        families, chosen = _best_start(left, held, conditions)
-        taken = _within(left, families, chosen)
-        while len(chosen) < _MOST_CONDITIONS and (wrongly := _within(held, families, chosen)):
-            shared = (each for each in conditions if all(map(each.is_met_by, taken)))
-            best = min(shared, key=lambda each: sum(map(each.is_met_by, wrongly)), default=None)
-            # One that spares only a few is more likely chance than cause.
-            if best is None or 2 * sum(map(best.is_met_by, wrongly)) > len(wrongly):
+class _Rule(NamedTuple):
+    worth: float
+    conditions: tuple[str, ...]
+    examples: int
+
+
+class _Table:
+    """A set of examples is an integer, with a bit for each observation."""
+
+    def __init__(self, observations: Sequence[Observation]) -> None:
+        self.families, met = defaultdict[str | None, int](int), defaultdict[str, int](int)
+        self.failed, everything = 0, (1 << len(observations)) - 1
+        for place, each in enumerate(observations):
+            self.families[each.family] |= 1 << place
+            self.failed |= (each.violation is not None) << place
+            for condition in each.conditions:
+                met[condition] |= 1 << place
+        self._held = everything & ~self.failed
+        order = [*(each for each in _RELATIONS if each in met), *sorted(met.keys() - {*_RELATIONS})]
+        self._conditions = {text: met[text] for text in order}
+        self._conditions |= {_negated(text): everything & ~met[text] for text in order}
+
+    def best_rule(self, left: int) -> _Rule:
+        failing = [own for own in self.families.values() if own & left]
+        if never_right := sum(own for own in failing if not own & self._held):
+            return _Rule(0, (), never_right)
+        rules = self._rules(left, failing)
+        best = max(rules, key=lambda rule: rule.worth, default=None)
+        return best if best and best.worth > 0 else self._what_all_share(left, failing[0])
+
+    def _rules(self, left: int, failing: list[int]) -> Iterator[_Rule]:
+        """A beam search. A rule applies to the families in which it does more good than harm."""
+        beam: list[tuple[tuple[str, ...], int]] = [((), sum(failing))]
+        for _ in range(_MOST_CONDITIONS):
+            longer: dict[int, tuple[str, ...]] = {}
+            for (chosen, examples), (text, met) in itertools.product(
+                beam, self._conditions.items()
+            ):
+                if examples & met & left:
+                    longer.setdefault(examples & met, (*chosen, text))
+            for examples, conditions in longer.items():
+                gains = {own: self._gain(own & examples, left) for own in failing}
+                worth = sum(max(0, gain) for gain in gains.values()) - sum(map(_cost, conditions))
+                yield _Rule(worth, conditions, examples & sum(o for o in gains if gains[o] > 0))
+            promising = sorted(longer, key=lambda examples: -self._promise(examples, left))
+            beam = [(longer[examples], examples) for examples in promising[:_BEAM]]
+
+    def _gain(self, examples: int, left: int) -> int:
+        return (examples & left).bit_count() - _COST_OF_A_HELD_EXAMPLE * (
+            examples & self._held
+        ).bit_count()
+
+    def _promise(self, examples: int, left: int) -> float:
+        failed, held = (examples & left).bit_count(), (examples & self._held).bit_count()
+        return failed**2 / (failed + held)
+
+    def _what_all_share(self, left: int, family: int) -> _Rule:
+        """Too few failures are left to tell cause from chance, so this errs on the wide side."""
+        rule, taken = _Rule(0, (), family), family & left
+        shared = {text: met for text, met in self._conditions.items() if met & taken == taken}
+        plausible = [text for text in shared if _cost(text) < _COST_OF_AN_UNLIKELY_CAUSE]
+        while plausible and len(rule.conditions) < _MOST_CONDITIONS:
+            held = {
+                text: (rule.examples & shared[text] & self._held).bit_count() for text in plausible
+            }
+            best = min(plausible, key=held.__getitem__)
+            if 2 * held[best] >= (rule.examples & self._held).bit_count():
                 break
-            chosen.append(best)
-        model_types = sorted(family for family in families if family)
-        when = " and ".join(map(str, chosen)) or (None if model_types else "True")
-        yield Scope(model_types, when, str(taken[0].violation))
-        done = set(taken)
-        left = [each for each in left if each not in done]
+            rule = _Rule(0, (*rule.conditions, best), rule.examples & shared[best])
+        return rule
 
 
-def _best_start(
-    failed: list[Observation], held: list[Observation], conditions: list["_Condition"]
-) -> tuple[Collection[str | None], list["_Condition"]]:
-    if never_right := {each.family for each in failed} - {each.family for each in held}:
-        return never_right, []
-    gains = ((each, _gains(each, failed, held)) for each in conditions)
-    best, families = max(gains, key=lambda pair: sum(pair[1].values()), default=(None, {}))
-    # If no one condition is worth it, begin with what all the failures of one family share.
-    return (families, [best]) if best and families else ([failed[0].family], [])
+def _negated(text: str) -> str:
+    return f"not ({text})" if " " in text else f"not {text}"
 
 
-class _Condition(NamedTuple):
-    text: str
-    wanted: bool
-
-    def is_met_by(self, observation: Observation) -> bool:
-        return (self.text in observation.conditions) == self.wanted
-
-    def __str__(self) -> str:
-        if self.wanted:
-            return self.text
-        return f"not ({self.text})" if " " in self.text else f"not {self.text}"
-
-
-def _gains(
-    condition: _Condition, failed: list[Observation], held: list[Observation]
-) -> dict[str | None, int]:
-    """By family, for those in which the condition does more good than harm."""
-    gains = Counter[str | None]()
-    for observations, worth in ((failed, 1), (held, -_COST_OF_A_HELD_EXAMPLE)):
-        for each in observations:
-            if condition.is_met_by(each):
-                gains[each.family] += worth
-    return dict(+gains)
-
-
-def _within(
-    observations: list[Observation], families: Collection[str | None], chosen: list[_Condition]
-) -> list[Observation]:
-    in_a_family = (each for each in observations if each.family in families)
-    return [each for each in in_a_family if all(c.is_met_by(each) for c in chosen)]
+def _cost(condition: str) -> float:
+    """In failing examples. A condition must explain more than this, or it may be a coincidence."""
+    if any(relation in condition for relation in _RELATIONS):
+        return 1
+    return _COST_OF_AN_UNLIKELY_CAUSE if _UNLIKELY_CAUSE.search(condition) else 2

@@ -25,6 +25,7 @@ class Observation(NamedTuple):
     family: str | None
     conditions: frozenset[str]  # those that it satisfies, of the ones that a scope may use
     violation: str | None
+    example: str = ""  # as JSON, for a violation
 
 
 @dataclass

@@ -85,17 +85,24 @@ def _skips(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 def explain_known(outcomes: Sequence[Outcome]) -> Iterator[str]:
     """What each entry excused."""
-    known = (each for each in outcomes if each.status == "known")
+    known, shown = (each for each in outcomes if each.status == "known"), set[object]()
     for (name, subject), own in _grouped(known, lambda each: (each.name, each.subject)).items():
         held = counted(sum(each.held for each in own), "example")
         yield f"KNOWN {name} [{subject}], which held on {held}"
         entries = _grouped(
             (x for each in own for x in each.excused), lambda x: (x["reason"], x["scope"])
         )
+        again = [key for key in entries if (subject, *key) in shown and key[1]]
         for (reason, scope), excused in entries.items():
+            if (reason, scope) in again:
+                continue
+            shown.add((subject, reason, scope))
             examples = counted(sum(each["examples"] for each in excused), "example")
             yield f"  {reason}"
             yield f"    excused {examples}{scope and f' ({scope})'}, such as: {excused[0]['first']}"
+        if again:
+            more = sum(each["examples"] for key in again for each in entries[key])
+            yield f"  Entries above excused {counted(more, 'example')}."
         if not entries:
             yield f"  {own[0].reason}"
 

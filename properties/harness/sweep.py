@@ -18,6 +18,7 @@ from roofproof.properties.harness.settings import Example, Settings
 from roofproof.spec.questions import Config
 
 _LEAST_PER_FAMILY, _LEAST_IN_ALL = 2, 24
+_TO_LEARN_FROM, _MOST_TO_LEARN_FROM_A_FAMILY = 400, 60  # on each seed, for --write-known
 
 
 class Sweep:
@@ -30,10 +31,24 @@ class Sweep:
     def configs_of(self, family: str, families: int) -> Sequence[tuple[Config, int]]:
         assert self._law.models
         first, *others = covering = self._law.models.covering(family, self._seed)
-        if self._law.effort == "every key" or self._settings.write_known:
+        if self._settings.write_known:
+            return [*covering, *self._freely_drawn(family, _TO_LEARN_FROM // families)]
+        if self._law.effort == "every key":
             return covering
         random.Random(f"{self._seed} {family}").shuffle(others)
         return [first, *others][: max(_LEAST_PER_FAMILY, _LEAST_IN_ALL // families)]
+
+    def _freely_drawn(self, family: str, count: int) -> Iterator[tuple[Config, int]]:
+        """A covering's keys change together, so it cannot show which of them causes a failure."""
+        assert self._law.models
+        dealer = Dealer((self._seed, family))
+        for number in range(min(count, _MOST_TO_LEARN_FROM_A_FAMILY)):
+            yield (
+                self._law.models.choose(
+                    dealer.start("", 0, (self._seed, family, number)), [family]
+                ),
+                number,
+            )
 
     def endless_configs(self, families: Sequence[str]) -> Iterator[Config]:
         """Each family in turn, in a seeded order."""

@@ -1,5 +1,6 @@
 """`--write-known`: a known-failures file with which the run that was just made would pass."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -33,12 +34,13 @@ def known_failures_toml(outcomes: Sequence[Outcome], laws: Sequence[Law], earlie
         if new or dropped:
             kept = [table for number, table in enumerate(tables) if number not in stale[name]]
             _replace(document, name, [*kept, *new])
-    return tomlkit.dumps(document).lstrip()
+    return re.sub(r"\n{3,}(?=\[)", "\n\n", tomlkit.dumps(document).lstrip())
 
 
 def _table(scope: Scope, reason: str | None) -> Any:
     table = tomlkit.table()
-    found = "".join(char if char.isprintable() else "?" for char in scope.violation)
+    found = "".join(char if char.isprintable() else "?" for char in scope.first.violation or "")
+    table.add(tomlkit.comment(f"Such as: {scope.first.example}"))
     table["reason"] = str(reason or f"{PLACEHOLDER} {found}")
     if scope.model_types:
         table["model_types"] = scope.model_types

@@ -94,15 +94,18 @@ def command(context: click.Context, /, **options: Any) -> int:
         from roofproof.results import known_failures_found
 
         write_file(file, known_failures_found(gate, request, options["known_failures"], file))
-        gate.notes.append(f"{file} now excuses these failures. Replace each TODO with a reason.")
+        gate.notes.append(
+            f"{file} now excuses these failures. Read each scope, and replace each TODO."
+        )
     _write_reports(gate, options)  # first, since whoever reads the output may close the pipe
     replay = functools.partial(replay_command, options)
     if options["as_json"]:
         print_json(report.as_json(gate, replay) | {"seed": options["seed"]})
     else:
         seconds = time.perf_counter() - started
+        verdict = f"The check {'passes' if gate.is_green else 'fails'}. To replay: {replay(None)}"
         totals = f"{report.totals(finished)} in {seconds:.0f} s"
-        print_lines([*report.explain_run(gate, replay), "", f"To replay: {replay(None)}", totals])
+        print_lines([*report.explain_run(gate, replay), "", verdict, totals])
     return 0 if gate.is_green else 1
 
 
@@ -131,6 +134,7 @@ def replay_command(options: dict[str, Any], outcome: Outcome | None) -> str:
     words = ["roofproof", "check"]
     for key in _REPLAYED:
         flag, value = f"--{key.replace('_', '-')}", options.get(key)
+        value = ",".join(value or ()) if key == "families" else value
         for each in value if isinstance(value, tuple | list) else [value]:
             if each is True:
                 words.append(flag)
