@@ -16,7 +16,7 @@ from roofproof.request import all_laws, read_request
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, shape_of
 from roofproof.spec.errors import BadInputError
-from tests.faults.calculators import sound
+from tests.faults.planting import sound
 from tests.faults.textbook import Textbook
 
 CACHE, GROWS = "cache_matches_transformers", "cache_never_shrinks"

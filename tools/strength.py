@@ -19,8 +19,9 @@ from roofproof.compat.devices import prepare_device
 from roofproof.properties.harness.isolation import run
 from roofproof.properties.harness.plan import plan
 from roofproof.request import read_request
-from tests.faults.calculators import CALCULATOR_FAULTS, ROW_FAULTS
+from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS
+from tests.faults.rows import ROW_FAULTS
 from tests.faults.textbook import Textbook
 from tests.faults.triton_kernels import TRITON_FAULTS
 from tests.faults.trying import FAULTS, attack

@@ -1,6 +1,5 @@
 """Faults planted in a sound calculator."""
 
-import copy
 import math
 import types
 
@@ -9,63 +8,13 @@ from roofproof.impl import course
 from roofproof.spec.cards import find_card
 from roofproof.spec.schema import QUESTIONS
 from tests.faults import Fault
+from tests.faults.planting import altering, fault, misreading, overriding, scaling
 
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
 FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
 FLOORS, RATIO = "a_pass_takes_the_larger_floor", "ulysses_over_ring_follows_the_heads"
 FIRST, TRAINED = "the_first_arithmetic_prompt_is_the_first", "training_flops_match_torch"
 PEAK = "the_training_peak_is_the_traced_one"
-
-
-def sound():
-    answered = QUESTIONS.keys() & vars(impl).keys()
-    return types.SimpleNamespace(**{name: getattr(impl, name) for name in answered})
-
-
-def fault(law, function, broken):
-    """`broken` is given the sound function, and then the call's arguments."""
-
-    def make():
-        calculator, right = sound(), getattr(impl, function)
-        setattr(calculator, function, lambda *given, **options: broken(right, *given, **options))
-        return calculator
-
-    return Fault("calculator", law, make)
-
-
-def misreading(law, function, *dropped, **changed):
-    """The function sees a config without some keys, or with others. A value may be a function."""
-
-    def broken(right, config, *given, **options):
-        seen = {key: value for key, value in config.items() if key not in dropped}
-        seen |= {key: new(config) if callable(new) else new for key, new in changed.items()}
-        return right(seen, *given, **options)
-
-    return fault(law, function, broken)
-
-
-def scaling(law, function, factor):
-    """`factor` is given the call's arguments."""
-    return fault(law, function, lambda right, *given: right(*given) * factor(*given))
-
-
-def altering(law, function, path, change):
-    """One entry of the answer changes. `change` is given the entry and the call's options."""
-
-    def broken(right, *given, **options):
-        answer = table = copy.deepcopy(right(*given, **options))
-        *parents, key = path.split(".")
-        for parent in parents:
-            table = table[parent]
-        if key in table:
-            table[key] = change(table[key], **options)
-        return answer
-
-    return fault(law, function, broken)
-
-
-def overriding(law, function="training_memory", **options):
-    return fault(law, function, lambda right, config, **given: right(config, **given | options))
 
 
 def zero():
@@ -109,26 +58,6 @@ def with_state_in_activations(right, config, **recipe):
     answer["bytes"]["activations"] += answer["bytes"]["optimizer"]
     answer["bytes"]["optimizer"] = 0
     return answer
-
-
-def with_all_the_nominal_memory(right, config, *, gpu, context, chats):
-    answer = right(config, gpu=gpu, context=context, chats=chats)
-    sizes = answer["bytes"]
-    sizes |= {"activations": 0, "overhead": 0, "total": sizes["weights"] + sizes["kv_cache"]}
-    return answer | {"cache_budget_bytes": find_card(gpu).nominal_bytes - sizes["weights"]}
-
-
-def without_options(law, broken):
-    def serving_memory(config, *, gpu, context, chats):
-        return broken(impl.serving_memory, config, gpu=gpu, context=context, chats=chats)
-
-    return Fault("calculator", law, lambda: types.SimpleNamespace(serving_memory=serving_memory))
-
-
-def slightly_high(law, function, path=None, factor=1.02):
-    if path:
-        return altering(law, function, path, lambda n, **_: n * factor)
-    return fault(law, function, lambda right, *given, **options: right(*given, **options) * factor)
 
 
 def with_the_outer_defaults(right, config):
@@ -472,40 +401,4 @@ CALCULATOR_FAULTS = {
     "frozen weights in fp32": altering(
         "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n
     ),
-}
-
-# For the laws that have fixed rows and no search.
-ROW_FAULTS = {
-    "nothing set aside, and all the nominal memory": without_options(
-        "the_cache_budget_is_possible", with_all_the_nominal_memory
-    ),
-    "sparse peaks": slightly_high("peak_flops_are_the_published_ones", "peak_flops", factor=2),
-    "a floor that engines beat": slightly_high(
-        "no_engine_beats_the_floor", "pass_times", "decode.seconds", 1.1
-    ),
-    **{
-        f"2% high on {law}": slightly_high(law, function)
-        for law, function in {
-            "real_models_parameters": "parameters",
-            "real_models_cache": "kv_cache_bytes",
-            "recorded_parameters": "parameters",
-            "recorded_active_parameters": "active_parameters",
-            "recorded_cache": "kv_cache_bytes",
-            "recorded_adapters": "lora_parameters",
-            "recorded_prefill_flops": "prefill_flops",
-            "recorded_training_flops": "training_flops",
-            "recorded_unmasked_training_flops": "training_flops",
-            "recorded_decode_flops": "decode_flops",
-        }.items()
-    },
-    **{
-        f"{factor - 1:.0%} high on {law}": slightly_high(law, function, path, factor)
-        for law, function, path, factor in (
-            ("recorded_training_peaks", "training_memory", "bytes.total", 1.02),
-            ("recorded_sharded_peaks", "training_memory", "bytes.total", 1.04),
-            ("peaks_match_published_runs", "training_memory", "bytes.total", 1.05),
-            ("weights_match_vllm_logs", "serving_memory", "bytes.weights", 1.05),
-            ("weights_match_published_checkpoints", "serving_memory", "bytes.weights", 1.15),
-        )
-    },
 }

@@ -7,8 +7,9 @@ from roofproof.properties.harness.isolation import run
 from roofproof.properties.harness.plan import SubjectRef, Trial
 from roofproof.properties.harness.settings import Settings
 from roofproof.request import all_laws
-from tests.faults.calculators import CALCULATOR_FAULTS, ROW_FAULTS
+from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS
+from tests.faults.rows import ROW_FAULTS
 from tests.faults.triton_kernels import TRITON_FAULTS
 
 FAULTS = CALCULATOR_FAULTS | ROW_FAULTS | KERNEL_FAULTS | TRITON_FAULTS

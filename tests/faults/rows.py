@@ -1,0 +1,64 @@
+"""Faults for the laws on recorded and published rows, which have no search."""
+
+import types
+
+from roofproof import impl
+from roofproof.spec.cards import find_card
+from tests.faults import Fault
+from tests.faults.planting import altering, fault
+
+
+def with_all_the_nominal_memory(right, config, *, gpu, context, chats):
+    answer = right(config, gpu=gpu, context=context, chats=chats)
+    sizes = answer["bytes"]
+    sizes |= {"activations": 0, "overhead": 0, "total": sizes["weights"] + sizes["kv_cache"]}
+    return answer | {"cache_budget_bytes": find_card(gpu).nominal_bytes - sizes["weights"]}
+
+
+def without_options(law, broken):
+    def serving_memory(config, *, gpu, context, chats):
+        return broken(impl.serving_memory, config, gpu=gpu, context=context, chats=chats)
+
+    return Fault("calculator", law, lambda: types.SimpleNamespace(serving_memory=serving_memory))
+
+
+def slightly_high(law, function, path=None, factor=1.02):
+    if path:
+        return altering(law, function, path, lambda n, **_: n * factor)
+    return fault(law, function, lambda right, *given, **options: right(*given, **options) * factor)
+
+
+ROW_FAULTS = {
+    "nothing set aside, and all the nominal memory": without_options(
+        "the_cache_budget_is_possible", with_all_the_nominal_memory
+    ),
+    "sparse peaks": slightly_high("peak_flops_are_the_published_ones", "peak_flops", factor=2),
+    "a floor that engines beat": slightly_high(
+        "no_engine_beats_the_floor", "pass_times", "decode.seconds", 1.1
+    ),
+    **{
+        f"2% high on {law}": slightly_high(law, function)
+        for law, function in {
+            "real_models_parameters": "parameters",
+            "real_models_cache": "kv_cache_bytes",
+            "recorded_parameters": "parameters",
+            "recorded_active_parameters": "active_parameters",
+            "recorded_cache": "kv_cache_bytes",
+            "recorded_adapters": "lora_parameters",
+            "recorded_prefill_flops": "prefill_flops",
+            "recorded_training_flops": "training_flops",
+            "recorded_unmasked_training_flops": "training_flops",
+            "recorded_decode_flops": "decode_flops",
+        }.items()
+    },
+    **{
+        f"{factor - 1:.0%} high on {law}": slightly_high(law, function, path, factor)
+        for law, function, path, factor in (
+            ("recorded_training_peaks", "training_memory", "bytes.total", 1.02),
+            ("recorded_sharded_peaks", "training_memory", "bytes.total", 1.04),
+            ("peaks_match_published_runs", "training_memory", "bytes.total", 1.05),
+            ("weights_match_vllm_logs", "serving_memory", "bytes.weights", 1.05),
+            ("weights_match_published_checkpoints", "serving_memory", "bytes.weights", 1.15),
+        )
+    },
+}
