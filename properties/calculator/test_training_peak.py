@@ -10,6 +10,7 @@ from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import (
     peak_recipes,
     pinned_step,
+    shardable_configs,
     sharded_recipes,
     sizable,
     traceable_configs,
@@ -26,7 +27,11 @@ ONE_STEP = {"batch": 1, "seq_len": 16}
     needs="training_memory",
     config=traceable_configs,
     recipe=peak_recipes(),
-    pinned=[pinned_step(sizable(tie_word_embeddings=True, vocab_size=32000), "full", 64)],
+    pinned=[
+        pinned_step(sizable(tie_word_embeddings=True, vocab_size=32000), "full", 64),
+        # A large tied embedding, which is often drawn, hides the optimizer's own peak.
+        pinned_step(sizable(), "full", 64, optimizer="adamw_foreach"),
+    ],
     examples=5,
     effort="few examples",
 )
@@ -38,7 +43,7 @@ def test_the_training_peak_is_the_traced_one(calculator, config, recipe):
 @law(
     authority="framework",
     needs=["training_memory(gpus)", "training_memory(sharding)"],
-    config=traceable_configs,
+    config=shardable_configs,
     recipe=sharded_recipes(),
     pinned=[pinned_step(sizable(num_hidden_layers=3), "full", 256, gpus=4, sharding="fsdp")],
     examples=2,

@@ -7,7 +7,7 @@ from roofproof.properties.harness.drawing import Choose, by_cases, singly
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.keys import Drawn
-from roofproof.properties.strategies.shapes import TRACEABLE
+from roofproof.properties.strategies.shapes import SHARDABLE, TRACEABLE
 from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import OPTIMIZERS
 
@@ -16,6 +16,7 @@ TRAINED = (*DENSE, "mixtral", "qwen2_moe", "qwen3_moe")
 trained_configs = configs(*TRAINED)
 
 traceable_configs = configs(*TRAINED, shapes=TRACEABLE)
+shardable_configs = configs(*TRAINED, shapes=SHARDABLE)
 
 _SWITCHES = {
     "checkpointing": False,

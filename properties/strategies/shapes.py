@@ -31,6 +31,10 @@ TRACEABLE = Shapes(
         "num_hidden_layers": just(2),
     }
 )
+# FSDP holds the embedding and two or three layers whole, so most weights must lie in other layers.
+SHARDABLE = Shapes(
+    {**TRACEABLE.keys, "num_hidden_layers": just(5), "vocab_size": just(*range(2000, 8001))}
+)
 # Heads × head size is also the hidden size, as in Llama 3.1 8B.
 FOUR_QUERIES_PER_KV_HEAD = Shapes(
     {
