@@ -12,6 +12,7 @@ from roofproof.compat.devices import faithful_to_a_gpu, interpreter_is_on
 from roofproof.properties.harness.errors import describe
 from roofproof.spec.attention.storage import load_step, save_step
 from tests.faults import mutated, plain_kernel
+from tests.faults.kernels import SOUND_KERNELS
 from tests.faults.trying import outcomes
 
 
@@ -57,6 +58,14 @@ def test_the_faint_token_law_says_which_length_it_ran(body):
     (outcome,) = outcomes("kernel", kernel, laws=["faint_tokens_still_count"])
     assert (outcome.status, outcome.blame) == ("failed", "subject")
     assert "lengths=[2000]" in outcome.reason
+
+
+@pytest.mark.parametrize("seed", [847162, 847163, 847187])
+def test_one_unlucky_rounding_of_a_query_does_not_fail_the_faint_token_law(seed):
+    kernel = SOUND_KERNELS["FP8 queries, rounded after scaling"]()
+    laws = ["faint_tokens_still_count"]
+    (outcome,) = outcomes("kernel", kernel, laws=laws, seed=seed, any_shape=True)
+    assert outcome.status == "passed"
 
 
 def test_the_census_names_rounding_as_a_cause():

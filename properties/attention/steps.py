@@ -37,12 +37,17 @@ def assert_close(got: torch.Tensor, want: torch.Tensor, tolerance: float, what: 
         raise ViolationError(f"{what} {problem}")
 
 
-def assert_within_bound(step: Step, output: torch.Tensor, what: str = "the output") -> None:
+def assert_within_bound(
+    step: Step,
+    output: torch.Tensor,
+    what: str = "the output",
+    tolerance: Callable[[Step], float] = bound.output_tolerance,
+) -> None:
     """The reference attends the entries that the kernel itself stored in `step`."""
     want = reference.attend(step).bfloat16()
     if not want.isfinite().all():
         raise ViolationError("the kernel left NaN in the rows that it should have stored")
-    assert_close(output, want, bound.output_tolerance(step), what)
+    assert_close(output, want, tolerance(step), what)
 
 
 def assert_step_within_bounds(kernel: KernelSubject, step: Step) -> None:

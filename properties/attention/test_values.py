@@ -198,8 +198,9 @@ def test_faint_tokens_still_count(kernel, scenario):
         step["k_cache"], rows[:1], math.log(faint) / aligned_score * direction / step["k_scale"]
     )
     write_rows(step["v_cache"], rows[1:], torch.ones_like(direction) / step["v_scale"])
+    # The output hangs on one score per KV head, so rounding errors in the queries do not average.
     try:
-        assert_within_bound(step, kernel(step))
+        assert_within_bound(step, kernel(step), tolerance=bound.tolerance_for_few_queries)
     except AssertionError as error:  # amended in place, since its type says who is to blame
         error.args = (f"with lengths=[{faint}], which replaces the scenario's lengths, {error}",)
         raise

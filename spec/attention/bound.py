@@ -56,8 +56,12 @@ def output_tolerance(step: Step) -> float:
     """The bound on the output of a step whose new tokens are already stored."""
     if shape_of(step) in MUSE_SPARK_SHAPES:
         return min(_CAP, _tolerance_for(fp8_query_error(step)))
-    # The cap assumes many heads. With few, a sound kernel can pass it, and one rounding is a poor
-    # guide to another, so take the worst of several grids, spaced over one binade.
+    return tolerance_for_few_queries(step)
+
+
+def tolerance_for_few_queries(step: Step) -> float:
+    """The cap assumes many heads. With few, a sound kernel can pass it, and one rounding is a poor
+    guide to another, so this takes the worst of several grids, spaced over one binade."""
     return _tolerance_for(max(fp8_query_error(step, 2 ** (i / 5)) for i in range(5)))
 
 
