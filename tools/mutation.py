@@ -97,11 +97,12 @@ def _try(mutant: Mutant, known: list[Replay], judge: Any) -> None:
         for replay in relevant:
             judge.value = replay.judge
             law = replay.law if replay.law.kind else golden()[replay.law.name]
+            subject = load(replay.subject)
             try:
-                law.judge(load(replay.subject), replay.example)
+                law.judge(subject, replay.example)
             except (DeclinedError, NotApplicableError):  # only declining everything fails a law
                 answered[law.name, replay.subject.name] -= 1
-                if not answered[law.name, replay.subject.name]:
+                if not answered[law.name, replay.subject.name] and subject.declines_everything():
                     raise
     except Exception:
         os._exit(1)

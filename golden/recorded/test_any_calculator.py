@@ -45,6 +45,13 @@ def test_recorded_active_parameters(calculator, row, **_):
     calculator.assert_agrees(got, row["active"], "one token visits")
 
 
+@recorded("weight_bytes", "weight_bytes_match_transformers", "tables")
+def test_recorded_weight_bytes(calculator, row, **_):
+    """At 8 bits, weight bytes are the recorded parameters, with embedding and head at 16 bits."""
+    got = asked(calculator.weight_bytes, row, 8)
+    calculator.assert_agrees(got, row["parameters"] + row["tables"], "transformers' tensors take")
+
+
 @recorded("kv_cache_bytes", "cache_matches_transformers", "cache")
 def test_recorded_cache(calculator, row, tokens, **_):
     """The cache size equals what transformers was recorded holding."""

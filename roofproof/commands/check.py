@@ -58,7 +58,11 @@ def seed(text: str) -> int:
 @click.option("--known-failures", metavar="FILE", help="TOML: the failures to excuse.")
 @file_option("--write-known", help="Write the narrowest known failures that make this run pass.")
 @click.option("--strict/--no-strict", help="Fail on any warning.")
-@click.option("--any-shape", is_flag=True, help="Try a kernel on more than the default shapes.")
+@click.option(
+    "--any-shape",
+    is_flag=True,
+    help="Try a kernel on more shapes, and a calculator's adapters and formats on more families.",
+)
 @click.option("--tight", is_flag=True, help="Hold a kernel to the accuracy of 16-bit queries.")
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
 @click.option("--timeout", type=float, help="Seconds per call [20; 120 for a kernel].")

@@ -5,7 +5,7 @@ import types
 from roofproof import impl
 from roofproof.spec.cards import find_card
 from tests.faults import Fault
-from tests.faults.planting import altering, fault
+from tests.faults.planting import altering, fault, misreading
 
 
 def with_all_the_nominal_memory(right, config, *, gpu, context, chats):
@@ -28,7 +28,25 @@ def slightly_high(law, function, path=None, factor=1.02):
     return fault(law, function, lambda right, *given, **options: right(*given, **options) * factor)
 
 
+def in_fp8(config):
+    return config.get("quantization_config") and {"quant_method": "fp8"}
+
+
+def with_only_attention_listed(config):
+    described = config.get("quantization_config") or {}
+    listed = [path for path in described.get("ignored_layers", ()) if "attn" in path]
+    return described | {"modules_to_not_convert": listed} if listed else described
+
+
 ROW_FAULTS = {
+    "every described format is FP8": misreading(
+        "a_described_format_saves_its_bytes", "serving_memory", quantization_config=in_fp8
+    ),
+    "only attention can be left unquantized": misreading(
+        "unquantized_modules_are_found_by_their_paths",
+        "serving_memory",
+        quantization_config=with_only_attention_listed,
+    ),
     "nothing set aside, and all the nominal memory": without_options(
         "the_cache_budget_is_possible", with_all_the_nominal_memory
     ),
@@ -43,6 +61,7 @@ ROW_FAULTS = {
             "real_models_cache": "kv_cache_bytes",
             "recorded_parameters": "parameters",
             "recorded_active_parameters": "active_parameters",
+            "recorded_weight_bytes": "weight_bytes",
             "recorded_cache": "kv_cache_bytes",
             "recorded_adapters": "lora_parameters",
             "recorded_prefill_flops": "prefill_flops",
