@@ -262,3 +262,10 @@ def test_a_training_calculator_with_no_options_is_judged_on_every_example():
     laws = ["training_buckets_sum_to_the_total"]
     (outcome,) = gate_of(having(training_memory=training_memory), laws=laws).outcomes
     assert (outcome.status, outcome.declined) == ("passed", 0)
+
+
+def test_learned_positions_are_no_weights_that_a_format_must_halve(config_file):
+    sizes = {"n_embd": 6144, "n_head": 48, "n_layer": 4, "n_positions": 8192, "vocab_size": 49152}
+    model = config_file({"model_type": "gpt_bigcode", **sizes})
+    laws = ["each_option_halves_its_part_of_a_step"]
+    assert gate_of("exact", laws=laws, models=[str(model)]).is_green

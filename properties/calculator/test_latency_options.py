@@ -81,7 +81,8 @@ def test_each_option_halves_its_part_of_a_step(calculator, config, option, value
         after,
         before - (part or oracles.prefill(config, prompt).cache_bytes) / 2,
         "half of that part leaves",
-        within=before / 1000,  # norms and scales
+        # Norms and scales, and position embeddings, which a step need not read.
+        within=before / 1000 + oracles.position_parameters(config),
         of=f"the bytes with {option}={value}",
     )
 

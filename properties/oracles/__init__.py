@@ -25,6 +25,7 @@ from roofproof.properties.oracles.weights import (
     module_names,
     parameters,
     parameters_by_split,
+    position_parameters,
     table_parameters,
 )
 
@@ -42,6 +43,7 @@ __all__ = [
     "module_names",
     "parameters",
     "parameters_by_split",
+    "position_parameters",
     "prefill",
     "setting",
     "table_parameters",

@@ -15,7 +15,8 @@ from roofproof.properties.oracles.models import (
 )
 from roofproof.spec.questions import Config
 
-_KEPT_WHOLE = r"bias|router|\.gate\.|wpe|positions"  # by tensor parallelism
+_POSITIONS = "wpe|positions"
+_KEPT_WHOLE = rf"bias|router|\.gate\.|{_POSITIONS}"  # by tensor parallelism
 
 
 class Inventory(NamedTuple):
@@ -40,6 +41,12 @@ def parameters(config: Config) -> int:
 def table_parameters(config: Config) -> int:
     """The embedding and the output head; once if they are tied."""
     return inventory(config).in_tables
+
+
+def position_parameters(config: Config) -> int:
+    """Those of learned position embeddings."""
+    shapes = inventory(config).shapes.items()
+    return sum(math.prod(shape) for name, shape in shapes if re.search(_POSITIONS, name))
 
 
 def module_names(config: Config) -> set[str]:
