@@ -1,10 +1,12 @@
 """Spares Triton's interpreter work that changes no result."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import triton.language as tl
 from triton.language import core
 from triton.runtime import interpreter
@@ -47,4 +49,35 @@ def language_patched_once_per_launch() -> Iterator[Any]:
     yield mock.patch.object(interpreter, "_patch_lang", patched)
 
 
-ALL = (no_unreported_overflow_checks, language_patched_once_per_launch)
+def _looks_up_types_afresh() -> bool:
+    return interpreter._get_np_dtype.__module__ != __name__
+
+
+@patch("triton", probe=_looks_up_types_afresh)
+def remembered_types() -> Iterator[Any]:
+    """Each operation builds a table of numpy's types, and each cast decodes bit by bit."""
+    numpy_type, convert = interpreter._get_np_dtype, interpreter._convert_float
+    known: dict[str, Any] = {}
+
+    def remembered(dtype: Any) -> Any:
+        if dtype.name not in known:
+            known[dtype.name] = numpy_type(dtype)
+        return known[dtype.name]
+
+    @functools.cache
+    def every_value(source: str, target: str) -> Any:
+        bits = tl.dtype(source).primitive_bitwidth
+        codes = np.arange(2**bits, dtype=f"u{bits // 8}")
+        return convert(codes, tl.dtype(source), tl.dtype(target), None)
+
+    def looked_up(data: Any, source: Any, target: Any, rounding: Any) -> Any:
+        if data.itemsize > 2 or source.primitive_bitwidth >= target.primitive_bitwidth:
+            return convert(data, source, target, rounding)
+        return every_value(source.name, target.name).take(data.view(f"u{data.itemsize}"))
+
+    yield mock.patch.object(interpreter, "_get_np_dtype", remembered)
+    yield mock.patch.object(interpreter, "_convert_float", looked_up)
+    yield mock.patch.object(interpreter.TensorHandle, "__post_init__", lambda handle: None)
+
+
+ALL = (no_unreported_overflow_checks, language_patched_once_per_launch, remembered_types)

@@ -1,0 +1,145 @@
+"""Gives a kernel's Python the meaning that Triton's compiler gives it."""
+
+import ast
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType, SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from triton.language import core
+from triton.runtime import interpreter
+
+from roofproof.compat import triton_libdevice, watcher
+from roofproof.compat.patch import patch
+from roofproof.compat.triton_launch import scalar
+
+_SEMANTIC = interpreter.interpreter_semantic
+_RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
+
+
+class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        return super().visit_Assign(self.generic_visit(node))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        no_arguments = ast.arguments([], [], None, [], [], None, [])
+        operands = [ast.Lambda(no_arguments, value) for value in node.values]
+        return _runtime(node, "logical", ast.Constant(isinstance(node.op, ast.And)), *operands)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _runtime(node, "negated", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = _runtime(node.func, "callee", node.func)
+        return node
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        call = node.iter
+        is_a_loop = isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "range"
+        self.generic_visit(node)
+        if is_a_loop and isinstance(call, ast.Call):
+            call.func = _runtime(call, "loop").func
+        return node
+
+
+def _runtime(at: ast.AST, function: str, *arguments: ast.expr) -> ast.Call:
+    named = ast.Attribute(ast.Name(_RUNTIME, ast.Load()), function, ast.Load())
+    return ast.copy_location(ast.Call(named, [*arguments], []), at)
+
+
+def logical(is_and: bool, *operands: Callable[[], Any]) -> Any:
+    """Only a constant ends `and` or `or` early. Tensors are combined element by element."""
+    tensors = []
+    for operand in operands:
+        if isinstance(value := operand(), tl.tensor):
+            tensors.append(value)
+        elif bool(value) != is_and:
+            return value
+    combine = tl.tensor.logical_and if is_and else tl.tensor.logical_or
+    return functools.reduce(combine, tensors) if tensors else value
+
+
+def negated(value: Any) -> Any:
+    is_a_block = isinstance(value, tl.tensor) and value.type.is_block()
+    return value.__not__() if is_a_block else not value
+
+
+def loop(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **_hints: Any) -> Iterator[Any]:
+    """A loop's variable is a tensor of its bounds' type, and so it can be cast and can overflow."""
+    bounds = [*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step]
+    dtype = functools.reduce(
+        _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
+    )
+    return (scalar(each, dtype) for each in watcher.current.get().turns(range(*bounds)))
+
+
+def callee(function: Any) -> Any:
+    """What a call means. The interpreter patches only the attributes of `tl`, not their aliases."""
+    if type(function) is FunctionType:
+        if function.__module__.startswith("triton.language."):
+            return _builtin(function)
+    elif function is min or function is max:
+        return functools.partial(_extreme, function)
+    elif type(function) is type and function.__module__ == core.__name__:
+        return getattr(core, function.__name__)  # `static_range`
+    return function
+
+
+def _builtin(function: Any) -> Any:
+    if function.__module__.endswith(".libdevice"):
+        return triton_libdevice.emulation_of(function.__name__)
+    if not core.is_builtin(function):
+        return function
+    patched = getattr(sys.modules[function.__module__], function.__qualname__, function)
+    return functools.partial(function, _semantic=_SEMANTIC) if patched is function else patched
+
+
+def _extreme(pick: Any, *values: Any) -> Any:
+    if not any(isinstance(each, tl.tensor) for each in values):
+        return pick(*values)
+    return functools.reduce(tl.minimum if pick is min else tl.maximum, values)
+
+
+def _and_returns_a_block() -> bool:
+    rewritten = interpreter.FunctionRewriter.ast_transformer.visit(ast.parse("x = a and b"))
+    return any(isinstance(node, ast.BoolOp) for node in ast.walk(rewritten))
+
+
+@patch("triton", probe=_and_returns_a_block)
+def compiled_meanings() -> Iterator[Any]:
+    """`and`, `or`, `not`, `min` and `range` are Python's, and aliases and libdevice crash."""
+    yield mock.patch.object(interpreter, _RUNTIME, sys.modules[__name__], create=True)
+    yield mock.patch.object(interpreter.FunctionRewriter, "ast_transformer", _Rewriter())
+    yield mock.patch.object(interpreter.InterpretedFunction, "rewritten_fn", _REWRITTEN)
+
+
+_REWRITTEN: dict[Any, Any] = {}
+
+
+def _refuses_loop_bounds() -> bool:
+    bound = type("Scalar", (), {"handle": SimpleNamespace(data=np.array([3]))})
+    interpreter._patch_lang_tensor(bound, interpreter._LangPatchScope())
+    return operator.index(bound()) != 3
+
+
+@patch("triton", probe=_refuses_loop_bounds)
+def run_time_loop_bounds() -> Iterator[Any]:
+    """Triton 3.6 calls int() on an array of one element, which numpy 2.4 refuses."""
+    usual = interpreter._patch_lang_tensor
+
+    def patched(tensor: Any, scope: Any) -> None:
+        usual(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+
+
+ALL = (compiled_meanings, run_time_loop_bounds)

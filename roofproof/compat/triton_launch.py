@@ -1,0 +1,189 @@
+"""Launches a kernel as the compiler would type it, and shows each access to the current watcher."""
+
+import inspect
+import operator
+import traceback
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.language import core
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import InterpreterError
+from triton.runtime.jit import _normalize_ty
+
+from roofproof.compat import watcher
+from roofproof.compat.limits import unwrapped
+from roofproof.compat.patch import patch
+from roofproof.compat.watcher import Access
+
+_SCALAR_TYPES = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "fp32", "fp64")
+# Only its globals are looked at: they name the modules that are to be patched.
+_WHOLE_LANGUAGE = SimpleNamespace(__globals__={"tl": tl, "core": core})
+
+
+def scalar(value: Any, dtype: Any) -> Any:
+    data = np.array([value]).astype(interpreter._get_np_dtype(dtype))
+    return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+def _ignores_annotations() -> bool:
+    types = []
+
+    def kernel(stride: tl.int64, scale: Any) -> None:
+        types.extend([stride.dtype, scale.dtype])
+
+    interpreter.GridExecutor(kernel, ["stride", "scale"], (1,))(2, 0.5)
+    return types != [tl.int64, tl.float32] or interpreter.GridExecutor.__call__ is not _launch
+
+
+@patch("triton", probe=_ignores_annotations)
+def typed_launches() -> Iterator[Any]:
+    """The interpreter passes `stride: tl.int64` as 32 bits, and a float as Python's own."""
+    yield mock.patch.object(interpreter.GridExecutor, "__call__", _launch)
+
+
+def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
+    options = {name: value for name, value in options.items() if name in executor.arg_names}
+    on_the_host = executor._init_args_hst(arguments, options)
+    given = inspect.getcallargs(executor.fn, *on_the_host[0], **on_the_host[1])
+    for hook in getattr(executor, "pre_run_hooks", ()):
+        hook(*on_the_host[0], **on_the_host[1])
+    grid = executor.grid(given) if callable(executor.grid) else executor.grid
+    grid = (*map(operator.index, grid), *[1] * (3 - len(grid)))
+    builder, watching = interpreter.interpreter_builder, watcher.current.get()
+    builder.set_grid_dim(*grid)
+    language = interpreter._patch_lang(_WHOLE_LANGUAGE)
+    try:
+        with watching.launch():
+            types = {name: _normalize_ty(t) for name, t in executor.fn.__annotations__.items()}
+            for name, value in given.items():
+                if "constexpr" not in types.get(name, ""):
+                    given[name] = _argument(name, value, types.get(name))
+            for program in watching.programs(grid):
+                builder.set_grid_idx(*program)
+                try:
+                    executor.fn(**given)
+                except Exception as error:
+                    raise InterpreterError(repr(error)) from error
+    finally:
+        language.restore()
+    if any(getattr(each, "is_cuda", False) for each in (*arguments, *options.values())):
+        executor._restore_args_dev(arguments, on_the_host[0], options, on_the_host[1])
+
+
+def _argument(name: str, value: Any, annotation: str | None = None) -> Any:
+    if isinstance(value, tuple):
+        items = [_argument(f"{name}[{n}]", each) for n, each in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, int | float) and annotation in _SCALAR_TYPES:
+        return scalar(value, tl.str_to_ty(annotation, None))
+    if isinstance(value, bool | float):
+        return scalar(value, tl.int1 if isinstance(value, bool) else tl.float32)
+    converted = interpreter._implicit_cvt(value)
+    tensor = getattr(value, "base", value)  # of a tensor descriptor, or of `triton.reinterpret`
+    if isinstance(tensor, torch.Tensor):
+        pointer = getattr(converted.handle, "base", converted.handle)
+        pointer.data[0] = watcher.current.get().pointer_to(name, tensor)
+    return converted
+
+
+def _hides_accesses() -> bool:
+    return interpreter.InterpreterBuilder.create_masked_load.__module__ != __name__
+
+
+@patch("triton", probe=_hides_accesses)
+def watched_accesses() -> Iterator[Any]:
+    """The interpreter reads and writes any address, and tells nobody."""
+    builder = interpreter.InterpreterBuilder
+    load, store = builder.create_masked_load, builder.create_masked_store
+    update, swap = builder.create_atomic_rmw, builder.create_atomic_cas
+
+    def loaded(
+        self: Any,
+        pointers: Any,
+        mask: Any,
+        other: Any,
+        cache_modifier: Any,
+        eviction_policy: Any,
+        is_volatile: bool,
+    ) -> Any:
+        pointers, mask = _shown("load", pointers, mask, may_poll=is_volatile)
+        return load(self, pointers, mask, other, cache_modifier, eviction_policy, is_volatile)
+
+    def stored(self: Any, pointers: Any, value: Any, mask: Any, *hints: Any) -> Any:
+        pointers, mask = _shown("store", pointers, mask, stored=value.data)
+        return store(self, pointers, value, mask, *hints)
+
+    def updated(self: Any, how: Any, pointers: Any, value: Any, mask: Any, *order: Any) -> Any:
+        pointers, mask = _shown("atomic", pointers, mask, **_ordering(*order))
+        return update(self, how, pointers, value, mask, *order)
+
+    def swapped(self: Any, pointers: Any, old: Any, new: Any, *order: Any) -> Any:
+        every = interpreter.TensorHandle(np.ones(pointers.data.shape, bool), tl.int1)
+        pointers, mask = _shown("atomic", pointers, every, **_ordering(*order))
+        return swap(self, pointers, old, new, *order) if mask.data.all() else old
+
+    yield mock.patch.object(builder, "create_masked_load", loaded)
+    yield mock.patch.object(builder, "create_masked_store", stored)
+    yield mock.patch.object(builder, "create_atomic_rmw", updated)
+    yield mock.patch.object(builder, "create_atomic_cas", swapped)
+
+
+def _shown(kind: Any, pointers: Any, mask: Any, **more: Any) -> tuple[Any, Any]:
+    size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+    live = np.asarray(mask if isinstance(mask, np.ndarray) else mask.data, bool)
+    if (wrapped := pointers.attr.get("wrapped")) and (wrapped.elements & live).any():
+        more["wrapped_at"] = wrapped.line
+    access = Access(kind, pointers.data.view(np.int64), live, size, **more)
+    addresses, live = watcher.current.get().access(access)
+    handle = interpreter.TensorHandle
+    return handle(addresses.view(np.uint64), pointers.dtype), handle(live, tl.int1)
+
+
+def _ordering(semantics: Any, scope: Any) -> dict[str, bool]:
+    reaches_other_programs = scope.name != "CTA"
+    return {
+        "acquires": reaches_other_programs and "ACQUIRE" in semantics.name,
+        "releases": reaches_other_programs and "RELEASE" in semantics.name,
+        "may_poll": True,
+    }
+
+
+def _times_its_configs() -> bool:
+    return Autotuner.run.__module__ != __name__
+
+
+@patch("triton", probe=_times_its_configs)
+def untimed_autotuning() -> Iterator[Any]:
+    """`@triton.autotune` times its configs on a GPU. Here the watcher picks one."""
+    run: Callable[..., Any] = Autotuner.run
+
+    def untimed(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        if len(tuner.configs) == 1:
+            return run(tuner, *arguments, **options)
+        tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
+        for config in watcher.current.get().autotuned(tuner.prune_configs(options)):
+            try:
+                with mock.patch.object(tuner, "configs", [config]):
+                    return run(tuner, *arguments, **options)
+            except InterpreterError as error:
+                if not _is_a_static_assertion(error):  # the autotuner would pass over that one
+                    raise
+                refusal = error
+        raise refusal
+
+    yield mock.patch.object(Autotuner, "run", untimed)
+
+
+def _is_a_static_assertion(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(unwrapped(error)[-1].__traceback__)
+    return frame.f_code.co_name == "_new_static_assert"
+
+
+ALL = (typed_launches, watched_accesses, untimed_autotuning)

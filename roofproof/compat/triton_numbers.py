@@ -1,0 +1,166 @@
+"""Makes Triton's interpreter round, add and compare as a GPU does."""
+
+from collections.abc import Callable, Iterator
+from itertools import permutations
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+
+from roofproof.compat.patch import patch
+
+_FLOATS = {
+    "fp8e4nv": torch.float8_e4m3fn,
+    "fp8e5": torch.float8_e5m2,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+
+def _converts_wrongly() -> bool:
+    """Tries every pair of formats on ties, a carry, a subnormal, an overflow and NaN."""
+    samples = torch.tensor([1.00390625, 1.0625, 1.1875, 1.999, 0.003, -500.0, torch.nan])
+    right = _rounding_correctly(interpreter._convert_float)
+    rounding = interpreter._ir.ROUNDING_MODE.RTNE
+    for source, target in permutations(_FLOATS, 2):
+        data = samples.to(_FLOATS[source]).view(_BITS[_FLOATS[source].itemsize]).numpy()
+        given = data, tl.dtype(source), tl.dtype(target), rounding
+        if interpreter._convert_float(*given).tobytes() != right(*given).tobytes():
+            return True
+    return False
+
+
+@patch("triton", probe=_converts_wrongly)
+def float_conversion() -> Iterator[Any]:
+    """The interpreter rounds to bf16 and FP8 wrongly, and decodes E4M3's NaN as 480."""
+    yield mock.patch.object(
+        interpreter, "_convert_float", _rounding_correctly(interpreter._convert_float)
+    )
+
+
+def _rounding_correctly(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def converted(data: Any, source: Any, target: Any, rounding: Any) -> Any:
+        toward_zero = rounding == interpreter._ir.ROUNDING_MODE.RTZ
+        if toward_zero or not {source.name, target.name} <= _FLOATS.keys():
+            return convert(data, source, target, rounding)
+        bits = np.array(data, order="C").view(f"i{data.itemsize}")
+        values, dtype = torch.from_numpy(bits).view(_FLOATS[source.name]), _FLOATS[target.name]
+        if dtype.itemsize == 1:
+            values = values.float().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+        return values.to(dtype).view(_BITS[dtype.itemsize]).numpy().view(f"u{dtype.itemsize}")
+
+    return converted
+
+
+def _computes_bf16_wrongly() -> bool:
+    builder = interpreter.interpreter_builder
+    x, three = builder.get_bf16(1.5), builder.cast_impl(builder.get_int32(3), tl.bfloat16)
+    results = (
+        builder.create_fmul(x, three),
+        builder.create_fma(x, x, three),
+        builder.create_floor(x),
+    )
+    return [_as_fp32(each).data.item() for each in results] != [4.5, 5.25, 1.0]
+
+
+@patch("triton", probe=_computes_bf16_wrongly)
+def bf16_arithmetic() -> Iterator[Any]:
+    """The interpreter does bf16 arithmetic on the bit patterns, and has no bf16 constants."""
+    builder = interpreter.InterpreterBuilder
+    for name in ("binary_op", "unary_op", "create_fma", "create_dot", "create_rsqrt"):
+        yield mock.patch.object(builder, name, _computing_bf16_in_fp32(getattr(builder, name)))
+    yield mock.patch.object(builder, "cast_impl", _casting_bf16_through_fp32(builder.cast_impl))
+    yield mock.patch.object(
+        builder, "get_bf16", lambda self, value: _as_bf16(self.get_fp32(value)), create=True
+    )
+
+
+def _computing_bf16_in_fp32(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def computed(builder: Any, *operands: Any) -> Any:
+        if operands[0].dtype.name != "bf16":
+            return operation(builder, *operands)
+        result = operation(builder, *(_as_fp32(x) if _is_bf16(x) else x for x in operands))
+        keeps_its_type = result.data.dtype == bool or operation.__name__ == "create_dot"
+        return result if keeps_its_type else _as_bf16(result)
+
+    return computed
+
+
+def _casting_bf16_through_fp32(cast: Callable[..., Any]) -> Callable[..., Any]:
+    def casted(builder: Any, source: Any, target: Any) -> Any:
+        source = _as_fp32(source) if _is_bf16(source) else source
+        if target.scalar.name == "bf16":
+            return _as_bf16(cast(builder, source, tl.float32))
+        return cast(builder, source, target)
+
+    return casted
+
+
+def _is_bf16(operand: Any) -> bool:
+    return isinstance(operand, interpreter.TensorHandle) and operand.dtype.scalar.name == "bf16"
+
+
+def _as_fp32(handle: Any) -> Any:
+    bits = interpreter._convert_float(handle.data, tl.bfloat16, tl.float32, None)
+    return interpreter.TensorHandle(bits.view(np.float32), tl.float32)
+
+
+def _as_bf16(handle: Any) -> Any:
+    bits = interpreter._convert_float(handle.data, tl.float32, tl.bfloat16, None)
+    return interpreter.TensorHandle(bits, tl.bfloat16)
+
+
+def _reduces_narrow_floats_wrongly() -> bool:
+    values = _as_bf16(interpreter.TensorHandle(np.array([1, 2, 3, 4], np.float32), tl.float32))
+    block = tl.tensor(values, tl.block_type(tl.bfloat16, [4]))
+    total = interpreter.ReduceOps(0, tl.standard._sum_combine, False).apply(block)
+    return bool(_as_fp32(total.handle).data.item() != 10)
+
+
+@patch("triton", probe=_reduces_narrow_floats_wrongly)
+def narrow_reductions() -> Iterator[Any]:
+    """Reductions and scans work on bf16's bit patterns, and add fp16 in the worst order.
+
+    Here they run in fp32 and round once. A GPU's tree of additions rounds no less.
+    """
+    for operations in (interpreter.ReduceOps, interpreter.ScanOps):
+        yield mock.patch.object(operations, "apply_impl", _reducing_in_fp32(operations.apply_impl))
+
+
+def _reducing_in_fp32(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    cast = interpreter.interpreter_semantic.cast
+
+    def reduced(operation: Any, blocks: Any) -> Any:
+        narrow = blocks[0].dtype
+        is_tritons_own = operation.combine_fn.fn.__module__ == tl.standard.__name__
+        if narrow.name not in _FLOATS or narrow.name == "fp32" or not is_tritons_own:
+            return reduce(operation, blocks)
+        results = reduce(operation, (cast(blocks[0], tl.float32), *blocks[1:]))
+        first, *indices = results if isinstance(results, list | tuple) else [results]
+        return cast(first, narrow), *indices
+
+    return reduced
+
+
+def _maximum_keeps_nan() -> bool:
+    builder = interpreter.interpreter_builder
+    return bool(builder.create_maxnumf(builder.get_fp32(np.nan), builder.get_fp32(1)).data != 1)
+
+
+@patch("triton", probe=_maximum_keeps_nan)
+def maximum_drops_nan() -> Iterator[Any]:
+    """On a GPU, `tl.maximum` and `tl.minimum` of NaN and a number give the number."""
+    for name, pick in (("create_maxnumf", np.fmax), ("create_minnumf", np.fmin)):
+        yield mock.patch.object(
+            interpreter.InterpreterBuilder,
+            name,
+            lambda builder, left, right, pick=pick: builder.binary_op(left, right, pick),
+        )
+
+
+ALL = (float_conversion, bf16_arithmetic, narrow_reductions, maximum_drops_nan)

@@ -1,0 +1,88 @@
+"""Marks each integer that overflowed 32 bits, and whatever is computed from it.
+
+An overflow alone is no fault: hashes rely on it, and a masked element may hold anything. It
+matters when it reaches an address, and there `Access.wrapped_at` gives its line.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from roofproof.compat.patch import patch
+from roofproof.compat.watcher import Mask, kernels_line
+
+_Handle = interpreter.TensorHandle
+_EXACTLY: dict[str, Callable[..., Any] | None] = {
+    "create_add": np.add,
+    "create_sub": np.subtract,
+    "create_mul": np.multiply,
+    "create_shl": np.left_shift,
+    "create_int_cast": np.positive,
+    **dict.fromkeys(("create_sdiv", "create_udiv", "create_addptr", "create_bitcast")),
+}
+_RESHAPING = ("splat", "broadcast", "expand_dims", "reshape", "trans")
+
+
+class Wrapped(NamedTuple):
+    elements: Mask
+    line: str
+
+
+def _overflows_unseen() -> bool:
+    return interpreter.InterpreterBuilder.create_mul.__module__ != __name__
+
+
+@patch("triton", probe=_overflows_unseen)
+def tracked_overflow() -> Iterator[Any]:
+    """An offset wraps in silence, as it does on a GPU."""
+    builder = interpreter.InterpreterBuilder
+    for name, exactly in _EXACTLY.items():
+        yield mock.patch.object(builder, name, _arithmetic(getattr(builder, name), exactly))
+    for name in (f"create_{each}" for each in _RESHAPING):
+        yield mock.patch.object(builder, name, _reshaping(getattr(builder, name)))
+    yield mock.patch.object(builder, "create_select", _selecting(builder.create_select))
+
+
+def _arithmetic(operation: Any, exactly: Callable[..., Any] | None) -> Callable[..., Any]:
+    def tracked(builder: Any, *arguments: Any) -> Any:
+        result = operation(builder, *arguments)
+        operands = [each for each in arguments if isinstance(each, _Handle)]
+        marks = [each.attr["wrapped"] for each in operands if "wrapped" in each.attr]
+        if exactly and result.data.dtype in (np.int32, np.uint32):
+            lost = exactly(*(each.data.astype(np.int64) for each in operands)) != result.data
+            marks += [Wrapped(lost, kernels_line())] if lost.any() else []
+        if marks:
+            elements = np.logical_or.reduce([each.elements for each in marks])
+            result.attr["wrapped"] = Wrapped(elements, marks[0].line)
+        return result
+
+    return tracked
+
+
+def _reshaping(operation: Any) -> Callable[..., Any]:
+    def tracked(builder: Any, *arguments: Any) -> Any:
+        result = operation(builder, *arguments)
+        place = next(n for n, each in enumerate(arguments) if isinstance(each, _Handle))
+        if mark := arguments[place].attr.get("wrapped"):
+            given = [*arguments]
+            given[place] = _Handle(mark.elements, tl.int1)
+            result.attr["wrapped"] = Wrapped(operation(builder, *given).data, mark.line)
+        return result
+
+    return tracked
+
+
+def _selecting(select: Any) -> Callable[..., Any]:
+    def tracked(builder: Any, condition: Any, *choices: Any) -> Any:
+        result = select(builder, condition, *choices)
+        marks = [each.attr.get("wrapped") for each in choices]
+        if first := marks[0] or marks[1]:
+            either = (mark.elements if mark else False for mark in marks)
+            result.attr["wrapped"] = Wrapped(np.where(condition.data, *either), first.line)
+        return result
+
+    return tracked
