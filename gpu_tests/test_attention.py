@@ -5,7 +5,7 @@ import pytest
 from roofproof.gpu_tests.support import timing
 from roofproof.gpu_tests.support.machine import ceilings
 from roofproof.gpu_tests.support.peers import peers
-from roofproof.properties.attention.steps import assert_step_within_bounds, assert_within_bound
+from roofproof.properties.fused_step.steps import assert_step_within_bounds, assert_within_bound
 from roofproof.properties.harness.errors import describe
 from roofproof.spec.attention import floor, reference
 from roofproof.spec.attention.step import shape_of

@@ -50,7 +50,7 @@ MODULES = {
     "impl.training.step": "impl.training.dry_run",
     "properties.harness.runner": "properties.harness.verdict",
     "properties.loads": "properties.calculator.serving",
-    "properties.steps": "properties.attention.steps",
+    "properties.steps": "properties.fused_step.steps",
     **{
         f"properties.test_{name}": f"properties.calculator.test_{name}"
         for name in (
@@ -65,10 +65,14 @@ MODULES = {
         )
     },
     **{
-        f"properties.test_kernel_{name}": f"properties.attention.test_{name}"
+        f"properties.test_kernel_{name}": f"properties.fused_step.test_{name}"
         for name in ("calls", "memory", "values")
     },
-    "properties.test_references": "properties.attention.test_reference",
+    "properties.test_references": "properties.fused_step.test_reference",
+    **{
+        f"properties.attention.{name}": f"properties.fused_step.{name}"
+        for name in ("steps", "test_calls", "test_memory", "test_reference", "test_values")
+    },
     "spec.attention.generator": "properties.strategies.generator",
     "spec.attention.interpreter": "compat.triton_interpreter",
 }

@@ -68,7 +68,7 @@ def _trials_of(function: Any, config: pytest.Config) -> list[Trial]:
     """The users' extra laws have no test of their own, so they ride on `test_extra_law`."""
     trials = config.stash[_RUN].trials
     if law := getattr(function, "law", None):
-        return [each for each in trials if each.law.name == law.name]
+        return [each for each in trials if each.law.declared_as == law.declared_as]
     return [each for each in trials if each.law.source]
 
 

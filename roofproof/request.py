@@ -11,6 +11,7 @@ from roofproof.compat.devices import choose_device
 from roofproof.configs import load_configs
 from roofproof.properties.harness.declaration import Law, laws_in, users_laws
 from roofproof.properties.harness.known import KnownFailures, read_known_failures
+from roofproof.properties.harness.needs import KIND_NAMES
 from roofproof.properties.harness.plan import GivenModel, Request, SubjectRef
 from roofproof.properties.harness.scopes import Facts
 from roofproof.properties.harness.settings import PROFILES, Settings
@@ -36,6 +37,7 @@ def read_request(
     calculator: Any = None,
     kernel: Any = None,
     paged_kernel: Any = None,
+    attention: Any = None,
     laws: Iterable[str] = (),
     extra_laws: Iterable[str] = (),
     models: Iterable[str] = (),
@@ -91,6 +93,7 @@ def read_request(
 
     calculator = EXACT if given and calculator is None else calculator
     named = {"calculator": calculator, "kernel": kernel, "paged_kernel": paged_kernel}
+    named["attention"] = attention
     subjects = [subject(kind, given) for kind, given in named.items() if given is not None] or [
         subject("calculator", EXACT),
         subject("calculator", COURSE),
@@ -99,7 +102,7 @@ def read_request(
     ]
     for law in (every_law[name] for name in wanted):
         if not any(law.applies_to(each.kind) for each in subjects):
-            about = f"a {law.kind.replace('_', ' ')}" if law.kind else "the built-in parts"
+            about = " or ".join(KIND_NAMES[form.kind] for form in law.forms)
             raise BadInputError(
                 f"the law {law.name} is about {about}, so it applies to no subject named"
             )

@@ -37,6 +37,7 @@ from roofproof.properties.strategies.workloads import (
 )
 from roofproof.pytest_run import PytestRun
 from roofproof.spec.arguments import amount, count, flag
+from roofproof.spec.attention.supports import supports
 from roofproof.spec.errors import BadInputError
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "require",
     "scenarios",
     "split_lengths",
+    "supports",
 ]
 _Path = str | os.PathLike[str]
 
@@ -65,6 +67,7 @@ def law_tests(
     calculator: Any = None,
     kernel: Any = None,
     paged_kernel: Any = None,
+    attention: Any = None,
     laws: str | Collection[str] = (),
     extra_laws: _Path | Collection[_Path] = (),
     models: _Path | Collection[_Path] = (),
@@ -87,15 +90,16 @@ def law_tests(
     with `tolerance` as a fraction: 0.02 is 2%. Triton's interpreter is only ever switched on in a
     worker process, so Triton and the environment are left as they were.
     """
-    if calculator is None and kernel is None and paged_kernel is None:
-        raise BadInputError("law_tests needs a calculator, a kernel or a paged_kernel")
+    kernels = {"kernel": kernel, "paged_kernel": paged_kernel, "attention": attention}
+    has_a_kernel = any(each is not None for each in kernels.values())
+    if calculator is None and not has_a_kernel:
+        raise BadInputError("law_tests needs a calculator, a kernel, a paged_kernel or attention")
     files = {"known_failures": known_failures, "write_known": write_known, "summary": summary}
     lists = {"laws": laws, "extra_laws": extra_laws, "models": models, "families": families}
     run = PytestRun(
         {
             "calculator": calculator,
-            "kernel": kernel,
-            "paged_kernel": paged_kernel,
+            **kernels,
             **{name: file and os.fspath(file) for name, file in files.items()},
             **{name: _listed(given) for name, given in lists.items()},
             "strict": flag("strict", strict),
@@ -104,7 +108,7 @@ def law_tests(
             "seed": check.seed(seed) if isinstance(seed, str) else count("seed", seed, minimum=0),
             "any_shape": any_shape,
             "tight": tight,
-            "device": "cpu" if kernel is None and paged_kernel is None else device,
+            "device": device if has_a_kernel else "cpu",
             "timeout": timeout,
         }
     )

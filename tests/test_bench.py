@@ -14,7 +14,7 @@ from roofproof.gpu_tests.support import cases, peers
 from roofproof.gpu_tests.support.runs import read_run, regressions
 from roofproof.gpu_tests.support.storage import SavedRuns
 from roofproof.gpu_tests.tools.sweep import sweep
-from roofproof.properties.attention.steps import assert_within_bound
+from roofproof.properties.fused_step.steps import assert_within_bound
 from roofproof.spec.attention import reference
 
 KERNELS = """

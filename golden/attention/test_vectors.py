@@ -3,7 +3,7 @@
 import torch
 
 from roofproof.golden.data import FOLDER, document
-from roofproof.properties.attention.steps import assert_close
+from roofproof.properties.fused_step.steps import assert_close
 from roofproof.properties.harness.declaration import law
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import read_rows

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from roofproof.compat.devices import prepare_device
 from roofproof.gpu_tests.support.cases import Case, cases
 from roofproof.gpu_tests.support.timing import Timed
-from roofproof.properties.attention.steps import assert_within_bound
+from roofproof.properties.fused_step.steps import assert_within_bound
 from roofproof.properties.harness.errors import describe
 from roofproof.spec.attention.step import shape_of
 

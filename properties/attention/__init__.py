@@ -1,1 +1,1 @@
-"""The laws of an attention kernel, in one file per topic."""
+"""Laws of an attention kernel in the engines' contract."""

@@ -17,6 +17,7 @@ from roofproof.properties.harness.errors import (
     DeclinedError,
     HungError,
     NotApplicableError,
+    OutOfReachError,
     ViolationError,
 )
 from roofproof.properties.harness.search import search
@@ -53,6 +54,7 @@ class Attack:
         self.fixed = fixed  # arguments that replace those of every example
         # Each count is of distinct examples, up to the first failure.
         self.examples = self.declined = self.not_applicable = 0
+        self.out_of_reach = 0  # of those not applicable
         self.why_unjudged: str | None = None
         self.failure: Failure | None = None
         self.held: list[Example] = []
@@ -79,6 +81,7 @@ class Attack:
             self._judge(example)
         except NotApplicableError as error:
             self.not_applicable += counts
+            self.out_of_reach += counts and isinstance(error, OutOfReachError)
             self.passed_over += [example] * counts
             self.pass_over(error)
             return None

@@ -13,7 +13,7 @@ from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
 
 FORMAT = 1
-_MAY_BE_ZERO = ("window", "room", "seed")
+_MAY_BE_ZERO = ("window", "room", "seed", "shared_prefix")
 Attachments = Mapping[str, Callable[[Path], None]]
 """Files to save beside a counterexample: each file's name, and a function that writes it."""
 
@@ -53,7 +53,7 @@ def problem_with(example: Any, law: Law) -> str | None:
         return f"must give {', '.join(law.domains)}"
     if not isinstance(example.get("config", {}), dict):
         return "must give config as a table"
-    return next(_unlike(example, law.pinned[0] if law.pinned else {}), None)
+    return next(_unlike(example, law.typical), None)
 
 
 def _unlike(values: Example, pinned: Example) -> Iterator[str]:

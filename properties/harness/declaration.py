@@ -52,6 +52,17 @@ class Law:
     repeats: str | None = None
     later_arguments: Example = field(default_factory=dict)
     source: tuple[str, Path] | None = None  # for a user's law: its REF, and that REF's folder
+    other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
+
+    @property
+    def forms(self) -> tuple["Law", ...]:
+        return (self, *self.other_forms)
+
+    @property
+    def typical(self) -> Example:
+        """An example that shows the names and types of the arguments, if there is one."""
+        shown = {name: d.typical for name, d in self.domains.items() if hasattr(d, "typical")}
+        return self.pinned[0] if self.pinned else shown
 
     @property
     def models(self) -> Models | None:
@@ -62,7 +73,10 @@ class Law:
         return any(map(has_cases, self.domains.values()))
 
     def applies_to(self, kind: str | None) -> bool:
-        return kind in SUBJECT_KINDS[self.kind]
+        return any(kind in SUBJECT_KINDS[form.kind] for form in self.forms)
+
+    def form_for(self, kind: str | None) -> "Law":
+        return next(form for form in self.forms if kind in SUBJECT_KINDS[form.kind])
 
     def strategy(
         self, settings: Settings, fixed: Example, families: Sequence[str] = ()
@@ -159,7 +173,7 @@ def law(
         declared = Law(
             name=check.__name__.removeprefix("test_"),
             statement=" ".join((check.__doc__ or "").split("\n\n")[0].split()),
-            kind=first if first in SUBJECT_KINDS else None,
+            kind=first if first in SUBJECT_KINDS and first not in domains else None,
             needs=(needs,) if isinstance(needs, str) else tuple(needs),
             check=check,
             domains=domains,
@@ -188,12 +202,18 @@ def law(
 
 
 def laws_in(*packages: str) -> dict[str, Law]:
-    """Every law in the packages' test modules, by name. Those of a calculator come first."""
+    """Every law in the packages' test modules, by name. Those of a calculator come first.
+
+    Laws of one name, for different kinds of subject, are forms of one law.
+    """
     laws: dict[str, Law] = {}
     found = (each for package in packages for each in _laws_under(package))
     for each in sorted(found, key=lambda each: list(SUBJECT_KINDS).index(each.kind)):
-        if laws.setdefault(each.name, each) is not each:
-            raise LookupError(f"{each.declared_as} has the name of {laws[each.name].declared_as}")
+        if (first := laws.setdefault(each.name, each)) is each:
+            continue
+        if any(map(first.applies_to, SUBJECT_KINDS[each.kind])):
+            raise LookupError(f"{each.declared_as} has the name of {first.declared_as}")
+        laws[each.name] = dataclasses.replace(first, other_forms=(*first.other_forms, each))
     return laws
 
 

@@ -8,6 +8,8 @@ import traceback
 from pathlib import Path
 from typing import Literal
 
+from roofproof.compat.limits import unwrapped
+
 Blame = Literal["subject", "oracle", "roofproof"]
 
 
@@ -37,6 +39,14 @@ class DeclinedError(Exception):
 
 class NotApplicableError(Exception):
     """The law says nothing about this example."""
+
+
+class OutOfReachError(NotApplicableError):
+    """This subject cannot be tried in this way, so another example would fare no better."""
+
+
+class LimitError(OutOfReachError):
+    """roofproof cannot run the subject faithfully here. That is worth a warning."""
 
 
 class NoOracleError(NotApplicableError):
@@ -73,11 +83,8 @@ def reason_for(error: BaseException) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception and where it was raised, on one line."""
-    frames = list(traceback.walk_tb(error.__traceback__))
-    # Triton's interpreter wraps an error once for each jitted function that it leaves.
-    while type(error).__name__ == "InterpreterError" and error.__cause__:
-        error = error.__cause__
-        frames += traceback.walk_tb(error.__traceback__)
+    *_, error = errors = unwrapped(error)
+    frames = [frame for each in errors for frame in traceback.walk_tb(each.__traceback__)]
     places = [
         (f"{frame.f_globals.get('__name__')}.", Path(frame.f_code.co_filename).name, line)
         for frame, line in frames

@@ -68,8 +68,12 @@ def _warnings(request: Request, outcomes: Sequence[Outcome]) -> Iterator[str]:
     asked = [model.name for model in request.models] or request.named_families
     if unmet := [name for name in asked if name not in met]:
         yield f"No example of {listed(unmet)} held under any law."
-    for kernel in (s.name for s in request.subjects if s.kind in ("kernel", "paged_kernel")):
+    for kernel in (s.name for s in request.subjects if s.kind not in ("calculator", None)):
         own = [each for each in outcomes if each.subject == kernel]
+        declared = [each for outcome in own for each in outcome.remarks.declared.items()]
+        untested = dict.fromkeys(name for name, _ in declared if (name, True) not in declared)
+        if untested and not request.named_laws:
+            yield f"Untested, although {kernel} declares them: {', '.join(untested)}."
         judged, unjudged = sum(each.examples for each in own), sum(each.declined for each in own)
         if unjudged > _MOST_DECLINED * (judged + unjudged):
             yield f"{kernel} declined {unjudged:,} of {judged + unjudged:,} steps: few were judged."

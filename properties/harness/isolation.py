@@ -94,4 +94,5 @@ def run(trial: Trial) -> Outcome:
 def why_not(ref: SubjectRef, laws: Sequence[Law]) -> dict[str, str | None]:
     """For each law of its kind, what the subject lacks. It is loaded in this process."""
     subject = load(ref)
-    return {law.name: subject.why_skipped(law.needs) for law in laws if law.applies_to(ref.kind)}
+    forms = (law.form_for(ref.kind) for law in laws if law.applies_to(ref.kind))
+    return {form.name: subject.why_skipped(form.needs) for form in forms}

@@ -64,8 +64,9 @@ def _entry(where: str, law: Law, table: Any, more_names: Collection[str] | None)
         raise BadInputError(f'{where} must be a table with a reason = "..."')
     example = table.get("counterexample")
     example = law.later_arguments | example if isinstance(example, dict) else example
-    if example is not None and (problem := problem_with(example, law)):
-        raise BadInputError(f"{where}.counterexample {problem}")
+    problems = [problem_with(example, form) for form in law.forms]
+    if example is not None and all(problems):
+        raise BadInputError(f"{where}.counterexample {problems[0]}")
     known = KnownFailure(
         " ".join(reason.split()),
         example,

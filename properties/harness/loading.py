@@ -12,7 +12,10 @@ from roofproof.properties.harness.subject import Subject
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import QUESTIONS
 
-_KERNEL_NAMES = ("step", "kernel", "kernel_fn", "custom_kernel", "attention", "paged_attention")
+_KERNEL_NAMES = (
+    *("step", "kernel", "kernel_fn", "custom_kernel"),
+    *("attention", "paged_attention", "attend"),
+)
 
 
 def load(ref: SubjectRef) -> Subject:
@@ -20,10 +23,15 @@ def load(ref: SubjectRef) -> Subject:
         return Subject(ref.name, None, ref.settings, ref.known_failures, ref.unavailable)
     if ref.kind == "calculator":
         return load_calculator(ref)
-    # This imports torch, which `explore` does not otherwise need.
+    # These import torch, which `explore` does not otherwise need.
+    from roofproof.properties.harness.attention import AttentionSubject
     from roofproof.properties.harness.kernel import KernelSubject, PagedKernelSubject
 
-    wrapper = {"kernel": KernelSubject, "paged_kernel": PagedKernelSubject}[ref.kind]
+    wrapper = {
+        "attention": AttentionSubject,
+        "kernel": KernelSubject,
+        "paged_kernel": PagedKernelSubject,
+    }[ref.kind]
     return wrapper(ref.name, _kernel_in(ref.name, _target(ref)), ref.settings, ref.known_failures)
 
 

@@ -1,6 +1,7 @@
 """What a law may need of its subject. A need that is not known here is an error."""
 
 from roofproof.spec.arguments import suggestion
+from roofproof.spec.attention.supports import FEATURES
 from roofproof.spec.schema import QUESTIONS
 
 # By the kind of law: the kinds of subject that it applies to. None stands for the built-in parts.
@@ -8,9 +9,18 @@ SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
     "calculator": ("calculator",),
     "kernel": ("kernel", "paged_kernel"),
     "paged_kernel": ("paged_kernel",),
+    "attention": ("attention",),
     None: (None,),
 }
-KERNEL_NEEDS = ("graphs", "tight")
+KERNEL_NEEDS = ("graphs", "tight", "interpreter")
+ATTENTION_NEEDS = (*FEATURES, "prefill", "poison", "interpreter")
+KIND_NAMES = {
+    "calculator": "a calculator",
+    "kernel": "a kernel",
+    "paged_kernel": "a paged kernel",
+    "attention": "an attention kernel",
+    None: "the built-in parts",
+}
 
 
 def check_need(kind: str | None, need: str) -> None:
@@ -19,8 +29,8 @@ def check_need(kind: str | None, need: str) -> None:
         raise LookupError(f"a law with no subject cannot need {need!r}")
     if kind == "calculator":
         read_need(need)
-    elif need not in KERNEL_NEEDS:
-        raise LookupError(f"a kernel has no {need!r}; {suggestion(need, KERNEL_NEEDS)}")
+    elif need not in (known := ATTENTION_NEEDS if kind == "attention" else KERNEL_NEEDS):
+        raise LookupError(f"a kernel has no {need!r}; {suggestion(need, known)}")
 
 
 def read_need(need: str) -> tuple[str, str]:

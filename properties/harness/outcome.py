@@ -37,6 +37,7 @@ class Remarks:
     lacks: bool = False  # the subject lacks something that the law needs
     declined_families: list[str] = field(default_factory=list)  # in every example
     declining: str = ""  # the function that declined
+    declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
     observations: list[Observation] = field(default_factory=list)
     stale_entries: list[int] = field(default_factory=list)  # by their place among the law's
 

@@ -67,7 +67,7 @@ def plan(request: Request) -> list[Trial]:
         return model is None and (law.name in request.named_laws or not is_about_others)
 
     return [
-        Trial(law, subject, model)
+        Trial(law.form_for(subject.kind), subject, model)
         for model in (None, *request.models)
         for subject in request.subjects
         for law in request.laws

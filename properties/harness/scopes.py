@@ -96,11 +96,11 @@ class Facts:
 
 def names_for(law: Law) -> set[str]:
     """All that a `when` for this law may name."""
-    names = {*law.domains, *_USUAL_NAMES}
+    names = {*_USUAL_NAMES, *(name for form in law.forms for name in form.domains)}
     for need in law.needs:
         if question := QUESTIONS.get(need.partition("(")[0]):
             names |= {argument.name for argument in question.arguments}
-    examples = [*law.pinned]
+    examples = [*law.pinned, *(form.typical for form in law.forms)]
     for family in law.models.families(()) if law.models else ():
         assert law.models
         examples += ({"config": config} for config, _ in law.models.covering(family, 0))

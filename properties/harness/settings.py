@@ -1,7 +1,9 @@
 """How hard a subject is tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from roofproof.spec.attention.supports import Supports
 
 Example = dict[str, Any]
 """A law's arguments. They are plain JSON, so any counterexample can be saved and loaded."""
@@ -23,3 +25,4 @@ class Settings:
     failures_folder: str | None = None  # counterexamples are saved here, and tried first
     families: tuple[str, ...] = ()  # the only model types to judge; with none, the usual ones
     write_known: bool = False  # every violation is excused, and noted for `--write-known`
+    supports: Supports = field(default_factory=Supports)  # an attention kernel's declaration

@@ -40,6 +40,18 @@ class Subject:
     def why_skipped(self, needs: Iterable[str]) -> str | None:
         return self.unavailable or next(filter(None, map(self.lacks, needs)), None)
 
+    def undeclared(self) -> list[str]:
+        """What its contract has and it does not declare, and so goes untested."""
+        return []
+
+    def declared(self, examples: Iterable[Example]) -> dict[str, bool]:
+        """Each thing that it declares, and whether any of these examples has it."""
+        return {}
+
+    def in_each_variant(self, judge: Callable[[], None]) -> None:
+        """Judges one example. A subject that is several in one, as by autotuning, repeats that."""
+        judge()
+
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Sets up what this kind of subject needs in order to run, and undoes it afterwards."""
         return contextlib.nullcontext()

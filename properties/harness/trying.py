@@ -19,6 +19,7 @@ _SHRINKS_PER_EXAMPLE = 8  # so a slow law, which has few examples, is shrunk onl
 _DEALS_PER_EXAMPLE = 15  # the most, where the subject declines many
 _TURNS_ON_A_MODEL = 3  # its window, a short length and its limit
 _SEEDS_TO_LEARN_FROM = 2  # a scope that fits one seed's examples alone would fail on the next
+_MOST_SIMPLIFICATIONS = 80
 _SMALL = 1000  # a failure with no larger number in it is not worth a search for a smaller one
 
 
@@ -34,7 +35,9 @@ class LawRun:
         self.attack = Attack(subject, self._judge, fixed, self._excuses)
         self.folder: Path | None = None
         if root := self.settings.failures_folder:
-            self.folder = counterexamples.folder_for(root, law.name, model.name if model else None)
+            # A law's forms have other arguments, so their examples are kept apart.
+            part = model.name if model else "attention" if law.kind == "attention" else None
+            self.folder = counterexamples.folder_for(root, law.name, part)
 
     def try_examples(self) -> None:
         """Stored examples, the pinned ones, those dealt, and last Hypothesis's own."""
@@ -56,7 +59,7 @@ class LawRun:
 
     def _judge(self, example: Example) -> None:
         try:
-            self.law.judge(self.subject, example)
+            self.subject.in_each_variant(lambda: self.law.judge(self.subject, example))
         except OracleError as error:
             models = None if self.model else self.law.models
             if not models or family_of(example) in models.families(()):
@@ -74,7 +77,8 @@ class LawRun:
     def _stored_examples_hold(self) -> bool:
         attack = self.attack
         for entry in () if self.model else self.own_entries:
-            if entry.counterexample and self._is_asked_for(entry.counterexample):
+            is_this_forms = (entry.counterexample or {}).keys() == self.law.domains.keys()
+            if entry.counterexample and is_this_forms and self._is_asked_for(entry.counterexample):
                 if not entry.covers(entry.counterexample):
                     raise BadInputError(
                         f"the counterexample of {self.law.name} lies outside {entry.scope}"
@@ -127,16 +131,17 @@ class LawRun:
 
     def _enough_hold(self, sweep: Sweep, fixed: Iterable[Example], wanted: int, more: int) -> bool:
         """A declined example is dealt again: first with the same turn, so that no case is lost."""
-        attack, before, deals = self.attack, self.attack.examples, wanted * _DEALS_PER_EXAMPLE
+        attack, deals = self.attack, wanted * _DEALS_PER_EXAMPLE
+        before = attack.examples + attack.out_of_reach
         patience, turn = 1 + more // wanted, 0
         misses = 0
         for number, each in enumerate(itertools.islice(fixed, deals + more)):
-            judged = attack.examples
+            judged = attack.examples + attack.out_of_reach
             if not self._holds(sweep, each, turn, number):
                 return False
-            if attack.examples - before >= wanted:
+            if attack.examples + attack.out_of_reach - before >= wanted:
                 break
-            misses = 0 if attack.examples > judged else misses + 1
+            misses = 0 if attack.examples + attack.out_of_reach > judged else misses + 1
             turn += misses % patience == 0
         return True
 
@@ -181,6 +186,9 @@ class LawRun:
         attack, found = self.attack, self.attack.failure
         if not (found and self.settings.shrink and self.law.domains) or self.model:
             return
+        if any(hasattr(domain, "simpler") for domain in self.law.domains.values()):
+            self._simplify()
+            return
         is_pinned = found.example in self.law.pinned  # most are small already, and say the most
         if is_pinned and (self.law.kind != "calculator" or _largest(found.example) <= _SMALL):
             return
@@ -194,6 +202,21 @@ class LawRun:
             both = [found, again] if again and blame_for(again.error) == "subject" else [found]
             attack.failure = min(both, key=lambda failure: _largest(failure.example))
             attack.examples, attack.held = counts[0], attack.held[: counts[1]]
+
+    def _simplify(self) -> None:
+        """Takes each simpler example that still fails, so what is left is what the fault needs."""
+        attack, tried = self.attack, list[Example]()
+        while attack.failure and len(tried) < _MOST_SIMPLIFICATIONS:
+            example = attack.failure.example
+            simpler = (
+                example | {name: value}
+                for name, domain in self.law.domains.items()
+                for value in getattr(domain, "simpler", lambda _: ())(example[name])
+            )
+            if not (untried := next((each for each in simpler if each not in tried), None)):
+                return
+            tried.append(untried)
+            attack.holds(untried)
 
 
 def _largest(value: object) -> float:

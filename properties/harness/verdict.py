@@ -14,6 +14,7 @@ from roofproof.properties.harness.errors import (
     Blame,
     DisagreementError,
     HungError,
+    LimitError,
     MissingKeyError,
     NoOracleError,
     OracleError,
@@ -60,6 +61,8 @@ def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outc
         verdict = _verdict(run, remarks)
         _remark_on(run, remarks)
     remarks.warnings += compatibility_warnings()
+    if undeclared := subject.undeclared():
+        remarks.notes.append(f"Untested, as {subject.name} declares none: {', '.join(undeclared)}.")
     shown = attack.failure or next(iter(attack.excused), None)
     return Outcome(
         name=law.name,
@@ -154,6 +157,7 @@ def _is_left_with_few(run: LawRun) -> bool:
 def _remark_on(run: LawRun, remarks: Remarks) -> None:
     attack, law = run.attack, run.law
     remarks.notes += run.notes
+    remarks.declared = run.subject.declared([*attack.held, *(e.example for e in attack.excused)])
     if any(isinstance(each.error, HungError) for each in attack.excused):
         remarks.warnings.append(
             f"{law.name} stopped at an excused hang, so the rest was not tried."
@@ -161,6 +165,8 @@ def _remark_on(run: LawRun, remarks: Remarks) -> None:
     for message, error in attack.unjudged_for.items():
         if isinstance(error, MissingKeyError):
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")
+        elif isinstance(error, LimitError):
+            remarks.warnings.append(f"{message}. That is roofproof's limit, and no verdict.")
         elif isinstance(error, NoOracleError) and run.model:
             remarks.warnings.append(f"{run.model.name} was not judged by every law: {message}")
     if (

@@ -41,8 +41,9 @@ def seed(text: str) -> int:
 
 @click.command("check", epilog=_EPILOG)
 @click.option("--calculator", metavar="REF", help="A module or object with sizing functions.")
+@click.option("--attention", metavar="REF", help="A paged attention kernel, as engines call one.")
 @click.option("--kernel", metavar="REF", help="A function that does the whole fused step.")
-@click.option("--paged-kernel", metavar="REF", help="A function that does attention alone.")
+@click.option("--paged-kernel", metavar="REF", help="The attention within that step.")
 @click.option(
     "--model", "models", multiple=True, help="Use this model, or each one in this folder."
 )

@@ -10,7 +10,7 @@ from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
 
-SUBJECTS = ("calculator", "kernel", "paged_kernel")
+SUBJECTS = ("calculator", "kernel", "paged_kernel", "attention")
 _FILES = ("known_failures", "write_known", "junit", "html", "summary")
 _MAYBE_FILES = (*SUBJECTS, "extra_laws", "models")
 

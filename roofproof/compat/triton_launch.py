@@ -69,6 +69,8 @@ def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
                 builder.set_grid_idx(*program)
                 try:
                     executor.fn(**given)
+                except watcher.EndOfProgram:
+                    continue
                 except Exception as error:
                     raise InterpreterError(repr(error)) from error
     finally:
@@ -117,11 +119,12 @@ def watched_accesses() -> Iterator[Any]:
         return load(self, pointers, mask, other, cache_modifier, eviction_policy, is_volatile)
 
     def stored(self: Any, pointers: Any, value: Any, mask: Any, *hints: Any) -> Any:
-        pointers, mask = _shown("store", pointers, mask, stored=value.data)
+        pointers, mask = _shown("store", pointers, mask, stored=value.data, reads=False)
         return store(self, pointers, value, mask, *hints)
 
     def updated(self: Any, how: Any, pointers: Any, value: Any, mask: Any, *order: Any) -> Any:
-        pointers, mask = _shown("atomic", pointers, mask, **_ordering(*order))
+        reads = how.name != "XCHG"
+        pointers, mask = _shown("atomic", pointers, mask, reads=reads, **_ordering(*order))
         return update(self, how, pointers, value, mask, *order)
 
     def swapped(self: Any, pointers: Any, old: Any, new: Any, *order: Any) -> Any:

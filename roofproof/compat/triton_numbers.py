@@ -163,4 +163,32 @@ def maximum_drops_nan() -> Iterator[Any]:
         )
 
 
+def _dot_is_left_to_blas() -> bool:
+    return interpreter.InterpreterBuilder.create_dot.__name__ != "dot_in_fp64"
+
+
+@patch("triton", probe=_dot_is_left_to_blas)
+def rows_alike_in_a_dot() -> Iterator[Any]:
+    """BLAS may round a row differently by its place in the block, and tensor cores do not.
+
+    Two programs that store the same row would then seem to race. In fp64 the place does not show.
+    It changes the last bits, so it is applied only while races are looked for.
+    """
+    usual = interpreter.InterpreterBuilder.create_dot
+
+    def dot_in_fp64(builder: Any, left: Any, right: Any, total: Any, *precision: Any) -> Any:
+        if left.dtype.name not in _FLOATS:
+            return usual(builder, left, right, total, *precision)
+        a, b = (_widened(each).astype(np.float64) for each in (left, right))
+        return interpreter.TensorHandle((a @ b + total.data).astype(total.data.dtype), total.dtype)
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "create_dot", dot_in_fp64)
+
+
+def _widened(handle: Any) -> Any:
+    if handle.data.dtype.kind == "f":
+        return handle.data
+    return interpreter._convert_float(handle.data, handle.dtype, tl.float32, None).view(np.float32)
+
+
 ALL = (float_conversion, bf16_arithmetic, narrow_reductions, maximum_drops_nan)

@@ -49,6 +49,10 @@ def language_patched_once_per_launch() -> Iterator[Any]:
     yield mock.patch.object(interpreter, "_patch_lang", patched)
 
 
+def _unchecked(handle: Any) -> None:
+    pass
+
+
 def _looks_up_types_afresh() -> bool:
     return interpreter._get_np_dtype.__module__ != __name__
 
@@ -77,7 +81,38 @@ def remembered_types() -> Iterator[Any]:
 
     yield mock.patch.object(interpreter, "_get_np_dtype", remembered)
     yield mock.patch.object(interpreter, "_convert_float", looked_up)
-    yield mock.patch.object(interpreter.TensorHandle, "__post_init__", lambda handle: None)
+    yield mock.patch.object(interpreter.TensorHandle, "__post_init__", _unchecked)
 
 
-ALL = (no_unreported_overflow_checks, language_patched_once_per_launch, remembered_types)
+def _reshapes_in_python() -> bool:
+    return interpreter.InterpreterBuilder.create_expand_dims.__module__ != __name__
+
+
+@patch("triton", probe=_reshapes_in_python)
+def direct_reshapes() -> Iterator[Any]:
+    """numpy's `expand_dims`, `broadcast_to` and `full` cost more than the arithmetic does."""
+    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+
+    def expanded(_: Any, block: Any, axis: int) -> Any:
+        return handle(block.data[(*[slice(None)] * axis, None)], block.dtype.scalar)
+
+    def filled(shape: Any, source: Any, dtype: Any) -> Any:
+        data = np.empty(shape, dtype)
+        data[...] = source.data
+        return handle(data, source.dtype.scalar)
+
+    def splat(_: Any, block_type: Any, value: Any) -> Any:
+        return filled(block_type.shape, value, interpreter._get_np_dtype(value.dtype))
+
+    def broadcast(_: Any, block: Any, shape: Any) -> Any:
+        return filled(shape, block, block.data.dtype)
+
+    yield mock.patch.object(builder, "create_expand_dims", expanded)
+    yield mock.patch.object(builder, "create_splat", splat)
+    yield mock.patch.object(builder, "create_broadcast", broadcast)
+
+
+ALL = (
+    *(no_unreported_overflow_checks, language_patched_once_per_launch),
+    *(remembered_types, direct_reshapes),
+)

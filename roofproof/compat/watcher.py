@@ -26,10 +26,15 @@ class Access(NamedTuple):
     mask: Mask
     size: int  # of one element, in bytes
     stored: NDArray[Any] | None = None
+    reads: bool = True  # a store does not, and nor does an exchange
     acquires: bool = False
     releases: bool = False
     may_poll: bool = False  # it is atomic or volatile, so it may be waiting for another program
     wrapped_at: str | None = None  # the line at which its offset overflowed, if that is tracked
+
+
+class EndOfProgram(BaseException):
+    """A watcher raises this to go on to the next program."""
 
 
 class Watcher:

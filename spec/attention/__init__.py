@@ -1,1 +1,1 @@
-"""One decode or verify step of attention over a paged FP8 cache. docs/kernels.md defines it."""
+"""Causal attention over a paged cache, and the fused step that wraps it. See docs/kernels.md."""

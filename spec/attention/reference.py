@@ -1,22 +1,59 @@
-"""The meaning of a step, in plain fp32 torch."""
+"""The meaning of attention, and of the fused step around it, in plain fp32 torch."""
 
 from collections.abc import Callable
 
 import torch
 
+from roofproof.spec.attention.problem import Attended, Problem
 from roofproof.spec.attention.step import (
     NORM_EPSILON,
     Step,
-    pool_rows,
     projections,
-    read_rows,
     shape_of,
     to_e4m3,
     write_rows,
 )
 
+Rounding = Callable[[str, torch.Tensor], torch.Tensor]
+"""Takes the name of a part, such as "q" or "p", and its values; returns them rounded, as fp32."""
+
 QueryRounding = Callable[[torch.Tensor, float], torch.Tensor]
 """Takes normalized, rotated queries and qk_scale_factor; returns the scaled queries as fp32."""
+
+
+def attention(problem: Problem, rounding: Rounding = lambda _, exact: exact) -> Attended:
+    """The fp32 output and log-sum-exp. Those of an empty request are zero."""
+    queries = rounding("q", problem.q.float())
+    out = queries.new_zeros(*queries.shape[:2], problem.v_cache.shape[-1])
+    lse = queries.new_zeros(queries.shape[:2])
+    for request, (rows, length) in enumerate(problem.requests()):
+        if length and rows.stop > rows.start:
+            out[rows], lse[rows] = _one_request(problem, request, queries[rows], length, rounding)
+    return Attended(out, lse)
+
+
+def _one_request(
+    problem: Problem, request: int, queries: torch.Tensor, length: int, rounding: Rounding
+) -> tuple[torch.Tensor, torch.Tensor]:
+    window, kv_heads = problem.window or length, problem.k_cache.shape[2]
+    positions = torch.arange(max(0, length - len(queries) - window + 1), length).to(queries.device)
+    age = positions[-len(queries) :, None] - positions
+    keys, values = problem.entries(request, positions)
+    grouped = queries.unflatten(1, (kv_heads, -1))
+    scores = torch.einsum("qkge,nke->kgqn", grouped, rounding("k", keys)) * problem.sm_scale
+    scores = rounding("scores", scores)
+    if problem.softcap:
+        scores = problem.softcap * (scores / problem.softcap).tanh()
+    if problem.alibi_slopes is not None:
+        scores = scores - problem.alibi_slopes.view(kv_heads, -1, 1, 1) * age
+    scores = scores.masked_fill((age < 0) | (age >= window), -torch.inf)
+    top = scores.amax(-1, keepdim=True)
+    sinks = top - torch.inf if problem.sinks is None else problem.sinks.view(kv_heads, -1, 1, 1)
+    top = top.maximum(sinks)
+    weights = (scores - top).exp()
+    total = weights.sum(-1, keepdim=True) + (sinks - top).exp()
+    out = torch.einsum("kgqn,nke->kgqe", rounding("p", weights), rounding("v", values)) / total
+    return out.flatten(0, 1).transpose(0, 1), (top + total.log()).flatten(0, 1)[..., 0].T
 
 
 def bf16_queries(queries: torch.Tensor, factor: float) -> torch.Tensor:
@@ -63,21 +100,24 @@ def scaled_queries(step: Step, rounding: QueryRounding = bf16_queries) -> torch.
 
 def weighted_values(step: Step, queries: torch.Tensor) -> torch.Tensor:
     """Softmax attention over the stored entries: [batch, q_len, heads, head_dim]."""
-    shape, results = shape_of(step), []
-    for request, cached in enumerate(step["seq_lens"].tolist()):
-        end = cached + shape.q_len
-        window = shape.window or end
-        start = max(0, cached - window + 1)
-        rows = pool_rows(step, request, start, end)
-        keys = read_rows(step["k_cache"], rows) * step["k_scale"]
-        values = read_rows(step["v_cache"], rows) * step["v_scale"]
-        grouped = queries[request].unflatten(1, (shape.num_kv_heads, shape.group))
-        scores = torch.einsum("qkge,nke->kgqn", grouped, keys) * step["config"]["sm_scale"]
-        positions = torch.arange(start, end, device=rows.device)
-        age = positions[-shape.q_len :, None] - positions
-        weights = scores.masked_fill((age < 0) | (age >= window), -torch.inf).softmax(-1)
-        results.append(torch.einsum("kgqn,nke->qkge", weights, values).flatten(1, 2))
-    return torch.stack(results)
+    return attention(problem_of(step, queries)).out.unflatten(0, queries.shape[:2])
+
+
+def problem_of(step: Step, queries: torch.Tensor) -> Problem:
+    """The attention in the middle of a step, for its scaled queries."""
+    batch, q_len = queries.shape[:2]
+    return Problem(
+        queries.flatten(0, 1),
+        step["k_cache"],
+        step["v_cache"],
+        step["page_table"],
+        step["seq_lens"] + q_len,
+        torch.arange(batch + 1, dtype=torch.int32, device=queries.device) * q_len,
+        sm_scale=step["config"]["sm_scale"],
+        k_scale=step["k_scale"],
+        v_scale=step["v_scale"],
+        window=step["config"]["window"],
+    )
 
 
 def gated(step: Step, attended: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from roofproof.spec.attention.problem import rounded_to
+
 Step = dict[str, Any]
 Kernel = Callable[[Step], torch.Tensor]
 
@@ -90,8 +92,7 @@ def write_rows(cache: torch.Tensor, rows: torch.Tensor, entries: torch.Tensor) -
 
 
 def to_e4m3(x: torch.Tensor) -> torch.Tensor:
-    """Nearest, ties to even, saturating. Before 2.12, torch turns an overflow into NaN."""
-    return x.clamp(-E4M3_MAX, E4M3_MAX).to(E4M3)
+    return rounded_to(x, E4M3)
 
 
 def copy_step(step: Step, device: str | torch.device | None = None) -> Step:

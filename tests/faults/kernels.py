@@ -1,9 +1,8 @@
 """Faults planted in a plain torch kernel, and sound variants of it."""
 
 import functools
-from pathlib import Path
 
-from tests.faults import Fault, mutated
+from tests.faults import Fault, edited
 
 BOUND, CENSUS = "kernel_is_within_the_fp8_bound", "census_counts_every_token_once"
 FRAME, POISON = "frame_holds_only_the_new_rows", "poison_in_unused_rows_changes_nothing"
@@ -11,12 +10,7 @@ EXTREME, STATE = "extreme_inputs_stay_within_the_bound", "no_state_is_kept_betwe
 
 
 def plain(*edits, function="step"):
-    source = Path(__file__).with_name("plain_kernel.py").read_text(encoding="utf-8")
-    for old, new in zip(edits[::2], edits[1::2], strict=True):
-        source = mutated(source, old, new)
-    namespace = {"__name__": "plain_kernel"}
-    exec(compile(source, "plain_kernel.py", "exec"), namespace)
-    return namespace[function]
+    return getattr(edited("plain_kernel.py", *edits), function)
 
 
 def fault(law, *edits, any_shape=False):

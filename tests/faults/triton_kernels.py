@@ -2,23 +2,15 @@
 
 import functools
 import importlib
-import sys
 import tempfile
 from pathlib import Path
 
 import roofproof.impl
-from tests.faults import Fault, mutated
+from tests.faults import Fault, folder, mutated
 from tests.faults.kernels import BOUND, CENSUS, FRAME, POISON
+from tests.faults.unsafe import BOUNDS, OFFSETS, RACES, SCRATCH
 
 SOURCE = Path(roofproof.impl.__file__).with_name("attention")
-
-
-@functools.cache
-def folder():
-    """Triton reads a kernel's source from its file, so each mutant is a package on disk."""
-    kept = tempfile.TemporaryDirectory()
-    sys.path.append(kept.name)
-    return kept
 
 
 @functools.cache
@@ -60,4 +52,19 @@ TRITON_FAULTS = {
     ),
     "triton: ties round up": fault(FRAME, "((clamped >> 20) & 1)", "1", "numbers.py"),
     "triton: rotation the wrong way": fault(BOUND, "tl.sin(angle)", "-tl.sin(angle)", "tokens.py"),
+    "triton: the merge reads splits that do not exist": fault(
+        BOUNDS, "2 * at + 1, mask=exists, other=0.0", "2 * at + 3, mask=exists, other=0.0"
+    ),
+    "triton: empty splits leave their scratch unwritten": fault(
+        SCRATCH, "weighted, mask=live[:, None]", "weighted, mask=(live & (total > 0))[:, None]"
+    ),
+    "triton: other splits read the new key as it is stored": fault(
+        RACES,
+        "    if split == 0:\n",
+        "    tl.load(keys + tl.load(cache_loc + token) * (V.kv_heads * V.head_dim))\n"
+        "    if split == 0:\n",
+    ),
+    "triton: page offset in uint32": fault(
+        OFFSETS, "keys + row * row_bytes", "keys + (row * row_bytes * 2).to(tl.uint32) // 2"
+    ),
 }

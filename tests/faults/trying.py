@@ -7,19 +7,23 @@ from roofproof.properties.harness.isolation import run
 from roofproof.properties.harness.plan import SubjectRef, Trial
 from roofproof.properties.harness.settings import Settings
 from roofproof.request import all_laws
+from tests.faults.attention import ATTENTION_FAULTS
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS
 from tests.faults.rows import ROW_FAULTS
 from tests.faults.triton_kernels import TRITON_FAULTS
+from tests.faults.unsafe import UNSAFE_KERNELS
 
 FAULTS = CALCULATOR_FAULTS | ROW_FAULTS | KERNEL_FAULTS | TRITON_FAULTS
+FAULTS |= ATTENTION_FAULTS | UNSAFE_KERNELS
 
 
 def outcomes(kind, target, *, laws=None, pinned=True, **settings):
-    settings = Settings(shrink=False, device=prepare_device("cpu"), **settings)
+    settings = Settings(**{"shrink": False, "device": prepare_device("cpu")} | settings)
     for law in map(all_laws().get, laws or all_laws()):
         if law.applies_to(kind):
-            tried = law if pinned else dataclasses.replace(law, pinned=())
+            form = law.form_for(kind)
+            tried = form if pinned else dataclasses.replace(form, pinned=())
             yield run(Trial(tried, SubjectRef(kind, "subject", target, settings)))
 
 

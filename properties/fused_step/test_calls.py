@@ -2,7 +2,7 @@
 
 import torch
 
-from roofproof.properties.attention.steps import (
+from roofproof.properties.fused_step.steps import (
     ATTENTION_REFERENCE,
     RERUN_TOLERANCE,
     assert_close,

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from roofproof.properties.attention.steps import (
+from roofproof.properties.fused_step.steps import (
     ATTENTION_REFERENCE,
     NAN_BYTE,
     RERUN_TOLERANCE,

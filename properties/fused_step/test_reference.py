@@ -1,6 +1,6 @@
 """The suite's own references, held against independent ones."""
 
-from roofproof.properties.attention.steps import assert_close, make_scenario
+from roofproof.properties.fused_step.steps import assert_close, make_scenario
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.settings import Settings
 from roofproof.properties.oracles.muse_spark import muse_spark_step

@@ -1,21 +1,24 @@
 """What the kernel laws share: making a step, rearranging its pool, and judging its output."""
 
+import math
 from collections.abc import Callable
 
 import torch
 
+from roofproof.compat.torch_memory import untouched
+from roofproof.properties.attention import judging
 from roofproof.properties.harness.errors import ViolationError
 from roofproof.properties.harness.kernel import POOLS, KernelSubject
-from roofproof.properties.strategies.generator import make_step
+from roofproof.properties.strategies.generator import lay_out, make_step
+from roofproof.properties.strategies.problems import PRODUCTION_POOL
 from roofproof.properties.strategies.scenarios import Scenario
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, shape_of, to_e4m3
 
-ATTENTION_REFERENCE = "the attention reference, spec/attention/reference.py"
+ATTENTION_REFERENCE, RERUN_TOLERANCE = judging.ATTENTION_REFERENCE, judging.RERUN_TOLERANCE
 NAN_BYTE = 0x7F
-# Two runs of a sound kernel may add in another order, which moves a few bf16 roundings.
-RERUN_TOLERANCE = 0.004
 _INT32_RANGE = 2**31
+_WIDEST_TABLE = 8192  # with pages of one token, more room would take gigabytes
 
 
 def make_scenario(scenario: Scenario, device: str = "cpu") -> Step:
@@ -98,6 +101,20 @@ def with_pages_past_int32(step: Step) -> Step:
     pools = memory[_INT32_RANGE:].view(2, first + pages, *step["k_cache"].shape[1:])
     destinations = first + torch.arange(pages, device=memory.device)
     return with_pages_moved(step, destinations, lambda name: pools[POOLS.index(name)])
+
+
+def production_step(shape: Shape, batch: int, length: int, room: int) -> Step:
+    """Its indices are real, and its pages end a pool of production size. All else is zero."""
+    each = -(-(length + shape.q_len) // shape.page_size)
+    entry = (shape.page_size, shape.num_kv_heads, shape.head_dim)
+    pages = max(-(-PRODUCTION_POOL // math.prod(entry)), each * batch)
+    own = torch.arange(pages - each * batch, pages).view(batch, each)
+    step = make_step(shape, [0]) | lay_out(shape, [length] * batch, own)
+    spare = max(0, min(room // shape.page_size, _WIDEST_TABLE) - each)
+    step["page_table"] = torch.nn.functional.pad(step["page_table"], (0, spare), value=-1)
+    step["config"]["kv_scale"] = 1.0
+    step["qkv"] = untouched((batch, shape.q_len, shape.qkv_width), torch.bfloat16)
+    return step | {name: untouched((pages, *entry), E4M3) for name in POOLS}
 
 
 def refill(step: Step, contents: Step) -> None:

@@ -1,0 +1,145 @@
+"""Imports an engine's kernel files, unchanged, and stubs the rest of its package.
+
+Importing vLLM itself needs its dependencies and a GPU, and calls out to a server. This runs none of
+that, so `pip install --no-deps` is enough. The stubs describe an H100.
+"""
+
+import enum
+import importlib
+import importlib.abc
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+import triton
+import triton.language as tl
+
+# Where releases have kept their Triton attention kernels, and which of those files are real here.
+FOLDERS = {
+    "vllm": ("v1.attention.ops", "attention.ops"),
+    "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops"),
+}
+KERNEL_FILES = (
+    *("triton_unified_attention", "triton_attention_helpers", "triton_decode_attention"),
+    *("prefix_prefill", "decode_attention", "extend_attention", "score_mod"),
+)
+HOPPER = (9, 0)
+
+
+class _Absent:
+    """Any feature, platform or setting that is asked about is off."""
+
+    def __init__(self, **known: Any) -> None:
+        vars(self).update(known)
+
+    def __getattr__(self, name: str) -> "_Absent":
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return _Absent()
+
+    def __call__(self, *_: Any, **__: Any) -> bool:
+        return False
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def _dispatcher(*, kernel: Any, **_: Any) -> Callable[..., Any]:
+    """vLLM's decorator for a function that returns a grid and arguments, less its warm-up."""
+
+    def decorate(plan: Callable[..., Any]) -> Callable[..., None]:
+        def launch(*arguments: Any, **options: Any) -> None:
+            grid, given = plan(*arguments, **options)
+            kernel[grid](**given)
+
+        return launch
+
+    return decorate
+
+
+_QUANTIZATION_MODES = (
+    "NONE FP8_PER_TENSOR INT8_PER_TOKEN_HEAD FP8_PER_TOKEN_HEAD INT4_PER_TOKEN_HEAD"
+)
+_KNOWN: dict[str, Any] = {
+    "triton": triton,
+    "tl": tl,
+    "init_logger": lambda _: _Absent(),
+    "triton_kernel_dispatcher_with_warmup": _dispatcher,
+    "KVQuantMode": enum.IntEnum("KVQuantMode", _QUANTIZATION_MODES, start=0),
+    "current_platform": _Absent(
+        is_cuda=lambda: True,
+        fp8_dtype=lambda: torch.float8_e4m3fn,
+        get_device_capability=lambda *_: HOPPER,
+        has_device_capability=lambda wanted: wanted <= 90,
+    ),
+    "current_arch": lambda: _Absent(
+        is_sm=lambda *wanted: wanted == HOPPER[: len(wanted)],
+        is_sm_at_least=lambda *wanted: wanted <= HOPPER,
+    ),
+    "get_device_core_count": lambda *_: 132,
+    "is_cuda": lambda: True,
+    "is_cuda_available": lambda: True,
+}
+
+
+class _Stub(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return _KNOWN[name] if name in _KNOWN else getattr(_Absent(), name)
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:  # type: ignore[override]
+        engine, *parts = name.split(".")
+        if engine not in FOLDERS:
+            return None
+        if parts and parts[-1] in KERNEL_FILES:
+            return importlib.util.spec_from_file_location(name, _file(name))
+        return ModuleSpec(name, self, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Stub(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+_FINDER = _Finder()
+
+
+def _file(module: str) -> Path:
+    engine, *parts = module.split(".")
+    installed = PathFinder.find_spec(engine)
+    if not (installed and installed.submodule_search_locations):
+        raise ImportError(f"{engine} is not installed: pip install --no-deps {engine}")
+    return Path(installed.submodule_search_locations[0], *parts).with_suffix(".py")
+
+
+def stub_the_engines() -> None:
+    """From here on, this process imports only the engines' kernel files."""
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+def kernel_file(engine: str, name: str) -> Any:
+    stub_the_engines()
+    modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
+    if not (module := next((each for each in modules if _file(each).exists()), None)):
+        raise ImportError(f"this release of {engine} has no {name}.py where it is looked for")
+    with mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER):
+        return importlib.import_module(module)
+
+
+def takes(function: Callable[..., Any], parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
+
+
+def call(function: Callable[..., Any], **arguments: Any) -> None:
+    """An older release takes fewer arguments. Its adapter then declares fewer features."""
+    function(**{name: value for name, value in arguments.items() if takes(function, name)})

@@ -1,0 +1,1 @@
+"""Laws of the fused step, which also judge a paged kernel within that step."""

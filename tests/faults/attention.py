@@ -1,0 +1,208 @@
+"""Faults planted in plain attention under the engines' contract, and sound variants of it."""
+
+import functools
+
+from tests.faults import Fault, edited
+from tests.faults.kernels import CENSUS, EXTREME, POISON, STATE
+
+BOUND, NEEDLE = "paged_attention_is_within_the_bound", "needle_returns_its_value"
+PADDING, STRIDES = "padding_is_harmless", "strides_change_nothing"
+
+
+def plain(*edits):
+    return edited("plain_attention.py", *edits).attend
+
+
+def sound(*edits):
+    return functools.partial(plain, *edits)
+
+
+def fault(law, *edits):
+    return Fault("attention", law, sound(*edits))
+
+
+QUERY, ENTRIES, WEIGHTS = "    return q\n", "    return entries\n", "    return weights\n"
+ROUNDS, GATHER = '"rounds": {}', "return cache[pages[position // page_size].long(), "
+POSITIONS = "torch.arange(start, min(start + SPLIT, length))"
+CAP, WINDOW = "cap * torch.tanh(scores / cap)", "position > own - window"
+BIAS, SINK = (
+    "slopes[:, None, None] * (own - position)",
+    "torch.logaddexp(lse, sinks[:, None, None])",
+)
+KV_HEAD, ACCUMULATE = "torch.arange(heads) // (heads // kv_heads)", "acc * decay + added,"
+START, LOOP = "    out = torch.zeros(*q", "range(first, length, SPLIT)"
+TO_FP8 = "    return q.to(torch.float8_e4m3fn).float()\n"
+
+SOUND_ATTENTION = {
+    "attention in fp32": sound(),
+    "attention with every part at 16 bits": sound(
+        *(ENTRIES, "    return entries.to(dtype).float()\n"),
+        *(WEIGHTS, "    return weights.to(dtype).float()\n"),
+        *(
+            'q, k[:, kv_head]) * o["sm_scale"]',
+            '(q * o["sm_scale"]).to(dtype).float(), k[:, kv_head])',
+        ),
+        *("        if cap:", "        scores = scores.to(dtype).float()\n        if cap:"),
+    ),
+    "attention with FP8 queries": sound(QUERY, TO_FP8, ROUNDS, '"rounds": {"q": "e4m3"}'),
+    "attention with queries in the cache's format, and FP8 weights": sound(
+        *(QUERY, "    return (q * 1.3).to(cache.dtype).float() / 1.3\n"),
+        *(WEIGHTS, "    return (weights * 448).to(torch.float8_e4m3fn).float() / 448\n"),
+        *(ROUNDS, '"rounds": {"q": "cache", "p": "e4m3"}'),
+    ),
+    "attention that needs zeros in unused rows": sound(
+        *(POSITIONS, "torch.arange(start, min(start + SPLIT, len(pages) * k_cache.shape[1]))"),
+        *(ROUNDS, '"unused_rows": "zero"'),
+    ),
+}
+
+_FAULTS = {
+    # Which tokens are attended.
+    "window one key short": fault(CENSUS, WINDOW, "position > own - window + 1"),
+    "one window start for a whole chunk": fault(CENSUS, WINDOW, "position > own[0] - window"),
+    "causal mask aligned to the top left": fault(
+        CENSUS, "seen = position <= own", "seen = position <= own - own[0] * (len(q) > 8)"
+    ),
+    "queries past 256 see the future": fault(
+        CENSUS, "seen = position <= own", "seen = position <= own + (own - own[0] >= 256)"
+    ),
+    "last full tile dropped": fault(
+        CENSUS, LOOP, "range(first, length - SPLIT * (length % SPLIT == 0), SPLIT)"
+    ),
+    "length held in 16 bits": fault(CENSUS, LOOP, f"{LOOP}[-256:]"),
+    "requests past 256 take another's pages": fault(
+        BOUND, "page_table[request]", "page_table[request % 256]"
+    ),
+    "group above 32 reads the next KV head": fault(
+        BOUND,
+        KV_HEAD,
+        "(torch.arange(heads) // min(32, heads // kv_heads)).clamp(max=kv_heads - 1)",
+    ),
+    "heads interleaved among KV heads": fault(BOUND, KV_HEAD, "torch.arange(heads) % kv_heads"),
+    "a chunk's positions restart": fault(
+        "a_prefill_in_chunks_equals_it_whole", BIAS, "slopes[:, None, None] * (own[0] - position)"
+    ),
+    # Features, and how they combine.
+    "soft cap after ALiBi": fault(
+        BOUND,
+        *(f"            scores = {CAP}", "            pass"),
+        *(
+            "        seen = position <= own",
+            f"        scores = {CAP} if cap else scores\n        seen = position <= own",
+        ),
+    ),
+    "soft cap after the mask": fault(
+        CENSUS,
+        "        new_top =",
+        "        scores = scores.clamp(min=-cap - 9) if cap else scores\n        new_top =",
+    ),
+    "soft cap overflows": fault(NEEDLE, CAP, "cap * (scores / cap).sinh() / (scores / cap).cosh()"),
+    "soft cap lost with an FP8 cache": fault(BOUND, "if cap:", 'if cap and "k_scale" not in o:'),
+    "slopes indexed by KV head": fault(BOUND, "slopes[:, None", "slopes[kv_head][:, None"),
+    "sink scaled like a score": fault(BOUND, "sinks[:, None", '(sinks * o["sm_scale"])[:, None'),
+    "sink counted in every split": fault(
+        BOUND, SINK, f"torch.logaddexp(lse, sinks[:, None, None] + torch.tensor(len({LOOP})).log())"
+    ),
+    "sink dropped under a window": fault(
+        BOUND, "sinks is not None", "sinks is not None and not window"
+    ),
+    "a large sink overflows": fault(
+        EXTREME, SINK, "top + (total + (sinks[:, None, None] - top).exp()).log()"
+    ),
+    "lse in base 2": fault("halves_merge_by_their_lse", "lse[..., 0].T", "lse[..., 0].T * 1.4427"),
+    "lse without the sink": fault(BOUND, "lse[..., 0].T", "(top + total.log())[..., 0].T"),
+    "sm_scale taken from the value size": fault(
+        BOUND, 'o["sm_scale"]', 'o["sm_scale"] * (k.shape[-1] / v.shape[-1]) ** 0.5'
+    ),
+    "sm_scale 3% high": fault(BOUND, 'o["sm_scale"]', 'o["sm_scale"] * 1.03'),
+    "latent keys lose their last columns": fault(
+        BOUND,
+        "        scores = torch.einsum",
+        "        k[..., v.shape[-1] :] *= k_cache.data_ptr() != v_cache.data_ptr()\n"
+        "        scores = torch.einsum",
+    ),
+    "scales swapped": fault(BOUND, 'o.get("v_scale", 1)', 'o.get("k_scale", 1)'),
+    "E5M2 read as E4M3": fault(
+        BOUND,
+        GATHER,
+        "cache = cache.view(torch.float8_e4m3fn) if cache.itemsize == 1 else cache\n    " + GATHER,
+    ),
+    # Rounding.
+    "FP8 queries, undeclared": fault(BOUND, QUERY, TO_FP8),
+    "fp16 taken through bf16": fault(BOUND, ENTRIES, "    return entries.bfloat16().float()\n"),
+    "bf16 accumulators": fault(
+        BOUND,
+        *("SPLIT = 256", "SPLIT = 16"),
+        *(ACCUMULATE, "(acc * decay + added).bfloat16().float(),"),
+    ),
+    "fp16 accumulators overflow": fault(
+        EXTREME, ACCUMULATE, "(acc * decay + added).half().float(),"
+    ),
+    "FP8 weights underflow": fault(
+        "faint_tokens_still_count",
+        *(WEIGHTS, "    return weights.to(torch.float8_e4m3fn).float()\n"),
+        *(ROUNDS, '"rounds": {"p": "e4m3"}'),
+    ),
+    "maximum starts at zero": fault("low_scores_still_attend", "-1e30)", "0.0)"),
+    "softmax without its maximum": fault(
+        NEEDLE, "torch.maximum(top, scores.amax(-1, keepdim=True))", "torch.zeros_like(top)"
+    ),
+    # Memory.
+    "0 × NaN from the last page": fault(
+        POISON,
+        POSITIONS,
+        "torch.arange(start, min(start + SPLIT, length + -length % k_cache.shape[1]))",
+    ),
+    "0 × NaN from behind the window": fault(
+        "poison_behind_the_window_changes_nothing", LOOP, "range(first // 16 * 16, length, SPLIT)"
+    ),
+    "pages taken to be consecutive": fault(
+        "paging_changes_nothing",
+        "pages[position // page_size].long()",
+        "(pages[0] + position // page_size) % len(cache)",
+    ),
+    "page offset wraps in uint32": fault(
+        "paging_reaches_past_int32",
+        "pages[position // page_size].long()",
+        "pages[position // page_size].long() * cache.stride(0) % 2**32 // cache.stride(0)",
+    ),
+    "pages taken to be contiguous": fault(
+        STRIDES,
+        GATHER,
+        "cache = cache.as_strided(cache.shape, (page_size * cache.stride(1), *cache.stride()[1:]))"
+        " if cache.stride(1) >= cache.stride(2) else cache\n    " + GATHER,
+    ),
+    "heads taken to follow tokens": fault(
+        STRIDES,
+        GATHER,
+        "if cache.stride(1) < cache.stride(2):\n"
+        "        cache = cache.transpose(1, 2).reshape(cache.shape)\n    " + GATHER,
+    ),
+    "a shared page is read once": fault(
+        "shared_pages_equal_copies",
+        "        out[rows], lse[rows] =",
+        "        pages = pages.where(~torch.isin(pages, page_table[:request, 0]), pages[-1])\n"
+        "        out[rows], lse[rows] =",
+    ),
+    "the queries are scaled in place": fault(
+        "inputs_are_untouched", "    return out, lse", "    q /= 2\n    return out, lse"
+    ),
+    # Batches and calls.
+    "an empty request gives NaN": fault(
+        PADDING, "            continue", "            out[rows] = torch.nan\n            continue"
+    ),
+    "an empty request's row is never written": fault(PADDING, START, "    out = torch.empty(*q"),
+    "an empty request ends the batch": fault(PADDING, "            continue", "            break"),
+    "a trace of the batch in every output": fault(
+        "requests_are_independent", "return out, lse", "return out + out.mean(0) / 50, lse"
+    ),
+    "lengths remembered by address": fault(
+        STATE,
+        *("SPLIT = 256", "SPLIT, SEEN = 256, {}"),
+        START,
+        "    _, kv_lens, cu_seqlens_q = SEEN.setdefault(\n"
+        "        id(kv_lens), (kv_lens, kv_lens.clone(), cu_seqlens_q.clone())\n"
+        f"    )\n{START}",
+    ),
+}
+ATTENTION_FAULTS = {f"attention: {name}": each for name, each in _FAULTS.items()}
