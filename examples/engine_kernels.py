@@ -95,7 +95,7 @@ class _Stub(ModuleType):
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         engine, *parts = name.split(".")
         if engine not in FOLDERS:
             return None

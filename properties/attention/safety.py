@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+
 from roofproof.properties.harness.device import DeviceSubject
 from roofproof.properties.harness.errors import LimitError, OutOfReachError, ViolationError
 from roofproof.properties.watching.bounds import Bounds, ExactBounds
@@ -49,7 +51,7 @@ def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
 
 def _bits(output: object) -> list[bytes]:
     tensors = output if isinstance(output, tuple) else [output]
-    return [as_bits(each).numpy().tobytes() for each in tensors if each is not None]
+    return [as_bits(each).numpy().tobytes() for each in tensors if isinstance(each, Tensor)]
 
 
 def assert_no_offset_wraps(kernel: DeviceSubject, small: Run, large: Run, size: str) -> None:

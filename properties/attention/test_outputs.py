@@ -35,7 +35,7 @@ AGAINST_THE_REFERENCE = {
 OVERFLOWING_SCORE = 200  # exp() overflows fp32 at 89
 
 
-@law(**AGAINST_THE_REFERENCE, workload=workloads_of(*EVERY_REGIME, *SHORT, *SHORT), examples=32)
+@law(**AGAINST_THE_REFERENCE, workload=workloads_of(*EVERY_REGIME), examples=33)
 def test_paged_attention_is_within_the_bound(attention, workload):
     """The output and the log-sum-exp are within twice the error of a reference that rounds as the
     kernel may."""
@@ -44,8 +44,8 @@ def test_paged_attention_is_within_the_bound(attention, workload):
 
 @law(
     **AGAINST_THE_REFERENCE,
-    workload=workloads_of(*EVERY_REGIME, mixed, longest_context),
-    examples=23,  # the longest context takes seconds, so it comes only once
+    workload=workloads_of(*EVERY_REGIME, only_plain=[longest_context]),  # which takes seconds
+    examples=30,
 )
 def test_census_counts_every_token_once(attention, workload):
     """With zero queries and one-hot values, the output counts each attended token exactly once."""
@@ -131,8 +131,11 @@ def test_faint_tokens_still_count(attention, workload):
 
 @law(
     **AGAINST_THE_REFERENCE,
-    workload=workloads_of(mixed, decode, long_context, softcaps=(30.0, 50.0)),
-    scaling=ranked(["large scores"], ["tiny values"], ["huge values"], ["flat scores"], ["sinks"]),
+    workload=workloads_of(mixed, decode, long_context, never=["latent"], softcaps=(30.0, 50.0)),
+    scaling=ranked(  # the first three meet every feature
+        *(["sinks"], ["large scores"], ["tiny values"]),
+        *(["large scores"], ["huge values"], ["flat scores"]),
+    ),
     examples=6,
 )
 def test_extreme_inputs_stay_within_the_bound(attention, workload, scaling):

@@ -32,13 +32,13 @@ def _call(attention, workload):
     return functools.partial(attention, problem_for(attention, contents_for(attention, workload)))
 
 
-@law(**WATCHED, workload=workloads_of(*EVERY_REGIME), examples=19)
+@law(**WATCHED, workload=workloads_of(*EVERY_REGIME), examples=22)
 def test_accesses_stay_in_bounds(attention, workload):
     """Every load, store and atomic is to an element of the tensor that its pointer came from."""
     safety.assert_in_bounds(attention, _call(attention, workload))
 
 
-@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=11)
+@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=12)
 def test_scratch_is_written_before_it_is_read(attention, workload):
     """No program reads memory from `torch.empty` that nothing has written."""
     safety.assert_scratch_is_written(attention, _call(attention, workload))

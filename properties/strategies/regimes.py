@@ -1,10 +1,12 @@
 """Draws attention workloads: a regime, and then the features that the kernel declares.
 
 Kernels break at tile edges. So each dimension has a regime that takes it past the usual tiles of
-16 to 256, to a size that is no multiple of them. Each regime is dealt first with every feature
-on, and then with some.
+16 to 256, to a size that is no multiple of them. One feature can hide a fault from a law, as a
+window hides a long context. So each regime is dealt with every feature on, then with plain softmax
+attention, and only then with some features.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +14,15 @@ from roofproof.properties.harness.drawing import Choose, Strategy, by_cases, sin
 from roofproof.properties.harness.settings import Example, Settings
 from roofproof.properties.strategies.ragged import Workload, simpler
 from roofproof.spec.attention.problem import STRIDED
-from roofproof.spec.attention.supports import EIGHT_BIT, FEATURES, Supports
+from roofproof.spec.attention.supports import EIGHT_BIT, FEATURES, KEYWORDS, Supports
 
 _TILES = (16, 32, 64, 128, 256)
 _SCALES = (1 / 32, 0.25, 0.5, 0.3, 3.0)
+_MIXES = (
+    *(["window"], ["sinks"], ["softcap"], ["alibi"]),
+    *(["window", "sinks"], ["window", "softcap"], ["window", "alibi"]),
+    ["softcap", "alibi", "sinks"],
+)
 
 
 class Batch(NamedTuple):
@@ -88,6 +95,11 @@ def odd_group(choose: Choose) -> Batch:
     return Batch([(choose([1], [3]), choose(_odd(33, 70)))], 2, choose(range(17, 32), range(9, 17)))
 
 
+def one_kv_head(choose: Choose) -> Batch:
+    """It is latent attention, if that is declared."""
+    return Batch([(1, choose(_odd(33, 70))), (choose([1], [2]), 20)], 1, choose([16], [20], [40]))
+
+
 def wide_batch(choose: Choose) -> Batch:
     requests = [(1, choose(range(24))) for _ in range(choose(_odd(257, 270)))]
     return Batch([*requests, (choose([1], [3]), choose(range(33, 60)))], 1, 2)
@@ -95,27 +107,37 @@ def wide_batch(choose: Choose) -> Batch:
 
 SHORT = (mixed, decode, drafts)
 EVERY_REGIME = (
-    *(*SHORT, ungrouped, whole_tiles, odd_group, wide_group),
+    *(*SHORT, ungrouped, whole_tiles, odd_group, wide_group, one_kv_head),
     *(long_prefill, long_context, wide_batch),
 )
+_PREFERS_LATENT = {one_kv_head: True, ungrouped: False, odd_group: False, wide_group: False}
 
 
 def workloads_of(
     *regimes: Regime,
+    only_plain: Sequence[Regime] = (),
     always: Collection[str] = (),
     never: Collection[str] = (),
     softcaps: Sequence[float] = (1.0, 2.5, 5.0),
 ) -> Callable[[Settings], Strategy]:
-    """`always` and `never` name features. Twice as many examples as regimes meet them all."""
+    """`always` and `never` name features. A law needs two examples per regime to meet each both
+    ways, and eight more to meet the mixes of features."""
+    cases = [
+        *((regime, FEATURES) for regime in regimes),
+        *((regime, ()) for regime in (*regimes, *only_plain)),
+        *zip(itertools.cycle(regimes[:3]), _MIXES, strict=False),
+        *((regime, None) for regime in regimes),
+    ]
 
     @by_cases
     def drawn(choose: Choose, settings: Settings) -> Example:
         supports = settings.supports
-        cases = [(regime, has_all) for has_all in (True, False) for regime in regimes]
-        regime, has_all = choose.ranked(*singly(cases))
-        some = [name for name in FEATURES if choose([False], [True]) or name in always]
-        on = {*(FEATURES if has_all else some)} & {*supports.features} - {*never}
-        workload = _cache(choose, supports, on)._replace(
+        regime, mix = choose.ranked(*singly(cases))
+        some = {name for name in FEATURES if choose([False], [True])}
+        wanted = some if mix is None else some - KEYWORDS.keys() | {*mix}
+        on = (wanted | {*always}) & {*supports.features} - {*never}
+        prefers_latent = False if "latent" in never else _PREFERS_LATENT.get(regime)
+        workload = _cache(choose, supports, on, prefers_latent)._replace(
             softcap=choose(*singly(softcaps)) * ("softcap" in on),
             alibi="alibi" in on,
             sinks="sinks" in on,
@@ -124,7 +146,7 @@ def workloads_of(
             room=0 if regime is whole_tiles else choose((0, 0, 1500)),
             seed=choose(range(1000)),
         )
-        window = choose(*singly(_WINDOWS[: 2 if has_all else None]))
+        window = choose(*singly(_WINDOWS[:2] if mix is FEATURES else _WINDOWS[1:]))
         workload = _filled(workload, regime(choose), supports, choose, on)
         size = max(1, window(choose, max(workload.lengths)))
         return workload._replace(window=size if "window" in on else 0)._asdict()
@@ -133,13 +155,21 @@ def workloads_of(
     return drawn
 
 
-def _cache(choose: Choose, supports: Supports, on: Collection[str]) -> Workload:
-    cache, sizes = choose(*singly(supports.cache)), choose(*singly(supports.head_dims))
+def _cache(
+    choose: Choose, supports: Supports, on: Collection[str], prefers_latent: bool | None
+) -> Workload:
+    heads = [
+        (sizes, each) for sizes in supports.head_dims for each in supports.latent_choices(sizes)
+    ]
+    preferred = [each for each in heads if each[1] == prefers_latent] or heads
+    cache, (sizes, is_latent) = choose(*singly(supports.cache)), choose(*singly(preferred))
     page_size, strides = choose(*singly(supports.page_sizes)), choose(*singly(STRIDED))
-    is_latent, k_scale = choose(supports.latent_choices(sizes)), choose(_SCALES)
+    k_scale = choose(_SCALES)
     # Where the scales are equal or 1, a kernel can confuse them or leave them out unseen.
     v_scale = choose([each for each in _SCALES if (each == k_scale) == is_latent])
-    return Workload([], [], 1, 1, *sizes, page_size, cache)._replace(
+    return Workload([], [], page_size=page_size, cache=cache)._replace(
+        key_size=sizes[0],
+        value_size=sizes[1],
         layout="latent" if is_latent else strides if "strided" in on else "contiguous",
         k_scale=k_scale if cache in EIGHT_BIT else 1.0,
         v_scale=v_scale if cache in EIGHT_BIT else 1.0,

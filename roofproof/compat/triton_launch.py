@@ -96,7 +96,7 @@ def _argument(name: str, value: Any, annotation: str | None = None) -> Any:
 
 
 def _hides_accesses() -> bool:
-    return interpreter.InterpreterBuilder.create_masked_load.__module__ != __name__
+    return bool(interpreter.InterpreterBuilder.create_masked_load.__module__ != __name__)
 
 
 @patch("triton", probe=_hides_accesses)
@@ -159,7 +159,7 @@ def _ordering(semantics: Any, scope: Any) -> dict[str, bool]:
 
 
 def _times_its_configs() -> bool:
-    return Autotuner.run.__module__ != __name__
+    return bool(Autotuner.run.__module__ != __name__)
 
 
 @patch("triton", probe=_times_its_configs)

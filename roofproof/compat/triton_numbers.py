@@ -164,7 +164,7 @@ def maximum_drops_nan() -> Iterator[Any]:
 
 
 def _dot_is_left_to_blas() -> bool:
-    return interpreter.InterpreterBuilder.create_dot.__name__ != "dot_in_fp64"
+    return bool(interpreter.InterpreterBuilder.create_dot.__name__ != "dot_in_fp64")
 
 
 @patch("triton", probe=_dot_is_left_to_blas)

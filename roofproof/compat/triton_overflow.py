@@ -33,7 +33,7 @@ class Wrapped(NamedTuple):
 
 
 def _overflows_unseen() -> bool:
-    return interpreter.InterpreterBuilder.create_mul.__module__ != __name__
+    return bool(interpreter.InterpreterBuilder.create_mul.__module__ != __name__)
 
 
 @patch("triton", probe=_overflows_unseen)

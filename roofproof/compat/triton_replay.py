@@ -148,7 +148,7 @@ def _replaying(builtin: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _checks_types_every_time() -> bool:
-    return interpreter._patch_attr.__module__ != __name__
+    return bool(interpreter._patch_attr.__module__ != __name__)
 
 
 @patch("triton", probe=_checks_types_every_time)

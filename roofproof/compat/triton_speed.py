@@ -54,7 +54,7 @@ def _unchecked(handle: Any) -> None:
 
 
 def _looks_up_types_afresh() -> bool:
-    return interpreter._get_np_dtype.__module__ != __name__
+    return bool(interpreter._get_np_dtype.__module__ != __name__)
 
 
 @patch("triton", probe=_looks_up_types_afresh)
@@ -85,7 +85,7 @@ def remembered_types() -> Iterator[Any]:
 
 
 def _reshapes_in_python() -> bool:
-    return interpreter.InterpreterBuilder.create_expand_dims.__module__ != __name__
+    return bool(interpreter.InterpreterBuilder.create_expand_dims.__module__ != __name__)
 
 
 @patch("triton", probe=_reshapes_in_python)

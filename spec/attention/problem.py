@@ -1,7 +1,7 @@
 """One call of an attention kernel: a ragged batch of queries over a paged cache."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -88,7 +88,7 @@ def laid_out(keys: Tensor, values: Tensor, layout: str) -> tuple[Tensor, Tensor]
 
 def copy_problem(problem: Problem, device: str | None = None) -> Problem:
     tensors = {name: x for name, x in problem._asdict().items() if isinstance(x, Tensor)}
-    moved = {name: x.to(device, copy=True) for name, x in tensors.items()}
+    moved: dict[str, Any] = {name: x.to(device, copy=True) for name, x in tensors.items()}
     caches = laid_out(moved["k_cache"], moved["v_cache"], problem.layout)
     moved["k_cache"], moved["v_cache"] = caches
-    return Problem(**problem._asdict() | moved)
+    return problem._replace(**moved)

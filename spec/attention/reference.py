@@ -100,7 +100,8 @@ def scaled_queries(step: Step, rounding: QueryRounding = bf16_queries) -> torch.
 
 def weighted_values(step: Step, queries: torch.Tensor) -> torch.Tensor:
     """Softmax attention over the stored entries: [batch, q_len, heads, head_dim]."""
-    return attention(problem_of(step, queries)).out.unflatten(0, queries.shape[:2])
+    out = attention(problem_of(step, queries)).out
+    return out.reshape(*queries.shape[:2], *out.shape[1:])
 
 
 def problem_of(step: Step, queries: torch.Tensor) -> Problem:

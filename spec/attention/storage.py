@@ -37,4 +37,4 @@ def load_problem(path: str | PathLike[str], device: str = "cpu") -> Problem:
     """The caches get back the strides that they had."""
     saved = load_step(path)
     tensors = {name: value for name, value in saved.items() if isinstance(value, torch.Tensor)}
-    return copy_problem(Problem(**tensors, **saved["config"]), device)
+    return copy_problem(Problem(**tensors | saved["config"]), device)

@@ -91,11 +91,7 @@ _FAULTS = {
             f"        scores = {CAP} if cap else scores\n        seen = position <= own",
         ),
     ),
-    "soft cap after the mask": fault(
-        CENSUS,
-        "        new_top =",
-        "        scores = scores.clamp(min=-cap - 9) if cap else scores\n        new_top =",
-    ),
+    "soft cap after the mask": fault(CENSUS, "~seen, -torch.inf", "~seen, -(cap or torch.inf)"),
     "soft cap overflows": fault(NEEDLE, CAP, "cap * (scores / cap).sinh() / (scores / cap).cosh()"),
     "soft cap lost with an FP8 cache": fault(BOUND, "if cap:", 'if cap and "k_scale" not in o:'),
     "slopes indexed by KV head": fault(BOUND, "slopes[:, None", "slopes[kv_head][:, None"),

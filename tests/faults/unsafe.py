@@ -95,7 +95,9 @@ _FAULTS = {
         *(ARRIVE, ARRIVE.replace("\n", f"\n        {STORE_STATS}\n")),
     ),
     "the lock is dropped without a release": fault(RACES, *LOCK, '"release"', '"relaxed"'),
-    "all splits store to one slot": fault(RACES, "row * SPLITS + split\n", "row * SPLITS\n"),
+    "all splits store to one slot": fault(
+        RACES, "row * SPLITS + split\n", "row * SPLITS\n", "torch.empty(slots", "torch.zeros(slots"
+    ),
     "the page offset is 32 bits": fault(OFFSETS, "page.to(tl.int64)", "page"),
     "the scratch offset is 32 bits": fault(
         OFFSETS, *SPLITS_BY_ROOM, "slot * D + column, acc", "slot.to(tl.int32) * D + column, acc"
