@@ -28,7 +28,8 @@ FOLDERS = {
 }
 KERNEL_FILES = (
     *("triton_unified_attention", "triton_attention_helpers", "triton_decode_attention"),
-    *("prefix_prefill", "decode_attention", "extend_attention", "score_mod"),
+    *("chunked_prefill_paged_decode", "prefix_prefill"),
+    *("decode_attention", "extend_attention", "score_mod"),
 )
 HOPPER = (9, 0)
 
@@ -138,6 +139,10 @@ def kernel_file(engine: str, name: str) -> Any:
 
 def takes(function: Callable[..., Any], parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
+
+
+def mentions(function: Callable[..., Any], name: str) -> bool:
+    return name in inspect.getsource(function)
 
 
 def call(function: Callable[..., Any], **arguments: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import triton
-from engine_kernels import call, kernel_file, takes
+from engine_kernels import call, kernel_file, mentions, takes
 from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
@@ -18,7 +18,7 @@ _decode = kernel_file("vllm", "triton_decode_attention").decode_attention_fwd
 _SEGMENTS, _PROGRAMS_FOR_2D, _SPLITS = 16, 128, 4
 _UNIFIED = {
     "head_dims": [64, 96, 128],
-    "page_sizes": [16, 48],
+    "page_sizes": [16, 48 if mentions(_unified, "TILE_SIZE") else 32],  # a page was once a tile
     "features": ["window", "softcap", "alibi", "strided", "empty_requests", "shared_pages"]
     + ["sinks"] * takes(_unified, "sinks"),
 }

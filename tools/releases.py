@@ -41,15 +41,19 @@ def environment(engine: str, release: str) -> dict[str, str]:
 
 
 def check_options(kernel: str) -> list[str]:
-    """A kernel is named by its engine and its adapter, as in `vllm:unified`."""
-    engine, adapter = kernel.split(":")
-    return ["check", "--attention", f"{ROOT}/examples/{engine}_attention.py:{adapter}"]
+    """A kernel is named by its adapter's file and function, as in `vllm:unified`."""
+    file, function = kernel.split(":")
+    return ["check", "--attention", f"{ROOT}/examples/{file}_attention.py:{function}"]
+
+
+def engine_of(kernel: str) -> str:
+    return next(engine for engine in CURRENT if kernel.startswith(engine))
 
 
 def check(kernel: str, release: str, *options: str) -> dict[str, Any]:
     """The report, as JSON. It runs in an empty folder, so no saved failure is tried first."""
     command = [sys.executable, "-m", "roofproof", *check_options(kernel), *options, "--json"]
-    variables = environment(kernel.partition(":")[0], release)
+    variables = environment(engine_of(kernel), release)
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
     if run.returncode not in (0, 1) or not run.stdout:

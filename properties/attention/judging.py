@@ -73,6 +73,10 @@ def where(problem: Problem, token: int, head: int) -> str:
     return f"request {request}, query {token - int(problem.cu_seqlens_q[request])}, head {head}"
 
 
+def _share(error: float) -> str:
+    return f"{error:.2%}" if error < 100 else "over 100 times its size"
+
+
 def _assert_close(
     problem: Problem, got: Attended, want: Attended, bound: Bound, rows: torch.Tensor, how: str
 ) -> None:
@@ -89,8 +93,9 @@ def _assert_close(
     errors, whole = row_errors(got.out, want.out), relative_error(got.out, want.out)
     if errors.max() > bound.row or whole > bound.whole:
         raise ViolationError(
-            f"{how}the output is off by {whole:.2%} (the bound is {bound.whole:.2%}), and by "
-            f"{errors.max():.2%} at {worst(errors)} (the bound for a row is {bound.row:.2%})"
+            f"{how}the output is off by {_share(whole)} (the bound is {bound.whole:.2%}), and by "
+            f"{_share(float(errors.max()))} at {worst(errors)} "
+            f"(the bound for a row is {bound.row:.2%})"
         )
     if got.lse is not None and want.lse is not None:
         errors = (got.lse - want.lse).abs().nan_to_num(torch.inf, torch.inf)

@@ -140,6 +140,8 @@ def test_faint_tokens_still_count(attention, workload):
 )
 def test_extreme_inputs_stay_within_the_bound(attention, workload, scaling):
     """The bound holds when the scores, the values or the sinks are tiny or huge."""
+    if scaling == "sinks" and "sinks" in attention.supports.features:
+        workload = workload | {"sinks": True, "alibi": False}
     contents = contents_for(attention, workload)
     w = contents.workload
     for q, _, values in contents.requests:

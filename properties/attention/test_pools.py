@@ -88,7 +88,7 @@ def test_paging_reaches_past_int32(attention, workload):
 @law(
     **MATHEMATICS,
     needs="strided",
-    workload=workloads_of(mixed, decode, ungrouped, mixed, never=["strided"]),
+    workload=workloads_of(mixed, decode, ungrouped, mixed, never=["strided", "latent"]),
     layout=ranked(*([each] for each in STRIDED)),
     examples=6,
 )
@@ -96,11 +96,14 @@ def test_strides_change_nothing(attention, workload, layout):
     """Caches with heads before tokens, or with keys and values interleaved, give the same output
     as contiguous ones."""
     require(workload["layout"] == "contiguous", "a latent cache has one layout")
+    if layout == "heads_first":  # which is no different with pages of one token
+        workload = workload | {"page_size": max(attention.supports.page_sizes)}
     contents = contents_for(attention, workload)
     problem = problem_for(attention, contents)
     before = attention(problem)
     got = attention(problem_for(attention, _changed(contents, layout=layout)))
-    assert_same(problem, got, before, f"laid out as {layout}", between_two_runs(attention, problem))
+    how = f"laid out as {layout}, in pages of {workload['page_size']}"
+    assert_same(problem, got, before, how, between_two_runs(attention, problem))
 
 
 @law(

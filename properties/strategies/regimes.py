@@ -136,6 +136,10 @@ def workloads_of(
         some = {name for name in FEATURES if choose([False], [True])}
         wanted = some if mix is None else some - KEYWORDS.keys() | {*mix}
         on = (wanted | {*always}) & {*supports.features} - {*never}
+        # No model has both, so some kernels decline the pair. They still meet each with the rest.
+        one_of_the_pair = choose([None], ["alibi"], ["sinks"])
+        if mix is FEATURES and on >= {"alibi", "sinks"}:
+            on -= {one_of_the_pair}
         prefers_latent = False if "latent" in never else _PREFERS_LATENT.get(regime)
         workload = _cache(choose, supports, on, prefers_latent)._replace(
             softcap=choose(*singly(softcaps)) * ("softcap" in on),

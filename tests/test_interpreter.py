@@ -1,0 +1,138 @@
+"""Triton's interpreter computes what a GPU would, or the law is skipped as our limit."""
+
+import pytest
+import torch
+
+from roofproof.compat.devices import faithful_to_a_gpu
+from tests.faults import edited
+from tests.faults.trying import outcomes
+from tests.faults.unsafe import BARRIER, BOUNDS, COUNTER, RACES, kernel
+
+BOUND = "paged_attention_is_within_the_bound"
+DEFINED = "@triton.jit\ndef attend_split"
+RAMP = torch.tensor([1.0, 2.0, 3.0, 4.0])
+
+
+def computed(expression, x=RAMP):
+    module = edited("one_expression.py", "y = x", f"y = {expression}")
+    out = torch.empty(4)
+    with faithful_to_a_gpu("cpu"):
+        module.compute[(1,)](x, out)
+    return out
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("expression", "want"),
+    [
+        ("tl.sum(x)", [-2] * 4),
+        ("tl.max(x)", [3] * 4),
+        ("tl.min(x)", [-4] * 4),
+        ("tl.argmax(x, 0)", [2] * 4),
+        ("tl.argmin(x, 0)", [3] * 4),
+        ("tl.cumsum(x)", [1, -1, 2, -2]),
+        ("tl.cumprod(x)", [1, -2, -6, 24]),
+        ("tl.reduce(x, 0, add)", [-2] * 4),
+        ("tl.associative_scan(x, 0, add)", [1, -1, 2, -2]),
+        ("tl.abs(x)", [1, 2, 3, 4]),
+        ("-x", [-1, 2, -3, 4]),
+    ],
+)
+def test_16_bit_floats_are_numbers_and_not_bit_patterns(expression, want, dtype):
+    assert computed(expression, torch.tensor([1, -2, 3, -4], dtype=dtype)).tolist() == want
+
+
+@pytest.mark.parametrize(
+    ("expression", "want"),
+    [
+        ("x > 1 and x < 4", [0, 1, 1, 0]),
+        ("x < 2 or x > 3", [1, 0, 0, 1]),
+        ("x > 1 and True and x < 4", [0, 1, 1, 0]),
+        ("not x > 2", [1, 1, 0, 0]),
+        ("min(x, 2.0)", [1, 2, 2, 2]),
+        ("tl.maximum(x, float('nan'))", RAMP.tolist()),
+        ("exp2(x)", [2, 4, 8, 16]),
+        ("total(x)", [10] * 4),
+        ("libdevice.tanh(x)", RAMP.tanh().tolist()),
+        ("libdevice.pow(x, 2.0)", [1, 4, 9, 16]),
+        ("fast_expf(x)", RAMP.exp().tolist()),
+    ],
+)
+def test_python_has_the_compilers_meaning(expression, want):
+    assert computed(expression).tolist() == pytest.approx(want)
+
+
+def judged(law, *edits):
+    (outcome,) = outcomes("attention", kernel(*edits), laws=[law])
+    return outcome
+
+
+def autotuned(*tiles, assertion="TILE > 0"):
+    """A tile of over 128 positions counts some of them twice."""
+    configs = ", ".join(f"triton.Config({{'TILE': {tile}}})" for tile in tiles)
+    return (
+        *(DEFINED, f"@triton.autotune([{configs}], key=[])\n{DEFINED}"),
+        *("D: tl.constexpr\n", "D: tl.constexpr, TILE: tl.constexpr\n"),
+        *("end, 128)", "end, min(TILE, 128))"),
+        *("start + tl.arange(0, 128)", "start + tl.arange(0, TILE)"),
+        *(BARRIER, f"{BARRIER}    tl.static_assert({assertion})\n"),
+    )
+
+
+def test_each_autotune_config_is_judged():
+    outcome = judged(BOUND, *autotuned(128, 256))
+    assert outcome.status == "failed"
+    assert "with autotune config TILE=256" in outcome.reason
+
+
+def test_a_config_that_would_not_compile_is_passed_over():
+    edits = autotuned(256, 128, assertion="TILE <= 128")
+    assert judged("needle_returns_its_value", *edits).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("edits", "cause"),
+    [
+        (
+            [
+                "weights, decay = tl.exp(scores - new_top)",
+                "weights, decay = tl.inline_asm_elementwise("
+                "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
+            ],
+            "Triton's interpreter cannot run it",
+        ),
+        (
+            [
+                *("as tl\n", "as tl\nfrom triton.language.extra import libdevice\n"),
+                *("tl.log(total)", "libdevice.lgamma(total)"),
+            ],
+            "does not emulate libdevice.lgamma",
+        ),
+        (
+            [
+                *COUNTER,
+                "        if arrived == SPLITS - 1:\n            merge(partials, stats, out, row, "
+                "size, SPLITS, D)\n            tl.store(counters + row, 0)",
+                "        while tl.atomic_add(counters + row, 0) < SPLITS:\n            pass",
+            ],
+            "a program waits for another",
+        ),
+        (["    slots =", "    torch.cuda.get_device_properties(0)\n    slots ="], "asks for a GPU"),
+    ],
+    ids=["inline assembly", "libdevice", "a barrier across programs", "a query of the GPU"],
+)
+@pytest.mark.parametrize("law", [BOUND, RACES])
+def test_what_cannot_be_run_is_our_limit(law, edits, cause):
+    if torch.cuda.is_available() and cause == "asks for a GPU":
+        pytest.skip("there is a GPU to ask")
+    outcome = judged(law, *edits)
+    assert outcome.status == "skipped"
+    (warning,) = outcome.remarks.warnings
+    assert cause in warning
+    assert "triton_attention.py:" in warning
+    assert "roofproof's limit" in warning
+
+
+def test_a_kernels_own_mistake_is_no_limit():
+    outcome = judged(BOUNDS, "tl.log(total)", "tl.logarithm(total)")
+    assert (outcome.status, outcome.blame) == ("failed", "subject")
