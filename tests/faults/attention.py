@@ -127,7 +127,7 @@ _FAULTS = {
     "FP8 queries, undeclared": fault(BOUND, QUERY, TO_FP8),
     "fp16 taken through bf16": fault(BOUND, ENTRIES, "    return entries.bfloat16().float()\n"),
     "bf16 accumulators": fault(
-        BOUND,
+        EXTREME,
         *("SPLIT = 256", "SPLIT = 16"),
         *(ACCUMULATE, "(acc * decay + added).bfloat16().float(),"),
     ),
