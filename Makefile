@@ -14,7 +14,7 @@ PROFILE ?= deep
 SEED ?= random
 SUMMARY ?= .roofproof/summary.md
 
-.PHONY: check search test lint docs accuracy speed strength gpu
+.PHONY: check search test lint docs engines accuracy speed strength history gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -34,7 +34,10 @@ lint: $(INSTALLED)  ## Style, types and import direction
 docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 	$(BIN)/python -m tools.pages
 
-# These three keep their figures in docs/measured.json. Run `make docs` afterwards.
+engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each finding's reproducer
+	$(BIN)/python -m tools.engines
+
+# These four keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
 	$(QUIETLY) $(BIN)/python -m tools.accuracy
 
@@ -43,6 +46,9 @@ speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
 
 strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
 	$(QUIETLY) $(BIN)/python -m tools.strength
+
+history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix
+	$(BIN)/python -m tools.history
 
 # It installs nothing, so that it runs on a bare GPU machine with no network.
 gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings

@@ -4,11 +4,14 @@ Importing vLLM itself needs its dependencies and a GPU, and calls out to a serve
 that, so `pip install --no-deps` is enough. The stubs describe an H100.
 """
 
+import contextlib
 import enum
+import functools
 import importlib
 import importlib.abc
 import importlib.util
 import inspect
+import runpy
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,8 +26,8 @@ import triton.language as tl
 
 # Where releases have kept their Triton attention kernels, and which of those files are real here.
 FOLDERS = {
-    "vllm": ("v1.attention.ops", "attention.ops"),
-    "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops"),
+    "vllm": ("v1.attention.ops", "attention.ops", "model_executor.layers.triton_kernel"),
+    "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops", "srt.layers"),
 }
 KERNEL_FILES = (
     *("triton_unified_attention", "triton_attention_helpers", "triton_decode_attention"),
@@ -122,18 +125,23 @@ def _file(module: str) -> Path:
     return Path(installed.submodule_search_locations[0], *parts).with_suffix(".py")
 
 
-def stub_the_engines() -> None:
+def _stubbed() -> contextlib.AbstractContextManager[Any]:
     """From here on, this process imports only the engines' kernel files."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    return mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER)
+
+
+def run_with_stubs(script: str) -> None:
+    with _stubbed():
+        runpy.run_path(script)
 
 
 def kernel_file(engine: str, name: str) -> Any:
-    stub_the_engines()
     modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
     if not (module := next((each for each in modules if _file(each).exists()), None)):
         raise ImportError(f"this release of {engine} has no {name}.py where it is looked for")
-    with mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER):
+    with _stubbed():
         return importlib.import_module(module)
 
 
@@ -141,6 +149,7 @@ def takes(function: Callable[..., Any], parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
 
 
+@functools.cache
 def mentions(function: Callable[..., Any], name: str) -> bool:
     return name in inspect.getsource(function)
 
@@ -148,3 +157,13 @@ def mentions(function: Callable[..., Any], name: str) -> bool:
 def call(function: Callable[..., Any], **arguments: Any) -> None:
     """An older release takes fewer arguments. Its adapter then declares fewer features."""
     function(**{name: value for name, value in arguments.items() if takes(function, name)})
+
+
+def new_rows(
+    table: torch.Tensor, lengths: torch.Tensor, starts: torch.Tensor, page_size: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each query's own page and row, for a kernel that takes the new keys apart from the cache."""
+    request = torch.repeat_interleave(starts.diff().long())
+    position = torch.arange(len(request), device=table.device) + (lengths - starts[1:])[request]
+    position = position.clamp(min=0)  # of an empty request's query
+    return table[request, position // page_size].long(), position % page_size

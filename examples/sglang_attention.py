@@ -77,6 +77,7 @@ def extend(
         raise NotImplementedError("it reads a window of no earlier tokens as no window")
     first = (cached - window + 1).clamp(min=0) if window else 0 * cached
     kv_indptr, kv_indices = _slots(table, k.shape[1], first, cached)
+    kv_indices = kv_indices.to(o.get("index_dtype", torch.int64))
     new = _slots(table, k.shape[1], cached, lengths)[1]
     out = q.new_empty(*q.shape[:2], v.shape[-1])
     call(

@@ -56,8 +56,9 @@ def unified(
 @supports(cache=["e4m3"], rounds={"q": "e4m3", "p": "e4m3"}, **_UNIFIED)
 def unified_fp8_queries(q: Tensor, *tensors: Tensor, **o: Any) -> Tensor:
     """With an FP8 cache, the back end quantizes the queries too."""
-    scale = o["k_scale"].new_full((), 0.25)
-    queries = (q.float() / scale).to(torch.float8_e4m3fn)
+    is_scaled = not mentions(_unified, "Q scales not supported")
+    scale = o["k_scale"].new_full((), 0.25) if is_scaled else None
+    queries = (q.float() / (scale or 1)).to(torch.float8_e4m3fn)
     return unified(queries, *tensors, **o, q_scale=scale, out_dtype=q.dtype)
 
 

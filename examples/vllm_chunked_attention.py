@@ -7,7 +7,7 @@ roofproof check --attention examples/vllm_chunked_attention.py:attend
 from typing import Any
 
 import torch
-from engine_kernels import call, kernel_file, mentions, takes
+from engine_kernels import call, kernel_file, mentions, new_rows, takes
 from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
@@ -30,11 +30,7 @@ def attend(
     if o["alibi_slopes"] is not None and o.get("sinks") is not None:
         raise NotImplementedError("it asserts that ALiBi and sinks are not both on")
     scales = {name: o.get(name, q.new_ones((), dtype=torch.float32)) for name in _SCALES}
-    request = torch.repeat_interleave(starts.diff().long())
-    position = torch.arange(len(q), device=q.device) + (lengths - starts[1:])[request]
-    position = position.clamp(min=0)  # of an empty request's query
-    new = table[request, position // k.shape[1]].long(), position % k.shape[1]
-    out = torch.zeros_like(q)
+    new, out = new_rows(table, lengths, starts, k.shape[1]), torch.zeros_like(q)
     call(
         _attend,
         **{"query": q, "output": out, "block_table": table, **scales},

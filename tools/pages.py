@@ -50,6 +50,7 @@ def _rendered(template: str) -> str:
     return environment.get_template(f"{template}.md").render(
         questions=QUESTIONS.values(),
         laws=laws,
+        forms=[form for law in laws for form in law.forms],
         judged={need.partition("(")[0] for law in laws for need in law.needs},
         authorities=AUTHORITIES,
         laws_by_authority=Counter(law.authority for law in laws),

@@ -1,4 +1,4 @@
-"""Runs `roofproof check` on an engine's kernel, at a release from PyPI."""
+"""Runs `roofproof check` on an engine's kernel, at a release from PyPI such as `vllm==0.35.0`."""
 
 import json
 import os
@@ -10,24 +10,24 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-CURRENT = {"vllm": "0.35.0", "sglang": "1.0.1"}
+VLLM, SGLANG = "vllm==0.35.0", "sglang==1.0.1"
 _KEPT_IN = ROOT / ".roofproof/engines"
 # The wheel is only read, so it need not suit this machine.
 _ANY_MACHINE = (
-    *("--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--python-version=3.12"),
+    *("--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--python-version=3.11"),
     *(f"--platform=manylinux_2_{minor}_x86_64" for minor in (24, 28, 31, 34, 35)),
-    "--platform=manylinux2014_x86_64",
+    *("--platform=manylinux2014_x86_64", "--platform=manylinux1_x86_64"),
 )
 
 
-def sources(engine: str, release: str) -> Path:
+def sources(release: str) -> Path:
     """A folder with the release's Python files. Nothing of it is built or installed."""
-    folder = _KEPT_IN / f"{engine}-{release}"
+    folder = _KEPT_IN / release.replace("==", "-")
     if not folder.exists():
         _KEPT_IN.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_KEPT_IN) as scratch:
             download = [sys.executable, "-m", "pip", "download", "-qq", "--dest", scratch]
-            subprocess.run([*download, *_ANY_MACHINE, f"{engine}=={release}"], check=True)
+            subprocess.run([*download, *_ANY_MACHINE, release], check=True)
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 files = [name for name in wheel.namelist() if name.endswith(".py")]
                 wheel.extractall(Path(scratch, "files"), files)
@@ -35,27 +35,17 @@ def sources(engine: str, release: str) -> Path:
     return folder
 
 
-def environment(engine: str, release: str) -> dict[str, str]:
-    path = filter(None, [str(sources(engine, release)), os.environ.get("PYTHONPATH")])
-    return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
-
-
-def check_options(kernel: str) -> list[str]:
-    """A kernel is named by its adapter's file and function, as in `vllm:unified`."""
-    file, function = kernel.split(":")
-    return ["check", "--attention", f"{ROOT}/examples/{file}_attention.py:{function}"]
-
-
-def engine_of(kernel: str) -> str:
-    return next(engine for engine in CURRENT if kernel.startswith(engine))
+def environment(release: str) -> dict[str, str]:
+    path = [sources(release), ROOT / "examples", os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in path if each)}
 
 
 def check(kernel: str, release: str, *options: str) -> dict[str, Any]:
     """The report, as JSON. It runs in an empty folder, so no saved failure is tried first."""
-    command = [sys.executable, "-m", "roofproof", *check_options(kernel), *options, "--json"]
-    variables = environment(engine_of(kernel), release)
+    command = [sys.executable, "-m", "roofproof", "check", "--attention", f"{ROOT}/{kernel}"]
     with tempfile.TemporaryDirectory() as folder:
-        run = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+        how: dict[str, Any] = {"cwd": folder, "env": environment(release), "capture_output": True}
+        run = subprocess.run([*command, *options, "--json"], **how, text=True, check=False)
     if run.returncode not in (0, 1) or not run.stdout:
-        sys.exit(f"{kernel} at {release} could not be checked: {run.stderr.decode()}")
+        sys.exit(f"{kernel} at {release} could not be checked: {run.stderr}")
     return dict(json.loads(run.stdout))

@@ -22,7 +22,7 @@ import psutil
 
 from roofproof import impl, load_config
 from roofproof.configs import load_configs
-from tools import measured
+from tools import engines, measured, releases
 
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
 
@@ -70,14 +70,14 @@ class Cost(NamedTuple):
     gigabytes: float  # the most that the process and its workers held together
 
 
-def cost_of(*arguments: str) -> Cost:
+def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
     """In an empty folder. No oracle's answer is kept on disk, so every run is a cold one."""
     started, before, most = time.perf_counter(), os.times(), 0
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for name in ("parameters", "kv_cache_bytes"):
             Path(folder, f"only_{name}.py").write_text(f"from roofproof.impl import {name}\n")
-        process = psutil.Popen([ROOFPROOF, *arguments], cwd=folder, **quiet)
+        process = psutil.Popen([ROOFPROOF, *arguments], cwd=folder, env=env, **quiet)
         for poll in itertools.count():
             if process.poll() is not None:
                 break
@@ -93,6 +93,15 @@ def cost_of(*arguments: str) -> Cost:
         after.children_user + after.children_system - before.children_user - before.children_system
     )
     return Cost(time.perf_counter() - started, cpu, most / 1e9)
+
+
+def engine_figures() -> Iterator[Figure]:
+    with_vllm = releases.environment(releases.VLLM)
+    command = (sys.executable, "-W", "ignore", "-m", "tools.interpreter_speed")
+    ratio = float(subprocess.check_output(command, cwd=releases.ROOT, env=with_vllm))
+    yield Figure("Triton's interpreter", ratio, "× the baseline's speed", 2, at_least=True)
+    cost = cost_of(*engines.check_arguments("vllm_attention.py:unified"), env=with_vllm)
+    yield Figure("`check --attention` on vLLM's unified kernel", cost.cpu_seconds, "CPU s", 150)
 
 
 def figures(models: str | None) -> Iterator[Figure]:
@@ -120,6 +129,7 @@ def figures(models: str | None) -> Iterator[Figure]:
         yield Figure(f"`{shlex.join(arguments)}`", seconds, "s", most_seconds)
         if most_gb:
             yield Figure(f"`{shlex.join(arguments)}`", gigabytes, "GB", most_gb)
+    yield from engine_figures()
     if models:
         law = "cache_matches_transformers"
         cost = cost_of("check", "--model", str(Path(models).resolve()), "--law", law)

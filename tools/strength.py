@@ -19,22 +19,33 @@ from roofproof.compat.devices import prepare_device
 from roofproof.properties.harness.isolation import run
 from roofproof.properties.harness.plan import plan
 from roofproof.request import read_request
+from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS
 from tests.faults.rows import ROW_FAULTS
 from tests.faults.textbook import Textbook
 from tests.faults.triton_kernels import TRITON_FAULTS
 from tests.faults.trying import FAULTS, attack
+from tests.faults.unsafe import SOUND_TRITON, UNSAFE_KERNELS
 from tools import measured, mutation
 
 PARTS = ("planted", "sound", "mutants")
 SEARCH_TARGET = 0.9
 CALCULATORS = ("exact", "course", "textbook")
-SOUND = {"calculators": CALCULATORS, "torch kernels": tuple(SOUND_KERNELS), "triton": ("triton",)}
+SOUND = {
+    "calculators": CALCULATORS,
+    "torch kernels": tuple(SOUND_KERNELS),
+    "triton": ("triton",),
+    "torch attention": tuple(SOUND_ATTENTION),
+    "triton attention": tuple(SOUND_TRITON),
+}
+ATTENTION = SOUND_ATTENTION | SOUND_TRITON
 GROUPS = {
     "a calculator": CALCULATOR_FAULTS,
     "a torch kernel": KERNEL_FAULTS,
     "the Triton kernel's source": TRITON_FAULTS,
+    "torch attention, under `--attention`": ATTENTION_FAULTS,
+    "a Triton kernel's use of memory": UNSAFE_KERNELS,
 }
 
 
@@ -78,11 +89,14 @@ def false_alarms(
     """The laws that fail each subject. Subjects on one seed share the oracles' answers."""
     found = {}
     for name in names:
-        target = Textbook() if name == "textbook" else SOUND_KERNELS.get(name, lambda n=name: n)()
-        subject: dict[str, Any] = {"calculator" if name in CALCULATORS else "kernel": target}
+        make = (SOUND_KERNELS | ATTENTION | {"textbook": Textbook}).get(name, lambda n=name: n)
+        kind = (
+            "calculator" if name in CALCULATORS else "attention" if name in ATTENTION else "kernel"
+        )
+        subject: dict[str, Any] = {kind: make()}
         how: dict[str, Any] = {"seed": seed, "profile": profile, "any_shape": name in SOUND_KERNELS}
         request = read_request(**subject, **how, failures_folder=None)
-        if not pinned:
+        if not pinned and kind != "attention":  # whose laws have no pins
             drawn = [dataclasses.replace(law, pinned=()) for law in request.laws if law.domains]
             request = request._replace(laws=drawn)
         failures = [outcome for outcome in map(run, plan(request)) if outcome.status == "failed"]

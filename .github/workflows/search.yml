@@ -38,3 +38,19 @@ jobs:
           name: counterexamples-${{ matrix.profile }}
           path: .roofproof/failures
           include-hidden-files: true
+
+  engines:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [engines, history]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - run: make ${{ matrix.target }}

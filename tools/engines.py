@@ -1,0 +1,59 @@
+"""`make engines`: judges the engines' current kernels, and runs the reproducer of each finding."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from tools.releases import ROOT, SGLANG, VLLM, environment
+
+KERNELS = {  # each one's release, and its file in examples/known
+    "vllm_attention.py:unified": (VLLM, "vllm_unified"),
+    "vllm_attention.py:unified_fp8_queries": (VLLM, "vllm_unified"),
+    "vllm_attention.py:decode": (VLLM, "vllm_decode"),
+    "vllm_chunked_attention.py:attend": (VLLM, "vllm_chunked"),
+    "sglang_attention.py:decode": (SGLANG, "sglang"),
+    "sglang_attention.py:extend": (SGLANG, "sglang"),
+}
+# Under Triton's own interpreter, with none of roofproof's mends: so those cause no finding.
+_STUBBED = "import engine_kernels as e, sys; e.run_with_stubs(sys.argv[1])"
+
+
+def check_arguments(kernel: str) -> list[str]:
+    known = ROOT / f"examples/known/{KERNELS[kernel][1]}.toml"
+    return ["check", "--attention", f"{ROOT}/examples/{kernel}", "--known-failures", str(known)]
+
+
+def has_only_known_failures(kernel: str, seed: str) -> bool:
+    command = [sys.executable, "-m", "roofproof", *check_arguments(kernel), "--strict"]
+    with tempfile.TemporaryDirectory() as folder:
+        variables = environment(KERNELS[kernel][0])
+        return not subprocess.call([*command, "--seed", seed], cwd=folder, env=variables)
+
+
+def reproduces(script: Path) -> bool:
+    release = VLLM if script.name.startswith("vllm") else SGLANG
+    variables = environment(release) | {"TRITON_INTERPRET": "1"}
+    command = [sys.executable, "-W", "ignore", "-c", _STUBBED, str(script)]
+    run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    *_, last = "it passes", *run.stderr.splitlines()
+    print(f"{script.name}: {last}", flush=True)
+    raised_in = run.stderr.rpartition("  File ")[2]
+    return last.startswith("AssertionError") and script.name in raised_in
+
+
+@click.command()
+@click.argument("kernels", nargs=-1, type=click.Choice([*KERNELS]))
+@click.option("--seed", default="0", metavar="N|random")
+def main(kernels: tuple[str, ...], seed: str) -> None:
+    """With KERNELS, only those are judged, and no reproducer is run."""
+    scripts = [] if kernels else sorted(ROOT.glob("examples/reproducers/*.py"))
+    wrong = [each.name for each in scripts if not reproduces(each)]
+    wrong += [each for each in kernels or KERNELS if not has_only_known_failures(each, seed)]
+    sys.exit(f"Not as the manual says: {', '.join(wrong)}" if wrong else 0)
+
+
+if __name__ == "__main__":
+    main()

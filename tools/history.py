@@ -1,0 +1,67 @@
+"""`make history`: would the default check have caught the bugs in past_bugs.toml?"""
+
+import functools
+import sys
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from roofproof.properties.harness.scopes import Facts
+from tools import measured, releases
+
+TARGET = 10  # of the 11 that are not held out
+_check = functools.cache(releases.check)
+
+
+class Bug(NamedTuple):
+    source: str
+    what: str
+    kernel: str
+    releases: Sequence[str]  # before the fix, and after it
+    laws: Sequence[str] = ()
+    when: str = "True"
+    says: str = ""
+    held_out: bool = False
+    first_try: str = ""
+
+    def shows_in(self, law: dict[str, Any]) -> bool:
+        return (
+            (law["status"], law.get("blame")) == ("failed", "subject")
+            and law["name"] in (self.laws or [law["name"]])
+            and self.says in law["reason"]
+            and Facts(law["counterexample"]).satisfy(self.when)
+        )
+
+    def caught_by(self, before: Sequence[Any], after: Sequence[Any]) -> list[str]:
+        """The laws that fail for this reason before the fix, and pass after it."""
+        if any(map(self.shows_in, after)):
+            return []
+        passed = {law["name"] for law in after if law["status"] == "passed"}
+        return [law["name"] for law in before if self.shows_in(law) and law["name"] in passed]
+
+
+def past_bugs() -> list[Bug]:
+    listed = tomllib.loads(Path(__file__).with_name("past_bugs.toml").read_text(encoding="utf-8"))
+    return [Bug(**each) for each in listed["bugs"]]
+
+
+@click.command()
+def main() -> None:
+    rows = []
+    for bug in past_bugs():
+        laws = bug.caught_by(*(_check(bug.kernel, each)["laws"] for each in bug.releases))
+        verdict = f"caught by {', '.join(laws)}" if laws else "MISSED"
+        print(f"{bug.source}, {' → '.join(bug.releases)}: {bug.what}: {verdict}", flush=True)
+        shown = ("source", "what", "releases", "held_out", "first_try")
+        rows.append({key: getattr(bug, key) for key in shown} | {"caught_by": laws})
+    measured.save("history", bugs=rows)
+    caught = [bool(row["caught_by"]) for row in rows if not row["held_out"]]
+    print(f"Caught {sum(caught)} of the {len(caught)} that the laws were written against.")
+    sys.exit(sum(caught) < TARGET)
+
+
+if __name__ == "__main__":
+    main()
