@@ -1,7 +1,10 @@
 """`make history`: would the default check have caught the bugs in past_bugs.toml?"""
 
 import functools
+import json
+import subprocess
 import sys
+import tempfile
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +16,6 @@ from roofproof.properties.harness.scopes import Facts
 from tools import measured, releases
 
 TARGET = 10  # of the 11 that are not held out
-_check = functools.cache(releases.check)
 
 
 class Bug(NamedTuple):
@@ -35,12 +37,26 @@ class Bug(NamedTuple):
             and Facts(law["counterexample"]).satisfy(self.when)
         )
 
-    def caught_by(self, before: Sequence[Any], after: Sequence[Any]) -> list[str]:
-        """The laws that fail for this reason before the fix, and pass after it."""
-        if any(map(self.shows_in, after)):
-            return []
-        passed = {law["name"] for law in after if law["status"] == "passed"}
-        return [law["name"] for law in before if self.shows_in(law) and law["name"] in passed]
+    def caught_by(self) -> list[str]:
+        """The laws that fail for this reason before the fix, if none does after it."""
+        before, after = laws_on(self.kernel, *self.releases)
+        shown = [law["name"] for law in before if self.shows_in(law)]
+        return [] if any(map(self.shows_in, after)) else shown
+
+
+@functools.cache
+def laws_on(kernel: str, *in_turn: str) -> list[Any]:
+    """The releases share a folder, so the second meets the first one's failures first."""
+    subject = f"{releases.ROOT}/{kernel}"
+    command, found = [sys.executable, "-m", "roofproof", "check", "--attention", subject], []
+    with tempfile.TemporaryDirectory() as folder:
+        for release in in_turn:
+            how: dict[str, Any] = {"cwd": folder, "env": releases.environment(release)}
+            run = subprocess.run([*command, "--json"], **how, capture_output=True, check=False)
+            if run.returncode not in (0, 1):
+                sys.exit(f"{kernel} at {release} could not be checked: {run.stderr.decode()}")
+            found.append(json.loads(run.stdout)["laws"])
+    return found
 
 
 def past_bugs() -> list[Bug]:
@@ -52,7 +68,7 @@ def past_bugs() -> list[Bug]:
 def main() -> None:
     rows = []
     for bug in past_bugs():
-        laws = bug.caught_by(*(_check(bug.kernel, each)["laws"] for each in bug.releases))
+        laws = bug.caught_by()
         verdict = f"caught by {', '.join(laws)}" if laws else "MISSED"
         print(f"{bug.source}, {' → '.join(bug.releases)}: {bug.what}: {verdict}", flush=True)
         shown = ("source", "what", "releases", "held_out", "first_try")

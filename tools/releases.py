@@ -1,13 +1,11 @@
-"""Runs `roofproof check` on an engine's kernel, at a release from PyPI such as `vllm==0.35.0`."""
+"""Makes an engine's release from PyPI, such as `vllm==0.35.0`, visible to the adapters."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).parents[1]
 VLLM, SGLANG = "vllm==0.35.0", "sglang==1.0.1"
@@ -38,14 +36,3 @@ def sources(release: str) -> Path:
 def environment(release: str) -> dict[str, str]:
     path = [sources(release), ROOT / "examples", os.environ.get("PYTHONPATH")]
     return os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in path if each)}
-
-
-def check(kernel: str, release: str, *options: str) -> dict[str, Any]:
-    """The report, as JSON. It runs in an empty folder, so no saved failure is tried first."""
-    command = [sys.executable, "-m", "roofproof", "check", "--attention", f"{ROOT}/{kernel}"]
-    with tempfile.TemporaryDirectory() as folder:
-        how: dict[str, Any] = {"cwd": folder, "env": environment(release), "capture_output": True}
-        run = subprocess.run([*command, *options, "--json"], **how, text=True, check=False)
-    if run.returncode not in (0, 1) or not run.stdout:
-        sys.exit(f"{kernel} at {release} could not be checked: {run.stderr}")
-    return dict(json.loads(run.stdout))
