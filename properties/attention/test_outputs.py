@@ -13,6 +13,7 @@ from roofproof.properties.attention.judging import (
 )
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.drawing import cases, ranked
+from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.problems import with_common_prefix
 from roofproof.properties.strategies.regimes import (
     EVERY_REGIME,
@@ -96,6 +97,24 @@ def test_needle_returns_its_value(attention, workload, depth):
     for _, keys, _ in (each for each in contents.requests if len(each.keys)):
         oldest = max(0, len(keys) - (contents.workload.window or len(keys)))
         keys[oldest + round(depth * (len(keys) - 1 - oldest))] = OVERFLOWING_SCORE * key
+    assert_within_bound(attention, contents)
+
+
+@law(
+    **AGAINST_THE_REFERENCE,
+    needs="bf16",
+    workload=workloads_of(decode, ungrouped, mixed, never=["latent"], softcaps=(30.0,)),
+    examples=6,
+)
+def test_scores_keep_the_range_of_bf16(attention, workload):
+    """With a bf16 cache, a score that would overflow fp16 still picks its key."""
+    require(workload["layout"] != "latent", "a latent cache's values would move such scores")
+    contents = contents_for(attention, workload | {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0})
+    key, factor = _aim_the_queries(contents), 512  # the other scores stay as they were
+    for q, keys, _ in contents.requests:
+        q *= factor
+        keys /= factor
+        keys[-max(1, len(q)) :][:1] = OVERFLOWING_SCORE * key
     assert_within_bound(attention, contents)
 
 

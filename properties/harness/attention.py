@@ -47,6 +47,8 @@ class AttentionSubject(DeviceSubject):
             return f"{self.name} has no {need}"
         if need == "prefill" and self.supports.max_q_len == 1:
             return f"{self.name} has no prefill"
+        if need == "bf16" and not self.supports.keeps_the_range_of_bf16:
+            return f"{self.name} has no bf16 scores"
         if need == "poison" and self.supports.unused_rows == "zero":
             return "it declares that unused rows are zero"
         return super().lacks(need)

@@ -13,7 +13,7 @@ SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
     None: (None,),
 }
 KERNEL_NEEDS = ("graphs", "tight", "interpreter")
-ATTENTION_NEEDS = (*FEATURES, "prefill", "poison", "interpreter")
+ATTENTION_NEEDS = (*FEATURES, "prefill", "bf16", "poison", "interpreter")
 KIND_NAMES = {
     "calculator": "a calculator",
     "kernel": "a kernel",

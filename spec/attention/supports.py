@@ -26,6 +26,11 @@ class Supports(NamedTuple):
     rounds: tuple[tuple[str, str], ...] = ()  # each part, and its format or "cache"
     unused_rows: str = "anything"
 
+    @property
+    def keeps_the_range_of_bf16(self) -> bool:
+        formats = {to for part, to in self.rounds if part in ("q", "k", "scores")}
+        return "bf16" in self.cache and formats <= {"bf16", "cache"}
+
     def latent_choices(self, head_dims: tuple[int, int]) -> tuple[bool, ...]:
         """A kernel may ignore `v_cache` at the sizes of latent attention, so those are always
         latent: the widest with Dk > Dv, or all if it declares no others."""

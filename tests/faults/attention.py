@@ -134,6 +134,11 @@ _FAULTS = {
     "fp16 accumulators overflow": fault(
         EXTREME, ACCUMULATE, "(acc * decay + added).half().float(),"
     ),
+    "scores held in fp16": fault(
+        "scores_keep_the_range_of_bf16",
+        "        if cap:",
+        "        scores = scores.half().float()\n        if cap:",
+    ),
     "FP8 weights underflow": fault(
         "faint_tokens_still_count",
         *(WEIGHTS, "    return weights.to(torch.float8_e4m3fn).float()\n"),
