@@ -180,3 +180,22 @@ import nemo_automodel_adapter, trl_adapter, verl_adapter
 assert not sys.modules.keys() & {TOOLS}
 """
     subprocess.run([sys.executable, "-c", script], cwd=EXAMPLES, check=True)
+
+
+def test_an_engines_kernel_is_imported_without_the_engine(tmp_path):
+    files = {
+        "vllm/__init__.py": "raise SystemExit('this is what calls out to a server')",
+        "vllm/platforms.py": "raise SystemExit('and so might this')",
+        "vllm/v1/attention/ops/prefix_prefill.py": "from vllm.platforms import current_platform",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    script = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+from engine_kernels import kernel_file
+platform = kernel_file("vllm", "prefix_prefill").current_platform
+assert platform.is_cuda() and not platform.is_rocm()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=EXAMPLES, check=True)
