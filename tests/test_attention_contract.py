@@ -64,6 +64,11 @@ def test_check_exits_2_on_a_wrong_declaration(shell, mine, declared, words):
     shell("check", "--attention", "mine.py:bare").assert_refused("mine:bare", words)
 
 
+def test_a_misspelt_attribute_is_not_taken_for_no_declaration(shell, mine):
+    mine("bare.support = {}")
+    shell("check", "--attention", "mine.py:bare").assert_refused("did you mean supports")
+
+
 def given_to(declared, law=BOUND):
     calls, sound = [], plain()
 

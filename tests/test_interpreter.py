@@ -133,6 +133,8 @@ def test_what_cannot_be_run_is_our_limit(law, edits, cause):
     assert "roofproof's limit" in warning
 
 
-def test_a_kernels_own_mistake_is_no_limit():
-    outcome = judged(BOUNDS, "tl.log(total)", "tl.logarithm(total)")
+@pytest.mark.parametrize("edit", [("tl.log(total)", "tl.logarithm(total)"), (", D=padded", "")])
+def test_a_kernels_own_mistake_is_no_limit(edit):
+    outcome = judged(BOUNDS, *edit)
     assert (outcome.status, outcome.blame) == ("failed", "subject")
+    assert "(triton_attention.py, line " in outcome.reason

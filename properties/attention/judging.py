@@ -1,5 +1,7 @@
 """What the attention laws share: making a problem, and judging an answer."""
 
+import functools
+
 import torch
 
 from roofproof.properties.harness.attention import AttentionSubject
@@ -73,6 +75,19 @@ def where(problem: Problem, token: int, head: int) -> str:
     return f"request {request}, query {token - int(problem.cu_seqlens_q[request])}, head {head}"
 
 
+def assert_finite(problem: Problem, out: torch.Tensor, rows: torch.Tensor, how: str = "") -> None:
+    if (not_finite := ~out[rows].isfinite().all(-1)).any():
+        raise ViolationError(
+            f"{how}the output is not finite in {int(not_finite.sum()):,} of "
+            f"{not_finite.numel():,} rows, first at {_where_worst(problem, rows, not_finite.int())}"
+        )
+
+
+def _where_worst(problem: Problem, rows: torch.Tensor, errors: torch.Tensor) -> str:
+    token, head = divmod(int(errors.argmax()), errors.shape[1])
+    return where(problem, int(rows.nonzero()[token]), head)
+
+
 def _share(error: float) -> str:
     return f"{error:.2%}" if error < 100 else "over 100 times its size"
 
@@ -80,16 +95,9 @@ def _share(error: float) -> str:
 def _assert_close(
     problem: Problem, got: Attended, want: Attended, bound: Bound, rows: torch.Tensor, how: str
 ) -> None:
-    def worst(errors: torch.Tensor) -> str:
-        token, head = divmod(int(errors.argmax()), errors.shape[1])
-        return where(problem, int(rows.nonzero()[token]), head)
-
+    worst = functools.partial(_where_worst, problem, rows)
+    assert_finite(problem, got.out, rows, how)
     got, want = only_rows(got, rows), only_rows(want, rows)
-    if (not_finite := ~got.out.isfinite().all(-1)).any():
-        raise ViolationError(
-            f"{how}the output is not finite in {int(not_finite.sum()):,} of "
-            f"{not_finite.numel():,} rows, first at {worst(not_finite.int())}"
-        )
     errors, whole = row_errors(got.out, want.out), relative_error(got.out, want.out)
     if errors.max() > bound.row or whole > bound.whole:
         raise ViolationError(

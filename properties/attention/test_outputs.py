@@ -6,6 +6,7 @@ import torch
 
 from roofproof.properties.attention.judging import (
     ATTENTION_REFERENCE,
+    assert_finite,
     assert_within_bound,
     contents_for,
     problem_for,
@@ -34,6 +35,7 @@ AGAINST_THE_REFERENCE = {
     "effort": "few examples",
 }
 OVERFLOWING_SCORE = 200  # exp() overflows fp32 at 89
+_IN_BF16 = {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0}
 
 
 @law(**AGAINST_THE_REFERENCE, workload=workloads_of(*EVERY_REGIME), examples=33)
@@ -64,9 +66,10 @@ def test_census_counts_every_token_once(attention, workload):
     contents = contents._replace(workload=w, alibi_slopes=slopes, sinks=sinks)
     problem = problem_for(attention, with_common_prefix(contents))
 
-    want = reference.attention(problem)
+    want, got = reference.attention(problem), attention(problem)
+    assert_finite(problem, got.out, problem.live_rows())
     voters = want.lse.exp()[..., None]
-    tally, counted = (out.float() * voters / vote for out in (want.out, attention(problem).out))
+    tally, counted = (out.float() * voters / vote for out in (want.out, got.out))
     rounds = dict(attention.supports.rounds)
     inexact = {"p"} if w.alibi or w.sinks else set()  # or else each weight is exactly 1
     roundoff = sum(
@@ -109,7 +112,7 @@ def test_needle_returns_its_value(attention, workload, depth):
 def test_scores_keep_the_range_of_bf16(attention, workload):
     """With a bf16 cache, a score that would overflow fp16 still picks its key."""
     require(workload["layout"] != "latent", "a latent cache's values would move such scores")
-    contents = contents_for(attention, workload | {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0})
+    contents = contents_for(attention, workload | _IN_BF16)
     key, factor = _aim_the_queries(contents), 512  # the other scores stay as they were
     for q, keys, _ in contents.requests:
         q *= factor
@@ -145,6 +148,22 @@ def test_faint_tokens_still_count(attention, workload):
         # Every tile has a heavy token, which has no value. So the output is the faint ones' alone.
         keys.zero_()[::16] = math.log(2000) * key
         values.fill_(1.0)[::16] = 0
+    assert_within_bound(attention, contents)
+
+
+@law(
+    **AGAINST_THE_REFERENCE,
+    needs="bf16",
+    workload=workloads_of(only_plain=[long_context]),
+    examples=1,
+)
+def test_small_values_add_up_beside_a_large_one(attention, workload):
+    """Thousands of small values still count after one large one, as they do not in a bf16 sum."""
+    contents, large = contents_for(attention, workload | _IN_BF16), 2.0**15
+    for q, _, values in contents.requests:
+        q.zero_()
+        values.fill_(0.375)  # a tile of 256 of them is under half of bf16's step at `large`
+        values[:1] = values[-len(q) :][:1] = large  # whichever end a kernel starts from
     assert_within_bound(attention, contents)
 
 

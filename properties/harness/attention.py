@@ -1,6 +1,7 @@
 """An attention kernel in the engines' contract, as the laws see it."""
 
 import dataclasses
+import difflib
 import functools
 import inspect
 from collections.abc import Iterable
@@ -32,6 +33,7 @@ _SCALES = ("k_scale", "v_scale")
 class AttentionSubject(DeviceSubject):
     def __post_init__(self) -> None:
         try:
+            _check_spelling(self.target)
             supports = read_supports(getattr(self.target, "supports", {}))
             _check_signature(self.target, supports)
         except BadInputError as error:
@@ -48,7 +50,7 @@ class AttentionSubject(DeviceSubject):
         if need == "prefill" and self.supports.max_q_len == 1:
             return f"{self.name} has no prefill"
         if need == "bf16" and not self.supports.keeps_the_range_of_bf16:
-            return f"{self.name} has no bf16 scores"
+            return f"{self.name} has no bf16 cache and scores"
         if need == "poison" and self.supports.unused_rows == "zero":
             return "it declares that unused rows are zero"
         return super().lacks(need)
@@ -90,7 +92,7 @@ class AttentionSubject(DeviceSubject):
                 f'{self.name} {does} "lse", which means that it returns (out, lse)'
             )
         if is_a_pair:
-            result, lse = result[0], self.checked(result[1], rows, torch.float32)
+            result, lse = result[0], self.checked(result[1], rows, torch.float32, ", as its lse")
         out = self.checked(result, (*rows, problem.v_cache.shape[-1]), problem.q.dtype)
         return Attended(out, lse)
 
@@ -109,6 +111,12 @@ class AttentionSubject(DeviceSubject):
 def _keywords(supports: Supports, *, is_scaled: bool) -> list[str]:
     declared = (keyword for feature, keyword in KEYWORDS.items() if feature in supports.features)
     return ["sm_scale", *(_SCALES if is_scaled else ()), *declared]
+
+
+def _check_spelling(kernel: Any) -> None:
+    near = difflib.get_close_matches("supports", getattr(kernel, "__dict__", ()), 1, 0.8)
+    if near and not hasattr(kernel, "supports"):
+        raise BadInputError(f"it has the attribute {near[0]}; did you mean supports?")
 
 
 def _check_signature(kernel: Any, supports: Supports) -> None:

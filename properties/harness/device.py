@@ -92,17 +92,21 @@ class DeviceSubject(Subject):
         return result
 
     def checked(
-        self, output: object, sizes: tuple[int, ...], dtype: torch.dtype = torch.bfloat16
+        self,
+        output: object,
+        sizes: tuple[int, ...],
+        dtype: torch.dtype = torch.bfloat16,
+        role: str = "",
     ) -> torch.Tensor:
         if self.settings.device == "cuda":
             self.call(self.name, torch.cuda.synchronize)  # a fault in the launch surfaces here
         if not isinstance(output, torch.Tensor):
-            raise ViolationError(f"{self.name} returned {show(output)}, not a tensor")
+            raise ViolationError(f"{self.name} returned {show(output)}, not a tensor{role}")
         got = (output.dtype, list(output.shape), output.device.type)
         want = (dtype, list(sizes), self.settings.device)
         if got != want:
             message = "{} returned {} {} on {}, not {} {} on {}"
-            raise ViolationError(message.format(self.name, *got, *want))
+            raise ViolationError(message.format(self.name, *got, *want) + role)
         return output.detach().clone()  # a kernel may reuse its output buffer
 
 

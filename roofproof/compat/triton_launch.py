@@ -51,7 +51,10 @@ def typed_launches() -> Iterator[Any]:
 def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
     options = {name: value for name, value in options.items() if name in executor.arg_names}
     on_the_host = executor._init_args_hst(arguments, options)
-    given = inspect.getcallargs(executor.fn, *on_the_host[0], **on_the_host[1])
+    try:
+        given = inspect.getcallargs(executor.fn, *on_the_host[0], **on_the_host[1])
+    except TypeError as error:  # raised afresh, so that the launch's own line is the one named
+        raise TypeError(error) from None
     for hook in getattr(executor, "pre_run_hooks", ()):
         hook(*on_the_host[0], **on_the_host[1])
     grid = executor.grid(given) if callable(executor.grid) else executor.grid

@@ -131,6 +131,11 @@ _FAULTS = {
         *("SPLIT = 256", "SPLIT = 16"),
         *(ACCUMULATE, "(acc * decay + added).bfloat16().float(),"),
     ),
+    "bf16 accumulators, with tiles of 256": fault(
+        "small_values_add_up_beside_a_large_one",
+        ACCUMULATE,
+        "(acc * decay + added).bfloat16().float(),",
+    ),
     "fp16 accumulators overflow": fault(
         EXTREME, ACCUMULATE, "(acc * decay + added).half().float(),"
     ),
