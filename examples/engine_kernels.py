@@ -132,11 +132,6 @@ def _stubbed() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER)
 
 
-def run_with_stubs(script: str) -> None:
-    with _stubbed():
-        runpy.run_path(script)
-
-
 def kernel_file(engine: str, name: str) -> Any:
     modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
     if not (module := next((each for each in modules if _file(each).exists()), None)):
@@ -167,3 +162,8 @@ def new_rows(
     position = torch.arange(len(request), device=table.device) + (lengths - starts[1:])[request]
     position = position.clamp(min=0)  # of an empty request's query
     return table[request, position // page_size].long(), position % page_size
+
+
+if __name__ == "__main__":  # runs the script that is named, with the engines stubbed
+    with _stubbed():
+        runpy.run_path(sys.argv[1])

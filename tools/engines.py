@@ -17,8 +17,6 @@ KERNELS = {  # each one's release, and its file in examples/known
     "sglang_attention.py:decode": (SGLANG, "sglang"),
     "sglang_attention.py:extend": (SGLANG, "sglang"),
 }
-# Under Triton's own interpreter, with none of roofproof's mends: so those cause no finding.
-_STUBBED = "import engine_kernels as e, sys; e.run_with_stubs(sys.argv[1])"
 
 
 def check_arguments(kernel: str) -> list[str]:
@@ -34,9 +32,16 @@ def has_only_known_failures(kernel: str, seed: str) -> bool:
 
 
 def reproduces(script: Path) -> bool:
+    """In Triton's own interpreter, so that none of roofproof's patches can be the cause."""
     release = VLLM if script.name.startswith("vllm") else SGLANG
     variables = environment(release) | {"TRITON_INTERPRET": "1"}
-    command = [sys.executable, "-W", "ignore", "-c", _STUBBED, str(script)]
+    command = [
+        sys.executable,
+        "-W",
+        "ignore",
+        str(ROOT / "examples/engine_kernels.py"),
+        str(script),
+    ]
     run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     *_, last = "it passes", *run.stderr.splitlines()
     print(f"{script.name}: {last}", flush=True)

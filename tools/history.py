@@ -40,7 +40,8 @@ class Bug(NamedTuple):
     def caught_by(self) -> list[str]:
         """The laws that fail for this reason before the fix, if none does after it."""
         before, after = laws_on(self.kernel, *self.releases)
-        shown = [law["name"] for law in before if self.shows_in(law)]
+        judged = {law["name"] for law in after if law["examples"]}
+        shown = [law["name"] for law in before if self.shows_in(law) and law["name"] in judged]
         return [] if any(map(self.shows_in, after)) else shown
 
 

@@ -43,9 +43,18 @@ def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
     try:
         reordered = _assert_nothing_is_found(kernel, run, backward, lambda: backward.race)
     except LimitError:  # it waits for the programs before it, which a GPU starts first
-        reordered = None
-    for allocation, overwrite in forward.overwrites.items():
-        if allocation not in forward.consumed or _bits(output) != _bits(reordered):
+        _assert_overwrites_are_harmless(forward, is_the_same=True)
+        if forward.overwrites:
+            raise
+        return
+    for watcher in (forward, backward):
+        _assert_overwrites_are_harmless(watcher, is_the_same=_bits(output) == _bits(reordered))
+
+
+def _assert_overwrites_are_harmless(watcher: Races, *, is_the_same: bool) -> None:
+    """They are if they are to scratch for a later launch, and either order gives one output."""
+    for allocation, overwrite in watcher.overwrites.items():
+        if allocation not in watcher.consumed or not is_the_same:
             raise ViolationError(f"{overwrite}, and their values differ")
 
 

@@ -45,6 +45,20 @@ def tracked_overflow() -> Iterator[Any]:
     for name in (f"create_{each}" for each in _RESHAPING):
         yield mock.patch.object(builder, name, _reshaping(getattr(builder, name)))
     yield mock.patch.object(builder, "create_select", _selecting(builder.create_select))
+    for name in ("BlockPointerHandle", "TensorDescHandle"):
+        if block := getattr(interpreter, name, None):  # Triton 3.8 has only the second
+            tracked = _from_a_base(block.materialize_pointers)
+            yield mock.patch.object(block, "materialize_pointers", tracked)
+
+
+def _from_a_base(materialize: Any) -> Callable[..., Any]:
+    def tracked(block: Any, *arguments: Any) -> Any:
+        pointers, mask = materialize(block, *arguments)
+        if mark := block.base.attr.get("wrapped"):
+            pointers.attr["wrapped"] = mark
+        return pointers, mask
+
+    return tracked
 
 
 def _arithmetic(operation: Any, exactly: Callable[..., Any] | None) -> Callable[..., Any]:

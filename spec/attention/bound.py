@@ -39,6 +39,7 @@ STORED_TOLERANCE = 0.08
 ROW_ALLOWANCE = 5  # one row may be off by this many times the tolerance
 
 _ROWS_SAMPLED, _FEWEST_GRIDS, _MOST_GRIDS = 256, 2, 48
+_LEAST_SCALE = 2.0**-32
 _TOP_FP8_WEIGHT = 256  # a sound kernel scales its weights up before it rounds them to 8 bits
 
 
@@ -69,6 +70,8 @@ def attention_bound(problem: Problem, want: Attended, rounds: Mapping[str, str])
     def rounding(grid: float, part: str, exact: torch.Tensor) -> torch.Tensor:
         dtype = max(formats_of(part, problem, rounds), key=lambda each: torch.finfo(each).eps)
         stored_at = _TOP_FP8_WEIGHT / grid if part == "p" and dtype.itemsize == 1 else grid
+        while exact.abs().max() * stored_at > torch.finfo(dtype).max and stored_at > _LEAST_SCALE:
+            stored_at /= 2  # a sound kernel scales what would saturate
         return rounded_to(exact * stored_at, dtype).float() / stored_at
 
     live, errors = problem.live_rows(), []

@@ -144,6 +144,11 @@ _FAULTS = {
         "        if cap:",
         "        scores = scores.half().float()\n        if cap:",
     ),
+    "FP8 values saturate": fault(
+        EXTREME,
+        *("v[:, kv_head])", "v[:, kv_head].clamp(-448, 448))"),
+        *(ROUNDS, '"rounds": {"v": "e4m3"}'),
+    ),
     "FP8 weights underflow": fault(
         "faint_tokens_still_count",
         *(WEIGHTS, "    return weights.to(torch.float8_e4m3fn).float()\n"),

@@ -27,6 +27,12 @@ ARRIVE = 'tl.atomic_add(counters + row, 1, sem="acq_rel")\n        if arrived ==
 STORE_PARTIAL = "tl.store(partials + slot * D + column, acc / total)"
 STORE_STATS, BARRIER = "tl.store(stats + slot, top + tl.log(total))", "    tl.debug_barrier()\n"
 SKIP_EMPTY = STORE_PARTIAL, STORE_PARTIAL[:-1] + ", mask=top > -1e30)"
+THROUGH_A_BLOCK = (
+    "tl.store(tl.make_block_ptr(partials + {} * D, [D], [1], [0], [D], [0]), acc / total)"
+)
+THROUGH_A_DESCRIPTOR = (
+    "tl.make_tensor_descriptor(partials + {} * D, [D], [1], [D]).store([0], acc / total)"
+)
 SPLITS_BY_ROOM = (
     "= SPLITS, triton",
     "= max(2, triton.next_power_of_2(page_table.shape[1]) // 8), triton",
@@ -49,7 +55,9 @@ SOUND_TRITON = {
     "Triton, with one flag that every program sets": sound(
         BARRIER, f"{BARRIER}    tl.store(counters, 1)\n    tl.load(counters)\n"
     ),
-    "Triton, with splits that follow the table's room": sound(*SPLITS_BY_ROOM),
+    "Triton, with splits that follow the table's room, and a block pointer": sound(
+        *SPLITS_BY_ROOM, STORE_PARTIAL, THROUGH_A_BLOCK.format("slot")
+    ),
 }
 
 _FAULTS = {
@@ -101,6 +109,12 @@ _FAULTS = {
     "the page offset is 32 bits": fault(OFFSETS, "page.to(tl.int64)", "page"),
     "the scratch offset is 32 bits": fault(
         OFFSETS, *SPLITS_BY_ROOM, "slot * D + column, acc", "slot.to(tl.int32) * D + column, acc"
+    ),
+    "a block pointer's base is 32 bits": fault(
+        OFFSETS, *SPLITS_BY_ROOM, STORE_PARTIAL, THROUGH_A_BLOCK.format("slot.to(tl.int32)")
+    ),
+    "a descriptor's base is 32 bits": fault(
+        OFFSETS, *SPLITS_BY_ROOM, STORE_PARTIAL, THROUGH_A_DESCRIPTOR.format("slot.to(tl.int32)")
     ),
     "the scratch offset is widened too late": fault(
         OFFSETS,
