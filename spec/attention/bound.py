@@ -39,6 +39,8 @@ STORED_TOLERANCE = 0.08
 ROW_ALLOWANCE = 5  # one row may be off by this many times the tolerance
 
 _ROWS_SAMPLED, _FEWEST_GRIDS, _MOST_GRIDS = 256, 2, 48
+# Such coarse rounding changes which key wins in a rare row, so the worst row varies much more.
+_FEWEST_GRIDS_AT_8_BITS = 8
 _LEAST_SCALE = 2.0**-32
 _TOP_FP8_WEIGHT = 256  # a sound kernel scales its weights up before it rounds them to 8 bits
 
@@ -75,7 +77,9 @@ def attention_bound(problem: Problem, want: Attended, rounds: Mapping[str, str])
         return rounded_to(exact * stored_at, dtype).float() / stored_at
 
     live, errors = problem.live_rows(), []
-    grids = min(max(_ROWS_SAMPLED // want.out[live, :, 0].numel(), _FEWEST_GRIDS), _MOST_GRIDS)
+    has_8_bits = any(f.itemsize == 1 for part in rounds for f in formats_of(part, problem, rounds))
+    fewest = _FEWEST_GRIDS_AT_8_BITS if has_8_bits else _FEWEST_GRIDS
+    grids = min(max(_ROWS_SAMPLED // want.out[live, :, 0].numel(), fewest), _MOST_GRIDS)
     for grid in _grids(grids):
         out, lse = attention(problem, partial(rounding, grid))
         pair = out[live].to(problem.q.dtype), want.out[live]
