@@ -13,7 +13,11 @@ from roofproof.spec.errors import BadInputError
 from roofproof.streams import guard_streams
 from roofproof.text import printable
 
-COMMANDS = ("check", "laws", "explore", "model", "serve", "train", "context", "latency", "bench")
+COMMANDS = (
+    *("check", "laws", "explore"),
+    *("model", "serve", "train", "context", "latency"),
+    *("cost", "bench"),
+)
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -36,7 +40,7 @@ class _Commands(click.Group):
 def roofproof() -> None:
     """Verifies the calculators and kernels that LLM systems are planned with, and sizes models.
 
-    Exit status: 0 success, 1 a law failed, a claim was refuted or a benchmark regressed,
+    Exit status: 0 success, 1 a law failed, a claim was refuted or a time or count regressed,
     2 bad input or a failed write, 141 the output's pipe was closed.
     """
 

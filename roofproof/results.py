@@ -1,14 +1,11 @@
 """The files that a run leaves: a Markdown summary, and the known failures that it found."""
 
-import re
-from collections.abc import Iterable
-
+from roofproof import markdown
 from roofproof.properties.harness import report
 from roofproof.properties.harness.gate import Gate
 from roofproof.properties.harness.plan import Request
 from roofproof.request import earlier_known_failures
 from roofproof.spec.files import read_text
-from roofproof.text import printable
 
 
 def summary_markdown(gate: Gate, replay: report.Replay) -> str:
@@ -23,15 +20,9 @@ def summary_markdown(gate: Gate, replay: report.Replay) -> str:
         "To replay": [replay(None)],
     }
     for title, lines in sections.items():
-        if block := _code_block(lines):
+        if block := markdown.code_block(lines):
             parts += [f"### {title}", block]
-    return "\n\n".join(parts) + "\n"
-
-
-def _code_block(lines: Iterable[str]) -> str:
-    text = "\n".join(map(printable, lines)).strip("\n")
-    fence = "`" * (1 + max(2, *map(len, re.findall("`*", text))))
-    return text and f"{fence}text\n{text}\n{fence}"
+    return markdown.document(*parts)
 
 
 def known_failures_found(

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
-from roofproof.properties.strategies.generator import draw_lengths, longest_length, make_step
-from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW, Shape, Step
+from roofproof.gpu_tests.support.inputs import step_for
+from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.properties.strategies.generator import draw_lengths, longest_length
+from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW, Step
 
 LAYERS = {"sliding": 46, "full": 16}  # in Muse Spark
 # SGLang with FlashAttention-3 on an H200, from a challenge entrant's write-up.
@@ -32,15 +34,17 @@ class Case(NamedTuple):
     def name(self) -> str:
         return f"{self.layer}-{'decode' if self.q_len == 1 else 'verify'}-b{self.batch}"
 
-    def make_step(self, device: str) -> Step:
-        shape, distribution = Shape(self.q_len), "coherent"
+    def shape(self, *, ragged: bool = True) -> NamedShape:
+        """Unless it is `ragged`, each request has just the context, in the same page table."""
+        spread = "agentic" if self.batch > 1 else "fixed"
+        lengths = draw_lengths(spread if ragged else "fixed", self.context, self.batch)
+        shape = NamedShape(self.name, tuple(lengths), (self.q_len,) * self.batch)
         if self.layer == "sliding":
             shape = shape._replace(window=MUSE_WINDOW, rope_theta=MUSE_ROPE_THETA)
-            distribution = "soft"
-        spread = "agentic" if self.batch > 1 else "fixed"
-        lengths = draw_lengths(spread, self.context, self.batch)
-        room = longest_length(spread, self.context)
-        return make_step(shape, lengths, room=room, distribution=distribution, device=device)
+        return shape._replace(room=longest_length(spread, self.context))
+
+    def make_step(self, device: str) -> Step:
+        return step_for(self.shape(), device)
 
 
 def cases(device: str) -> list[Case]:

@@ -46,7 +46,7 @@ def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) 
     """`step`, with the launch plan open to tests and sweeps."""
     _check_covered(step, validate(step))
     device = step["qkv"].device
-    output, launches = prepare(step, target or _target_of(device), tuning)
+    output, launches = prepare(step, target or _target_of(step["qkv"]), tuning)
     with mended_interpreter() if _INTERPRETED else torch.cuda.device(device):
         for launch in launches:
             launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
@@ -111,14 +111,18 @@ def _as_constants(variant: Variant) -> Variant:
     return Variant(*map(tl.constexpr, variant))
 
 
-@functools.cache
-def _target_of(device: torch.device) -> Target:
+def _target_of(qkv: torch.Tensor) -> Target:
+    if qkv.is_cuda:
+        return _gpu(qkv.device)
     if _INTERPRETED:
         return INTERPRETER
-    if device.type != "cuda":
-        raise NeedsInterpreterError(
-            f"the step is on {device}: move it to a GPU, or set TRITON_INTERPRET=1 before importing"
-        )
+    raise NeedsInterpreterError(
+        f"the step is on {qkv.device}: move it to a GPU, or set TRITON_INTERPRET=1 before importing"
+    )
+
+
+@functools.cache
+def _gpu(device: torch.device) -> Target:
     card = torch.cuda.get_device_properties(device)
     if card.major < 8:
         raise NotCoveredError(f"the kernel needs sm_80 or later, which the {card.name} is not")

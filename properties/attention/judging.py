@@ -40,8 +40,12 @@ def problem_for(attention: AttentionSubject, contents: Contents) -> Problem:
 
 def assert_within_bound(attention: AttentionSubject, contents: Contents) -> None:
     problem = problem_for(attention, with_common_prefix(contents))
-    got, want = attention(problem), reference.attention(problem)
-    bound = attention_bound(problem, want, dict(attention.supports.rounds))
+    assert_answer_within_bound(problem, attention(problem), dict(attention.supports.rounds))
+
+
+def assert_answer_within_bound(problem: Problem, got: Attended, rounds: dict[str, str]) -> None:
+    want = reference.attention(problem)
+    bound = attention_bound(problem, want, rounds)
     _assert_close(problem, got, want, bound, problem.live_rows(), "")
 
 

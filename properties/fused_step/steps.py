@@ -57,10 +57,14 @@ def assert_step_within_bounds(kernel: KernelSubject, step: Step) -> None:
     """Runs the step, and judges what it stores and what it returns."""
     wanted = reference.new_entries(step)
     output = kernel(step)
+    assert_stored(step, wanted)
+    assert_within_bound(step, output)
+
+
+def assert_stored(step: Step, wanted: tuple[torch.Tensor, torch.Tensor]) -> None:
     for name, want in zip(POOLS, wanted, strict=True):
         got, rounded = read_rows(step[name], step["cache_loc"]), to_e4m3(want).float()
         assert_close(got, rounded, bound.STORED_TOLERANCE, f"what is stored in {name}")
-    assert_within_bound(step, output)
 
 
 def add_margins(step: Step, fill: int) -> list[torch.Tensor]:

@@ -83,8 +83,11 @@ class AttentionSubject(DeviceSubject):
 
     def in_place(self, problem: Problem) -> Attended:
         self.remember(problem)
-        result, lse = self.unchecked(problem), None
-        rows = tuple(problem.q.shape[:2])
+        return self.answer(problem, self.unchecked(problem))
+
+    def answer(self, problem: Problem, result: Any) -> Attended:
+        """What the kernel returned, if it has the form that the contract asks for."""
+        rows, lse = tuple(problem.q.shape[:2]), None
         is_a_pair = isinstance(result, tuple | list) and len(result) == 2
         if is_a_pair != ("lse" in self.supports.features):
             does = "returned a pair, and does not declare" if is_a_pair else "declares"
@@ -97,14 +100,18 @@ class AttentionSubject(DeviceSubject):
         return Attended(out, lse)
 
     def unchecked(self, problem: Problem) -> Any:
+        return self.call(self.name, lambda: self.bare(problem))
+
+    def bare(self, problem: Problem) -> Any:
+        """With no guard around it."""
         names = _keywords(self.supports, is_scaled=problem.k_scale is not None)
-        options = {name: getattr(problem, name) for name in names}
-        return self.call(self.name, lambda: self.target(*problem[:6], **options))
+        return self.target(*problem[:6], **{name: getattr(problem, name) for name in names})
 
     def remember(self, problem: Problem) -> None:
-        """A failure is saved with the last problem that is small enough."""
+        """A failure is saved with the last problem that is small enough. It is kept on the CPU,
+        since nothing can be read from a GPU after a fault."""
         if problem.k_cache.numel() <= LARGEST_SAVED_POOL:
-            saved = functools.partial(save_problem, copy_problem(problem))
+            saved = functools.partial(save_problem, copy_problem(problem, "cpu"))
             self.attachments = {"problem.safetensors": saved}
 
 

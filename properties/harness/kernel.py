@@ -9,6 +9,7 @@ from roofproof.properties.harness.device import LARGEST_SAVED_POOL, DeviceSubjec
 from roofproof.properties.harness.errors import DeclinedError, ViolationError, require
 from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention import reference
+from roofproof.spec.attention.problem import Problem
 from roofproof.spec.attention.step import (
     MUSE_SPARK_SHAPES,
     Shape,
@@ -68,7 +69,8 @@ class KernelSubject(DeviceSubject):
         self.require_shape(shape_of(step))
         self.attachments = {}
         if step["k_cache"].numel() <= LARGEST_SAVED_POOL:
-            self.attachments = {"step.safetensors": functools.partial(save_step, copy_step(step))}
+            kept = copy_step(step, "cpu")  # nothing can be read from a GPU after a fault
+            self.attachments = {"step.safetensors": functools.partial(save_step, kept)}
 
 
 class PagedKernelSubject(KernelSubject):
@@ -93,9 +95,13 @@ class PagedKernelSubject(KernelSubject):
 
     def _call_with(self, step: Step, queries: torch.Tensor) -> object:
         problem = reference.problem_of(step, queries)
-        tensors = (queries, *problem[1:4], step["cache_seqlens"])
+        problem = problem._replace(kv_lens=step["cache_seqlens"])
+        return self.call(self.name, lambda: self.bare_attention(queries, problem))
+
+    def bare_attention(self, queries: torch.Tensor, problem: Problem) -> object:
+        """With no guard around it."""
         options = {key: getattr(problem, key) for key in _PAGED_KEYWORDS}
-        return self.call(self.name, lambda: self.target(*tensors, **options))
+        return self.target(queries, *problem[1:5], **options)
 
     def _attend(self, step: Step) -> torch.Tensor:
         queries = reference.scaled_queries(step).bfloat16()

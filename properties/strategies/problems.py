@@ -15,6 +15,7 @@ TABLE_TOKENS = 256
 """A page table has room for a multiple of this. Engines round theirs up too, and their kernels
 rely on it to look up a whole tile with no mask."""
 PRODUCTION_POOL = 2**32  # elements
+_ELEMENTS_AT_ONCE = 2**26
 
 Unused = Literal["anything", "zero", "nan"]
 
@@ -186,3 +187,28 @@ def production_problem(workload: Workload) -> Problem:
     q = untouched((sum(w.q_lens), w.heads, w.key_size), _query_dtype(w))
     options = random_contents(w._replace(q_lens=[1], lengths=[1]))
     return _problem(options, q, _untouched_caches(w, pages), table, w.q_lens, w.lengths)
+
+
+def large_problem(workload: Workload, device: str) -> Problem:
+    """For a benchmark: random entries made on the device, in shuffled pages. Page 0 is the spare."""
+    w, random = workload, torch.Generator(device).manual_seed(workload.seed)
+    counts = torch.tensor([-(-length // w.page_size) for length in w.lengths])
+    tokens = -(-(max(w.lengths) + w.room) // TABLE_TOKENS) * TABLE_TOKENS
+    table = torch.zeros(len(counts), -(-tokens // w.page_size), dtype=torch.int32)
+    pages = 1 + torch.randperm(int(counts.sum()), generator=torch.Generator().manual_seed(w.seed))
+    table[torch.arange(table.shape[1]) < counts[:, None]] = pages.int()
+    caches = []
+    for size in (w.key_size, w.value_size):
+        entry, dtype = (w.page_size, w.kv_heads, size), FORMATS[w.cache]
+        cache = torch.empty(1 + len(pages), *entry, dtype=dtype, device=device)
+        for part in cache.split(-(-_ELEMENTS_AT_ONCE // math.prod(entry))):
+            part.copy_(torch.randn(part.shape, generator=random, device=device))
+        as_bits(cache)[0] = 0
+        for row, length in zip(table, w.lengths, strict=True):
+            last, used = divmod(length - 1, w.page_size)
+            as_bits(cache)[int(row[last]), used + 1 :] = 0
+        caches.append(cache)
+    q = torch.randn(sum(w.q_lens), w.heads, w.key_size, generator=random, device=device)
+    options = random_contents(w._replace(q_lens=[1], lengths=[1]))
+    problem = _problem(options, q.to(_query_dtype(w)), caches, table, w.q_lens, w.lengths)
+    return copy_problem(problem, device)

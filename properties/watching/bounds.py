@@ -5,6 +5,7 @@ arithmetic and any cast, so an access is known to be stray even if it lands in a
 """
 
 import contextlib
+import ctypes
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -184,3 +185,23 @@ class ExactBounds(Bounds):
             held &= argument.holds(first + (access.size - 1))
         if not (self._in_allocation or held.all()):
             self._in_allocation = self.describe(argument, access, first[~held])
+
+
+class PartialRun(Bounds):
+    """For a watcher that leaves programs out. A kernel may keep counters between calls, which its
+    last program resets, so `undo_atomics` must follow."""
+
+    inspects = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: dict[int, tuple[Argument, bytes]] = {}  # the argument keeps the memory alive
+
+    def inspect(self, argument: Argument, access: Access, addresses: Addresses, live: Mask) -> None:
+        for address in addresses[live].tolist() if access.kind == "atomic" else ():
+            self._before.setdefault(address, (argument, ctypes.string_at(address, access.size)))
+
+    def undo_atomics(self) -> None:
+        for address, (_, before) in reversed(self._before.items()):
+            ctypes.memmove(address, before, len(before))
+        self._before.clear()

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from roofproof.compat.limits import InterpreterLimitError
 from roofproof.compat.torch_memory import HostWatcher, untouched
 from roofproof.compat.watcher import Access, Addresses, EndOfProgram, Mask, Program, kernels_line
-from roofproof.properties.watching.bounds import VERBS, Bounds
+from roofproof.properties.watching.bounds import VERBS, PartialRun
 
 _LARGE_BYTES, _MOST_INDEX_BYTES = 2**24, 2**29
 _PROGRAMS, _SAMPLED_LAUNCHES, _MOST_ACCESSES = 12, 16, 2000
@@ -51,7 +51,7 @@ def _unfilled(like: torch.Tensor) -> torch.Tensor:
     return untouched([like.numel()], like.dtype).as_strided(like.shape, like.stride())
 
 
-class Offsets(Bounds):
+class Offsets(PartialRun):
     def __init__(self) -> None:
         super().__init__()
         self.wrap: str | None = None
@@ -61,8 +61,11 @@ class Offsets(Bounds):
     def host(self) -> Iterator[None]:
         from roofproof.compat.triton_overflow import tracked_overflow  # it imports Triton
 
-        with tracked_overflow.applied(), _UnfilledTensors():
-            yield
+        try:
+            with tracked_overflow.applied(), _UnfilledTensors():
+                yield
+        finally:
+            self.undo_atomics()
 
     def order(self, grid: Program) -> Iterator[Program]:
         """The last program, and some that are late on one axis. Many of those may return early."""

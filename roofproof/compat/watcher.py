@@ -57,6 +57,9 @@ class Watcher:
         """Where the access really goes, and which of its elements go ahead."""
         return access.pointers, access.mask
 
+    def computes(self, flops: int) -> None:
+        """Called only under the patch `counted_arithmetic`."""
+
     def autotuned(self, configs: Sequence[Any]) -> Iterable[Any]:
         """The first of these that compiles is the one that runs."""
         return configs

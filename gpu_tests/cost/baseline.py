@@ -1,0 +1,78 @@
+"""The committed file of counts, and how a run compares with it."""
+
+import importlib.metadata
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from roofproof.spec.arguments import count, show
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.files import read_json
+
+FORMAT = 1
+MORE_IS_WORSE = (
+    *("launches", "bytes", "cache_line_bytes", "flops"),
+    *("registers", "spill_bytes", "shared_bytes"),
+)
+# One long program moves fewer bytes than many short ones, and would otherwise look like a gain.
+FEWER_IS_WORSE = ("busy_multiprocessors",)
+Figures = Mapping[str, Any]
+
+
+class Change(NamedTuple):
+    name: str
+    figure: str
+    before: int
+    after: int
+
+    @property
+    def is_worse(self) -> bool:
+        return (self.after > self.before) == (self.figure in MORE_IS_WORSE)
+
+
+class Baseline(NamedTuple):
+    triton: str
+    shapes: Mapping[str, Figures]
+
+
+def triton_version() -> str:
+    return importlib.metadata.version("triton")
+
+
+def as_text(shapes: Sequence[Figures]) -> str:
+    """Nothing in it changes between two runs of one kernel."""
+    in_order = sorted(shapes, key=lambda shape: shape["name"])
+    document = {"format": FORMAT, "triton": triton_version(), "shapes": in_order}
+    return json.dumps(document, indent=1, sort_keys=True) + "\n"
+
+
+def read_baseline(path: str) -> Baseline:
+    document = read_json(path)
+    if document.get("format", FORMAT) != FORMAT:
+        raise BadInputError(
+            f"{path} has format {show(document['format'])}, and this release reads {FORMAT}"
+        )
+    try:
+        shapes = {
+            str(shape["name"]): {"fingerprint": shape["fingerprint"]}
+            | {key: count(key, shape[key], minimum=0) for key in (*MORE_IS_WORSE, *FEWER_IS_WORSE)}
+            for shape in document["shapes"]
+        }
+        return Baseline(str(document["triton"]), shapes)
+    except (KeyError, TypeError, BadInputError) as error:
+        why = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise BadInputError(f"{path} is not as `roofproof cost --save` writes it: {why}") from None
+
+
+def changes(baseline: Baseline, shapes: Sequence[Figures], threshold: float) -> Iterator[Change]:
+    """Each figure that moved by more than the threshold, either way."""
+    for shape in shapes:
+        if (old := baseline.shapes.get(name := shape["name"])) is None:
+            continue
+        if old["fingerprint"] != shape["fingerprint"]:
+            raise BadInputError(
+                f"{name} had other sizes or another contract when it was saved; save it again"
+            )
+        for figure in (*MORE_IS_WORSE, *FEWER_IS_WORSE):
+            if abs(shape[figure] - old[figure]) > threshold * old[figure]:
+                yield Change(name, figure, old[figure], shape[figure])

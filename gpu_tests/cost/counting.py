@@ -1,0 +1,154 @@
+"""What one shape costs: one worker interprets the kernel, and another compiles it."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
+from roofproof.compat.torch_memory import poisoned_allocations
+from roofproof.gpu_tests.support.inputs import Inputs, fingerprint, inputs_for
+from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.properties.harness.device import DeviceSubject
+from roofproof.properties.harness.errors import DeclinedError, LimitError, ViolationError
+from roofproof.properties.harness.loading import load
+from roofproof.properties.harness.plan import SubjectRef
+from roofproof.properties.watching.counts import (
+    LINE_BYTES,
+    Counts,
+    HostCounts,
+    Sample,
+    UnevenLaunchError,
+)
+from roofproof.spec.errors import BadInputError
+
+if TYPE_CHECKING:
+    from roofproof.compat.triton_compile import Compiled
+
+_EVERY_LAUNCH = range(2**31)
+
+
+class Uncounted(NamedTuple):
+    reason: str
+    is_a_failure: bool  # or else the kernel declined the shape
+
+
+class Interpreted(NamedTuple):
+    figures: dict[str, Any]
+    programs: list[int]  # of each Triton launch
+    notes: list[str]
+
+
+def interpret(ref: SubjectRef, shape: NamedShape) -> Interpreted | Uncounted:
+    """In a worker that has TRITON_INTERPRET=1."""
+    with _on_an_absent_h200(ref, interpret=True) as kernel, kernel.running():
+        try:
+            return _interpreted(kernel, shape)
+        except LimitError as error:
+            raise BadInputError(f"{error}, so it cannot be counted") from None
+        except (DeclinedError, ViolationError) as error:
+            return Uncounted(str(error), isinstance(error, ViolationError))
+
+
+def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Uncounted":
+    """In a worker that has TRITON_INTERPRET=0."""
+    from roofproof.compat.triton_compile import compiling_only
+
+    with _on_an_absent_h200(ref, interpret=False) as kernel, compiling_only() as launches:
+        try:
+            _call(kernel, _batch(kernel, shape)[0])
+        except (DeclinedError, LimitError, ViolationError) as error:
+            return Uncounted(f"compiled for sm_90, {error}", is_a_failure=True)
+    return launches
+
+
+@contextlib.contextmanager
+def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[DeviceSubject]:
+    from roofproof.compat.triton_compile import target_an_absent_gpu
+
+    target_an_absent_gpu(interpret=interpret)
+    with h200_described.applied():
+        yield cast(DeviceSubject, load(ref))
+
+
+def _call(kernel: DeviceSubject, inputs: Inputs) -> Any:
+    with poisoned_allocations(), cuda_claimed.applied():
+        return kernel.call(kernel.name, functools.partial(inputs.call, kernel))
+
+
+def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]:
+    """The whole batch, and each request's twin: the last of its size. Only twins have contents."""
+    requests = [*zip(shape.contexts, shape.q_lens, strict=True)]
+    last = {size: request for request, size in enumerate(requests)}
+    contexts, q_lens = zip(*last, strict=True)
+    distinct = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens), kernel, edges=True)
+    copies = [requests[request + 1 :].count(size) for request, size in enumerate(requests)]
+    batch = distinct.selected([[*last].index(size) for size in requests], copies)
+    return batch, [last[size] for size in requests]
+
+
+def _interpreted(kernel: DeviceSubject, shape: NamedShape) -> Interpreted:
+    counts, inputs = _judged_counts(kernel, shape)
+    work, in_triton = inputs.work(), sum(each.flops for each in counts.triton)
+    if 2 * in_triton < work.flops:
+        raise BadInputError(
+            f"{kernel.name} does most of its arithmetic outside Triton, and cost counts only "
+            "Triton kernels. `roofproof bench` times any kernel"
+        )
+    launches = [*counts.triton, *_torch_launches(kernel, inputs, counts)]
+    main = max(counts.triton, key=lambda each: each.flops)
+    figures = {
+        "name": shape.name,
+        "fingerprint": fingerprint(shape, kernel),
+        "launches": len(launches),
+        "programs": main.programs,
+        "busy_multiprocessors": min(main.working_programs, H200.multi_processor_count),
+        "bytes": sum(each.bytes for each in launches),
+        "cache_line_bytes": LINE_BYTES * sum(each.lines for each in launches),
+        "flops": in_triton,
+        "floor_bytes": work.bytes,
+        "floor_flops": work.flops,
+    }
+    notes = [
+        f"Only the first autotune config is counted: {config}." for config in counts.tuning.chosen
+    ]
+    return Interpreted(figures, [each.programs for each in counts.triton], notes)
+
+
+def _judged_counts(kernel: DeviceSubject, shape: NamedShape) -> tuple[Counts, Inputs]:
+    """Tries a sample. A launch that defeats sampling is run whole, and so is a wrong output."""
+    whole: Sequence[int] = ()
+    while True:
+        inputs, twins = _batch(kernel, shape)
+        counts, sampled = Counts(Sample(twins, inputs.rows), whole), sorted({*twins})
+        try:
+            with kernel.watched(counts):
+                output = _call(kernel, inputs)
+            if not counts.launches:
+                raise BadInputError(
+                    f"{kernel.name} launches no Triton kernel, and cost counts only those. "
+                    "`roofproof bench` times any kernel"
+                )
+            if stray := counts.wild_write or counts.wild_read:
+                raise ViolationError(stray)
+            inputs.selected(sampled).judge(kernel, inputs.output_of(output, sampled))
+        except ViolationError as error:
+            counts.undo_atomics()
+            if whole is _EVERY_LAUNCH or len(sampled) == len(twins):
+                raise
+            is_uneven = isinstance(error.__cause__, UnevenLaunchError)
+            whole = [*whole, counts.launches] if is_uneven else _EVERY_LAUNCH
+        else:
+            counts.undo_atomics()
+            return counts, inputs
+
+
+def _torch_launches(kernel: DeviceSubject, inputs: Inputs, first: Counts) -> list[Any]:
+    """Those of a second call, so that what a kernel sets up once is left out."""
+    second = HostCounts(Sample([], []))
+    try:
+        with kernel.watched(second):
+            _call(kernel, inputs)
+    except ViolationError:  # its Python needs what its programs would have written
+        return first.torch.launches
+    return second.torch.launches

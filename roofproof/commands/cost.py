@@ -1,0 +1,153 @@
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from roofproof import markdown
+from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.options import file_option, json_option, percentage
+from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
+from roofproof.gpu_tests.cost.baseline import Baseline, as_text, changes, read_baseline
+from roofproof.spec.errors import BadInputError
+
+if TYPE_CHECKING:
+    from roofproof.gpu_tests.cost.run import Costs
+
+_NOT_TIMES = "Counts are not times: a kernel that does less can still be slower on a GPU."
+_SECONDS_PER_CALL = 3600  # a launch that cannot be sampled is interpreted whole
+_TITLE = "As launched on an H200. In brackets, each figure over its floor"
+_HEADER = (
+    *("shape", "launches", "programs", "MB", "MB of lines", "GFLOP"),
+    *("registers", "spilled B", "shared KiB"),
+)
+
+
+@click.command("cost", epilog="Example: roofproof cost --kernel mine.py:step --compare cost.json")
+@kernel_options
+@file_option("--save", help="Write the counts, to be committed.")
+@click.option("--compare", metavar="FILE", help="Exit 1 if a count is worse than in that file.")
+@click.option("--threshold", type=percentage, default="1%", help="Growth allowed [1%].")
+@file_option("--summary", help="Write a Markdown summary.")
+@json_option
+def command(**options: Any) -> int:
+    """Count a Triton kernel's launches, bytes, FLOPs and registers, with no GPU."""
+    baseline = None if options["compare"] is None else read_baseline(options["compare"])
+    costs = _counted(options, baseline)
+    report: dict[str, Any] = {
+        "shapes": costs.shapes,
+        "regressions": [],
+        "improvements": [],
+        "failures": [{"name": name, "reason": why} for name, why in costs.failures.items()],
+        "notes": [f"{name} was skipped: {why}." for name, why in costs.skips.items()] + costs.notes,
+    }
+    if baseline and not costs.failures:
+        _compare(report, costs, baseline, options)
+    is_green = not (report["failures"] or report["regressions"])
+    if options["save"]:
+        report["notes"].append(_save(report, options["save"], options["compare"]))
+    report["notes"].append(_NOT_TIMES)
+    rows, findings = [*map(_row, report["shapes"])], _findings(report)
+    if options["summary"]:
+        parts = (markdown.table(_HEADER, rows), markdown.code_block([*findings, *report["notes"]]))
+        heading = f"## roofproof cost: {'passed' if is_green else 'failed'}"
+        write_file(
+            options["summary"], markdown.document(heading, f"{_TITLE}." * bool(rows), *parts)
+        )
+    if options["as_json"]:
+        print_json(report)
+    else:
+        if rows:
+            print_table(_TITLE, _HEADER, rows)
+        print_lines(findings)
+        print_notes(report["notes"])
+    return 0 if is_green else 1
+
+
+def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
+    import importlib.util
+
+    from roofproof.compat.versions import compatibility_warnings
+    from roofproof.gpu_tests.cost.run import count_shapes
+    from roofproof.gpu_tests.support.cases import cases
+    from roofproof.gpu_tests.support.shapes import read_shapes
+    from roofproof.properties.harness.settings import Settings
+    from roofproof.subjects import TRITON, subject_ref
+
+    kind, reference = named_kernel(options)
+    if importlib.util.find_spec("triton") is None:
+        raise BadInputError("cost needs Triton, which is for Linux only")
+    if options["shapes"] is None:
+        shapes = [case.shape(ragged=False) for case in cases("cuda")]
+    else:
+        shapes = read_shapes(options["shapes"], kind)
+    if baseline and not any(shape.name in baseline.shapes for shape in shapes):
+        raise BadInputError(f"{options['compare']} has no shape in common with this run")
+    kernel = subject_ref(kind, reference or TRITON, Settings(timeout=_SECONDS_PER_CALL))
+    costs = count_shapes(kernel, shapes, lambda name: click.echo(f"counted {name}", err=True))
+    if not (costs.shapes or costs.failures):
+        raise BadInputError(
+            f"{kernel.name} covers none of the shapes ({next(iter(costs.skips.values()))}); "
+            "give others with --shapes"
+        )
+    costs.notes.extend(compatibility_warnings())
+    return costs
+
+
+def _compare(
+    report: dict[str, Any], costs: "Costs", baseline: Baseline, options: dict[str, Any]
+) -> None:
+    from roofproof.gpu_tests.cost.baseline import triton_version
+
+    for change in changes(baseline, costs.shapes, options["threshold"]):
+        report["regressions" if change.is_worse else "improvements"].append(change._asdict())
+    counted, file = {shape["name"] for shape in costs.shapes}, options["compare"]
+    report["failures"] += [
+        {"name": name, "reason": f"{file} has its counts, and now {why}"}
+        for name, why in costs.skips.items()
+        if name in baseline.shapes
+    ]
+    if new := sorted(counted - {*baseline.shapes}):
+        report["notes"].append(f"Not compared, as {file} lacks them: {', '.join(new)}.")
+    if absent := sorted({*baseline.shapes} - counted - {*costs.skips}):
+        report["notes"].append(f"Not compared, as this run lacks them: {', '.join(absent)}.")
+    if baseline.triton != triton_version():
+        report["notes"].append(
+            f"{file} was saved with Triton {baseline.triton}, and this is {triton_version()}, "
+            "which may give a kernel other registers and shared memory."
+        )
+    report["notes"].append(f"Compared with {file}.")
+
+
+def _save(report: dict[str, Any], file: str, compared: str | None) -> str:
+    if report["failures"]:
+        return "Not saved: it failed."
+    is_the_baseline = compared and os.path.realpath(file) == os.path.realpath(compared)
+    if report["regressions"] and is_the_baseline:
+        return "Not saved: it regressed. To accept that, save without --compare."
+    write_file(file, as_text(report["shapes"]))
+    return f"Saved as {file}."
+
+
+def _row(shape: dict[str, Any]) -> list[str]:
+    def beside_its_floor(figure: str, floor: str, unit: float) -> str:
+        ratio = f" ({shape[figure] / shape[floor]:.2f})" if shape[floor] else ""
+        return f"{shape[figure] / unit:,.3f}{ratio}"
+
+    return [
+        shape["name"],
+        *(f"{shape[figure]:,}" for figure in ("launches", "programs")),
+        beside_its_floor("bytes", "floor_bytes", 1e6),
+        beside_its_floor("cache_line_bytes", "floor_bytes", 1e6),
+        beside_its_floor("flops", "floor_flops", 1e9),
+        *(f"{shape[figure]:,}" for figure in ("registers", "spill_bytes")),
+        f"{shape['shared_bytes'] / 1024:.1f}",
+    ]
+
+
+def _findings(report: dict[str, Any]) -> list[str]:
+    lines = [f"FAILED {each['name']}: {each['reason']}" for each in report["failures"]]
+    for word, key in (("REGRESSED", "regressions"), ("IMPROVED", "improvements")):
+        for name, figure, before, after in (each.values() for each in report[key]):
+            share = f" ({after / before - 1:+.1%})" if before else ""
+            lines.append(f"{word} {name}: {figure} went from {before:,} to {after:,}{share}")
+    return lines
