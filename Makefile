@@ -8,13 +8,15 @@ QUIETLY := TORCH_CPP_LOG_LEVEL=ERROR PYTHONWARNINGS=ignore
 
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
+# A rehearsal's runs stay out of the committed history.
+HISTORY ?= $(if $(filter cuda,$(DEVICE)),gpu_tests/baselines,$(OUT)/benchmarks)
 MODELS ?= $(wildcard ../shared/models/configs)
 
 PROFILE ?= deep
 SEED ?= random
 SUMMARY ?= .roofproof/summary.md
 
-.PHONY: check search test lint docs engines accuracy speed strength history gpu
+.PHONY: check search test lint cost docs engines accuracy speed strength history tracking gpu
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -31,13 +33,16 @@ lint: $(INSTALLED)  ## Style, types and import direction
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+cost: $(INSTALLED)  ## The built-in kernel's counts, against the committed ones
+	$(BIN)/roofproof cost --compare gpu_tests/baselines/cost.json
+
 docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 	$(BIN)/python -m tools.pages
 
 engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each finding's reproducer
 	$(BIN)/python -m tools.engines
 
-# These four keep their figures in docs/measured.json. Run `make docs` afterwards.
+# These five keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
 	$(QUIETLY) $(BIN)/python -m tools.accuracy
 
@@ -50,10 +55,14 @@ strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh 
 history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix
 	$(BIN)/python -m tools.history
 
+tracking: $(INSTALLED)  ## False alarms and finds of `bench --compare`, on simulated series
+	$(BIN)/python -m tools.tracking
+
 # It installs nothing, so that it runs on a bare GPU machine with no network.
-gpu:  ## The kernel laws, the benchmark, compute-sanitizer and a sweep of launch settings
+gpu:  ## The benchmarks against their history, the kernel laws, a sweep and compute-sanitizer
 	PYTHONPATH="$(CURDIR)" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
-		-m roofproof.gpu_tests.tools.everything "$(OUT)" --device $(DEVICE)
+		-m roofproof.gpu_tests.tools.everything "$(OUT)" --device $(DEVICE) \
+		--history "$(HISTORY)" $(if $(ACCEPT),--accept)
 
 $(INSTALLED): constraints.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ import torch
 
 from roofproof import impl
 from roofproof.gpu_tests.support import timing
-from roofproof.gpu_tests.support.machine import ceilings
+from roofproof.gpu_tests.support.machine import ceilings, clocks
 from roofproof.properties.harness.errors import NotApplicableError
 from roofproof.properties.oracles.models import build
 from roofproof.properties.oracles.peaks import measured_peak, ready_step
@@ -63,6 +63,7 @@ def test_pass(timed_device, benchmark, name):
 def _time_against(floor_seconds, call, benchmark, device):
     timing.record(benchmark, timing.Timed(call, device, graph=False), {})
     timing.hold_to_floor(benchmark, floor_seconds)
+    benchmark.extra_info.update(clocks(device))
 
 
 @contextlib.contextmanager

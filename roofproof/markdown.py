@@ -12,10 +12,11 @@ def code_block(lines: Iterable[str]) -> str:
     return text and f"{fence}text\n{text}\n{fence}"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def titled_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Empty if there are no rows."""
-    lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if lines[1:] else ""
+    top, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in (header, *rows))
+    lines = [_escaped(title), "", top, "|---" * len(header) + "|", *body]
+    return "\n".join(lines).lstrip() if body else ""
 
 
 def document(*parts: str) -> str:

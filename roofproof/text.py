@@ -1,5 +1,7 @@
 """How figures and users' words are shown, in tables and in pages alike."""
 
+from collections.abc import Mapping
+
 
 def printable(text: str) -> str:
     """Users' text stays text: a control character is shown, not obeyed."""
@@ -20,3 +22,8 @@ def label(key: str) -> str:
 
 def yes_or_no(answer: bool) -> str:
     return "yes" if answer else "no"
+
+
+def short_commit(run: Mapping[str, object]) -> str:
+    commit = str(run["commit"] or "unknown")
+    return (commit[:10] if len(commit) > 12 else commit) + "-dirty" * bool(run.get("dirty"))

@@ -51,6 +51,8 @@ def test_16_bit_floats_are_numbers_and_not_bit_patterns(expression, want, dtype)
         ("not x > 2", [1, 1, 0, 0]),
         ("min(x, 2.0)", [1, 2, 2, 2]),
         ("tl.maximum(x, float('nan'))", RAMP.tolist()),
+        ("tl.sum((tl.constexpr(2.0) * x)[:, None], 1)", [2, 4, 6, 8]),
+        ("tl.sum((tl.constexpr(2.5) < x)[:, None], 1)", [0, 0, 1, 1]),
         ("exp2(x)", [2, 4, 8, 16]),
         ("total(x)", [10] * 4),
         ("libdevice.tanh(x)", RAMP.tanh().tolist()),

@@ -21,11 +21,13 @@ def test_every_variant_compiles_within_its_budget(capability, pytestconfig):
     )
     assert ended.returncode == 0, ended.stderr
     variants = json.loads(ended.stdout)
-    assert {variant["launches"] for variant in variants} == {1, 2}
+    assert {variant["launches"] for variant in variants if variant["is_a_default"]} == {1}
     for variant in variants:
         assert variant["shared_bytes"] <= 1024 * SHARED_MEMORY_KIB[capability], variant
         assert not variant["approximates_angles"], variant
         if capability == 90:
+            assert variant["assumed_resident"] <= variant["resident"], variant
+        if capability == 90 and variant["is_a_default"]:
             assert_within_hoppers_budget(variant)
 
 
@@ -34,7 +36,7 @@ def assert_within_hoppers_budget(variant):
         return sum(n for opcode, n in variant["loop"].items() if opcode.startswith(prefixes))
 
     assert count("HMMA", "HGMMA") > 0, variant
-    assert count("LDL", "STL") == 0, variant  # spills
+    assert variant["spill_bytes"] == count("LDL", "STL") == 0, variant
     copied = 16 * count("LDGSTS.E.BYPASS.128") * 32 * variant["warps"]
     assert copied == variant["tile_bytes"], variant  # all of K and V, 16 bytes at a time
     assert len(variant["buffers"]) == 2, variant
@@ -42,3 +44,5 @@ def assert_within_hoppers_budget(variant):
     if variant["shape"]["q_len"] == 1:
         assert count("LDS.U8", "LDS.S8") == 0, variant
         assert count("") * variant["warps"] / variant["tile_bytes"] <= 0.10, variant
+    if variant["warps"] == 4:
+        assert count("") * variant["warps"] / variant["tile_bytes"] <= 0.16, variant

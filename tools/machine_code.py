@@ -11,38 +11,27 @@ import tempfile
 from collections import Counter
 from typing import Any
 
+import torch
 import triton
-from triton.backends.compiler import GPUTarget
 
+from roofproof.compat.triton_compile import compiling_only, target_an_absent_gpu
+from roofproof.gpu_tests.tools.sweep import neighbours
 from roofproof.impl.attention.launch import prepare
-from roofproof.impl.attention.plan import Target
+from roofproof.impl.attention.plan import Target, Tuning, default_tuning
 from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
 
-# With a long cache there are splits to merge; with a short one, a single launch does it all.
+# Each with the tokens that its page table holds. A long cache has splits to merge, and with a very
+# long one, verify has programs enough to pack two heads in each.
 VARIANTS = [
     *((shape, 3000) for shape in MUSE_SPARK_SHAPES),
     (Shape(1, 28, 4, 128, page_size=16, rope_theta=1e6), 3000),
     (Shape(16, 4, 4, 128, page_size=16, window=128), 3000),
+    (Shape(q_len=8), 2**20),
+    (Shape(8, page_size=64, window=2**19, rope_theta=5e5), 2**20),
     (Shape(), 10),
     (Shape(3, 7, 1, page_size=48, window=1000, rope_theta=1e4), 10),
 ]
-
-
-class AbsentGpu:
-    """Enough of a driver for `warmup` to compile just what a launch would."""
-
-    def __init__(self, capability: int) -> None:
-        self.capability = capability
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int) -> int:
-        return 0
-
-    def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self.capability, 32)
 
 
 def main_loop(compiled: Any) -> Counter[str]:
@@ -63,9 +52,25 @@ def main_loop(compiled: Any) -> Counter[str]:
     return Counter()
 
 
-def compile_variant(shape: Shape, length: int, capability: int) -> dict[str, Any]:
-    _, launches = prepare(make_step(shape, [length]), Target(capability, 132))
-    compiled = [each.kernel.warmup(*each.arguments, grid=(1,), **each.options) for each in launches]
+def swept_variants() -> list[tuple[Shape, int, Tuning]]:
+    """The sweep's settings that compile to other code."""
+    return [
+        (shape, 2**20, tuning)
+        for shape in (Shape(), Shape(q_len=8))
+        for default in [default_tuning(shape)]
+        for tuning in neighbours(default, short=False)
+        if tuning[:3] != default[:3] or tuning == default._replace(launches=2)
+    ]
+
+
+def compile_variant(
+    capability: int, shape: Shape, tokens: int, tuning: Tuning | None = None
+) -> dict[str, Any]:
+    table = torch.empty(1, -(-tokens // shape.page_size), dtype=torch.int32)
+    step = make_step(shape, [0]) | {"page_table": table}
+    _, launches = prepare(step, Target(capability, 132), tuning)
+    with compiling_only() as resources:
+        compiled = [each.kernel[(1,)](*each.arguments, **each.options) for each in launches]
     variant, attend = launches[0].arguments[-1], compiled[0]
     staged = re.findall(
         r"local_alloc : \(\) -> !ttg.memdesc<(\d+)x\d+x\d+xi(?:8|16)", attend.asm["ttgir"]
@@ -74,7 +79,11 @@ def compile_variant(shape: Shape, length: int, capability: int) -> dict[str, Any
         "shape": shape._asdict(),
         "launches": len(launches),
         "warps": attend.metadata.num_warps,
-        "shared_bytes": max(each.metadata.shared for each in compiled),
+        "shared_bytes": max(each.shared_bytes for each in resources),
+        "spill_bytes": max(each.spill_bytes for each in resources),
+        "is_a_default": tuning is None,
+        "resident": resources[0].resident,
+        "assumed_resident": (tuning or default_tuning(shape)).resident,
         "tile_bytes": 2 * variant.tile.value * variant.packed_heads.value * shape.head_dim,
         "buffers": [int(count) for count in staged],
         "approximates_angles": "cos.approx" in attend.asm["ptx"],
@@ -84,5 +93,6 @@ def compile_variant(shape: Shape, length: int, capability: int) -> dict[str, Any
 
 if __name__ == "__main__":
     chosen = int(sys.argv[1])
-    triton.runtime.driver.set_active(AbsentGpu(chosen))
-    print(json.dumps([compile_variant(*variant, chosen) for variant in VARIANTS]))
+    target_an_absent_gpu(chosen, interpret=False)
+    variants = [*VARIANTS, *(swept_variants() if chosen == 90 else ())]
+    print(json.dumps([compile_variant(chosen, *variant) for variant in variants]))

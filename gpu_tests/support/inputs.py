@@ -69,6 +69,9 @@ class Inputs(abc.ABC):
         has_rows = isinstance(output, Tensor) and output.shape[:1] == queries.shape[:1]
         return output[kept] if has_rows else output
 
+    def require_covered_by(self, kernel: Any) -> None:  # noqa: B027 - a step takes no declaration
+        """Raises DeclinedError if another kernel does not declare what this shape needs."""
+
     def work(self) -> floor.Work:
         return floor.attention_work(self.problem())
 
@@ -145,8 +148,11 @@ class PagedInputs(StepInputs):
 
 
 class AttentionInputs(Inputs):
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, shape: NamedShape) -> None:
+        self._problem, self._shape = problem, shape
+
+    def require_covered_by(self, kernel: AttentionSubject) -> None:
+        declared_workload(self._shape, kernel.supports)
 
     def call(self, kernel: AttentionSubject) -> Any:
         return kernel.bare(self._problem)
@@ -162,8 +168,15 @@ class AttentionInputs(Inputs):
         old, chosen = self._problem, [*requests]
         table, keys, values = _moved(old.page_table[chosen], self._caches, copies)
         starts = [0, *itertools.accumulate(old.cu_seqlens_q.diff()[chosen].tolist())]
-        tensors = (self.output_of(old.q, chosen), keys, values, table, old.kv_lens[chosen])
-        return type(self)(Problem(*tensors, old.cu_seqlens_q.new_tensor(starts), *old[6:]))  # type: ignore[arg-type]
+        problem = old._replace(
+            q=self.output_of(old.q, chosen),
+            k_cache=keys,
+            v_cache=values,
+            page_table=table,
+            kv_lens=old.kv_lens[chosen],
+            cu_seqlens_q=old.cu_seqlens_q.new_tensor(starts),
+        )
+        return type(self)(problem, self._shape)
 
     @property
     def rows(self) -> Sequence[tuple[Tensor, Sequence[int]]]:
@@ -227,7 +240,8 @@ def inputs_for(shape: NamedShape, kernel: DeviceSubject, *, edges: bool = False)
     shape, device = resolved(shape, kernel), kernel.settings.device
     _check_it_fits(shape, device)
     if isinstance(kernel, AttentionSubject):
-        return AttentionInputs(large_problem(declared_workload(shape, kernel.supports), device))
+        workload = declared_workload(shape, kernel.supports)
+        return AttentionInputs(large_problem(workload, device), shape)
     step = step_for(shape, device, edges=edges)
     return PagedInputs(step) if isinstance(kernel, PagedKernelSubject) else StepInputs(step)
 

@@ -12,9 +12,19 @@ import torch
 from roofproof.gpu_tests.support.timing import Timed
 
 # A kernel that only reads can beat a copy, and a short one can beat a long, hot matmul. A floor
-# must lie below both.
-_HEADROOM = 1.25
-_LIBRARIES = ("torch", "triton", "transformers", "peft", "flashinfer-python", "flash_attn_3")
+# must lie below both. A CPU's caches and bf16 units are far faster than what is measured here.
+_HEADROOM = {"cuda": 1.25, "cpu": 16}
+_COPY_BYTES, _MATRIX_SIDE = {"cuda": 2**30, "cpu": 2**25}, {"cuda": 8192, "cpu": 256}
+_THROTTLES = ("hw_slowdown", "sw_thermal_slowdown")  # a power cap is how a busy GPU usually runs
+_LIBRARIES = (
+    "torch",
+    "triton",
+    "transformers",
+    "peft",
+    "flashinfer-python",
+    "flash_attn_3",
+    "vllm",
+)
 
 
 class Ceilings(NamedTuple):
@@ -27,7 +37,7 @@ class Ceilings(NamedTuple):
 
 @functools.cache
 def ceilings(device: str) -> Ceilings:
-    size, side = (2**30, 8192) if device == "cuda" else (2**25, 256)
+    size, side = _COPY_BYTES[device], _MATRIX_SIDE[device]
     source = torch.randn(size // 4, device=device)
     copy, matrix = torch.empty_like(source), torch.randn(side, side, device=device)
     matrix = matrix.bfloat16() if device == "cuda" else matrix  # many CPUs only emulate bf16
@@ -36,8 +46,8 @@ def ceilings(device: str) -> Ceilings:
     replay = Timed(copy[:1].zero_, device).median_seconds()
     floor_bandwidth = _bus_bandwidth(device)
     if floor_bandwidth < bandwidth:
-        floor_bandwidth = _HEADROOM * bandwidth
-    return Ceilings(bandwidth, flops, replay, floor_bandwidth, _HEADROOM * flops)
+        floor_bandwidth = _HEADROOM[device] * bandwidth
+    return Ceilings(bandwidth, flops, replay, floor_bandwidth, _HEADROOM[device] * flops)
 
 
 def device_name(device: str) -> str:
@@ -50,11 +60,19 @@ def describe(device: str) -> dict[str, Any]:
     versions = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
     return {
         "device": device_name(device),
-        "driver": _driver() if device == "cuda" else None,
+        "driver": next(iter(_ask_the_driver(device, "driver_version")), None),
         "cuda": torch.version.cuda,
         "libraries": {name: versions[name] for name in _LIBRARIES if name in versions},
         **ceilings(device)._asdict(),
     }
+
+
+def clocks(device: str) -> dict[str, Any]:
+    """As they are just after a benchmark."""
+    reasons = (f"clocks_throttle_reasons.{reason}" for reason in _THROTTLES)
+    if not (answers := _ask_the_driver(device, "clocks.sm", "clocks.mem", *reasons)):
+        return {}
+    return {"clocks": {"sm": answers[0], "memory": answers[1]}, "throttled": "Active" in answers}
 
 
 def _bus_bandwidth(device: str) -> float:
@@ -69,8 +87,11 @@ def _processor() -> str:
     return str(cpuinfo.get_cpu_info().get("brand_raw", "unknown"))
 
 
-def _driver() -> str | None:
-    if not shutil.which("nvidia-smi"):
-        return None
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    return subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0] or None
+def _ask_the_driver(device: str, *fields: str) -> list[str]:
+    """Nothing, if it cannot be asked."""
+    if device != "cuda" or not shutil.which("nvidia-smi"):
+        return []
+    gpu = f"--id=GPU-{torch.cuda.get_device_properties().uuid}"
+    query = ["nvidia-smi", gpu, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True)
+    return [] if answer.returncode else answer.stdout.strip().split(", ")

@@ -1,143 +1,168 @@
-"""Other ways to do the attention of a step.
+"""Other ways to do the attention, for a kernel to be timed against.
 
-A peer is timed on attention alone: its queries come normalized and rotated, and the new tokens
-stored. That favours the peer, so a win over it is a real one.
+Whatever a peer needs is made ready beforehand, and only its attention call is timed. The control is
+the exception: it gathers and converts the cache within its call, so it is no rival.
 """
 
 import importlib
 import importlib.util
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from roofproof.spec.attention.step import E4M3, Step, row_bytes, shape_of
+from roofproof.gpu_tests.support import dense
+from roofproof.gpu_tests.support.runs import CONTROL
+from roofproof.properties.harness.errors import DeclinedError
+from roofproof.spec.attention import reference
+from roofproof.spec.attention.problem import Problem
+from roofproof.spec.attention.step import Step
 
-Attend = Callable[[], torch.Tensor]
-Peer = Callable[[Step, torch.Tensor], Attend]
-"""Takes a step and its bf16 queries, does any planning, and returns the call to time."""
+__all__ = ["CONTROL", "Peer", "Ready", "gather_and_sdpa", "peers"]
+# Without these, importing vLLM reports its usage and asks a server for FlashInfer's kernels.
+_VLLM_OFFLINE = ("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "VLLM_HAS_FLASHINFER_CUBIN")
+_VLLM_SEGMENTS, _VLLM_PROGRAMS_FOR_2D = 16, 128  # as its Triton back end has them
+_FA3_MODULES = ("sgl_fa3", "flash_attn_interface", "sgl_kernel.flash_attn")
 
-CONTROL = "gather+sdpa"  # it runs everywhere, so its drift between two runs is the machine's
+
+class Ready(NamedTuple):
+    attend: Callable[[], Tensor]  # this alone is timed
+    as_output: Callable[[Tensor], Tensor] = lambda output: output  # to [tokens, heads, size]
+
+
+Peer = Callable[[Problem], Ready]
 
 
 def peers(device: str) -> dict[str, Peer]:
-    if device == "cpu":
-        return {CONTROL: gather_and_sdpa}
-    return {
-        CONTROL: gather_and_sdpa,
-        "flex": compiled_flex,
-        "flashinfer": flashinfer,
-        "fa3": flash_attention_3,
-    }
+    everywhere: dict[str, Peer] = {CONTROL: control, "sdpa": dense_sdpa}
+    on_a_gpu = {"flex": compiled_flex, "flashinfer": flashinfer, "fa3": fa3, "vllm": vllm}
+    return everywhere if device == "cpu" else everywhere | on_a_gpu
 
 
-def gather_and_sdpa(step: Step, queries: torch.Tensor) -> Attend:
-    def attend() -> torch.Tensor:
-        q, k, v, row_position, key_position = _gathered(step, queries)
-        mask = _attends(step, row_position[:, None, :, None], key_position[:, None, None, :])
-        scale = step["config"]["sm_scale"]
-        attended = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
-        return _by_token(attended, queries)
-
-    return attend
+def control(problem: Problem) -> Ready:
+    _require_plain(problem)
+    return Ready(lambda: _gather_and_attend(problem))
 
 
-def flex(step: Step, queries: torch.Tensor) -> Attend:
+def gather_and_sdpa(step: Step, queries: Tensor) -> Callable[[], Tensor]:
+    """The control, for a step whose new tokens are stored. Nothing in it reads the GPU."""
+    problem = reference.problem_of(step, queries)._replace(kv_lens=step["cache_seqlens"])
+    return lambda: _gather_and_attend(problem).view_as(queries)
+
+
+def _gather_and_attend(problem: Problem) -> Tensor:
+    batch = dense.gathered(problem, dense.capacity(problem))
+    return dense.by_token(batch.sdpa(batch.mask()), problem)
+
+
+def dense_sdpa(problem: Problem) -> Ready:
+    """On dense 16-bit keys and values. A mask would rule out torch's split-KV flash kernel, so
+    there is one only if it hides something."""
+    _require_plain(problem)
+    batch = dense.gathered(problem, int(problem.kv_lens.max()))
+    seen = batch.mask()
+    bias = None if seen.all() else batch.q.new_zeros(seen.shape).masked_fill(~seen, -torch.inf)
+    return Ready(lambda: batch.sdpa(bias), lambda output: dense.by_token(output, problem))
+
+
+def flex(problem: Problem, compiled: Callable[[Any], Any] = lambda function: function) -> Ready:
     from torch.nn.attention.flex_attention import flex_attention
 
-    def attend() -> torch.Tensor:
-        q, k, v, row_position, key_position = _gathered(step, queries)
-
-        def masked(score: Any, request: Any, _: Any, row: Any, key: Any) -> torch.Tensor:
-            seen = _attends(step, row_position[request, row], key_position[request, key])
-            return torch.where(seen, score, -torch.inf)
-
-        attended: Any = flex_attention(q, k, v, masked, scale=step["config"]["sm_scale"])
-        return _by_token(attended, queries)
-
-    return attend
-
-
-def compiled_flex(step: Step, queries: torch.Tensor) -> Attend:
-    torch.compiler.reset()  # or the ninth shape would pass the limit on recompiles
-    return torch.compile(flex(step, queries), dynamic=False, fullgraph=True)
-
-
-def flashinfer(step: Step, queries: torch.Tensor) -> Attend:
-    library, shape, table = (
-        importlib.import_module("flashinfer"),
-        shape_of(step),
-        step["page_table"],
+    _require_plain(problem)
+    q, k, v, block_mask = dense.in_blocks(problem)
+    attention = compiled(flex_attention)
+    return Ready(
+        lambda: attention(q, k, v, block_mask=block_mask, scale=problem.sm_scale),
+        lambda output: dense.by_token(output, problem),
     )
-    workspace = torch.zeros(2**28, dtype=torch.uint8, device=queries.device)
+
+
+def compiled_flex(problem: Problem) -> Ready:
+    torch.compiler.reset()  # or the ninth shape would pass the limit on recompiles
+    return flex(problem, lambda function: torch.compile(function, dynamic=False, fullgraph=True))
+
+
+def flashinfer(problem: Problem) -> Ready:
+    library = importlib.import_module("flashinfer")
+    q, k, v, table, lengths, starts = problem[:6]
+    _require_plain(problem, ragged=True)
+    _, page_size, kv_heads, head_dim = k.shape
+    pages = -(-lengths // page_size)
+    workspace = torch.zeros(2**28, dtype=torch.uint8, device=q.device)
     wrapper = library.BatchPrefillWithPagedKVCacheWrapper(workspace, "NHD")
     wrapper.plan(
-        step["cu_seqlens_q"],
-        torch.nn.functional.pad((table >= 0).sum(1).cumsum(0), (1, 0)).int(),
-        table[table >= 0],
-        (step["cache_seqlens"] - 1) % shape.page_size + 1,
-        shape.num_q_heads,
-        shape.num_kv_heads,
-        shape.head_dim,
-        shape.page_size,
+        starts,
+        torch.nn.functional.pad(pages.cumsum(0), (1, 0)).int(),
+        table[torch.arange(table.shape[1], device=q.device) < pages[:, None]],
+        (lengths - 1) % page_size + 1,
+        *(q.shape[1], kv_heads, head_dim, page_size),
         causal=True,
-        sm_scale=step["config"]["sm_scale"],
-        window_left=shape.window - 1,
-        q_data_type=queries.dtype,
-        kv_data_type=E4M3,
+        sm_scale=problem.sm_scale,
+        window_left=problem.window - 1,
+        q_data_type=q.dtype,
+        kv_data_type=k.dtype,
     )
-    cache, scales = (
-        (step["k_cache"], step["v_cache"]),
-        {k: float(step[k]) for k in ("k_scale", "v_scale")},
-    )
-    return lambda: wrapper.run(queries.flatten(0, 1), cache, **scales).view_as(queries)
+    scales = {name: float(scale) for name, scale in _scales(problem, "scale").items()}
+    return Ready(lambda: wrapper.run(q, (k, v), **scales))
 
 
-def flash_attention_3(step: Step, queries: torch.Tensor) -> Attend:
-    from_sglang = importlib.util.find_spec("sgl_kernel")
-    library = importlib.import_module(
-        "sgl_kernel.flash_attn" if from_sglang else "flash_attn_interface"
-    )
-    shape, rounded = shape_of(step), queries.to(E4M3)
+def fa3(problem: Problem) -> Ready:
+    found = (name for name in _FA3_MODULES if importlib.util.find_spec(name.partition(".")[0]))
+    library = importlib.import_module(next(found, _FA3_MODULES[0]))
+    _require_plain(problem)
+    q, k, v, table, lengths, _ = problem[:6]
+    rounded = q.to(k.dtype).unflatten(0, (len(table), -1))
     options = {
-        "page_table": step["page_table"],
-        "cache_seqlens": step["cache_seqlens"],
-        "k_descale": step["k_scale"].expand(len(queries), shape.num_kv_heads),
-        "v_descale": step["v_scale"].expand(len(queries), shape.num_kv_heads),
-        "softmax_scale": step["config"]["sm_scale"],
+        **_scales(problem, "descale", len(table), k.shape[2]),
+        "page_table": table,
+        "cache_seqlens": lengths,
+        "softmax_scale": problem.sm_scale,
         "causal": True,
-        "window_size": (shape.window - 1, 0 if shape.window else -1),
+        "window_size": (problem.window - 1, 0 if problem.window else -1),
         "num_splits": 0,  # its own choice
     }
-    cache = step["k_cache"], step["v_cache"]
-    return lambda: library.flash_attn_with_kvcache(rounded, *cache, **options)
-
-
-def _gathered(step: Step, queries: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """Dense bf16 q, k and v, with a group's heads as rows; and each row's and key's position."""
-    shape, table, ends = shape_of(step), step["page_table"], step["cache_seqlens"][:, None]
-    capacity = table.shape[1] * shape.page_size
-    span = min(capacity, (shape.window or capacity) + shape.q_len - 1)
-    key_position = (ends - span).clamp(min=0) + torch.arange(span, device=ends.device)
-    stored = key_position.minimum(ends - 1)
-    rows = table.gather(1, stored // shape.page_size).long() * shape.page_size
-    rows = rows + stored % shape.page_size
-    k, v = (
-        (row_bytes(step[f"{x}_cache"])[rows].view(E4M3).bfloat16() * step[f"{x}_scale"]).transpose(
-            1, 2
-        )
-        for x in "kv"
+    return Ready(
+        lambda: library.flash_attn_with_kvcache(rounded, k, v, **options),
+        lambda output: output.flatten(0, 1),
     )
-    q = queries.unflatten(2, (shape.num_kv_heads, shape.group)).transpose(1, 2).flatten(2, 3)
-    draft = torch.arange(q.shape[2], device=ends.device) // shape.group
-    return q, k, v, ends - shape.q_len + draft, key_position
 
 
-def _attends(step: Step, row_position: torch.Tensor, key_position: torch.Tensor) -> torch.Tensor:
-    window: int = step["config"]["window"]
-    causal = key_position <= row_position
-    return causal & (key_position > row_position - window) if window else causal
+def vllm(problem: Problem) -> Ready:
+    """Its Triton kernel, called as its back end calls it."""
+    os.environ.update(dict.fromkeys(_VLLM_OFFLINE, "1"))
+    library = importlib.import_module("vllm.v1.attention.ops.triton_unified_attention")
+    q, k, v, table, lengths, starts = problem[:6]
+    out, is_scaled = torch.empty_like(q), problem.k_scale is not None
+    scratch, padded = (*q.shape[:2], _VLLM_SEGMENTS), 1 << (q.shape[2] - 1).bit_length()
+    options = {
+        **{"cu_seqlens_q": starts, "max_seqlen_q": int(starts.diff().max())},
+        **{"seqused_k": lengths, "max_seqlen_k": int(lengths.max()), "block_table": table},
+        **{"q_descale": None, "k_descale": problem.k_scale, "v_descale": problem.v_scale},
+        **{name: getattr(problem, name) for name in ("softcap", "alibi_slopes", "sinks")},
+        "kv_quant_mode": int(is_scaled),
+        "softmax_scale": problem.sm_scale,
+        "causal": True,
+        "window_size": (problem.window - 1, 0 if problem.window else -1),
+        "seq_threshold_3D": _VLLM_PROGRAMS_FOR_2D // k.shape[2],
+        "num_par_softmax_segments": _VLLM_SEGMENTS,
+        "softmax_segm_output": q.new_empty((*scratch, padded), dtype=torch.float32),
+        "softmax_segm_max": q.new_empty(scratch, dtype=torch.float32),
+        "softmax_segm_expsum": q.new_empty(scratch, dtype=torch.float32),
+    }
+    return Ready(
+        lambda: library.unified_attention(q=q, k=k, v=v, out=out, **options), lambda _: out
+    )
 
 
-def _by_token(attended: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
-    return torch.unflatten(attended, 2, (queries.shape[1], -1)).transpose(1, 2).flatten(2, 3)
+def _scales(problem: Problem, suffix: str, *sizes: int) -> dict[str, Tensor]:
+    both = {"k": problem.k_scale, "v": problem.v_scale}
+    return {f"{x}_{suffix}": scale.expand(sizes) for x, scale in both.items() if scale is not None}
+
+
+def _require_plain(problem: Problem, *, ragged: bool = False) -> None:
+    if problem.softcap or problem.alibi_slopes is not None or problem.sinks is not None:
+        raise DeclinedError("it is not set up for a soft cap, ALiBi or sinks")
+    if not ragged and len(problem.cu_seqlens_q.diff().unique()) > 1:
+        raise DeclinedError("it is not set up for requests with different q_len")

@@ -1,11 +1,13 @@
 """A run of the benchmarks, read from pytest-benchmark's JSON, and how two runs compare."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from roofproof.gpu_tests.support.peers import CONTROL
-from roofproof.spec.arguments import amount
+from roofproof.spec.arguments import amount, choice
 from roofproof.spec.errors import BadInputError
+
+CONTROL = "gather+sdpa"  # it runs everywhere, so its drift between two runs is the machine's
+STANDINGS = ("baseline", "regressed", "accepted")
 
 
 class Measurement(NamedTuple):
@@ -15,12 +17,22 @@ class Measurement(NamedTuple):
     fastest_seconds: float
     spread: float  # the interquartile range, over the median
     extra: Mapping[str, Any]
+    control_seconds: float | None = None
+
+    @property
+    def fingerprint(self) -> object:
+        """None for a built-in shape of the fused step. Only equal ones are compared."""
+        return self.extra.get("fingerprint")
 
 
 class Run(NamedTuple):
     machine: Mapping[str, Any]
     commit: str | None
     measurements: Mapping[str, Measurement]
+    standing: str = "baseline"  # one that regressed is kept for the history alone
+    doubted: Collection[str] = ()  # and so are these shapes of it
+    date: str = ""
+    dirty: bool = False  # the checkout had changes that were not committed
 
     @property
     def device(self) -> str:
@@ -33,15 +45,23 @@ class Regression(NamedTuple):
     before: float
     after: float
     noise: float
+    runs: int = 1  # how many of the latest show it
 
 
 def read_run(document: Mapping[str, Any]) -> Run:
     """Raises BadInputError for a document that is not a whole run."""
     try:
-        machine = document["machine_info"]["roofproof"]
-        measurements = {entry["param"]: _measurement(entry) for entry in document["benchmarks"]}
-        commit = document["commit_info"].get("id")
-        return Run({**machine, "device": machine["device"]}, commit, measurements)
+        machine, commit = document["machine_info"]["roofproof"], document["commit_info"]
+        tracking = document.get("tracking", {})
+        return Run(
+            machine={**machine, "device": machine["device"]},
+            commit=commit.get("id"),
+            measurements={entry["param"]: _measurement(entry) for entry in document["benchmarks"]},
+            standing=choice("standing", tracking.get("standing", "baseline"), STANDINGS),
+            doubted={*tracking.get("doubted", ())},
+            date=str(document.get("datetime", ""))[:10],
+            dirty=bool(commit.get("dirty")),
+        )
     except BadInputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -54,31 +74,36 @@ def _measurement(entry: Mapping[str, Any]) -> Measurement:
     stats = entry["stats"]
     median, fastest = (amount(key, stats[key], positive=True) for key in ("median", "min"))
     spread, extra = amount("iqr", stats["iqr"]) / median, dict(entry["extra_info"])
-    # `regressions` computes with these too.
-    amount("peak_bytes", extra.get("peak_bytes") or 0)
-    amount(f"the time of {CONTROL}", extra.get("peers", {}).get(CONTROL) or 0)
-    return Measurement(entry["param"], entry["group"], median, fastest, spread, extra)
+    amount("peak_bytes", extra.get("peak_bytes") or 0)  # `outgrown` computes with it
+    control = amount(f"the time of {CONTROL}", extra.get("peers", {}).get(CONTROL) or 0)
+    name = str(entry["param"])
+    return Measurement(name, entry["group"], median, fastest, spread, extra, control or None)
 
 
 def regressions(baseline: Run, run: Run, threshold: float) -> Iterator[Regression]:
-    """What grew by more than the threshold and the noise together."""
+    """Between two single runs."""
     if baseline.device != run.device:
         raise BadInputError(
             f"a run on {baseline.device} cannot be compared with one on {run.device}"
         )
     for name, new in run.measurements.items():
-        if (old := baseline.measurements.get(name)) is None:
-            continue
-        noise = max(old.spread, new.spread) + _drift(old, new)
-        allowed = 1 + threshold + noise
-        # A busy machine slows some rounds. A slower kernel slows even the fastest.
-        if min(new.seconds / old.seconds, new.fastest_seconds / old.fastest_seconds) > allowed:
-            yield Regression(name, "seconds", old.seconds, new.seconds, noise)
-        before, after = (each.extra.get("peak_bytes") for each in (old, new))
-        if before and after and after > (1 + threshold) * before:
-            yield Regression(name, "peak_bytes", before, after, noise=0.0)
+        if old := baseline.measurements.get(name):
+            yield from outgrown(old, new, threshold)
 
 
-def _drift(old: Measurement, new: Measurement) -> float:
-    before, after = (each.extra.get("peers", {}).get(CONTROL) for each in (old, new))
-    return max(0.0, after / before - 1) if before and after else 0.0
+def outgrown(old: Measurement, new: Measurement, threshold: float) -> Iterator[Regression]:
+    """What grew by more than the threshold and the noise together."""
+    noise = noise_between(old, new)
+    # A busy machine slows some rounds. A slower kernel slows even the fastest.
+    slowdown = min(new.seconds / old.seconds, new.fastest_seconds / old.fastest_seconds)
+    if slowdown > 1 + threshold + noise:
+        yield Regression(new.name, "seconds", old.seconds, new.seconds, noise)
+    before, after = (each.extra.get("peak_bytes") for each in (old, new))
+    if before and after and after > (1 + threshold) * before:
+        yield Regression(new.name, "peak_bytes", before, after, noise=0.0)
+
+
+def noise_between(old: Measurement, new: Measurement) -> float:
+    """The wider spread, plus any slowing of the machine."""
+    before, after = old.control_seconds, new.control_seconds
+    return max(old.spread, new.spread) + (max(0.0, after / before - 1) if before and after else 0.0)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock
 from pytest_benchmark.utils import get_machine_id
 
 from roofproof.gpu_tests.support.runs import Run, read_run
@@ -35,8 +36,16 @@ class SavedRuns:
             except BadInputError:
                 self.damaged.append(path)
 
+    def reread(self) -> "SavedRuns":
+        return SavedRuns(self._folder)
+
     def baseline(self, name: str, device: str) -> Saved:
-        """The latest whole run of that name on that device. `name` may also be a run's file."""
+        """The latest run of that name on that device that did not regress."""
+        runs = [saved for saved in self.history(name, device) if saved.run.standing != "regressed"]
+        return runs[-1]
+
+    def history(self, name: str, device: str | None = None) -> list[Saved]:
+        """The whole runs of that name, oldest first. `name` may also be one run, or its file."""
         named = [saved for saved in self.runs if name in (saved.name, saved.path.stem)]
         if not named and os.path.isfile(name):  # noqa: PTH113 - Path's raises for an overlong name
             document = read_json(name)
@@ -44,8 +53,10 @@ class SavedRuns:
                 named = [Saved(name, Path(name), read_run(document))]
             except BadInputError as error:
                 raise BadInputError(f"{name} is damaged: {error}") from None
-        if on_device := [saved for saved in named if saved.run.device == device]:
-            return on_device[-1]
+        if on_device := [saved for saved in named if device in (None, saved.run.device)]:
+            if all(saved.run.standing == "regressed" for saved in on_device):  # it was picked out
+                return [s._replace(run=s.run._replace(standing="baseline")) for s in on_device]
+            return on_device
         if named:
             raise BadInputError(
                 f"{name} was run on {named[-1].run.device}, and this is {device}: "
@@ -72,23 +83,30 @@ class SavedRuns:
     def save(self, name: str, document: Mapping[str, Any]) -> Path:
         """Under a new number, and whole or not at all."""
         self.check_can_save(name)
-        number = 1 + max(map(_number, self._files()), default=0)
-        path: Path = self._folder / get_machine_id() / f"{number:04}_{name}.json"
-        partial = path.with_suffix(f".{os.getpid()}.partial")
         try:
-            with partial.open("w", encoding="utf-8") as file:
-                json.dump(document, file, indent=1)
-                file.flush()
-                os.fsync(file.fileno())
-            return partial.replace(path)
+            with FileLock(self._folder / ".lock"):
+                number = 1 + max(map(_number, self._files()), default=0)
+                path: Path = self._folder / get_machine_id() / f"{number:04}_{name}.json"
+                _write_whole(path, document)
         except OSError as error:
             raise BadInputError(f"cannot save in {self._folder}: {error.strerror}") from None
-        finally:
-            partial.unlink(missing_ok=True)
+        return path
 
     def _files(self) -> list[Path]:
         numbered = (path for path in self._folder.glob("*/*_*.json") if _number(path))
         return sorted(numbered, key=_number)
+
+
+def _write_whole(path: Path, document: Mapping[str, Any]) -> None:
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            json.dump(document, file, indent=1)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _number(path: Path) -> int:

@@ -1,17 +1,25 @@
 """Times one call: on a GPU as a graph replay between device events, from a cold L2."""
 
 import functools
+import operator
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+from roofproof.properties.harness.errors import ViolationError, describe
+
 # Several times any L2. Reading it also takes long enough for the host to queue the replay.
 _FLUSH_BYTES = 2**29
 _SECONDS_PER_BENCHMARK = 0.5
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 60
+
+
+class CaptureError(Exception):
+    """A call could not be captured in a CUDA graph. CUDA may then be unusable in this process."""
 
 
 class Timed:
@@ -22,30 +30,32 @@ class Timed:
         self.output = call()  # it compiles here, outside any capture
         self._graph = torch.cuda.CUDAGraph() if device == "cuda" and graph else None
         if self._graph:
-            with torch.cuda.graph(self._graph):
-                self.output = call()
+            torch.cuda.synchronize()  # so that a fault is not taken for a failed capture
+            try:
+                with torch.cuda.graph(self._graph):
+                    self.output = call()
+            except Exception as error:  # ending a broken capture raises too, and says less
+                raise CaptureError(describe(error.__context__ or error)) from error
 
     def seconds(self) -> float:
         if self._device == "cpu":
             started = time.perf_counter()
-            self._run()
+            self.output = self._call()
             return time.perf_counter() - started
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         _flush_buffer().sum()  # a read: a write would leave the L2 with lines to write back
         start.record()
-        self._run()
+        if self._graph:
+            self._graph.replay()
+        else:
+            self.output = self._call()
+            torch.cuda.synchronize()  # work on another stream counts too
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) / 1000
 
     def median_seconds(self, rounds: int = _FEWEST_ROUNDS) -> float:
         return statistics.median(self.seconds() for _ in range(rounds))
-
-    def _run(self) -> None:
-        if self._graph:
-            self._graph.replay()
-        else:
-            self.output = self._call()
 
 
 @functools.cache
@@ -66,29 +76,58 @@ class _DeviceClock:
 CLOCK = _DeviceClock()
 
 
-def record(benchmark: Any, subject: Timed, peers: Mapping[str, Timed]) -> dict[str, float]:
-    """Gives a pytest-benchmark fixture its rounds. Returns the peers' medians.
+def rounds_for(one_round_seconds: float) -> int:
+    return min(max(int(_SECONDS_PER_BENCHMARK / one_round_seconds), _FEWEST_ROUNDS), _MOST_ROUNDS)
 
-    The peers run before each round, so that a drift in the machine's speed falls on all alike.
-    """
-    one_round = sum(timed.seconds() for timed in (subject, *peers.values()))
-    rounds = min(max(int(_SECONDS_PER_BENCHMARK / one_round), _FEWEST_ROUNDS), _MOST_ROUNDS)
+
+def record_rounds(benchmark: Any, one_round: Callable[[], float], rounds: int) -> None:
+    """Gives a pytest-benchmark fixture the seconds that each round returns."""
+
+    def run() -> None:
+        seconds = one_round()
+        CLOCK.now += seconds
+
+    benchmark.pedantic(run, rounds=rounds)
+
+
+def record(benchmark: Any, subject: Timed, peers: Mapping[str, Timed]) -> dict[str, float]:
+    """For calls that nobody has a reason to cheat in. Returns the peers' medians."""
     samples: dict[str, list[float]] = {name: [] for name in peers}
 
-    def run_peers() -> None:
+    def one_round() -> float:
         for name, peer in peers.items():
             samples[name].append(peer.seconds())
+        return subject.seconds()
 
-    def run_subject() -> None:
-        CLOCK.now += subject.seconds()
-
-    benchmark.pedantic(run_subject, setup=run_peers, rounds=rounds)
+    record_rounds(benchmark, one_round, rounds_for(one_round()))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def hold_to_floor(benchmark: Any, floor_seconds: float) -> None:
-    seconds = benchmark.stats["median"]
-    assert seconds >= floor_seconds, (
-        f"{seconds:.3g} s is below the floor of {floor_seconds:.3g} s, so the timing is wrong"
-    )
+    assert_above_floor(benchmark.stats["median"], floor_seconds)
     benchmark.extra_info.update(floor_seconds=floor_seconds)
+
+
+def assert_above_floor(seconds: float, floor_seconds: float) -> None:
+    if not seconds >= floor_seconds:
+        raise ViolationError(
+            f"{seconds:.3g} s is below the floor of {floor_seconds:.3g} s, so the timing is wrong"
+        )
+
+
+def _timers() -> dict[str, object]:
+    names = (
+        *("time.perf_counter", "Timed.seconds", "_flush_buffer", "torch.cuda.synchronize"),
+        *(f"torch.cuda.Event{method}" for method in ("", ".record", ".elapsed_time")),
+        *("torch.cuda.Event.synchronize", "torch.cuda.CUDAGraph.replay", "torch.cuda.graph"),
+    )
+    return {name: operator.attrgetter(name)(sys.modules[__name__]) for name in names}
+
+
+_TRUE_TIMERS = _timers()  # this module is imported before any kernel is
+
+
+def assert_timers_are_untouched(name: str) -> None:
+    for timer, now in _timers().items():
+        if now is not _TRUE_TIMERS[timer]:
+            raise ViolationError(f"{name} replaced {timer}, which its timing relies on")

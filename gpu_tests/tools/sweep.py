@@ -1,6 +1,8 @@
 """Times the built-in kernel under launch settings near its defaults.
 
 python -m roofproof.gpu_tests.tools.sweep cuda > sweep.jsonl
+
+It exits with 1 if a setting is wrong or faults, or if a shape's default cannot run.
 """
 
 import functools
@@ -9,53 +11,86 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from roofproof.compat.devices import prepare_device
+from roofproof.compat.absent_gpu import H200
+from roofproof.compat.devices import lost_device, prepare_device
 from roofproof.gpu_tests.support.cases import Case, cases
-from roofproof.gpu_tests.support.timing import Timed
+from roofproof.gpu_tests.support.timing import CaptureError, Timed
 from roofproof.properties.fused_step.steps import assert_within_bound
-from roofproof.properties.harness.errors import describe
-from roofproof.spec.attention.step import shape_of
+from roofproof.properties.harness.errors import ViolationError, describe
+from roofproof.spec.attention.step import Step, shape_of
 
 if TYPE_CHECKING:
     from roofproof.impl.attention.plan import Tuning
 
-_ONE_LAUNCH = 2**30  # no split can have this many tiles, so there is nothing to merge
+_ONE_SPLIT = 2**30  # no split can have this many tiles
 
 
 def neighbours(default: "Tuning", short: bool) -> Iterator["Tuning"]:
+    """The likeliest gains come first. A setting that takes more memory has fewer `resident`."""
     yield default
-    for resident in (default.resident // 2, default.resident * 3 // 2, default.resident * 2):
+    yield default._replace(launches=2)
+    yield default._replace(whole_lines=False)
+    for resident in (default.resident // 2, max(1, default.resident // 4), default.resident * 2):
         yield default._replace(resident=resident)
+    yield default._replace(launches=2, resident=default.resident // 2)
+    yield default._replace(fan_in=8)
     for least_tiles in (1, 4, 8):
         yield default._replace(least_tiles=least_tiles)
-    yield default._replace(stages=7)
+    yield default._replace(stages=7, resident=min(default.resident, 7))
     yield default._replace(tile=2 * default.tile, resident=default.resident * 2 // 3)
-    if short:
-        yield default._replace(tile=128, warps=4, least_tiles=_ONE_LAUNCH)
     if default.warps == 1:
         yield default._replace(tile=128, warps=4, resident=2)
+    if short:
+        yield default._replace(tile=128, warps=4, resident=1, least_tiles=_ONE_SPLIT)
+
+
+def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
+    """The first of the neighbours that give each launch. A CPU rehearses an H200's."""
+    # Triton must be imported after the device is chosen.
+    from roofproof.impl.attention.launch import target_of
+    from roofproof.impl.attention.plan import Target, default_tuning, plan
+
+    shape, (batch, pages) = shape_of(step), step["page_table"].shape
+    target = (
+        target_of(step["qkv"]) if step["qkv"].is_cuda else Target(90, H200.multi_processor_count)
+    )
+    first: dict[object, Tuning] = {}
+    for tuning in neighbours(default_tuning(shape), short):
+        planned = plan(shape, batch, pages * shape.page_size, target, tuning)
+        first.setdefault((planned, tuning.warps, tuning.stages), tuning)
+    return [*first.values()]
 
 
 def sweep(case: Case, device: str) -> Iterator[dict[str, Any]]:
-    # Triton must be imported after the device is chosen.
+    """An entry has `seconds`, or else `error`, with `fatal` if that must fail the sweep."""
     from roofproof.impl.attention.launch import run
-    from roofproof.impl.attention.plan import default_tuning
 
     step = case.make_step(device)
-    for tuning in neighbours(default_tuning(shape_of(step)), short=case.layer == "sliding"):
+    for number, tuning in enumerate(distinct_launches(step, short=case.layer == "sliding")):
         entry = {"shape": case.name, **tuning._asdict()}
         try:
             timed = Timed(functools.partial(run, step, tuning=tuning), device)
             seconds = timed.median_seconds(15 if device == "cuda" else 1)
             assert_within_bound(step, timed.output)
-        except Exception as error:  # such as too little shared memory
-            yield entry | {"error": describe(error)}
+        except Exception as error:  # too little shared memory is no fault of a neighbour
+            ends_cuda = isinstance(error, CaptureError) or bool(lost_device(device))
+            is_fatal = ends_cuda or isinstance(error, ViolationError) or not number
+            yield entry | {"error": describe(error), "fatal": is_fatal}
+            if ends_cuda:
+                sys.exit("CUDA is unusable after that error, so the sweep ends here")
         else:
             yield entry | {"seconds": seconds}
 
 
-if __name__ == "__main__":
-    chosen = prepare_device(*sys.argv[1:])
-    for each in cases(chosen):
-        for result in sweep(each, chosen):
+def main(device: str) -> bool:
+    failed = False
+    # Batches of 16 come last, as the other two bracket them.
+    for case in sorted(cases(device), key=lambda case: case.batch == 16):
+        for result in sweep(case, device):
             print(json.dumps(result), flush=True)
+            failed |= result.get("fatal", False)
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(prepare_device(*sys.argv[1:])))

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from roofproof.compat.devices import NeedsInterpreterError
 from roofproof.compat.triton_interpreter import mended_interpreter
+from roofproof.impl.attention.counters import forget_counters, zeroed_counters
 from roofproof.impl.attention.kernels import attend_split, merge_splits
 from roofproof.impl.attention.plan import (
     HEAD_DIMS,
@@ -46,10 +47,15 @@ def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) 
     """`step`, with the launch plan open to tests and sweeps."""
     _check_covered(step, validate(step))
     device = step["qkv"].device
-    output, launches = prepare(step, target or _target_of(step["qkv"]), tuning)
+    target = target or target_of(step["qkv"])
     with mended_interpreter() if _INTERPRETED else torch.cuda.device(device):
-        for launch in launches:
-            launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
+        output, launches = prepare(step, target, tuning)
+        try:
+            for launch in launches:
+                launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
+        except BaseException:
+            forget_counters()
+            raise
     return output
 
 
@@ -60,11 +66,13 @@ def prepare(
     qkv, table, batch = step["qkv"].contiguous(), step["page_table"].contiguous(), config["batch"]
     capacity = table.shape[1] * shape.page_size
     tuning = tuning or default_tuning(shape)
-    variant, splits, programs = plan(shape, batch, capacity, target, tuning)
+    variant, splits, programs, fan_in, merges = plan(shape, batch, capacity, target, tuning)
     rows = batch * shape.q_len * shape.num_q_heads
-    scratch_rows = rows * splits if variant.merges else 1
-    partials = qkv.new_empty((scratch_rows, shape.head_dim), dtype=torch.float32)
-    statistics = qkv.new_empty((scratch_rows, 2), dtype=torch.float32)
+    scratch_rows = rows * (splits + merges - 1) if variant.merges else 1
+    partials = qkv.new_empty((scratch_rows, shape.head_dim), dtype=torch.float16)
+    lses = qkv.new_empty(scratch_rows, dtype=torch.float32)
+    counts_arrivals = variant.merges and not variant.second_launch
+    seq_lens = step["seq_lens"].contiguous()
     output = qkv.new_empty((batch, shape.q_len, shape.num_q_heads * shape.head_dim))
     attend = (
         qkv,
@@ -75,24 +83,29 @@ def prepare(
         step["k_scale"],
         step["v_scale"],
         table,
-        step["seq_lens"].contiguous(),
+        seq_lens,
         step["cache_loc"].contiguous(),
         partials,
-        statistics,
+        lses,
+        zeroed_counters(qkv, programs // splits * merges) if counts_arrivals else None,
         output,
         table.shape[1],
         splits,
+        fan_in,
+        rows,
+        merges,
         config["qk_scale_factor"] * config["sm_scale"] * math.log2(math.e),
         _as_constants(variant),
     )
     options = {"num_warps": tuning.warps, "num_stages": tuning.stages}
     launches = [Launch(attend_split, programs, attend, options)]
-    if variant.merges:
-        padded_splits = triton.next_power_of_2(splits)
-        rows_each = min(16, MOST_SPLITS // padded_splits)
-        tensors = (partials, statistics, qkv, step["v_scale"], output)
-        merge = (*tensors, rows, splits, rows_each, padded_splits, _as_constants(variant))
-        launches.append(Launch(merge_splits, triton.cdiv(rows, rows_each), merge, {"num_warps": 8}))
+    if variant.second_launch:
+        at_once = min(triton.next_power_of_2(splits), MOST_SPLITS)
+        rows_each = min(16, MOST_SPLITS // at_once)
+        tensors = (partials, lses, qkv, step["v_scale"], seq_lens, output)
+        merge = (*tensors, rows, splits, rows_each, at_once, _as_constants(variant))
+        mergers = batch * triton.cdiv(rows // batch, rows_each)
+        launches.append(Launch(merge_splits, mergers, merge, {"num_warps": 8}))
     return output, launches
 
 
@@ -111,7 +124,7 @@ def _as_constants(variant: Variant) -> Variant:
     return Variant(*map(tl.constexpr, variant))
 
 
-def _target_of(qkv: torch.Tensor) -> Target:
+def target_of(qkv: torch.Tensor) -> Target:
     if qkv.is_cuda:
         return _gpu(qkv.device)
     if _INTERPRETED:

@@ -20,16 +20,32 @@ def rms_norm(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rotations(
+    positions: tl.tensor, frequencies: tl.tensor, V: tl.constexpr
+) -> "tuple[tl.tensor, ...]":
+    """Each new token's cosines and sines, flat, so that each is computed by only one thread."""
+    pairs: tl.constexpr = V.head_dim // 2
+    at = tl.arange(0, V.padded_q_len * pairs)
+    position = tl.load(positions + tl.minimum(at // pairs, V.q_len - 1)).to(tl.float32)
+    angle = position * tl.load(frequencies + at % pairs)
+    return tl.cos(angle), tl.sin(angle)
+
+
+@triton.jit
+def _for_rows(flat: tl.tensor, draft: tl.tensor, V: tl.constexpr) -> tl.tensor:
+    pairs: tl.constexpr = V.head_dim // 2
+    at = tl.reshape(draft[:, None] * pairs + tl.arange(0, pairs), [draft.shape[0] * pairs])
+    return tl.reshape(tl.gather(flat, at, 0), [draft.shape[0], pairs])
+
+
+@triton.jit
 def normalize_and_rotate(
-    x: tl.tensor, token: tl.tensor, positions: tl.tensor, frequencies: tl.tensor, V: tl.constexpr
+    x: tl.tensor, draft: tl.tensor, turn: "tuple[tl.tensor, ...]", V: tl.constexpr
 ) -> tl.tensor:
+    """`draft` says which new token each row belongs to."""
     x = rms_norm(x)
     if V.rope:
-        if V.q_len == 1:
-            token = tl.max(token, 0, keep_dims=True)  # one angle per pair serves every row
-        position = tl.load(positions + token).to(tl.float32)
-        angle = position[:, None] * tl.load(frequencies + tl.arange(0, V.head_dim // 2))
-        cos, sin = tl.cos(angle), tl.sin(angle)
+        cos, sin = _for_rows(turn[0], draft, V), _for_rows(turn[1], draft, V)
         even, odd = tl.split(tl.reshape(x, [x.shape[0], V.head_dim // 2, 2]))
         x = tl.interleave(even * cos - odd * sin, even * sin + odd * cos)
     return x
@@ -44,14 +60,14 @@ def store_entries(
     writes: tl.tensor,
     V: tl.constexpr,
 ) -> tl.tensor:
-    """Stores [tokens × packed heads, head_dim], and returns the bytes as a tile of 16 tokens."""
+    """Stores [tokens × packed heads, head_dim], and returns the bytes as 16 tokens per part."""
     codes = encode_e4m3(tl.div_rn(entries, tl.load(scale)))
     at = slot[:, None] * V.head_dim + tl.arange(0, V.head_dim)
     tl.store(cache + at, codes, mask=writes[:, None])
-    width: tl.constexpr = V.packed_heads * V.head_dim
-    tokens = tl.reshape(codes, [1, V.padded_q_len, width])
-    repeated = tl.broadcast_to(tokens, [16 // V.padded_q_len, V.padded_q_len, width])
-    return tl.reshape(repeated, [16, width])
+    width: tl.constexpr = V.packed_heads // V.parts * V.head_dim
+    tokens = tl.permute(tl.reshape(codes, [1, V.padded_q_len, V.parts, width]), 2, 0, 1, 3)
+    repeated = tl.broadcast_to(tokens, [V.parts, 16 // V.padded_q_len, V.padded_q_len, width])
+    return tl.reshape(repeated, [V.parts * 16, width])
 
 
 @triton.jit

@@ -12,6 +12,7 @@ from roofproof.properties.fused_step.steps import (
     step_for,
 )
 from roofproof.properties.harness.declaration import law
+from roofproof.properties.harness.errors import DeviceLostError, ViolationError
 from roofproof.properties.harness.kernel import POOLS
 from roofproof.properties.strategies.generator import lay_out
 from roofproof.properties.strategies.scenarios import (
@@ -120,8 +121,9 @@ def test_a_graph_replays_on_fresh_contents(kernel, scenario):
     try:
         with torch.cuda.graph(graph):
             output = kernel.unchecked(step)
-    except RuntimeError as error:
-        raise AssertionError(f"the step cannot be captured: {error.__context__ or error}") from None
+    except (RuntimeError, ViolationError) as error:
+        cause = error.__context__ or error  # ending a broken capture raises too, and says less
+        raise DeviceLostError(f"the step cannot be captured: {cause}") from None
     refill(step, fresh)
     graph.replay()
     assert_within_bound(step, output, "replayed on fresh contents, the output")

@@ -15,6 +15,7 @@ from hypothesis.errors import Unsatisfiable
 from roofproof.properties.harness.counterexamples import Attachments
 from roofproof.properties.harness.errors import (
     DeclinedError,
+    DeviceLostError,
     HungError,
     NotApplicableError,
     OutOfReachError,
@@ -155,7 +156,7 @@ class Attack:
             failure.error.__traceback__ = None  # its frames hold the example's tensors
         else:
             self.failure = failure
-        if isinstance(failure.error, HungError):  # trying more would take too long
+        if isinstance(failure.error, HungError | DeviceLostError):  # no more can be tried
             raise _AttackIsOver
         return None if is_excused else False
 

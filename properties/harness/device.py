@@ -11,10 +11,11 @@ from roofproof.compat.devices import (
     NeedsInterpreterError,
     faithful_to_a_gpu,
     lacked_the_interpreter,
+    lost_device,
 )
 from roofproof.compat.limits import limit_behind
 from roofproof.compat.watcher import watched_by
-from roofproof.properties.harness.errors import LimitError, ViolationError
+from roofproof.properties.harness.errors import DeviceLostError, LimitError, ViolationError
 from roofproof.properties.harness.subject import Subject
 from roofproof.properties.watching.bounds import Bounds, Tuning
 from roofproof.spec.arguments import show
@@ -55,16 +56,27 @@ class DeviceSubject(Subject):
         saved one fails again, and each later example meets the next few."""
         tuning, runs = self._tuning, 0
         is_first = tuning.most_configs == 1
+        if lost := lost_device(self.settings.device):
+            raise LimitError(f"an earlier fault has ended CUDA in this process ({lost})")
         while runs < (tuning.most_configs if is_first else self._few_configs):
             self._stray, tuning.chosen = None, {}
             try:
-                judge()
+                self._blamed_for_a_fault(judge)
             except AssertionError as error:  # amended in place, since its type says who is to blame
                 notes = [f"with autotune config {each}" for each in tuning.chosen]
                 notes += [f"it also strays: {self._stray}"] * bool(self._stray)
                 error.args = ("; ".join([str(error), *notes]),) if notes else error.args
                 raise
             runs, tuning.turn = runs + 1, tuning.turn + 1
+
+    def _blamed_for_a_fault(self, judge: Callable[[], None]) -> None:
+        """A GPU reports a fault late, to whatever runs next."""
+        try:
+            judge()
+        except Exception as error:
+            if lost := lost_device(self.settings.device):
+                raise DeviceLostError(f"{self.name} faulted on the GPU: {lost}") from error
+            raise
 
     @property
     def _few_configs(self) -> int:

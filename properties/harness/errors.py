@@ -33,6 +33,10 @@ class HungError(ViolationError):
     """The subject did not return in time."""
 
 
+class DeviceLostError(ViolationError):
+    """After the subject's fault or failed capture, CUDA cannot be relied on in this process."""
+
+
 class DeclinedError(Exception):
     """The subject does not cover this input. That is counted, and is no failure."""
 

@@ -38,6 +38,12 @@ class Runner:
         self.worker = Worker({**environment_for(device), **(environment or {})}, silent=silent)
 
     def run(self, trial: Trial) -> Outcome:
+        outcome = self._outcome(trial)
+        if outcome.remarks.lost_device:
+            self.close()
+        return outcome
+
+    def _outcome(self, trial: Trial) -> Outcome:
         try:
             try:
                 return self.call(trial.subject, run, trial)

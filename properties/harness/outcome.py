@@ -35,6 +35,7 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
     notes: list[str] = field(default_factory=list)
     lacks: bool = False  # the subject lacks something that the law needs
+    lost_device: bool = False  # so its worker must end
     declined_families: list[str] = field(default_factory=list)  # in every example
     declining: str = ""  # the function that declined
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it

@@ -12,6 +12,7 @@ from roofproof.properties.harness.attack import Failure
 from roofproof.properties.harness.declaration import Law
 from roofproof.properties.harness.errors import (
     Blame,
+    DeviceLostError,
     DisagreementError,
     HungError,
     LimitError,
@@ -158,10 +159,13 @@ def _remark_on(run: LawRun, remarks: Remarks) -> None:
     attack, law = run.attack, run.law
     remarks.notes += run.notes
     remarks.declared = run.subject.declared([*attack.held, *(e.example for e in attack.excused)])
-    if any(isinstance(each.error, HungError) for each in attack.excused):
-        remarks.warnings.append(
-            f"{law.name} stopped at an excused hang, so the rest was not tried."
-        )
+    for kind, name in ((HungError, "hang"), (DeviceLostError, "fault")):
+        if any(isinstance(each.error, kind) for each in attack.excused):
+            remarks.warnings.append(
+                f"{law.name} stopped at an excused {name}, so the rest was not tried."
+            )
+    failures = filter(None, [attack.failure, *attack.excused])
+    remarks.lost_device = any(isinstance(each.error, DeviceLostError) for each in failures)
     for message, error in attack.unjudged_for.items():
         if isinstance(error, MissingKeyError):
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")

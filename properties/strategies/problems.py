@@ -190,7 +190,7 @@ def production_problem(workload: Workload) -> Problem:
 
 
 def large_problem(workload: Workload, device: str) -> Problem:
-    """For a benchmark: random entries made on the device, in shuffled pages. Page 0 is the spare."""
+    """For a benchmark: entries made on the device, in shuffled pages. Page 0 is the spare."""
     w, random = workload, torch.Generator(device).manual_seed(workload.seed)
     counts = torch.tensor([-(-length // w.page_size) for length in w.lengths])
     tokens = -(-(max(w.lengths) + w.room) // TABLE_TOKENS) * TABLE_TOKENS

@@ -136,7 +136,7 @@ class HostCounts(Counts):
 
 
 class _TorchLaunches(HostWatcher):
-    """Each operation that moves data is a launch. It reads its inputs and writes its outputs once."""
+    """Each operation that moves data is a launch. It reads and writes each tensor once."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -2,165 +2,188 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from roofproof.commands.options import html_option, json_option, percentage
-from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
-from roofproof.compat.devices import prepare_device
-from roofproof.text import gb
+from roofproof.commands import bench_output
+from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.options import file_option, html_option, json_option, percentage
+from roofproof.compat.devices import choose_device
+from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:
-    from roofproof.gpu_tests.support.runs import Measurement, Run
+    from roofproof.gpu_tests.support.bench import Bench, Setup
+    from roofproof.gpu_tests.support.storage import Saved, SavedRuns
+    from roofproof.gpu_tests.tracking.verdicts import Judged
+
+_OF_A_TIMED_RUN = (
+    *("attention", "kernel", "paged_kernel", "shapes", "versus"),
+    *("only", "save", "compare", "accept", "strict"),
+)
 
 
 @click.command("bench", epilog="Example: roofproof bench --kernel mine.py:step --compare main")
-@click.option("--kernel", metavar="REF", help="Time this kernel alone [ours, and whole steps].")
+@kernel_options
+@click.option("--versus", metavar="REF", help="Time this kernel too, in alternation.")
 @click.option(
-    "--only", type=click.Choice(["attention", "steps"]), help="The kernel, or the model's steps."
+    "--only",
+    type=click.Choice(["attention", "steps"]),
+    help="The kernel, or a model's whole steps [both, if no kernel or shapes are named].",
 )
 @click.option("--device", metavar="cuda|cpu", default="cuda", help="cpu runs small shapes [cuda].")
 @click.option("--save", metavar="NAME", help="Keep this run under a name.")
-@click.option("--compare", metavar="NAME", help="Exit 1 if slower than that saved run.")
+@click.option("--compare", metavar="NAME", help="Exit 1 if slower than the runs of that name.")
+@click.option("--accept", is_flag=True, help="Make this run the baseline, even if it regressed.")
 @click.option(
-    "--threshold", type=percentage, default="5%", help="Slowdown allowed past noise [5%]."
+    "--threshold", type=percentage, help="Slowdown allowed past noise [5%; 1% over several runs]."
 )
+@click.option("--strict", is_flag=True, help="Fail on a warning, such as an inconclusive shape.")
+@click.option("--history", metavar="NAME", help="Time nothing: show the runs of that name.")
 @click.option("--storage", metavar="DIR", default=".roofproof/benchmarks", show_default=True)
+@file_option("--summary", help="Write a Markdown summary.")
 @html_option
 @json_option
-def command(
-    kernel: str | None,
-    only: str | None,
-    device: str,
-    save: str | None,
-    compare: str | None,
-    threshold: float,
-    storage: str,
-    html: str | None,
-    as_json: bool,
-) -> int:
+def command(**options: Any) -> int:
     """Check a kernel, time it against its floor and its peers, and track regressions."""
-    device = prepare_device(device)
+    if options["history"] is not None:
+        return _show_history(options)
+    if options["accept"] and options["save"] is None:
+        if options["compare"] is None:
+            raise BadInputError("--accept needs --compare NAME or --save NAME")
+        options["save"] = options["compare"]
+    setup = _setup(options)
 
-    from roofproof.compat.versions import compatibility_warnings
-    from roofproof.gpu_tests.support import machine, runs
-    from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
-    from roofproof.gpu_tests.support.session import run_benchmarks
+    from roofproof.gpu_tests.support.bench import started
     from roofproof.gpu_tests.support.storage import SavedRuns
+
+    saved = SavedRuns(options["storage"])
+    if options["save"] is not None:
+        saved.check_can_save(options["save"])
+    with started(setup) as bench:
+        earlier = _to_compare_with(saved, options["compare"], bench)
+        try:
+            bench.run(lambda line: click.echo(line, err=True))
+        except KeyboardInterrupt:
+            bench.failures["the run"] = "it was interrupted"
+            _conclude(bench, saved, earlier, options)
+            raise
+    if not (bench.entries or bench.failures):
+        why = next(iter(bench.skips.values()))
+        raise BadInputError(f"nothing could be timed ({why}); give other shapes with --shapes")
+    return 0 if _conclude(bench, saved, earlier, options) else 1
+
+
+def _setup(options: dict[str, Any]) -> "Setup":
+    kind, reference = named_kernel(options)
+    is_of_a_kernel = any(options[key] is not None for key in (kind, "shapes", "versus"))
+    if options["only"] == "steps" and (options["shapes"] or options["versus"]):
+        raise BadInputError("--shapes and --versus are for a kernel, and not for --only steps")
+    device = choose_device(options["device"])
+
+    from roofproof.gpu_tests.support.bench import STEPS, Setup
+    from roofproof.gpu_tests.support.cases import cases
+    from roofproof.gpu_tests.support.shapes import read_shapes
     from roofproof.properties.harness.settings import Settings
     from roofproof.subjects import TRITON, subject_ref
 
-    saved, name = SavedRuns(storage), machine.device_name(device)
-    baseline = None if compare is None else saved.baseline(compare, name)
-    if save is not None:
-        saved.check_can_save(save)
-    timed = subject_ref("kernel", kernel or TRITON, Settings(device=device))
-    fixtures = BenchmarkFixtures(timed, kernel or TRITON, on_a_cpu_too=True)
-    selection = only or ("attention" if kernel else "attention or steps")
-    document, failures, skips = run_benchmarks(fixtures, selection)
-
-    run = runs.read_run(document) if document["benchmarks"] else None
-    report: dict[str, Any] = {"device": name, "shapes": [], "steps": [], "score": None, "notes": []}
-    report |= _report(run) if run else {}
-    slower = runs.regressions(baseline.run, run, threshold) if baseline and run else ()
-    report["regressions"] = [regression._asdict() for regression in slower]
-    report["failures"] = [{"name": shape, "reason": why} for shape, why in failures.items()]
-    report["notes"] += [f"{path} is damaged, and was passed over." for path in saved.damaged]
-    report["notes"] += [f"{step} was skipped: {why}." for step, why in skips.items()]
-    report["notes"] += compatibility_warnings()
-    if baseline:
-        report["notes"].append(f"Compared with {baseline.path}.")
-    if save is not None:
-        kept = "Not saved: it failed." if failures else f"Saved as {saved.save(save, document)}."
-        report["notes"].append(kept)
-    if html:
-        from roofproof.pages.bench import page
-
-        write_file(html, page(report, saved.runs))
-    if as_json:
-        print_json(report)
-    else:
-        _print_report(report)
-    return 1 if failures or report["regressions"] else 0
-
-
-def _report(run: "Run") -> dict[str, Any]:
-    from roofproof.gpu_tests.support.cases import score
-
-    timed = [each for each in run.measurements.values() if each.group == "attention"]
-    steps = [each for each in run.measurements.values() if each.group == "steps"]
-    points = score({each.name: each.seconds for each in timed}, run.machine["replay_seconds"])
-    left_out = {p: why for each in timed for p, why in each.extra["peers_left_out"].items()}
-    notes = ["Peers are timed on attention alone, without the norms, RoPE, stores and gate."]
-    notes = notes if timed else []
-    notes += [f"The peer {peer} was left out: {why}." for peer, why in left_out.items()]
-    if points and "H200" not in run.device:
-        notes.append("The score is against a table timed on an H200, which this GPU is not.")
-    if run.device.startswith("CPU"):
-        notes.append("These are small shapes on a CPU. They say nothing of a GPU's speed.")
-    return {
-        "machine": run.machine,
-        "commit": run.commit,
-        "shapes": [_shape(each) for each in timed],
-        "steps": [{**_timing(each), **each.extra} for each in steps],
-        "score": points,
-        "notes": notes,
-    }
-
-
-def _timing(timed: "Measurement") -> dict[str, Any]:
-    return {
-        "name": timed.name,
-        "seconds": timed.seconds,
-        "spread": timed.spread,
-        "floor_seconds": timed.extra["floor_seconds"],
-        "share_of_floor": timed.extra["floor_seconds"] / timed.seconds,
-    }
-
-
-def _shape(timed: "Measurement") -> dict[str, Any]:
-    return {
-        **_timing(timed),
-        "share_of_copy_bandwidth": timed.extra["share_of_copy_bandwidth"],
-        "peers": timed.extra["peers"],
-        "speedups": {peer: theirs / timed.seconds for peer, theirs in timed.extra["peers"].items()},
-    }
-
-
-def _print_report(report: dict[str, Any]) -> None:
-    peers = list(dict.fromkeys(peer for shape in report["shapes"] for peer in shape["peers"]))
-    rows = [
-        (
-            shape["name"],
-            f"{shape['seconds'] * 1e6:,.1f}",
-            f"{shape['floor_seconds'] * 1e6:,.1f}",
-            f"{shape['share_of_floor']:.1%}",
-            f"{shape['share_of_copy_bandwidth']:.1%}",
-            *(f"{shape['speedups'][p]:.3g}×" if p in shape["speedups"] else "-" for p in peers),
-        )
-        for shape in report["shapes"]
-    ]
-    if rows:
-        machine = report["machine"]
-        title = (
-            f"{report['device']}: copies {machine['copy_bandwidth'] / 1e9:,.0f} GB/s, "
-            f"multiplies {machine['matmul_flops'] / 1e12:.3g} TFLOP/s"
-        )
-        header = ["shape", "µs", "floor", "of floor", "of copy", *(f"over {p}" for p in peers)]
-        print_table(title, header, rows)
-    if report["steps"]:
-        header = ["step", "ms", "floor", "of floor", "peak", "estimate"]
-        print_table(f"{report['device']}: whole steps", header, map(_step_row, report["steps"]))
-    if report["score"]:
-        print_lines([f"Score against the published SGLang table: {report['score']:.2f}"])
-    print_lines(f"FAILED {each['name']}: {each['reason']}" for each in report["failures"])
-    print_lines(
-        f"REGRESSED {each['name']}: {each['figure']} went from {each['before']:.4g} to "
-        f"{each['after']:.4g} ({each['after'] / each['before'] - 1:+.1%}; "
-        f"noise {each['noise']:.1%})"
-        for each in report["regressions"]
+    if options["versus"] == TRITON and kind != "kernel":
+        raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
+    settings, only = Settings(device=device), options["only"]
+    shapes = [case.shape() for case in cases(device)] if only != "steps" else []
+    return Setup(
+        kernel=subject_ref(kind, reference or TRITON, settings),
+        reference=reference or TRITON,
+        shapes=shapes if options["shapes"] is None else read_shapes(options["shapes"], kind),
+        steps=STEPS if only == "steps" or not (only or is_of_a_kernel) else (),
+        versus=None
+        if options["versus"] is None
+        else subject_ref(kind, options["versus"], settings),
     )
-    print_notes(report["notes"])
 
 
-def _step_row(step: dict[str, Any]) -> list[str]:
-    times = (f"{step[key] * 1000:,.3f}" for key in ("seconds", "floor_seconds"))
-    sizes = (gb(step[key]) if key in step else "-" for key in ("peak_bytes", "estimated_bytes"))
-    return [step["name"], *times, f"{step['share_of_floor']:.1%}", *sizes]
+def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> list["Saved"]:
+    if name is None:
+        return []
+    earlier = saved.history(name, bench.device)
+    measured = (each for run in earlier for each in run.run.measurements.values())
+    if not any(
+        bench.fingerprints.get(each.name, "absent") == each.fingerprint for each in measured
+    ):
+        raise BadInputError(
+            f"{name} has no shape in common with this run: their names, sizes or contracts differ"
+        )
+    return earlier
+
+
+def _conclude(
+    bench: "Bench", saved: "SavedRuns", earlier: list["Saved"], options: dict[str, Any]
+) -> bool:
+    """Judges, saves and reports what has been timed. Returns whether the run passes."""
+    from roofproof.gpu_tests.support.runs import read_run
+    from roofproof.gpu_tests.tracking.history import history
+    from roofproof.gpu_tests.tracking.report import measured
+    from roofproof.gpu_tests.tracking.verdicts import Limits, judge
+
+    document, limits = bench.document(), Limits.of(options["threshold"])
+    run, runs = read_run(document), [each.run for each in earlier]
+    verdicts = {name: judge(runs, run, name, limits) for name in run.measurements if earlier}
+    report = {"device": bench.device, **measured(run, verdicts)}
+    report["failures"] = [{"name": name, "reason": why} for name, why in bench.failures.items()]
+    notes, warnings = report["notes"], report["warnings"]
+    for name, why in bench.skips.items():
+        was_timed = runs and name in runs[-1].measurements
+        (warnings if was_timed else notes).append(f"{name} was skipped: {why}.")
+    if bench.setbacks.eager:
+        notes.append(f"Timed with no graph, and so with Python's time: {bench.setbacks.eager}.")
+    notes += [*_damage(saved), *bench.warnings]
+    if earlier:
+        others = f" and the {len(earlier) - 1} before it" if earlier[1:] else ""
+        notes.append(f"Compared with {earlier[-1].path}{others}.")
+    shown = earlier
+    if options["save"] is not None and bench.failures:
+        notes.append("Not saved: it failed.")
+    elif options["save"] is not None:
+        is_own_baseline = any(each.name == options["save"] for each in earlier)
+        tracking = _tracking(verdicts if is_own_baseline else {}, accept=options["accept"])
+        path = saved.save(options["save"], document | {"tracking": tracking})
+        notes.append(f"Saved as {path}{_STANDINGS[tracking['standing']]}")
+        shown = saved.reread().history(options["save"], bench.device)
+    is_refused = report["regressions"] or (warnings and options["strict"])
+    report["green"] = not (bench.failures or (is_refused and not options["accept"]))
+    on_device = [each for each in saved.runs if each.run.device == bench.device]
+    bench_output.show_run(report, history(shown or on_device, limits), options)
+    return bool(report["green"])
+
+
+_STANDINGS = {
+    "baseline": ".",
+    "accepted": ", and accepted: the baseline starts again from it.",
+    "regressed": ", for the history alone. It regressed, so only --accept makes it the baseline.",
+}
+
+
+def _tracking(verdicts: dict[str, "Judged"], *, accept: bool) -> dict[str, Any]:
+    if accept:
+        return {"standing": "accepted", "doubted": []}
+    return {
+        "standing": "regressed"
+        if any(each.regressions for each in verdicts.values())
+        else "baseline",
+        "doubted": [name for name, each in verdicts.items() if each.may_be_slower],
+    }
+
+
+def _show_history(options: dict[str, Any]) -> int:
+    from roofproof.gpu_tests.support.storage import SavedRuns
+    from roofproof.gpu_tests.tracking.history import history
+    from roofproof.gpu_tests.tracking.verdicts import Limits
+
+    for key in filter(options.get, _OF_A_TIMED_RUN):
+        raise BadInputError(f"--history times nothing, so it takes no --{key.replace('_', '-')}")
+    saved = SavedRuns(options["storage"])
+    found = history(saved.history(options["history"]), Limits.of(options["threshold"]))
+    bench_output.show_history(
+        {"name": options["history"], **found, "notes": _damage(saved)}, options
+    )
+    return 0
+
+
+def _damage(saved: "SavedRuns") -> list[str]:
+    return [f"{path} is damaged, and was passed over." for path in saved.damaged]

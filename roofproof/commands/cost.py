@@ -7,7 +7,13 @@ from roofproof import markdown
 from roofproof.commands.kernel_options import kernel_options, named_kernel
 from roofproof.commands.options import file_option, json_option, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
-from roofproof.gpu_tests.cost.baseline import Baseline, as_text, changes, read_baseline
+from roofproof.gpu_tests.cost.baseline import (
+    Baseline,
+    as_text,
+    changes,
+    read_baseline,
+    triton_version,
+)
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -48,11 +54,12 @@ def command(**options: Any) -> int:
     report["notes"].append(_NOT_TIMES)
     rows, findings = [*map(_row, report["shapes"])], _findings(report)
     if options["summary"]:
-        parts = (markdown.table(_HEADER, rows), markdown.code_block([*findings, *report["notes"]]))
-        heading = f"## roofproof cost: {'passed' if is_green else 'failed'}"
-        write_file(
-            options["summary"], markdown.document(heading, f"{_TITLE}." * bool(rows), *parts)
+        summary = markdown.document(
+            f"## roofproof cost: {'passed' if is_green else 'failed'}",
+            markdown.titled_table(_TITLE, _HEADER, rows),
+            markdown.code_block([*findings, *report["notes"]]),
         )
+        write_file(options["summary"], summary)
     if options["as_json"]:
         print_json(report)
     else:
@@ -96,8 +103,6 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
 def _compare(
     report: dict[str, Any], costs: "Costs", baseline: Baseline, options: dict[str, Any]
 ) -> None:
-    from roofproof.gpu_tests.cost.baseline import triton_version
-
     for change in changes(baseline, costs.shapes, options["threshold"]):
         report["regressions" if change.is_worse else "improvements"].append(change._asdict())
     counted, file = {shape["name"] for shape in costs.shapes}, options["compare"]

@@ -28,7 +28,7 @@ _STREAM = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
 
 
 def _describes_no_h200() -> bool:
-    return torch.cuda.get_device_properties(0) is not H200
+    return torch.cuda.get_device_name.__module__ != __name__
 
 
 @patch("torch", probe=_describes_no_h200)

@@ -58,3 +58,15 @@ def faithful_to_a_gpu(device: str) -> contextlib.AbstractContextManager[None]:
     from roofproof.compat.triton_interpreter import mended_interpreter
 
     return mended_interpreter()
+
+
+def lost_device(device: str) -> str | None:
+    """The error that has made CUDA unusable for the rest of this process, if there is one."""
+    import torch
+
+    try:
+        if device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None

@@ -20,6 +20,11 @@ from roofproof.compat.triton_launch import scalar
 
 _SEMANTIC = interpreter.interpreter_semantic
 _RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
+_BINARY_OPERATORS = (
+    *("__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__"),
+    *("__and__", "__or__", "__xor__", "__lshift__", "__rshift__"),
+    *("__lt__", "__le__", "__gt__", "__ge__"),
+)
 
 
 class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
@@ -142,4 +147,19 @@ def run_time_loop_bounds() -> Iterator[Any]:
     yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
 
 
-ALL = (compiled_meanings, run_time_loop_bounds)
+def _keeps_a_tensor_constant() -> bool:
+    return tl.constexpr(2).__mul__(scalar(1, tl.int32)) is not NotImplemented
+
+
+@patch("triton", probe=_keeps_a_tensor_constant)
+def constants_defer_to_tensors() -> Iterator[Any]:
+    """`CONSTANT * x` gives a constexpr that holds a tensor, and indexing that crashes."""
+
+    def deferring(usual: Any) -> Any:
+        return lambda own, other: NotImplemented if type(other) is tl.tensor else usual(own, other)
+
+    for name in _BINARY_OPERATORS:
+        yield mock.patch.object(tl.constexpr, name, deferring(getattr(tl.constexpr, name)))
+
+
+ALL = (compiled_meanings, run_time_loop_bounds, constants_defer_to_tensors)

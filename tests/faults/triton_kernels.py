@@ -31,32 +31,44 @@ def fault(law, old, new, file="kernels.py"):
 TRITON_FAULTS = {
     "triton: page offset in int32": fault(
         "paging_reaches_past_int32",
-        "keys + row * row_bytes",
-        "keys + (row * row_bytes).to(tl.int32)",
+        "keys + head[:, None] * V.head_dim",
+        "keys + (head[:, None] * V.head_dim).to(tl.int32)",
     ),
     "triton: edge tile masked but not clamped": fault(
-        POISON, "tl.minimum(position, tiles_start - 1)", "tl.minimum(position, cached)"
+        POISON, "in_tile, tiles_start - 1)", "in_tile, cached)"
     ),
     "triton: window one key long": fault(CENSUS, "age < V.window", "age <= V.window"),
     "triton: drafts share the first one's window": fault(
-        CENSUS, "(cached + draft)[:, None]", "(cached + 0 * draft)[:, None]"
+        CENSUS, "cached + draft - position", "cached + 0 * draft - position"
     ),
-    "triton: last tile lost in the split": fault(CENSUS, "tiles + 2, splits", "tiles + 1, splits"),
+    "triton: last tile lost in the split": fault(
+        CENSUS, "split + left_over - used, 0", "split + left_over - used - 1, 0"
+    ),
     "triton: drafts see each other": fault(BOUND, "new_age >= 0", "new_age >= -1"),
-    "triton: empty split starts at -inf": fault(BOUND, "-1e30", 'float("-inf")'),
-    "triton: odd columns not rescaled": fault(BOUND, "odd * decay[:, None]", "odd"),
-    "triton: merge forgets v_scale": fault(
+    "triton: a split's weight is its top score": fault(
+        BOUND, "[:, None], top + tl.log2(total)", "[:, None], top", "softmax.py"
+    ),
+    "triton: odd columns not rescaled": fault(
+        BOUND, "weighted[1] * decay[:, None]", "weighted[1]", "softmax.py"
+    ),
+    "triton: the output forgets v_scale": fault(
         "tiny_values_meet_the_epsilon",
-        "weighted, 1) * (tl.load(v_scale) / total)",
-        "weighted, 1) * (1 / total)",
+        "result * tl.load(v_scale), qkv, token",
+        "result, qkv, token",
     ),
     "triton: ties round up": fault(FRAME, "((clamped >> 20) & 1)", "1", "numbers.py"),
     "triton: rotation the wrong way": fault(BOUND, "tl.sin(angle)", "-tl.sin(angle)", "tokens.py"),
     "triton: the merge reads splits that do not exist": fault(
-        BOUNDS, "2 * at + 1, mask=exists, other=0.0", "2 * at + 3, mask=exists, other=0.0"
+        BOUNDS, "partials + at_values, exists[:, None], 0.0", "partials + at_values", "merging.py"
     ),
-    "triton: empty splits leave their scratch unwritten": fault(
-        SCRATCH, "weighted, mask=live[:, None]", "weighted, mask=(live & (total > 0))[:, None]"
+    "triton: the first split leaves its scratch unwritten": fault(
+        SCRATCH, "lses + at, lse, live", "lses + at, lse, live & (slot > 0)", "merging.py"
+    ),
+    "triton: arriving releases nothing": fault(
+        RACES, 'sem="acq_rel"', 'sem="relaxed"', "merging.py"
+    ),
+    "triton: the counter is not reset": fault(
+        "no_state_is_kept_between_calls", "tl.store(counter, 0)", "pass", "merging.py"
     ),
     "triton: other splits read the new key as it is stored": fault(
         RACES,
@@ -65,6 +77,8 @@ TRITON_FAULTS = {
         "    if split == 0:\n",
     ),
     "triton: page offset in uint32": fault(
-        OFFSETS, "keys + row * row_bytes", "keys + (row * row_bytes * 2).to(tl.uint32) // 2"
+        OFFSETS,
+        "keys + head[:, None] * V.head_dim",
+        "keys + (head[:, None] * V.head_dim * 2).to(tl.uint32) // 2",
     ),
 }

@@ -1,0 +1,61 @@
+"""The stages of `make gpu`, the most important first. Each writes its results as they come."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from roofproof.gpu_tests.support.machine import device_name
+from roofproof.gpu_tests.support.storage import SavedRuns
+
+TOTAL_SECONDS = 570  # a command on a borrowed GPU often has ten minutes
+
+
+class Stage(NamedTuple):
+    output: str  # the file that gets its standard output
+    command: list[str]
+    seconds: float  # its share. It may also use what the stages before it left
+    environment: tuple[tuple[str, str], ...] = ()
+    in_the_results: bool = True  # its working folder, where counterexamples are saved
+
+    @property
+    def name(self) -> str:
+        return self.output.partition(".")[0]
+
+
+def stages(
+    folder: Path, device: str, history: Path | None = None, accept: bool = False
+) -> list[Stage]:
+    python, history = [sys.executable, "-m"], history or folder / "benchmarks"
+    stored = {
+        each.name for each in SavedRuns(history).runs if each.run.device == device_name(device)
+    }
+
+    def bench(stage: str, only: str, name: str, seconds: float) -> Stage:
+        command = [*python, "roofproof", "bench", "--device", device, "--only", only, "--json"]
+        command += [f"--storage={history}", f"--save={name}", f"--summary={folder / stage}.md"]
+        command += [f"--compare={name}"] * (name in stored) + ["--accept"] * accept
+        return Stage(f"{stage}.json", command, seconds, in_the_results=False)  # it needs the commit
+
+    laws = [*python, "roofproof", "check", "--kernel", "triton", "--device", device]
+    jobs = min(8, os.cpu_count() or 1)  # most of the time goes on compiling
+    memcheck = ["compute-sanitizer", "--target-processes=all", "--error-exitcode=1"]
+    torchrun = [*python, "torch.distributed.run", "--nproc-per-node=gpu", "--master-addr=127.0.0.1"]
+    collectives = [*torchrun, "-m", "roofproof.gpu_tests.tools.collectives", device]
+    several_gpus = device == "cuda" and torch.cuda.device_count() > 1
+    return [
+        bench("bench", "attention", "baseline", 240),
+        Stage("laws.json", [*laws, "--json", f"--jobs={jobs}", "--summary=laws.md"], 110),
+        Stage("sweep.jsonl", [*python, "roofproof.gpu_tests.tools.sweep", device], 90),
+        Stage(
+            "sanitizer.txt",
+            [*memcheck, *laws, "--law=inputs_are_untouched"],
+            45,
+            # Within torch's pooled blocks, a stray access would look valid.
+            (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),),
+        ),
+        bench("steps", "steps", "steps", 55),
+        *([Stage("collectives.jsonl", collectives, 30)] if several_gpus else []),
+    ]
