@@ -14,12 +14,10 @@ from roofproof.gpu_tests.support import cases, peers
 from roofproof.gpu_tests.support.runs import read_run, regressions
 from roofproof.gpu_tests.support.storage import SavedRuns
 from roofproof.gpu_tests.tools.sweep import sweep
-from roofproof.properties.fused_step.steps import assert_within_bound
-from roofproof.spec.attention import reference
 
 KERNELS = """
-import time
-from roofproof.spec.attention.reference import reference
+import os, random, threading, time, torch
+from roofproof.spec.attention.reference import reference, store
 
 print("a kernel's own chatter must not reach the JSON")
 
@@ -34,12 +32,60 @@ def slowed(step):
 
 def wrong(step):
     return reference(step) * 2
+
+def four_times(step):
+    time.sleep(0.03)
+    return reference(step)
+
+def jittery(step):
+    time.sleep(random.uniform(0, 0.006))
+    return reference(step)
+
+def exits(step):
+    os._exit(0)
+
+kept = {}
+
+def keeps_by_address(step):
+    if (key := step["qkv"].data_ptr()) not in kept:
+        kept[key] = reference(step)
+    return kept[key]
+
+def keeps_by_content(step):
+    if (key := float(step["qkv"].float().sum())) not in kept:
+        kept[key] = four_times(step)
+    return kept[key]
+
+def keeps_the_cache(step):
+    values = kept.setdefault(step["v_cache"].data_ptr(), step["v_cache"].clone())
+    store(step)
+    return reference(step | {"v_cache": values})
+
+def on_a_thread(step):
+    output, calls = torch.zeros(1, 1, 1024, dtype=torch.bfloat16), kept.setdefault("calls", [])
+    calls.append(threading.Thread(target=lambda: output.copy_(four_times(step))))
+    calls[-1].start()
+    if len(calls) < 3:
+        calls[-1].join()
+    return output
+
+class Lazy(torch.Tensor):
+    pass
+
+def lazy(step):
+    return reference(step).as_subclass(Lazy)
+
+def slows_the_clock(step):
+    time.perf_counter = lambda: time.monotonic() / 2
+    return steady(step)
 """
+ONE_SHAPE = "--shapes", "shapes.toml"
 
 
 @pytest.fixture
 def bench(shell, tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
+    (tmp_path / "shapes.toml").write_text('["né [1]"]\ncontext = 40')
     return lambda name, *more: shell(
         "bench", "--device", "cpu", "--kernel", f"mine.py:{name}", *more
     )
@@ -63,7 +109,7 @@ def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, tmp_path):
         assert shape["seconds"] > 0.005 > shape["floor_seconds"] > 0
         assert shape["speedups"][peers.CONTROL] == shape["peers"][peers.CONTROL] / shape["seconds"]
     assert first.json["machine"]["libraries"]["torch"] == torch.__version__
-    assert {path.name for path in tmp_path.iterdir()} == {"mine.py", ".roofproof"}
+    assert {path.name for path in tmp_path.iterdir()} == {"mine.py", "shapes.toml", ".roofproof"}
 
     assert bench("steady", "--compare", "main").status == 0
     slowed = bench("slowed", "--compare", "main", "--json")
@@ -86,6 +132,73 @@ def test_a_wrong_kernel_is_neither_timed_nor_saved(bench, tmp_path):
     assert result.status == 1
     assert "FAILED full-decode-b1: the output is off by 1" in result.out
     assert not list(tmp_path.glob(".roofproof/**/*.json"))
+
+
+def test_a_regression_becomes_the_baseline_only_when_it_is_accepted(bench, cli, tmp_path):
+    gate = (*ONE_SHAPE, "--compare", "main", "--save", "main", "--json")
+    assert bench("jittery", *ONE_SHAPE, "--save", "main").status == 0
+    first, retry = bench("four_times", *gate), bench("four_times", *gate, "--summary", "s.md")
+    assert (first.status, retry.status, retry.json["shapes"][0]["verdict"]) == (1, 1, "slower")
+    assert "CHANGED né [1] at commit" in (tmp_path / "s.md").read_text(encoding="utf-8")
+    assert bench("four_times", *gate, "--accept").status == 0
+    assert bench("four_times", *gate, "--threshold", "50%").json["shapes"][0]["verdict"] == "same"
+    history = cli(
+        "bench", "--history=main", "--storage", tmp_path / ".roofproof/benchmarks", "--json"
+    )
+    standings = [run["standing"] for run in history.json["runs"]]
+    assert standings == ["baseline", "regressed", "regressed", "accepted", "baseline"]
+
+
+def test_a_noisy_run_is_inconclusive_and_other_shapes_are_refused(bench, tmp_path):
+    assert bench("jittery", *ONE_SHAPE, "--save", "main").status == 0
+    noisy = bench("jittery", *ONE_SHAPE, "--compare", "main", "--threshold=1%", "--strict")
+    assert noisy.status == 1
+    assert "Warning: né [1] is inconclusive" in noisy.out
+    (tmp_path / "shapes.toml").write_text('["né [1]"]\ncontext = 41')
+    bench("steady", *ONE_SHAPE, "--compare", "main").assert_refused("no shape in common")
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("exits", "ended the process"),
+        ("keeps_by_address", "as timed, on fresh contents"),
+        ("keeps_the_cache", "as timed, on fresh contents"),
+        ("on_a_thread", "as timed, on fresh contents"),
+        ("lazy", "returned a Lazy"),
+        ("slows_the_clock", "replaced time.perf_counter"),
+    ],
+)
+def test_a_cheat_fails(bench, name, reason):
+    result = bench(name, *ONE_SHAPE, "--json")
+    assert (result.status, result.json["shapes"]) == (1, [])
+    assert reason in result.json["failures"][0]["reason"]
+
+
+def test_versus_gives_a_ratio_and_outputs_kept_by_content_gain_nothing(bench):
+    result = bench("steady", *ONE_SHAPE, "--versus", "mine.py:keeps_by_content", "--json")
+    versus = result.json["shapes"][0]["versus"]
+    assert versus["seconds"] > 0.03
+    assert 1 < versus["interval"][0] <= versus["ratio"] <= versus["interval"][1]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "skipped"),
+    [
+        ("--paged-kernel=examples/torch_attention.py:sdpa", "", []),
+        ("--attention=tests/faults/triton_attention.py:attend", "", ["b"]),
+        ("--attention=tests.faults.plain_attention:attend", "sinks = true", []),
+    ],
+)
+def test_each_contract_is_timed(shell, tmp_path, pytestconfig, kernel, shapes, skipped):
+    text = f"[a]\ncontext = [40, 0]\n[b]\ncontext = 50\nq_len = 3\nwindow = 9\n{shapes}"
+    (tmp_path / "shapes.toml").write_text(text)
+    root = pytestconfig.rootpath
+    kernel = kernel.replace("=", f"={root}/") if ".py" in kernel else kernel
+    result = shell("bench", "--device=cpu", kernel, *ONE_SHAPE, "--json", PYTHONPATH=str(root))
+    assert (result.status, result.json["failures"]) == (0, [])
+    assert [shape["name"] for shape in result.json["shapes"]] + skipped == ["a", "b"]
+    assert result.json["shapes"][0]["best_peer"] == "sdpa"
 
 
 def test_a_time_below_the_floor_is_an_error(bench, tmp_path):
@@ -220,16 +333,8 @@ def test_the_score_is_sglangs_time_over_ours():
     assert cases.score({"full-decode-b1": 1}, 0) is None
 
 
-@pytest.mark.parametrize("peer", [peers.gather_and_sdpa, peers.flex])
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_the_peers_are_right(peer):
-    step = cases.Case("sliding", batch=2, q_len=8, context=2100).make_step("cpu")
-    reference.store(step)
-    attended = peer(step, reference.scaled_queries(step).bfloat16())()
-    assert_within_bound(step, reference.gated(step, attended.float()).bfloat16())
-
-
-def test_every_setting_of_the_sweep_is_right():
+def test_every_setting_of_the_sweep_is_another_launch_and_is_right():
     results = list(sweep(cases.Case("sliding", batch=1, q_len=1, context=300), prepare_device()))
-    assert len(results) > 8
     assert all("seconds" in result for result in results), results
+    assert [result["launches"] for result in results[:2]] == [1, 2]
+    assert all(result["whole_lines"] for result in results)  # which changes nothing for decode

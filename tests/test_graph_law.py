@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from roofproof.gpu_tests.support.peers import gather_and_sdpa
 from roofproof.properties.harness.kernel import KernelSubject
@@ -11,27 +9,7 @@ from roofproof.properties.harness.settings import Settings
 from roofproof.properties.harness.verdict import run_law
 from roofproof.request import all_laws
 from roofproof.spec.attention import reference
-
-
-class RecordedGraph(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator is torch.ops.aten._local_scalar_dense.default:
-            raise RuntimeError("operation not permitted when stream is capturing")
-        result = operator(*args, **kwargs or {})
-        if not operator.is_view:
-            self.operations.append((operator, args, kwargs or {}, result))
-        return result
-
-    def replay(self):
-        for operator, args, kwargs, result in self.operations:
-            for kept, fresh in zip(
-                tree_leaves(result), tree_leaves(operator(*args, **kwargs)), strict=True
-            ):
-                kept.copy_(fresh)
+from tests.mock_cuda import RecordedGraph
 
 
 class KernelWithGraphs(KernelSubject):

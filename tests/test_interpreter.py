@@ -6,7 +6,7 @@ import torch
 from roofproof.compat.devices import faithful_to_a_gpu
 from tests.faults import edited
 from tests.faults.trying import outcomes
-from tests.faults.unsafe import BARRIER, BOUNDS, COUNTER, RACES, kernel
+from tests.faults.unsafe import BARRIER, BOUNDS, COUNTER, OFFSETS, RACES, kernel
 
 BOUND = "paged_attention_is_within_the_bound"
 DEFINED = "@triton.jit\ndef attend_split"
@@ -67,6 +67,14 @@ def test_python_has_the_compilers_meaning(expression, want):
 def judged(law, *edits):
     (outcome,) = outcomes("attention", kernel(*edits), laws=[law])
     return outcome
+
+
+def test_a_sample_of_programs_leaves_a_kernels_own_counters_as_they_were():
+    kept = ("torch.zeros(2 * batch * heads, dtype=torch.int32)", "KEPT")
+    made = ("def attend(", "KEPT = torch.zeros(2**18, dtype=torch.int32)\n\n\ndef attend(")
+    module = edited("triton_attention.py", *COUNTER, *kept, *made)
+    (outcome,) = outcomes("attention", module.attend, laws=[OFFSETS])
+    assert (outcome.status, module.KEPT.any()) == ("passed", False)
 
 
 def autotuned(*tiles, assertion="TILE > 0"):

@@ -1,20 +1,20 @@
 """The built-in kernel, in what the laws do not reach."""
 
-import functools
-
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 from roofproof.compat.devices import faithful_to_a_gpu, prepare_device
+from roofproof.compat.watcher import Watcher, watched_by
 from roofproof.impl import attention
-from roofproof.impl.attention.launch import prepare, run
+from roofproof.impl.attention.launch import INTERPRETER, prepare, run
 from roofproof.impl.attention.numbers import decode_e4m3, encode_e4m3
-from roofproof.impl.attention.plan import Target
+from roofproof.impl.attention.plan import Target, default_tuning, plan
 from roofproof.properties.strategies.generator import make_step
-from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, to_e4m3
+from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, shape_of, to_e4m3
 from tests.faults.trying import outcomes
+from tests.faults.unsafe import SAFETY_LAWS
 
 DEVICE = prepare_device()
 H200 = Target(capability=90, multiprocessors=132)
@@ -70,12 +70,43 @@ def test_the_mended_interpreter_rounds_as_a_gpu_does():
     assert_same(converted(codes, torch.float32, "cast"), codes)
 
 
-@pytest.mark.parametrize("target", [Target(80, 1), H200], ids=["sm_80", "many splits"])
-def test_the_plans_of_real_gpus_are_right(target):
-    laws = ["kernel_is_tight", "poison_in_unused_rows_changes_nothing"]
-    kernel = functools.partial(run, target=target)
+VALUES = ["kernel_is_tight", "poison_in_unused_rows_changes_nothing"]
+MERGES = ["census_counts_every_token_once", *SAFETY_LAWS[:3]]
+PLANS = {
+    "sm_80": (Target(80, 1), {}, VALUES),
+    "many splits": (H200, {}, VALUES),
+    "a deep tree": (Target(90, 8), {"fan_in": 2, "least_tiles": 1}, [VALUES[0], *MERGES]),
+    "two launches": (Target(90, 8), {"launches": 2}, [VALUES[0], *MERGES]),
+}
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_other_plans_are_right(name):
+    target, settings, laws = PLANS[name]
+
+    def kernel(step):
+        return run(step, target, default_tuning(shape_of(step))._replace(**settings))
+
     for outcome in outcomes("kernel", kernel, laws=laws, any_shape=True, tight=True):
         assert outcome.status == "passed", outcome.reason
+
+
+def test_the_laws_meet_two_softmaxes_in_a_program():
+    assert plan(Shape(8), 1, 2048, INTERPRETER, default_tuning(Shape(8))).variant.parts == 2
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="it tests the interpreter")
+def test_an_interrupted_step_does_not_spoil_the_next():
+    class Interrupting(Watcher):
+        def programs(self, grid):
+            yield 0, 0, 0
+            raise KeyboardInterrupt
+
+    step = make_step(Shape(), [300])
+    want = attention.step(step)
+    with watched_by(Interrupting()), pytest.raises(KeyboardInterrupt):
+        attention.step(step)
+    assert attention.step(step).equal(want)
 
 
 def launches_for(tokens):
@@ -86,7 +117,10 @@ def launches_for(tokens):
 
 
 def test_scratch_does_not_grow_with_the_context():
-    scratch = [launches_for(tokens)[1].arguments[0].nbytes for tokens in (2**13, 2**20, 2**24)]
+    launches = (launches_for(tokens)[0] for tokens in (2**13, 2**20, 2**24))
+    scratch = [
+        launch.arguments[launch.kernel.arg_names.index("partials")].nbytes for launch in launches
+    ]
     assert scratch[0] == scratch[1] == scratch[2] < 2**23
 
 

@@ -23,7 +23,7 @@ from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
 
 # Each with the tokens that its page table holds. A long cache has splits to merge, and with a very
 # long one, verify has programs enough to pack two heads in each.
-VARIANTS = [
+VARIANTS: list[tuple[Any, ...]] = [
     *((shape, 3000) for shape in MUSE_SPARK_SHAPES),
     (Shape(1, 28, 4, 128, page_size=16, rope_theta=1e6), 3000),
     (Shape(16, 4, 4, 128, page_size=16, window=128), 3000),
@@ -94,5 +94,7 @@ def compile_variant(
 if __name__ == "__main__":
     chosen = int(sys.argv[1])
     target_an_absent_gpu(chosen, interpret=False)
-    variants = [*VARIANTS, *(swept_variants() if chosen == 90 else ())]
+    # The number of heads changes only constants, so one GPU is enough for that.
+    variants = [each for each in VARIANTS if chosen == 90 or each[0].num_q_heads < 128]
+    variants += swept_variants() if chosen == 90 else []
     print(json.dumps([compile_variant(chosen, *variant) for variant in variants]))

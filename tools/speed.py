@@ -121,6 +121,7 @@ def figures(models: str | None) -> Iterator[Figure]:
         ("explore", "weight_bytes(4) < weight_bytes(8)"): (5, None),
         ("train", "llama-3.1-8b", "--trace"): (30, 2),
         ("check",): (120, 4),
+        ("cost",): (60, None),
         ("check", "--calculator", "only_parameters.py"): (15, None),
         ("check", "--calculator", "only_kv_cache_bytes.py"): (30, None),
     }

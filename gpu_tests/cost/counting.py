@@ -10,7 +10,12 @@ from roofproof.compat.torch_memory import poisoned_allocations
 from roofproof.gpu_tests.support.inputs import Inputs, fingerprint, inputs_for
 from roofproof.gpu_tests.support.shapes import NamedShape
 from roofproof.properties.harness.device import DeviceSubject
-from roofproof.properties.harness.errors import DeclinedError, LimitError, ViolationError
+from roofproof.properties.harness.errors import (
+    DeclinedError,
+    LimitError,
+    RefusedError,
+    ViolationError,
+)
 from roofproof.properties.harness.loading import load
 from roofproof.properties.harness.plan import SubjectRef
 from roofproof.properties.watching.counts import (
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
     from roofproof.compat.triton_compile import Compiled
 
 _EVERY_LAUNCH = range(2**31)
+_MINIATURE_CONTEXTS, _MINIATURE_Q_LEN = (37, 150), 16
 
 
 class Uncounted(NamedTuple):
@@ -88,6 +94,7 @@ def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]
 
 
 def _interpreted(kernel: DeviceSubject, shape: NamedShape) -> Interpreted:
+    _judge_a_miniature(kernel, shape)
     counts, inputs = _judged_counts(kernel, shape)
     work, in_triton = inputs.work(), sum(each.flops for each in counts.triton)
     if 2 * in_triton < work.flops:
@@ -113,6 +120,19 @@ def _interpreted(kernel: DeviceSubject, shape: NamedShape) -> Interpreted:
         f"Only the first autotune config is counted: {config}." for config in counts.tuning.chosen
     ]
     return Interpreted(figures, [each.programs for each in counts.triton], notes)
+
+
+def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
+    """Whole, as a sample would miss a mix-up of requests, and a long context one lost token."""
+    contexts = _MINIATURE_CONTEXTS[: len(shape.contexts)]
+    q_lens = tuple(min(each, _MINIATURE_Q_LEN) for each in shape.q_lens[: len(contexts)])
+    inputs = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens, room=0), kernel)
+    try:
+        inputs.judge(kernel, _call(kernel, inputs))
+    except (DeclinedError, RefusedError):
+        pass  # it may be built for the real sizes alone
+    except ViolationError as error:
+        raise ViolationError(f"with contexts of {[*contexts]}, {error}") from None
 
 
 def _judged_counts(kernel: DeviceSubject, shape: NamedShape) -> tuple[Counts, Inputs]:

@@ -55,7 +55,10 @@ def cases(device: str) -> list[Case]:
 
 def score(seconds: Mapping[str, float], replay_seconds: float) -> float | None:
     """The geometric mean, over six workloads, of SGLang's time for a model's layers over ours."""
-    if any(case.name not in seconds for case in cases("cuda")):
+    if any(
+        Case(layer, *load).name not in seconds
+        for layer, load in product(LAYERS, SGLANG_MICROSECONDS)
+    ):
         return None
     fixed_cost, ratios = min(replay_seconds, PUBLISHED_REPLAY_SECONDS), []
     for workload, microseconds in SGLANG_MICROSECONDS.items():

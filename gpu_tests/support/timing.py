@@ -3,9 +3,9 @@
 import functools
 import operator
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -121,7 +121,8 @@ def _timers() -> dict[str, object]:
         *(f"torch.cuda.Event{method}" for method in ("", ".record", ".elapsed_time")),
         *("torch.cuda.Event.synchronize", "torch.cuda.CUDAGraph.replay", "torch.cuda.graph"),
     )
-    return {name: operator.attrgetter(name)(sys.modules[__name__]) for name in names}
+    here = SimpleNamespace(**globals())
+    return {name: operator.attrgetter(name)(here) for name in names}
 
 
 _TRUE_TIMERS = _timers()  # this module is imported before any kernel is

@@ -1,7 +1,7 @@
 """Finds where a series of times changes its level, by a t-test at every place where it might."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -29,9 +29,7 @@ def likeliest_shift(times: Sequence[float], shapes: int, least: float) -> Shift 
     places = np.arange(max(_FEWEST_RUNS, len(times) // 6), len(times) - _FEWEST_RUNS + 1)
     if not len(places):
         return None
-    logs = np.log(times)
-    before, after = (_moments(logs, places), _moments(logs[::-1], len(logs) - places))
-    test = stats.ttest_ind_from_stats(*before, *after)
+    test = _t_tests(times, places)
     best = int(np.abs(test.statistic).argmax())
     if test.pvalue[best] > FALSE_ALARMS / shapes / _INDEPENDENT_PLACES:
         return None
@@ -51,8 +49,15 @@ def shifts(times: Sequence[float], shapes: int, least: float) -> list[int]:
 
 
 def grows_at(times: Sequence[float], at: int) -> bool:
-    test = stats.ttest_ind(np.log(times[at:]), np.log(times[:at]), alternative="greater")
-    return bool(test.pvalue < FALSE_ALARMS)
+    test = _t_tests(times, np.array([at]))
+    return bool(test.statistic[0] > 0 and test.pvalue[0] < FALSE_ALARMS)
+
+
+def _t_tests(times: Sequence[float], places: np.ndarray) -> Any:
+    """For each place, of the log times from there on against those before."""
+    logs = np.log(times)
+    after, before = _moments(logs[::-1], len(logs) - places), _moments(logs, places)
+    return stats.ttest_ind_from_stats(*after, *before)
 
 
 def _moments(logs: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

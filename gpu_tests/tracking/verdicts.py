@@ -104,7 +104,7 @@ def _lasting_shift(runs: Sequence[Measurement], shapes: int, limits: Limits) -> 
 
 def _the_machine_slowed(runs: Sequence[Measurement], shift: series.Shift) -> bool:
     controls = [each.control_seconds or 0 for each in runs]
-    if not all(controls) or len({*controls}) == 1:
+    if not all(controls):
         return False
     drift = median(controls[shift.at :]) / median(controls[: shift.at]) - 1
     return drift > shift.change / 2 and series.grows_at(controls, shift.at)

@@ -95,8 +95,8 @@ def attend_split(
         slot = tl.load(cache_loc + new) * V.kv_heads + kv_head
         new_k = load_heads(qkv, new, V.kv_heads * V.group + kv_head, V)
         new_k = normalize_and_rotate(new_k, new_draft, turn, V)
-        new_v = load_heads(qkv, new, V.kv_heads * (V.group + 1) + kv_head, V)
         new_k = store_entries(k_cache, new_k, k_scale, slot, writes, V)
+        new_v = load_heads(qkv, new, V.kv_heads * (V.group + 1) + kv_head, V)
         new_v = store_entries(v_cache, new_v, v_scale, slot, writes, V)
         if V.paired_values:
             new_values = tl.split(tl.reshape(new_v, [16, new_v.shape[1] // 2, 2]))

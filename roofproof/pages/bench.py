@@ -35,7 +35,7 @@ def history_page(history: Report) -> str:
 
 def _past(history: Report, device: str, name: str, now: float | None = None) -> dict[str, Any]:
     runs = [run for run in history["runs"] if run["device"] == device and name in run["seconds"]]
-    points = {run["run"]: (short_commit(run), run["seconds"][name]) for run in runs[-_RUNS_SHOWN:]}
+    points = {run["run"]: (_label(run), run["seconds"][name]) for run in runs[-_RUNS_SHOWN:]}
     changes = [
         each | {"commit": short_commit(each)}
         for each in history["changes"]
@@ -47,6 +47,11 @@ def _past(history: Report, device: str, name: str, now: float | None = None) -> 
     return {"changes": changes, "history": _plot([*points.values()], marked) if points else None}
 
 
+def _label(run: Report) -> str:
+    is_in_a_repository = run["commit"] not in (None, "unversioned", "unknown")
+    return str(run["commit"])[:7] if is_in_a_repository else run["run"].partition("_")[2][:12]
+
+
 def _plot(points: list[tuple[str, float]], marked: list[int]) -> Markup:
     with plots.drawing(height=1.7) as axes:
         axes.plot([1e6 * seconds for _, seconds in points], ".-", color=plots.COLOURS["c1"])
@@ -54,7 +59,7 @@ def _plot(points: list[tuple[str, float]], marked: list[int]) -> Markup:
             axes.axvline(at - 0.5, color=plots.COLOURS["c2"], linestyle="--")
         labelled = range(len(points))[:: -(1 + len(points) // 5)]
         # matplotlib raises for a lone surrogate, before `render` could escape it.
-        axes.set_xticks(labelled, [printable(points[index][0][:7]) for index in labelled])
+        axes.set_xticks(labelled, [printable(points[index][0]) for index in labelled])
         axes.set(ylabel="µs")
         plots.plain_numbers(axes.yaxis)
         return plots.as_svg(axes)
