@@ -52,7 +52,7 @@ def test_the_documented_commands_print_what_is_shown(page, tmp_path):
             command, _, expected = entry.partition("\n")
             options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
             ended = subprocess.run(command, shell=True, capture_output=True, **options)
-            assert ended.returncode == bool(re.search("FAILED|REFUTED", expected)), ended
+            assert ended.returncode == bool(re.search("FAILED|REFUTED|REGRESSED", expected)), ended
             assert_printed(expected, ended.stdout)
 
 

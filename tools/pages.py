@@ -4,6 +4,7 @@ Each template in tools/templates fills the place between its two markers, in any
 """
 
 import functools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -55,6 +56,7 @@ def _rendered(template: str) -> str:
         authorities=AUTHORITIES,
         laws_by_authority=Counter(law.authority for law in laws),
         measured=measured.load(),
+        cost=json.loads((ROOT / "gpu_tests/baselines/cost.json").read_bytes()),
         golden=_golden_figures,
     )
 
