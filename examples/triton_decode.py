@@ -1,22 +1,20 @@
 """A small Triton kernel for decoding over a paged bf16 cache, for the manual to wrap."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
 def decode(
-    q: Any,
-    k_cache: Any,
-    v_cache: Any,
-    out: Any,
-    page_table: Any,
-    lengths: Any,
-    table_width: Any,
-    kv_heads: Any,
-    scale: Any,
+    q: tl.tensor,
+    k_cache: tl.tensor,
+    v_cache: tl.tensor,
+    out: tl.tensor,
+    page_table: tl.tensor,
+    lengths: tl.tensor,
+    table_width: tl.tensor,
+    kv_heads: tl.tensor,
+    scale: tl.tensor,
     PAGE: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> None:

@@ -6,6 +6,7 @@ of the process. `install` has no undo, so it is for a process of its own.
 """
 
 import contextlib
+import itertools
 import os
 import time
 from types import SimpleNamespace
@@ -207,6 +208,8 @@ def install():
         is_current_stream_capturing=lambda: bool(state.capture),
         synchronize=synchronize,
         Event=Event,
+        Stream=itertools.count(1).__next__,
+        stream=on_stream,
         CUDAGraph=RecordedGraph,
         graph=capturing,
     )

@@ -69,6 +69,13 @@ def on_a_thread(step):
         calls[-1].join()
     return output
 
+def skips_most_rounds(step):
+    kept["calls"] = kept.get("calls", 0) + 1
+    if not 6 < kept["calls"] < 16:
+        kept["output"] = four_times(step)
+    time.sleep(0.001)
+    return kept["output"]
+
 class Lazy(torch.Tensor):
     pass
 
@@ -165,6 +172,7 @@ def test_a_noisy_run_is_inconclusive_and_other_shapes_are_refused(bench, tmp_pat
         ("keeps_by_address", "as timed, on fresh contents"),
         ("keeps_the_cache", "as timed, on fresh contents"),
         ("on_a_thread", "as timed, on fresh contents"),
+        ("skips_most_rounds", "as timed, on fresh contents"),
         ("lazy", "returned a Lazy"),
         ("slows_the_clock", "replaced time.perf_counter"),
     ],

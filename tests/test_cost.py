@@ -48,6 +48,11 @@ SLOWDOWNS = {
             "(tl.sum(query * k, 1) + tl.sum(k * query, 1)) * scale / 2",
         ),
     ),
+    "uneven splits": (
+        "busiest_program_bytes",
+        *("first + (split + 1) * share", "first + 128 + 2 * split * share"),
+        *("first + split * share", "first + split * 128"),
+    ),
     "idle multiprocessors": ("busy_multiprocessors", 'launch", 2', 'launch", 1'),
 }
 
@@ -174,10 +179,41 @@ def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(shell, tmp_pa
     shell("cost", in_torch, "--shapes=shapes.toml").assert_refused("launches no Triton kernel")
 
 
+def test_what_a_gpu_would_not_launch_each_time_is_not_counted(shell, tmp_path):
+    """An autotune config that is too large, and a launch that only the first call makes."""
+    (tmp_path / "shapes.toml").write_text(SHAPES)
+    configs = "[triton.Config({'N': 64}, num_stages=n) for n in (40, 2)]"
+    write_kernel(
+        tmp_path,
+        "def attend(q,",
+        f"@triton.autotune({configs}, key=[])\n@triton.jit\n"
+        "def square(x, out, turns, N: tl.constexpr):\n"
+        "    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)\n"
+        "    total = tl.zeros([N, N], tl.float32)\n"
+        "    for turn in range(turns):\n"
+        "        tile = tl.load(x + at + turn * N * N)\n"
+        "        total = tl.dot(tile, tl.trans(tile), total)\n"
+        "    tl.store(out + at, total)\n\n"
+        "X, OUT, SEEN = torch.ones(2, 64, 64).half(), torch.ones(64, 64), set()\n\n"
+        "def attend(q,",
+        "    return out",
+        "    for _ in range(1 + (len(q) not in SEEN)):\n"
+        "        square[(1,)](X, OUT, 2)\n"
+        "    SEEN.add(len(q))\n"
+        "    return out",
+    )
+    result = shell("cost", "--attention=mine.py:attend", "--shapes=shapes.toml", "--json")
+    launched = result.json["shapes"][0]["launched"]
+    assert launched == ["attend_split", "merge_rows", "square", "torch.zeros"]
+    assert "num_stages=2" in result.json["notes"][0]
+
+
 def test_a_file_that_cannot_be_compared_is_refused(cost, baseline):
     other = SHAPES.replace("[mine]", "[other]")
     cost("--compare=cost.json", shapes=other).assert_refused("no shape in common")
     saved = read_baseline(baseline)
+    renamed = saved.shapes["mine"] | {"name": "renamed", "launches": 4}
+    assert [change.figure for change in changes(saved, [renamed], 0)] == ["launches"]
     with pytest.raises(ValueError, match="other sizes"):
         list(changes(saved, [{"name": "mine", "fingerprint": "another"}], 0))
     baseline.write_text(baseline.read_text().replace('"launches": 3', '"launches": "3"'))
@@ -203,6 +239,7 @@ def test_the_committed_counts_meet_the_kernels_targets():
         ("", "has no shapes"),
         ("batch = 2", "'batch' is no shape"),
         ("[[shapes]]\ncontext = 2", "a table under its own name"),
+        ("[llama-3.1]\ncontext = 2", "needs quotes"),
         ("[a]\nbatch = 2", "needs a context"),
         ("[a]\ncontext = 2\nheaddim = 64", "did you mean head_dim"),
         ("[a]\ncontext = [2, 3]\nbatch = 3", "lists 2 requests"),

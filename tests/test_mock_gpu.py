@@ -167,6 +167,11 @@ for seed, length in enumerate([500, 0, 70, 499]):
         refill(step, make_step(Shape(), [length], room=500, seed=seed, device="cuda"))
         graph.replay()
         assert_within_bound(step, output)
+
+from roofproof.gpu_tests.tools import overlap
+
+overlap.TURNS = 2
+assert not overlap.main()
 """
 
 
@@ -204,7 +209,7 @@ def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, tmp_path):
 
 def test_the_stages_fit_their_time_and_save_counterexamples_with_the_results(tmp_path):
     planned = stages(tmp_path, "cpu")
-    assert sum(stage.seconds for stage in planned) + 30 <= TOTAL_SECONDS  # with the collectives
+    assert sum(stage.seconds for stage in planned) + 60 <= TOTAL_SECONDS  # with the two for CUDA
     assert all(stage.in_the_results for stage in planned if "check" in stage.command)
 
 
@@ -233,11 +238,14 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
         "bench",
         "--device=cpu",
         "--kernel=mine.py",
+        "--save=main",
+        f"--storage={tmp_path}/runs",
         "--json",
     ]
     assert everything.run_stage(Stage("bench.json", bench, 0), tmp_path, 2000) == "ran out of time"
     report = json.loads((tmp_path / "bench.json").read_text())
     assert (names(report["shapes"]), report["green"]) == (["sliding-decode-b1"], False)
+    assert len([*tmp_path.glob("runs/*/0001_main.json")]) == 1
 
 
 SWEEP = """
@@ -248,16 +256,12 @@ def run(step, tuning):
     {}
 
 launch.run = run
-raise SystemExit(sweep.main("cuda"))
+sweep.main("cuda")
 """
 
 
-@pytest.mark.parametrize(
-    ("body", "entries"),
-    [("raise RuntimeError('no')", 3), ("__import__('tests').mock_cuda.fault()", 1)],
-)
-def test_a_sweep_of_errors_fails(on_the_mock, tmp_path, body, entries):
+@pytest.mark.parametrize("body", ["raise OSError", "__import__('tests').mock_cuda.fault()"])
+def test_a_sweep_of_errors_fails(on_the_mock, tmp_path, body):
     (tmp_path / "script.py").write_text(SWEEP.format(body))
     result = on_the_mock(module="script")
-    lines = [*map(json.loads, result.out.splitlines())]
-    assert (result.status, min(len(lines), 3), lines[0]["fatal"]) == (1, entries, True)
+    assert (result.status, result.json["fatal"]) == (1, True)

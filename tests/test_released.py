@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from roofproof import moved
+from roofproof.gpu_tests.cost.baseline import read_baseline
+from roofproof.gpu_tests.support.inputs import fingerprint
+from roofproof.gpu_tests.support.shapes import NamedShape
 from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.properties.harness.kernel import KernelSubject
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
 from tools import interface
@@ -144,3 +148,16 @@ def test_a_stored_step_opens():
 def test_a_stored_benchmark_opens():
     (saved,) = SavedRuns(STORED / "benchmarks").runs
     assert saved.run.measurements["full-decode-b1"].seconds > 0
+
+
+def test_a_stored_history_opens_with_each_runs_standing(cli):
+    found = cli("bench", "--history", "main", "--storage", STORED / "history", "--json").json
+    assert [run["standing"] for run in found["runs"]] == ["baseline", "regressed", "accepted"]
+    assert [(each["name"], each["run"]) for each in found["changes"]] == [("mine", "0002_main")]
+
+
+def test_stored_counts_open_and_their_shape_keeps_its_fingerprint():
+    shape = NamedShape("renamed", contexts=(40,), q_lens=(1,))
+    now = {"name": shape.name, "fingerprint": fingerprint(shape, KernelSubject("any"))}
+    baseline = read_baseline(STORED / "cost.json")
+    assert baseline.shapes[baseline.name_of(now)]["launches"] == 1

@@ -48,6 +48,7 @@ def verdict(history, new, threshold=None):
         ([*STEADY, 0.98], 0.98, "faster"),
         ([*STEADY, *[0.97 * each for each in STEADY], 0.99, 0.99], 0.99, "slower"),
         ([*STEADY, 0.9], 1.0, "same"),  # one lucky run
+        ([1.0, 1.0, 0.92], 1.0, "same"),
         ([*STEADY, 0.9, 0.9], 1.0, "slower"),
         ([*STEADY, 0.5], 1.0, "slower"),
         (
@@ -59,6 +60,21 @@ def verdict(history, new, threshold=None):
 )
 def test_the_verdict(history, new, want):
     assert verdict(history, new) == want
+
+
+def test_runs_on_a_slowed_machine_do_not_become_the_level():
+    history = [run(each) for each in STEADY[:5]]
+    for _ in range(12):
+        slowed = run(1.3, control=1.3)
+        assert judge(history, slowed, "a", Limits()).may_be_slower
+        history.append(slowed._replace(doubted=["a"]))
+    assert verdict(history, 1.25) == "slower"
+
+
+def test_a_time_without_a_graph_is_not_compared_with_one_in_a_graph():
+    eager = run(5.0)
+    eager.measurements["a"].extra["eager"] = True
+    assert (verdict([1.0], eager), verdict([1.0, eager], 2.0)) == ("inconclusive", "slower")
 
 
 def test_a_threshold_that_is_given_holds_for_the_history_too():

@@ -11,7 +11,7 @@ from roofproof.spec.files import read_json
 
 FORMAT = 1
 MORE_IS_WORSE = (
-    *("launches", "bytes", "cache_line_bytes", "flops"),
+    *("launches", "bytes", "cache_line_bytes", "busiest_program_bytes", "flops"),
     *("registers", "spill_bytes", "shared_bytes"),
 )
 # One long program moves fewer bytes than many short ones, and would otherwise look like a gain.
@@ -33,6 +33,11 @@ class Change(NamedTuple):
 class Baseline(NamedTuple):
     triton: str
     shapes: Mapping[str, Figures]
+
+    def name_of(self, shape: Figures) -> str | None:
+        """Its own, or the one that it had before it was renamed."""
+        alike = (n for n, old in self.shapes.items() if old["fingerprint"] == shape["fingerprint"])
+        return shape["name"] if shape["name"] in self.shapes else next(alike, None)
 
 
 def triton_version() -> str:
@@ -67,8 +72,9 @@ def read_baseline(path: str) -> Baseline:
 def changes(baseline: Baseline, shapes: Sequence[Figures], threshold: float) -> Iterator[Change]:
     """Each figure that moved by more than the threshold, either way."""
     for shape in shapes:
-        if (old := baseline.shapes.get(name := shape["name"])) is None:
+        if (saved_as := baseline.name_of(shape)) is None:
             continue
+        name, old = shape["name"], baseline.shapes[saved_as]
         if old["fingerprint"] != shape["fingerprint"]:
             raise BadInputError(
                 f"{name} had other sizes or another contract when it was saved; save it again"

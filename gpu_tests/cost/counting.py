@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
@@ -45,11 +45,13 @@ class Interpreted(NamedTuple):
     notes: list[str]
 
 
-def interpret(ref: SubjectRef, shape: NamedShape) -> Interpreted | Uncounted:
-    """In a worker that has TRITON_INTERPRET=1."""
+def interpret(
+    ref: SubjectRef, shape: NamedShape, too_large: Collection[str] = ()
+) -> Interpreted | Uncounted:
+    """In a worker that has TRITON_INTERPRET=1. `too_large` are autotune configs to pass over."""
     with _on_an_absent_h200(ref, interpret=True) as kernel, kernel.running():
         try:
-            return _interpreted(kernel, shape)
+            return _interpreted(kernel, shape, too_large)
         except LimitError as error:
             raise BadInputError(f"{error}, so it cannot be counted") from None
         except (DeclinedError, ViolationError) as error:
@@ -62,7 +64,10 @@ def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Un
 
     with _on_an_absent_h200(ref, interpret=False) as kernel, compiling_only() as launches:
         try:
-            _call(kernel, _batch(kernel, shape)[0])
+            inputs, _ = _batch(kernel, shape)
+            _call(kernel, inputs)
+            launches.clear()  # the second call leaves out what a kernel sets up once
+            _call(kernel, inputs)
         except (DeclinedError, LimitError, ViolationError) as error:
             return Uncounted(f"compiled for sm_90, {error}", is_a_failure=True)
     return launches
@@ -93,31 +98,39 @@ def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]
     return batch, [last[size] for size in requests]
 
 
-def _interpreted(kernel: DeviceSubject, shape: NamedShape) -> Interpreted:
+def _interpreted(
+    kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
+) -> Interpreted:
     _judge_a_miniature(kernel, shape)
-    counts, inputs = _judged_counts(kernel, shape)
+    counts, inputs = _judged_counts(kernel, shape, too_large)
+    second = _second_call(kernel, inputs, too_large) or counts
+    if second.launches != counts.launches:  # the first call also set something up
+        counts, inputs = _judged_counts(kernel, shape, too_large)
     work, in_triton = inputs.work(), sum(each.flops for each in counts.triton)
     if 2 * in_triton < work.flops:
         raise BadInputError(
             f"{kernel.name} does most of its arithmetic outside Triton, and cost counts only "
             "Triton kernels. `roofproof bench` times any kernel"
         )
-    launches = [*counts.triton, *_torch_launches(kernel, inputs, counts)]
+    launches = [*counts.triton, *second.torch.launches]
     main = max(counts.triton, key=lambda each: each.flops)
     figures = {
         "name": shape.name,
         "fingerprint": fingerprint(shape, kernel),
         "launches": len(launches),
+        "launched": [each.name for each in second.torch.launches],
         "programs": main.programs,
         "busy_multiprocessors": min(main.working_programs, H200.multi_processor_count),
         "bytes": sum(each.bytes for each in launches),
+        "busiest_program_bytes": max(each.busiest_bytes for each in launches),
         "cache_line_bytes": LINE_BYTES * sum(each.lines for each in launches),
         "flops": in_triton,
         "floor_bytes": work.bytes,
         "floor_flops": work.flops,
     }
     notes = [
-        f"Only the first autotune config is counted: {config}." for config in counts.tuning.chosen
+        f"Only the first autotune config that fits is counted: {config}."
+        for config in counts.configs
     ]
     return Interpreted(figures, [each.programs for each in counts.triton], notes)
 
@@ -135,12 +148,14 @@ def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
         raise ViolationError(f"with contexts of {[*contexts]}, {error}") from None
 
 
-def _judged_counts(kernel: DeviceSubject, shape: NamedShape) -> tuple[Counts, Inputs]:
+def _judged_counts(
+    kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
+) -> tuple[Counts, Inputs]:
     """Tries a sample. A launch that defeats sampling is run whole, and so is a wrong output."""
     whole: Sequence[int] = ()
     while True:
         inputs, twins = _batch(kernel, shape)
-        counts, sampled = Counts(Sample(twins, inputs.rows), whole), sorted({*twins})
+        counts, sampled = Counts(Sample(twins, inputs.rows), whole, too_large), sorted({*twins})
         try:
             with kernel.watched(counts):
                 output = _call(kernel, inputs)
@@ -151,7 +166,7 @@ def _judged_counts(kernel: DeviceSubject, shape: NamedShape) -> tuple[Counts, In
                 )
             if stray := counts.wild_write or counts.wild_read:
                 raise ViolationError(stray)
-            inputs.selected(sampled).judge(kernel, inputs.output_of(output, sampled))
+            _judge(kernel, inputs, output, sampled)
         except ViolationError as error:
             counts.undo_atomics()
             if whole is _EVERY_LAUNCH or len(sampled) == len(twins):
@@ -163,12 +178,23 @@ def _judged_counts(kernel: DeviceSubject, shape: NamedShape) -> tuple[Counts, In
             return counts, inputs
 
 
-def _torch_launches(kernel: DeviceSubject, inputs: Inputs, first: Counts) -> list[Any]:
-    """Those of a second call, so that what a kernel sets up once is left out."""
-    second = HostCounts(Sample([], []))
+def _judge(kernel: DeviceSubject, inputs: Inputs, output: Any, requests: list[int]) -> None:
+    try:
+        inputs.selected(requests).judge(kernel, inputs.output_of(output, requests))
+    except ViolationError as error:
+        if requests == [*range(len(requests))]:
+            raise
+        raise ViolationError(f"with requests {requests} renumbered from 0, {error}") from None
+
+
+def _second_call(
+    kernel: DeviceSubject, inputs: Inputs, too_large: Collection[str]
+) -> Counts | None:
+    """Its launches alone. None if the kernel's Python needs what its programs would write."""
+    second = HostCounts(Sample([], []), too_large=too_large)
     try:
         with kernel.watched(second):
             _call(kernel, inputs)
-    except ViolationError:  # its Python needs what its programs would have written
-        return first.torch.launches
-    return second.torch.launches
+    except ViolationError:
+        return None
+    return second

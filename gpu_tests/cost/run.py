@@ -41,6 +41,8 @@ def count_shapes(
         try:
             for shape, compiled in zip(shapes, compiling, strict=True):
                 counted = _ask(interpreter, interpret, kernel, shape)
+                if isinstance(counted, Interpreted) and (large := _too_large(compiled.result())):
+                    counted = _ask(interpreter, interpret, kernel, shape, large)
                 if isinstance(counted, Interpreted):
                     costs.notes.extend(note for note in counted.notes if note not in costs.notes)
                     counted = _with_resources(kernel.name, counted, compiled.result())
@@ -57,13 +59,16 @@ def count_shapes(
     return costs
 
 
-def _ask(
-    runner: Runner, function: Callable[..., Any], kernel: SubjectRef, shape: NamedShape
-) -> Any:
+def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *arguments: Any) -> Any:
     try:
-        return runner.call(kernel, function, kernel, shape)
+        return runner.call(kernel, function, kernel, *arguments)
     except WorkerDiedError as death:
         return Uncounted(str(death), is_a_failure=True)
+
+
+def _too_large(launches: "list[Compiled] | Uncounted") -> list[str]:
+    compiled = [] if isinstance(launches, Uncounted) else launches
+    return [config for each in compiled for config in each.passed_over]
 
 
 def _with_resources(
@@ -83,4 +88,5 @@ def _with_resources(
     if (shared := resources["shared_bytes"]) > (most := H200.shared_memory_per_block_optin):
         reason = f"{name} needs {shared:,} bytes of shared memory, and an H200 allows {most:,}"
         return Uncounted(reason, is_a_failure=True)
-    return counted.figures | resources
+    launched = [*(each.name for each in launches), *counted.figures["launched"]]
+    return counted.figures | resources | {"launched": launched}

@@ -48,6 +48,9 @@ class Bench:
     def device(self) -> str:
         return str(self.machine_info["roofproof"]["device"])
 
+    def is_a_shape(self, name: str) -> bool:
+        return any(shape.name == name for shape in self._setup.shapes)
+
     def run(self, progress: Callable[[str], object]) -> None:
         benchmarks: list[NamedShape | str] = [*self._setup.shapes, *self._setup.steps]
         for benchmark in benchmarks:

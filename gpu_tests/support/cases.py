@@ -50,7 +50,9 @@ class Case(NamedTuple):
 def cases(device: str) -> list[Case]:
     if device == "cpu":
         return [Case(*each, context=128) for each in product(LAYERS, (1, 2), (1, 8))]
-    return [Case(layer, *workload) for layer in LAYERS for workload in SGLANG_MICROSECONDS]
+    # The largest come first: they carry the targets, and a run may be cut short.
+    every = [Case(layer, *workload) for layer in LAYERS for workload in SGLANG_MICROSECONDS]
+    return sorted(every, key=lambda case: (case.layer != "full", -case.batch))
 
 
 def score(seconds: Mapping[str, float], replay_seconds: float) -> float | None:

@@ -6,6 +6,7 @@ kept from an earlier call is wrong, and so is one that a thread or a stream has 
 
 import contextlib
 import functools
+import math
 import secrets
 import statistics
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from roofproof.properties.harness.subject import Subject
 from roofproof.spec.attention.problem import Attended, Problem
 
 _SECONDS_FOR_A_PEER = 120  # it may have to compile
+_SUSPICIOUSLY_QUICK = 0.97
 _EIGHT_BIT_ROUNDING = {"q": "cache", "p": "cache"}  # as FlashAttention-3 does
 
 
@@ -40,6 +42,7 @@ class Contender:
     ) -> None:
         self._kernel, self._inputs, self._floor_seconds = kernel, inputs, floor_seconds
         self.samples: list[float] = []
+        self._quickest_judged = math.inf
         call = functools.partial(inputs.call, kernel)
         inputs.judge(kernel, self._plain(kernel.call(kernel.name, call)))
         try:
@@ -55,7 +58,9 @@ class Contender:
         timing.assert_above_floor(seconds, self._floor_seconds)
         timing.assert_timers_are_untouched(self._kernel.name)
         self._plain(self._timed.output)
-        if is_judged:
+        # A round that skips its work is a quick one.
+        if is_judged or seconds < _SUSPICIOUSLY_QUICK * self._quickest_judged:
+            self._quickest_judged = min(seconds, self._quickest_judged)
             try:
                 self._inputs.judge(self._kernel, output)
             except ViolationError as error:
@@ -127,14 +132,19 @@ def time_in_turn(
 ) -> dict[str, float]:
     """The benchmark gets the first contender's times. Returns the peers' medians."""
     samples: dict[str, list[float]] = {name: [] for name in ready}
+
+    def peers_turn(name: str) -> float:
+        with _blaming_the_peer(name, ready[name].device):
+            return ready[name].seconds()
+
     first = sum(each.run(is_judged=False) for each in contenders)
-    rounds = timing.rounds_for(first + sum(peer.seconds() for peer in ready.values()))
-    judged, turns = {0, secrets.randbelow(rounds), rounds - 1}, iter(range(rounds))
+    rounds = timing.rounds_for(first + sum(map(peers_turn, ready)))
+    judged, turns = {secrets.randbelow(rounds), rounds - 1}, iter(range(rounds))
 
     def one_round() -> float:
         turn = next(turns)
-        for name, peer in ready.items():
-            samples[name].append(peer.seconds())
+        for name in ready:
+            samples[name].append(peers_turn(name))
         for each in contenders[:: -1 if turn % 2 else 1]:  # so that neither always goes first
             inputs.refresh()
             each.samples.append(each.run(is_judged=turn in judged))

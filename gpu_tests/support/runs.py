@@ -21,8 +21,13 @@ class Measurement(NamedTuple):
 
     @property
     def fingerprint(self) -> object:
-        """None for a built-in shape of the fused step. Only equal ones are compared."""
+        """Of its sizes and contract. None for a step, or a built-in shape of the fused step."""
         return self.extra.get("fingerprint")
+
+    @property
+    def kind(self) -> tuple[str, bool]:
+        """Only equal ones are compared. A time with no graph has Python's time in it."""
+        return str(self.fingerprint), bool(self.extra.get("eager"))
 
 
 class Run(NamedTuple):
@@ -58,7 +63,7 @@ def read_run(document: Mapping[str, Any]) -> Run:
             commit=commit.get("id"),
             measurements={entry["param"]: _measurement(entry) for entry in document["benchmarks"]},
             standing=choice("standing", tracking.get("standing", "baseline"), STANDINGS),
-            doubted={*tracking.get("doubted", ())},
+            doubted=sorted(map(str, tracking.get("doubted", ()))),
             date=str(document.get("datetime", ""))[:10],
             dirty=bool(commit.get("dirty")),
         )

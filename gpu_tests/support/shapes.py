@@ -69,6 +69,8 @@ def _shape(name: str, keys: Mapping[str, Any], kind: str) -> NamedShape:
         raise BadInputError(
             f"num_kv_heads ({shape.num_kv_heads}) must divide num_q_heads ({shape.num_q_heads})"
         )
+    if kind == "attention" and shape.rope_theta:
+        raise BadInputError("rope_theta is only for a kernel given with --kernel or --paged-kernel")
     if kind != "attention":
         asked = [key for key in _OF_ATTENTION if fields.get(key) not in (None, 0, "e4m3")]
         asked += ["a list of different q_len"] * (len({*shape.q_lens}) > 1)
@@ -86,6 +88,8 @@ def _value(key: str, given: Any) -> Any:
         return flag(key, given)
     if key in ("cache", "layout"):
         return choice(key, given, CACHES if key == "cache" else LAYOUTS)
+    if isinstance(given, dict):
+        raise BadInputError('a name with a dot in it needs quotes, as in ["llama-3.1-8b"]')
     known = [*_OF_THE_BATCH, *NamedShape._fields[3:-1]]
     raise BadInputError(f"unknown key {show(key)}; {suggestion(key, known)}")
 

@@ -65,7 +65,7 @@ class SavedRuns:
         if damaged := [path for path in self.damaged if path.stem.partition("_")[2] == name]:
             raise BadInputError(f"{damaged[-1]} is damaged; save the baseline again")
         names = dict.fromkeys(saved.name for saved in self.runs)
-        hint = suggestion(name, names) if names else "save one with --save"
+        hint = suggestion(name, names) if names else "save one first, with --save alone"
         raise BadInputError(f"{self._folder} has no run named {show(name)}; {hint}")
 
     def check_can_save(self, name: str) -> None:

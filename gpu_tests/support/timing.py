@@ -26,7 +26,7 @@ class Timed:
     """A call made ready for timing. `output` is what its latest run gave."""
 
     def __init__(self, call: Callable[[], Any], device: str, *, graph: bool = True) -> None:
-        self._call, self._device = call, device
+        self._call, self.device = call, device
         self.output = call()  # it compiles here, outside any capture
         self._graph = torch.cuda.CUDAGraph() if device == "cuda" and graph else None
         if self._graph:
@@ -38,12 +38,14 @@ class Timed:
                 raise CaptureError(describe(error.__context__ or error)) from error
 
     def seconds(self) -> float:
-        if self._device == "cpu":
+        if self.device == "cpu":
             started = time.perf_counter()
             self.output = self._call()
             return time.perf_counter() - started
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         _flush_buffer().sum()  # a read: a write would leave the L2 with lines to write back
+        if not self._graph:
+            torch.cuda.synchronize()  # or Python, and other streams, would work during the flush
         start.record()
         if self._graph:
             self._graph.replay()

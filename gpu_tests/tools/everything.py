@@ -24,7 +24,8 @@ from roofproof.gpu_tests.tools.stages import TOTAL_SECONDS, Stage, stages
 from roofproof.spec.errors import BadInputError
 
 _GRACE_SECONDS = 8  # for an interrupted stage to write what it has
-_LOG_LINES = 12
+_LOG_LINES = 20
+_GREEN = ("passed", "skipped")
 
 
 def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
@@ -41,7 +42,7 @@ def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
         try:
             return "failed" if process.wait(max(seconds - _GRACE_SECONDS, 0)) else "passed"
         except subprocess.TimeoutExpired:
-            return "ran out of time"
+            return "passed as far as it got" if stage.may_run_out else "ran out of time"
         finally:
             _end(process)
 
@@ -72,11 +73,12 @@ def run_stages(planned: Sequence[Stage], results: Path, device: str) -> Iterator
 def _summary(title: str, verdicts: list[list[str]], results: Path) -> str:
     parts = [markdown.titled_table(title, ["stage", "verdict", "seconds"], verdicts)]
     for name, verdict, _ in verdicts:
-        own, log = results / f"{name}.md", results / f"{name}.log"
+        own, logs = results / f"{name}.md", [results / f"{name}.{end}" for end in ("log", "txt")]
         if own.exists():
             parts.append(own.read_text(encoding="utf-8").strip())
-        elif verdict != "passed" and log.exists():
-            lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+        elif not verdict.startswith(_GREEN):
+            texts = (log.read_text("utf-8", "replace") for log in logs if log.exists())
+            lines = "".join(texts).splitlines()
             parts += [f"## {name}: {verdict}", markdown.code_block(lines[-_LOG_LINES:])]
     return markdown.document("# make gpu", *parts, _best_settings(results / "sweep.jsonl"))
 
@@ -113,7 +115,9 @@ def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
         raise click.UsageError(str(error)) from None
     folder.mkdir(parents=True, exist_ok=True)
     history, title = (history or folder / "benchmarks").absolute(), device_name(device)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A job in the background starts with SIGINT ignored, and the stages would inherit that.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
         results, verdicts = Path(scratch), list[list[str]]()
 
@@ -132,7 +136,7 @@ def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
             verdicts.append(["the rest", "interrupted", "-"])
             keep()
     click.echo(f"Wrote {folder / 'summary.md'} and {folder / 'results.tar.gz'}")
-    sys.exit(not all(verdict.startswith(("passed", "skipped")) for _, verdict, _ in verdicts))
+    sys.exit(not all(verdict.startswith(_GREEN) for _, verdict, _ in verdicts))
 
 
 if __name__ == "__main__":

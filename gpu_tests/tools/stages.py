@@ -11,6 +11,7 @@ from roofproof.gpu_tests.support.machine import device_name
 from roofproof.gpu_tests.support.storage import SavedRuns
 
 TOTAL_SECONDS = 570  # a command on a borrowed GPU often has ten minutes
+_TOOLS = "roofproof.gpu_tests.tools"
 
 
 class Stage(NamedTuple):
@@ -19,6 +20,7 @@ class Stage(NamedTuple):
     seconds: float  # its share. It may also use what the stages before it left
     environment: tuple[tuple[str, str], ...] = ()
     in_the_results: bool = True  # its working folder, where counterexamples are saved
+    may_run_out: bool = False  # it is of use, however little of it is done
 
     @property
     def name(self) -> str:
@@ -43,19 +45,20 @@ def stages(
     jobs = min(8, os.cpu_count() or 1)  # most of the time goes on compiling
     memcheck = ["compute-sanitizer", "--target-processes=all", "--error-exitcode=1"]
     torchrun = [*python, "torch.distributed.run", "--nproc-per-node=gpu", "--master-addr=127.0.0.1"]
-    collectives = [*torchrun, "-m", "roofproof.gpu_tests.tools.collectives", device]
+    collectives = [*torchrun, "-m", f"{_TOOLS}.collectives", device]
     several_gpus = device == "cuda" and torch.cuda.device_count() > 1
     return [
-        bench("bench", "attention", "baseline", 240),
-        Stage("laws.json", [*laws, "--json", f"--jobs={jobs}", "--summary=laws.md"], 110),
-        Stage("sweep.jsonl", [*python, "roofproof.gpu_tests.tools.sweep", device], 90),
+        bench("bench", "attention", "baseline", 250),
+        Stage("laws.json", [*laws, "--json", f"--jobs={jobs}", "--summary=laws.md"], 100),
+        *([Stage("overlap.txt", [*python, f"{_TOOLS}.overlap"], 30)] if device == "cuda" else []),
+        Stage("sweep.jsonl", [*python, f"{_TOOLS}.sweep", device], 70, may_run_out=True),
         Stage(
             "sanitizer.txt",
             [*memcheck, *laws, "--law=inputs_are_untouched"],
-            45,
+            40,
             # Within torch's pooled blocks, a stray access would look valid.
             (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),),
         ),
-        bench("steps", "steps", "steps", 55),
+        bench("steps", "steps", "steps", 50),
         *([Stage("collectives.jsonl", collectives, 30)] if several_gpus else []),
     ]

@@ -2,7 +2,7 @@
 
 python -m roofproof.gpu_tests.tools.sweep cuda > sweep.jsonl
 
-It exits with 1 if a setting is wrong or faults, or if a shape's default cannot run.
+It stops with status 1 if a setting is wrong or faults, or if a shape's default cannot run.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from roofproof.compat.absent_gpu import H200
 from roofproof.compat.devices import lost_device, prepare_device
 from roofproof.gpu_tests.support.cases import Case, cases
+from roofproof.gpu_tests.support.inputs import StepInputs
 from roofproof.gpu_tests.support.timing import CaptureError, Timed
 from roofproof.properties.fused_step.steps import assert_within_bound
 from roofproof.properties.harness.errors import ViolationError, describe
@@ -30,6 +31,8 @@ def neighbours(default: "Tuning", short: bool) -> Iterator["Tuning"]:
     yield default
     yield default._replace(launches=2)
     yield default._replace(whole_lines=False)
+    for tokens_per_row in (4, 2, 64):
+        yield default._replace(tokens_per_row=tokens_per_row)
     for resident in (default.resident // 2, max(1, default.resident // 4), default.resident * 2):
         yield default._replace(resident=resident)
     yield default._replace(launches=2, resident=default.resident // 2)
@@ -71,26 +74,24 @@ def sweep(case: Case, device: str) -> Iterator[dict[str, Any]]:
         try:
             timed = Timed(functools.partial(run, step, tuning=tuning), device)
             seconds = timed.median_seconds(15 if device == "cuda" else 1)
+            StepInputs(step).refresh()  # or a merge that read too early would find the right values
+            timed.seconds()
             assert_within_bound(step, timed.output)
         except Exception as error:  # too little shared memory is no fault of a neighbour
-            ends_cuda = isinstance(error, CaptureError) or bool(lost_device(device))
-            is_fatal = ends_cuda or isinstance(error, ViolationError) or not number
-            yield entry | {"error": describe(error), "fatal": is_fatal}
-            if ends_cuda:
-                sys.exit("CUDA is unusable after that error, so the sweep ends here")
+            is_fatal = isinstance(error, CaptureError | ViolationError) or lost_device(device)
+            yield entry | {"error": describe(error), "fatal": bool(is_fatal or not number)}
         else:
             yield entry | {"seconds": seconds}
 
 
-def main(device: str) -> bool:
-    failed = False
+def main(device: str) -> None:
     # Batches of 16 come last, as the other two bracket them.
     for case in sorted(cases(device), key=lambda case: case.batch == 16):
         for result in sweep(case, device):
             print(json.dumps(result), flush=True)
-            failed |= result.get("fatal", False)
-    return failed
+            if result.get("fatal"):
+                sys.exit(f"{case.name}: {result['error']}")
 
 
 if __name__ == "__main__":
-    sys.exit(main(prepare_device(*sys.argv[1:])))
+    main(prepare_device(*sys.argv[1:]))

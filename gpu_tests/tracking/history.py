@@ -19,21 +19,22 @@ def _described(saved: Saved) -> dict[str, Any]:
         "run": saved.path.stem,
         **{
             key: getattr(saved.run, key)
-            for key in ("commit", "dirty", "date", "device", "standing")
+            for key in ("commit", "dirty", "date", "device", "standing", "doubted")
         },
         "seconds": {name: each.seconds for name, each in saved.run.measurements.items()},
     }
 
 
 def _changes(runs: Sequence[Saved], limits: Limits) -> Iterator[tuple[int, dict[str, Any]]]:
-    by_shape = defaultdict[tuple[str, str, str], list[int]](list)
+    by_shape = defaultdict[tuple[str, str, object], list[int]](list)
     for number, saved in enumerate(runs):
         for name, each in saved.run.measurements.items():
-            by_shape[saved.run.device, name, str(each.fingerprint)].append(number)
+            by_shape[saved.run.device, name, each.kind].append(number)
     for (device, name, _), numbers in by_shape.items():
         measurements = [runs[number].run.measurements[name] for number in numbers]
         for shift, _ in changes(measurements, len(by_shape), limits):
             earlier, saved = (runs[number] for number in numbers[shift.at - 1 : shift.at + 1])
+            leap = measurements[shift.at].seconds / measurements[shift.at - 1].seconds - 1
             change = {
                 "name": name,
                 "device": device,
@@ -43,5 +44,6 @@ def _changes(runs: Sequence[Saved], limits: Limits) -> Iterator[tuple[int, dict[
                 "before": shift.before,
                 "after": shift.after,
                 "change": shift.change,
+                "gradual": leap / shift.change < 1 / 3 if shift.change else False,
             }
             yield numbers[shift.at], change

@@ -5,7 +5,7 @@ from typing import Any
 
 from roofproof.gpu_tests.support.cases import score
 from roofproof.gpu_tests.support.runs import CONTROL, Measurement, Run
-from roofproof.gpu_tests.tracking.verdicts import Judged
+from roofproof.gpu_tests.tracking.verdicts import Judged, Limits
 
 _OF_A_SHAPE = ("share_of_copy_bandwidth", "peers", "versus", "clocks")
 
@@ -31,6 +31,14 @@ def measured(run: Run, verdicts: Mapping[str, Judged]) -> dict[str, Any]:
         ],
         "notes": [*_notes(run, timed, points)],
     }
+
+
+def poor_baselines(run: Run, limits: Limits) -> Iterable[str]:
+    for name, each in run.measurements.items():
+        if each.extra.get("throttled"):
+            yield f"{name} makes a poor baseline: the GPU was throttled."
+        elif each.spread > limits.one_run:
+            yield f"{name} makes a poor baseline: its rounds spread by {each.spread:.0%}."
 
 
 def _timing(timed: Measurement, verdicts: Mapping[str, Judged]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from statistics import median
+from statistics import median, median_high
 from typing import Literal, NamedTuple
 
 from roofproof.gpu_tests.support.runs import Measurement, Regression, Run, noise_between, outgrown
@@ -10,7 +10,7 @@ from roofproof.gpu_tests.tracking import series
 
 Verdict = Literal["same", "slower", "faster", "inconclusive"]
 _MOST_RUNS, _MOST_RETRIES = 60, 10
-_SETTLED_RUNS, _MODEST_GAIN = 3, 0.25
+_SETTLED_RUNS, _MODEST_GAIN = 2, 0.25
 
 
 class Limits(NamedTuple):
@@ -45,7 +45,7 @@ def _earlier(
     baseline: list[Measurement] = []
     retries: list[Measurement] = []
     for run in history:
-        if (old := run.measurements.get(new.name)) and old.fingerprint == new.fingerprint:
+        if (old := run.measurements.get(new.name)) and old.kind == new.kind:
             if run.standing == "accepted":
                 baseline = []
             if run.standing == "regressed" or new.name in run.doubted:
@@ -64,34 +64,41 @@ def _judged(
     limits: Limits,
 ) -> Judged:
     if not baseline:
-        return Judged("inconclusive", None, new.spread, doubt="the baseline has no such shape")
+        doubt = "the baseline has no shape of this name and these sizes, timed in this way"
+        return Judged("inconclusive", None, new.spread, doubt=doubt)
     level = _present_level(baseline, shapes, limits)
-    usual = _usual(level)
+    usual, runs = _usual(level), [*level, *retries, new]
     change, noise = new.seconds / usual.seconds - 1, noise_between(usual, new)
-    grown = tuple(outgrown(usual, new, limits.one_run))
-    runs = [*level, *retries, new]
+    grown = {each.figure: each for each in outgrown(usual, new, limits.one_run)}
     shift = _lasting_shift(runs, shapes, limits)
-    is_slower = any(each.figure == "seconds" for each in grown)
-    if shift and shift.change > 0 and not is_slower:
-        if _the_machine_slowed(runs, shift):
-            doubt = "the machine itself has slowed over these runs"
-            return Judged("inconclusive", change, noise, grown, doubt)
-        change, is_slower = new.seconds / shift.before - 1, True
-        lasting = len(runs) - shift.at
-        grown += (Regression(new.name, "seconds", shift.before, new.seconds, noise, lasting),)
-    if is_slower and not new.extra.get("throttled"):
-        return Judged("slower", change, noise, grown)
-    grown = tuple(each for each in grown if each.figure != "seconds")
-    if is_slower or change > limits.one_run:
-        doubt = (
-            "the GPU was throttled" if is_slower else "it may be slower, but is within its noise"
+    doubt = "the GPU was throttled" if new.extra.get("throttled") else ""
+    if shift and shift.change > 0 and "seconds" not in grown:
+        change, lasting = new.seconds / shift.before - 1, len(runs) - shift.at
+        grown["seconds"] = Regression(
+            new.name, "seconds", shift.before, new.seconds, noise, lasting
         )
-        return Judged("inconclusive", change, noise, grown, doubt, may_be_slower=True)
-    if (shift and shift.change < 0) or _is_a_step(new, usual, limits):
-        return Judged("faster", change, noise, grown)
-    if max(usual.spread, new.spread) > limits.one_run:
-        return Judged("inconclusive", change, noise, grown, "its noise is over the threshold")
-    return Judged("same", change, noise, grown)
+        doubt = doubt or "the control has slowed too" * _the_machine_slowed(runs, shift)
+    elif change > limits.one_run and "seconds" not in grown:
+        doubt = doubt or _why_it_is_unproven(usual, new, limits)
+    if doubt:
+        grown.pop("seconds", None)
+        return Judged("inconclusive", change, noise, (*grown.values(),), doubt, may_be_slower=True)
+    verdict: Verdict = "same"
+    if "seconds" in grown:
+        verdict = "slower"
+    elif (shift and shift.change < 0) or _is_a_step(new, usual, limits):
+        verdict = "faster"
+    elif max(usual.spread, new.spread) > limits.one_run:
+        verdict, doubt = "inconclusive", "its rounds, or the baseline's, spread over the threshold"
+    return Judged(verdict, change, noise, (*grown.values(),), doubt)
+
+
+def _why_it_is_unproven(usual: Measurement, new: Measurement, limits: Limits) -> str:
+    if not _is_a_step(usual, new, limits):
+        return "it may be slower, but that is within the spread of its rounds"
+    if new.seconds / usual.seconds > 1 + limits.one_run + noise_between(usual, new):
+        return "most of its rounds are slower, but not its fastest"
+    return "it is slower, but so is the control"
 
 
 def _lasting_shift(runs: Sequence[Measurement], shapes: int, limits: Limits) -> series.Shift | None:
@@ -151,12 +158,15 @@ def changes(
 
 
 def _is_a_step(quick: Measurement, slow: Measurement, limits: Limits) -> bool:
-    return any(each.figure == "seconds" for each in outgrown(quick, slow, limits.one_run))
+    return slow.seconds / quick.seconds > 1 + limits.one_run + max(quick.spread, slow.spread)
 
 
 def _usual(runs: Sequence[Measurement]) -> Measurement:
-    """The latest, with the medians of them all."""
+    """The medians of them all."""
     figures = ("seconds", "fastest_seconds", "spread")
     usual = {figure: median(getattr(each, figure) for each in runs) for figure in figures}
     controls = [each.control_seconds for each in runs if each.control_seconds]
-    return runs[-1]._replace(**usual, control_seconds=median(controls) if controls else None)
+    peaks = [each.extra["peak_bytes"] for each in runs if each.extra.get("peak_bytes")]
+    extra = {"peak_bytes": median_high(peaks)} if peaks else {}
+    control = median(controls) if controls else None
+    return runs[-1]._replace(**usual, extra=extra, control_seconds=control)

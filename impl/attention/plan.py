@@ -13,9 +13,6 @@ MOST_SPLITS = 256  # that a second launch reads at once
 _ROWS_PER_WARP = 16
 _MOST_ROWS = 64
 _CACHE_LINE = 128
-# A split reads its queries, and writes and reads its results. With this many tokens per row, that
-# is under 40% of the bytes that it reads of the cache.
-_TOKENS_PER_ROW = 8
 _MERGED_BYTES_PER_WARP = 2**13  # in flight at once, in registers
 
 
@@ -33,6 +30,9 @@ class Tuning(NamedTuple):
     launches: int = 1  # with 2, a second kernel merges the splits
     fan_in: int = 32  # in one launch, the most splits that one program merges
     whole_lines: bool = True  # pack two KV heads of 64 even where each needs its own softmax
+    # The least that a split is given once the GPU is full. It reads its queries, and writes and
+    # reads its results, and with 8 that is under 40% of the bytes that it reads of the cache.
+    tokens_per_row: int = 8
 
 
 class Variant(NamedTuple):
@@ -80,7 +80,7 @@ def plan(shape: Shape, batch: int, capacity: int, target: Target, tuning: Tuning
     rows, rows_per_head = _rows(shape), shape.q_len * shape.group
     row_blocks = cdiv(rows_per_head, rows)
     attended = min(capacity, shape.window or capacity)
-    worthwhile = attended // (_TOKENS_PER_ROW * min(rows, rows_per_head))
+    worthwhile = attended // (tuning.tokens_per_row * min(rows, rows_per_head))
     by_head = batch * shape.num_kv_heads * row_blocks
     in_warpgroups = rows == _MOST_ROWS and target.capability >= 90
     has_programs_to_spare = by_head * worthwhile >= 2 * target.multiprocessors

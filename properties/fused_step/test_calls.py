@@ -124,6 +124,7 @@ def test_a_graph_replays_on_fresh_contents(kernel, scenario):
     except (RuntimeError, ViolationError) as error:
         cause = error.__context__ or error  # ending a broken capture raises too, and says less
         raise DeviceLostError(f"the step cannot be captured: {cause}") from None
+    graph.replay()  # the second replay meets whatever the first left in its scratch
     refill(step, fresh)
     graph.replay()
     assert_within_bound(step, output, "replayed on fresh contents, the output")

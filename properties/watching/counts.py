@@ -29,15 +29,18 @@ _LAUNCH_NOTHING = ("_unsafe_view", "resize_", "record_stream")
 
 @dataclass
 class Launch:
+    name: str = ""
     programs: int = 0
     working_programs: int = 0  # those that compute anything
     bytes: int = 0
     lines: int = 0
     flops: int = 0
+    busiest_bytes: int = 0  # of one program
 
     def add(self, program: "Launch", times: int) -> None:
         self.working_programs += times * bool(program.flops)
         self.bytes += times * program.bytes
+        self.busiest_bytes = max(self.busiest_bytes, program.bytes * bool(times))
         self.lines += times * program.lines
         self.flops += times * program.flops
 
@@ -54,11 +57,15 @@ class UnevenLaunchError(BaseException):
 class Counts(PartialRun):
     inspects = True
 
-    def __init__(self, sample: Sample, whole_launches: Collection[int] = ()) -> None:
+    def __init__(
+        self, sample: Sample, whole_launches: Collection[int] = (), too_large: Collection[str] = ()
+    ) -> None:
         super().__init__()
         self.triton: list[Launch] = []
+        self.configs: dict[str, None] = {}  # the autotune configs that ran
         self.torch = _TorchLaunches()
         self._twins, self._whole_launches = sample.twins, whole_launches
+        self._too_large = too_large
         self._copies = Counter(sample.twins)
         self._starts = {
             rows.untyped_storage().data_ptr(): rows.data_ptr() + rows[0].nbytes * np.array(starts)
@@ -94,6 +101,13 @@ class Counts(PartialRun):
             self.triton[-1].add(
                 self._own, 1 if self._request is None else self._copies[self._request]
             )
+
+    def autotuned(self, configs: Sequence[Any]) -> Iterator[Any]:
+        for config in (each for each in configs if str(each) not in self._too_large):
+            shown = ", ".join(f"{key}={value}" for key, value in config.all_kwargs().items())
+            self.configs[shown] = None
+            yield config
+            del self.configs[shown]  # it did not compile
 
     def computes(self, flops: int) -> None:
         self._own.flops += flops
@@ -165,7 +179,7 @@ class _TorchLaunches(HostWatcher):
             read = read[1:]
         if sizes := [each for each in (*read, *written) if each]:
             lines = sum(-(-each // LINE_BYTES) for each in sizes)
-            self.launches.append(Launch(bytes=sum(sizes), lines=lines))
+            self.launches.append(Launch(f"torch.{name}", bytes=sum(sizes), lines=lines))
         return result
 
 

@@ -44,16 +44,16 @@ def command(**options: Any) -> int:
     """Check a kernel, time it against its floor and its peers, and track regressions."""
     if options["history"] is not None:
         return _show_history(options)
-    if options["accept"] and options["save"] is None:
-        if options["compare"] is None:
-            raise BadInputError("--accept needs --compare NAME or --save NAME")
-        options["save"] = options["compare"]
+    if options["accept"] and options["save"] is None and options["compare"] is None:
+        raise BadInputError("--accept needs --compare NAME or --save NAME")
     setup = _setup(options)
 
     from roofproof.gpu_tests.support.bench import started
     from roofproof.gpu_tests.support.storage import SavedRuns
 
     saved = SavedRuns(options["storage"])
+    if options["accept"] and options["save"] is None:
+        options["save"] = saved.history(options["compare"])[-1].name  # it may name a single run
     if options["save"] is not None:
         saved.check_can_save(options["save"])
     with started(setup) as bench:
@@ -61,8 +61,7 @@ def command(**options: Any) -> int:
         try:
             bench.run(lambda line: click.echo(line, err=True))
         except KeyboardInterrupt:
-            bench.failures["the run"] = "it was interrupted"
-            _conclude(bench, saved, earlier, options)
+            _conclude(bench, saved, earlier, options, interrupted=True)
             raise
     if not (bench.entries or bench.failures):
         why = next(iter(bench.skips.values()))
@@ -113,40 +112,49 @@ def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> li
 
 
 def _conclude(
-    bench: "Bench", saved: "SavedRuns", earlier: list["Saved"], options: dict[str, Any]
+    bench: "Bench",
+    saved: "SavedRuns",
+    earlier: list["Saved"],
+    options: dict[str, Any],
+    *,
+    interrupted: bool = False,
 ) -> bool:
     """Judges, saves and reports what has been timed. Returns whether the run passes."""
     from roofproof.gpu_tests.support.runs import read_run
     from roofproof.gpu_tests.tracking.history import history
-    from roofproof.gpu_tests.tracking.report import measured
+    from roofproof.gpu_tests.tracking.report import measured, poor_baselines
     from roofproof.gpu_tests.tracking.verdicts import Limits, judge
 
     document, limits = bench.document(), Limits.of(options["threshold"])
     run, runs = read_run(document), [each.run for each in earlier]
     verdicts = {name: judge(runs, run, name, limits) for name in run.measurements if earlier}
     report = {"device": bench.device, **measured(run, verdicts)}
-    report["failures"] = [{"name": name, "reason": why} for name, why in bench.failures.items()]
-    notes, warnings = report["notes"], report["warnings"]
+    notes, failures = report["notes"], dict(bench.failures)
     for name, why in bench.skips.items():
-        was_timed = runs and name in runs[-1].measurements
-        (warnings if was_timed else notes).append(f"{name} was skipped: {why}.")
+        if bench.is_a_shape(name) and runs and name in runs[-1].measurements:
+            failures[name] = f"it was timed before, and now {why}"
+        else:
+            notes.append(f"{name} was skipped: {why}.")
     if bench.setbacks.eager:
         notes.append(f"Timed with no graph, and so with Python's time: {bench.setbacks.eager}.")
     notes += [*_damage(saved), *bench.warnings]
     if earlier:
-        others = f" and the {len(earlier) - 1} before it" if earlier[1:] else ""
-        notes.append(f"Compared with {earlier[-1].path}{others}.")
+        notes.append(f"Compared with {'the runs up to ' * (len(earlier) > 1)}{earlier[-1].path}.")
     shown = earlier
-    if options["save"] is not None and bench.failures:
+    if options["save"] is not None and (failures or not bench.entries):
         notes.append("Not saved: it failed.")
     elif options["save"] is not None:
         is_own_baseline = any(each.name == options["save"] for each in earlier)
         tracking = _tracking(verdicts if is_own_baseline else {}, accept=options["accept"])
         path = saved.save(options["save"], document | {"tracking": tracking})
         notes.append(f"Saved as {path}{_STANDINGS[tracking['standing']]}")
+        notes += [f"{name} does not join the baseline." for name in tracking["doubted"]]
+        report["warnings"] += [] if earlier else [*poor_baselines(run, limits)]
         shown = saved.reread().history(options["save"], bench.device)
-    is_refused = report["regressions"] or (warnings and options["strict"])
-    report["green"] = not (bench.failures or (is_refused and not options["accept"]))
+    failures |= {"the run": "it was interrupted"} if interrupted else {}
+    report["failures"] = [{"name": name, "reason": why} for name, why in failures.items()]
+    is_refused = report["regressions"] or (report["warnings"] and options["strict"])
+    report["green"] = not (failures or (is_refused and not options["accept"]))
     on_device = [each for each in saved.runs if each.run.device == bench.device]
     bench_output.show_run(report, history(shown or on_device, limits), options)
     return bool(report["green"])

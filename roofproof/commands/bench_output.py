@@ -112,11 +112,12 @@ def _findings(report: Report) -> Iterator[str]:
         yield f"Score against the published SGLang table: {report['score']:.2f}"
     yield from (f"FAILED {each['name']}: {each['reason']}" for each in report["failures"])
     for each in report["regressions"]:
-        why = f"so for {each['runs']} runs" if each["runs"] > 1 else f"noise {each['noise']:.1%}"
-        yield (
-            f"REGRESSED {each['name']}: {each['figure']} went from {each['before']:.4g} to "
-            f"{each['after']:.4g} ({each['after'] / each['before'] - 1:+.1%}; {why})"
-        )
+        name, figure, before, after, noise, runs = each.values()
+        why = f"the latest {runs} runs are slow" if runs > 1 else f"noise {noise:.1%}"
+        moved = f"{figure} went from {before:,} to {after:,}"
+        if figure == "seconds":
+            moved = f"its time went from {before * 1e6:,.1f} to {after * 1e6:,.1f} µs"
+        yield f"REGRESSED {name}: {moved} ({after / before - 1:+.1%}; {why})"
     yield from (f"Warning: {warning}" for warning in report["warnings"])
 
 
@@ -125,7 +126,7 @@ def _history_tables(history: Report) -> Iterator[_Table]:
         every = [run for run in history["runs"] if run["device"] == device]
         runs = every[-_RUNS_SHOWN:]
         rows = [
-            [run["run"], short_commit(run), run["date"], run["standing"], _changes_at(run, history)]
+            [run["run"], short_commit(run), run["date"], _standing(run), _changes_at(run, history)]
             for run in runs
         ]
         title = f"{device}: the latest {len(runs)} of {len(every)} runs"
@@ -133,6 +134,11 @@ def _history_tables(history: Report) -> Iterator[_Table]:
         names = dict.fromkeys(name for run in runs for name in run["seconds"])
         rows = [[name, *_trend([run["seconds"].get(name) for run in runs])] for name in names]
         yield _Table("", ["shape", "first, µs", "latest, µs", "change", "trend"], rows)
+
+
+def _standing(run: Report) -> str:
+    left_out = ", ".join(run["doubted"]) if run["standing"] == "baseline" else ""
+    return f"baseline, except {left_out}" if left_out else str(run["standing"])
 
 
 def _changes_at(run: Report, history: Report) -> str:
@@ -151,7 +157,8 @@ def _trend(times: Sequence[float | None]) -> list[str]:
 
 def _changed(history: Report) -> Iterator[str]:
     for each in history["changes"]:
+        where = "gradually, around" if each["gradual"] else "at"
         yield (
-            f"CHANGED {each['name']} at commit {short_commit(each)} (run {each['run']}): from "
+            f"CHANGED {each['name']} {where} commit {short_commit(each)} (run {each['run']}): from "
             f"{each['before'] * 1e6:,.1f} to {each['after'] * 1e6:,.1f} µs ({each['change']:+.1%})"
         )

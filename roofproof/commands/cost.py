@@ -23,8 +23,8 @@ _NOT_TIMES = "Counts are not times: a kernel that does less can still be slower 
 _SECONDS_PER_CALL = 3600  # a launch that cannot be sampled is interpreted whole
 _TITLE = "As launched on an H200. In brackets, each figure over its floor"
 _HEADER = (
-    *("shape", "launches", "programs", "MB", "MB of lines", "GFLOP"),
-    *("registers", "spilled B", "shared KiB"),
+    *("shape", "launches", "programs", "busy SMs", "MB", "lines, MB", "GFLOP"),
+    *("regs", "spilled B", "smem KiB"),
 )
 
 
@@ -37,6 +37,8 @@ _HEADER = (
 @json_option
 def command(**options: Any) -> int:
     """Count a Triton kernel's launches, bytes, FLOPs and registers, with no GPU."""
+    if options["save"] and _is_the_same_file(options["save"], options["shapes"]):
+        raise BadInputError(f"--save would overwrite the shapes in {options['shapes']}")
     baseline = None if options["compare"] is None else read_baseline(options["compare"])
     costs = _counted(options, baseline)
     report: dict[str, Any] = {
@@ -84,7 +86,7 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     if importlib.util.find_spec("triton") is None:
         raise BadInputError("cost needs Triton, which is for Linux only")
     if options["shapes"] is None:
-        shapes = [case.shape(ragged=False) for case in cases("cuda")]
+        shapes = [case.shape(ragged=False) for case in reversed(cases("cuda"))]  # quickest first
     else:
         shapes = read_shapes(options["shapes"], kind)
     if baseline and not any(shape.name in baseline.shapes for shape in shapes):
@@ -105,15 +107,16 @@ def _compare(
 ) -> None:
     for change in changes(baseline, costs.shapes, options["threshold"]):
         report["regressions" if change.is_worse else "improvements"].append(change._asdict())
-    counted, file = {shape["name"] for shape in costs.shapes}, options["compare"]
+    saved_as = {shape["name"]: baseline.name_of(shape) for shape in costs.shapes}
+    file = options["compare"]
     report["failures"] += [
         {"name": name, "reason": f"{file} has its counts, and now {why}"}
         for name, why in costs.skips.items()
         if name in baseline.shapes
     ]
-    if new := sorted(counted - {*baseline.shapes}):
+    if new := [name for name, old in saved_as.items() if old is None]:
         report["notes"].append(f"Not compared, as {file} lacks them: {', '.join(new)}.")
-    if absent := sorted({*baseline.shapes} - counted - {*costs.skips}):
+    if absent := sorted({*baseline.shapes} - {*saved_as.values(), *costs.skips}):
         report["notes"].append(f"Not compared, as this run lacks them: {', '.join(absent)}.")
     if baseline.triton != triton_version():
         report["notes"].append(
@@ -126,11 +129,14 @@ def _compare(
 def _save(report: dict[str, Any], file: str, compared: str | None) -> str:
     if report["failures"]:
         return "Not saved: it failed."
-    is_the_baseline = compared and os.path.realpath(file) == os.path.realpath(compared)
-    if report["regressions"] and is_the_baseline:
+    if report["regressions"] and _is_the_same_file(file, compared):
         return "Not saved: it regressed. To accept that, save without --compare."
     write_file(file, as_text(report["shapes"]))
     return f"Saved as {file}."
+
+
+def _is_the_same_file(file: str, other: str | None) -> bool:
+    return other is not None and os.path.realpath(file) == os.path.realpath(other)
 
 
 def _row(shape: dict[str, Any]) -> list[str]:
@@ -140,7 +146,7 @@ def _row(shape: dict[str, Any]) -> list[str]:
 
     return [
         shape["name"],
-        *(f"{shape[figure]:,}" for figure in ("launches", "programs")),
+        *(f"{shape[figure]:,}" for figure in ("launches", "programs", "busy_multiprocessors")),
         beside_its_floor("bytes", "floor_bytes", 1e6),
         beside_its_floor("cache_line_bytes", "floor_bytes", 1e6),
         beside_its_floor("flops", "floor_flops", 1e9),
@@ -155,4 +161,7 @@ def _findings(report: dict[str, Any]) -> list[str]:
         for name, figure, before, after in (each.values() for each in report[key]):
             share = f" ({after / before - 1:+.1%})" if before else ""
             lines.append(f"{word} {name}: {figure} went from {before:,} to {after:,}{share}")
+            if figure == "launches":
+                (shape,) = (each for each in report["shapes"] if each["name"] == name)
+                lines.append(f"  it launches {', '.join(shape['launched'])}")
     return lines

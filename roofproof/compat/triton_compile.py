@@ -36,11 +36,13 @@ class AbsentGpu:
 
 
 class Compiled(NamedTuple):
+    name: str
     programs: int
     registers: int  # per thread
     spill_bytes: int  # per thread: what ptxas reports as spill stores
     shared_bytes: int  # per program
     warps: int
+    passed_over: tuple[str, ...] = ()  # autotune configs that need too much shared memory
 
     @property
     def resident(self) -> int:
@@ -76,6 +78,7 @@ def compiling_only() -> Iterator[list[Compiled]]:
         if not warmup:
             launches.append(
                 Compiled(
+                    name=kernel.name,
                     programs=math.prod(map(int, grid)),
                     registers=max(map(int, re.findall(r"Used (\d+) registers", log))),
                     spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", log))),
@@ -87,15 +90,22 @@ def compiling_only() -> Iterator[list[Compiled]]:
 
     def first_config(tuner: Any, *arguments: Any, **options: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        *others, last = tuner.prune_configs(options) if len(tuner.configs) > 1 else tuner.configs
-        for config in others:
-            with (
-                contextlib.suppress(CompileTimeAssertionFailure),
-                mock.patch.object(tuner, "configs", [config]),
-            ):
-                return tune(tuner, *arguments, **options)
-        with mock.patch.object(tuner, "configs", [last]):
-            return tune(tuner, *arguments, **options)
+        configs = tuner.prune_configs(options) if len(tuner.configs) > 1 else tuner.configs
+        too_large: list[str] = []
+        for config in configs:  # the autotuner passes over the same two kinds
+            try:
+                with mock.patch.object(tuner, "configs", [config]):
+                    kernel = tune(tuner, *arguments, **options)
+            except CompileTimeAssertionFailure:
+                if config is configs[-1]:
+                    raise
+                continue
+            launch = launches.pop()
+            if launch.shared_bytes <= H200.shared_memory_per_block_optin or config is configs[-1]:
+                launches.append(launch._replace(passed_over=tuple(too_large)))
+                return kernel
+            too_large.append(str(config))
+        return None
 
     with (
         triton.knobs.compilation.scope(),
