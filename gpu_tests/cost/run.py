@@ -16,6 +16,13 @@ from roofproof.spec.errors import BadInputError
 if TYPE_CHECKING:
     from roofproof.compat.triton_compile import Compiled
 
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    # glibc would give each large tensor back to the system, and a fifth of the time goes on that.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+}
+
 
 class Costs(NamedTuple):
     shapes: list[dict[str, Any]]
@@ -29,7 +36,7 @@ def count_shapes(
 ) -> Costs:
     costs = Costs([], {}, {}, [])
     interpreter, compiler = (
-        Runner("cpu", silent=True, environment={"TRITON_INTERPRET": on, "OMP_NUM_THREADS": "1"})
+        Runner("cpu", silent=True, environment=_ENVIRONMENT | {"TRITON_INTERPRET": on})
         for on in "10"
     )
     with (
