@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
@@ -55,7 +56,8 @@ def interpret(
         except LimitError as error:
             raise BadInputError(f"{error}, so it cannot be counted") from None
         except (DeclinedError, ViolationError) as error:
-            return Uncounted(str(error), isinstance(error, ViolationError))
+            reason = str(error).removesuffix(" (see --timeout)")  # `cost` has no such flag
+            return Uncounted(reason, isinstance(error, ViolationError))
 
 
 def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Uncounted":
@@ -140,8 +142,9 @@ def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
     contexts = _MINIATURE_CONTEXTS[: len(shape.contexts)]
     q_lens = tuple(min(each, _MINIATURE_Q_LEN) for each in shape.q_lens[: len(contexts)])
     inputs = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens, room=0), kernel)
+    hasty = replace(kernel, settings=replace(kernel.settings, timeout=None))  # so a hang shows soon
     try:
-        inputs.judge(kernel, _call(kernel, inputs))
+        inputs.judge(kernel, _call(hasty, inputs))
     except (DeclinedError, RefusedError):
         pass  # it may be built for the real sizes alone
     except ViolationError as error:

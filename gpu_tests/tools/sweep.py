@@ -51,7 +51,7 @@ def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
     """The first of the neighbours that give each launch. A CPU rehearses an H200's."""
     # Triton must be imported after the device is chosen.
     from roofproof.impl.attention.launch import target_of
-    from roofproof.impl.attention.plan import Target, default_tuning, plan
+    from roofproof.impl.attention.plan import Target, default_tuning, merge_tree, plan
 
     shape, (batch, pages) = shape_of(step), step["page_table"].shape
     target = (
@@ -60,7 +60,8 @@ def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
     first: dict[object, Tuning] = {}
     for tuning in neighbours(default_tuning(shape), short):
         planned = plan(shape, batch, pages * shape.page_size, target, tuning)
-        first.setdefault((planned, tuning.warps, tuning.stages), tuning)
+        tree = merge_tree(planned.splits, tuning.fan_in)
+        first.setdefault((planned, tree, tuning.warps, tuning.stages), tuning)
     return [*first.values()]
 
 

@@ -1,4 +1,4 @@
-"""Each shape's verdict: against the baseline's usual time, and against the run of its times."""
+"""Each shape's verdict: against the baseline's usual time, and for a lasting change in its times."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -77,7 +77,8 @@ def _judged(
         grown["seconds"] = Regression(
             new.name, "seconds", shift.before, new.seconds, noise, lasting
         )
-        doubt = doubt or "the control has slowed too" * _the_machine_slowed(runs, shift)
+        if not doubt and _the_machine_slowed(runs, shift):
+            doubt = "the control has slowed too"
     elif change > limits.one_run and "seconds" not in grown:
         doubt = doubt or _why_it_is_unproven(usual, new, limits)
     if doubt:

@@ -20,6 +20,7 @@ from roofproof.impl.attention.plan import (
     Tuning,
     Variant,
     default_tuning,
+    merge_tree,
     plan,
 )
 from roofproof.spec.attention.step import Shape, Step, shape_of
@@ -66,7 +67,8 @@ def prepare(
     qkv, table, batch = step["qkv"].contiguous(), step["page_table"].contiguous(), config["batch"]
     capacity = table.shape[1] * shape.page_size
     tuning = tuning or default_tuning(shape)
-    variant, splits, programs, fan_in, merges = plan(shape, batch, capacity, target, tuning)
+    variant, splits, programs = plan(shape, batch, capacity, target, tuning)
+    fan_in, merges = merge_tree(splits, tuning.fan_in)
     rows = batch * shape.q_len * shape.num_q_heads
     scratch_rows = rows * (splits + merges - 1) if variant.merges else 1
     partials = qkv.new_empty((scratch_rows, shape.head_dim), dtype=torch.float16)

@@ -63,8 +63,6 @@ class Plan(NamedTuple):
     variant: Variant
     splits: int
     programs: int
-    fan_in: int = 2
-    counters: int = 0  # for each set of splits: one for each merge in its tree
 
 
 def default_tuning(shape: Shape) -> Tuning:
@@ -118,10 +116,10 @@ def plan(shape: Shape, batch: int, capacity: int, target: Target, tuning: Tuning
         second_launch=splits > 1 and tuning.launches == 2,
         merged_at_once=max(1, _MERGED_BYTES_PER_WARP * tuning.warps // merged_bytes),
     )
-    return Plan(variant, splits, unsplit_programs * splits, *_tree(splits, tuning.fan_in))
+    return Plan(variant, splits, unsplit_programs * splits)
 
 
-def _tree(splits: int, widest: int) -> tuple[int, int]:
+def merge_tree(splits: int, widest: int) -> tuple[int, int]:
     """The narrowest fan-in that needs no more levels than the widest, and the number of merges."""
     levels = next(n for n in itertools.count(1) if widest**n >= splits)
     fan_in = next(n for n in itertools.count(2) if n**levels >= splits)
