@@ -1,4 +1,4 @@
-"""Each shape's verdict: against the baseline's usual time, and for a lasting change in its times."""
+"""Each shape's verdict: against the baseline's usual time, and on any lasting change."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -8,7 +8,7 @@ from pathlib import Path
 import roofproof.impl
 from tests.faults import Fault, folder, mutated
 from tests.faults.kernels import BOUND, CENSUS, FRAME, POISON
-from tests.faults.unsafe import BOUNDS, OFFSETS, RACES, SCRATCH
+from tests.faults.unsafe import OFFSETS, RACES, SCRATCH
 
 SOURCE = Path(roofproof.impl.__file__).with_name("attention")
 
@@ -46,7 +46,7 @@ TRITON_FAULTS = {
     ),
     "triton: drafts see each other": fault(BOUND, "new_age >= 0", "new_age >= -1"),
     "triton: a split's weight is its top score": fault(
-        BOUND, "[:, None], top + tl.log2(total)", "[:, None], top", "softmax.py"
+        CENSUS, "[:, None], top + tl.log2(total)", "[:, None], top", "softmax.py"
     ),
     "triton: odd columns not rescaled": fault(
         BOUND, "weighted[1] * decay[:, None]", "weighted[1]", "softmax.py"
@@ -59,7 +59,7 @@ TRITON_FAULTS = {
     "triton: ties round up": fault(FRAME, "((clamped >> 20) & 1)", "1", "numbers.py"),
     "triton: rotation the wrong way": fault(BOUND, "tl.sin(angle)", "-tl.sin(angle)", "tokens.py"),
     "triton: the merge reads splits that do not exist": fault(
-        BOUNDS, "partials + at_values, exists[:, None], 0.0", "partials + at_values", "merging.py"
+        SCRATCH, "partials + at_values, exists[:, None], 0.0", "partials + at_values", "merging.py"
     ),
     "triton: the first split leaves its scratch unwritten": fault(
         SCRATCH, "lses + at, lse, live", "lses + at, lse, live & (slot > 0)", "merging.py"
