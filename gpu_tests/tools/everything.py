@@ -38,6 +38,8 @@ def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
             cwd=folder if stage.in_the_results else None,
             env=os.environ | dict(stage.environment),
             start_new_session=True,
+            # A job in the background starts with SIGINT ignored, and the stage would inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
             return "failed" if process.wait(max(seconds - _GRACE_SECONDS, 0)) else "passed"
@@ -115,9 +117,7 @@ def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
         raise click.UsageError(str(error)) from None
     folder.mkdir(parents=True, exist_ok=True)
     history, title = (history or folder / "benchmarks").absolute(), device_name(device)
-    # A job in the background starts with SIGINT ignored, and the stages would inherit that.
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
         results, verdicts = Path(scratch), list[list[str]]()
 

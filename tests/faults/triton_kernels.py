@@ -8,7 +8,7 @@ from pathlib import Path
 import roofproof.impl
 from tests.faults import Fault, folder, mutated
 from tests.faults.kernels import BOUND, CENSUS, FRAME, POISON
-from tests.faults.unsafe import OFFSETS, RACES, SCRATCH
+from tests.faults.unsafe import BOUNDS, OFFSETS, RACES, SCRATCH
 
 SOURCE = Path(roofproof.impl.__file__).with_name("attention")
 
@@ -63,6 +63,11 @@ TRITON_FAULTS = {
     ),
     "triton: the first split leaves its scratch unwritten": fault(
         SCRATCH, "lses + at, lse, live", "lses + at, lse, live & (slot > 0)", "merging.py"
+    ),
+    "triton: the last request reads a next one's length": fault(
+        BOUNDS,
+        "cached = tl.load(seq_lens + request)",
+        "cached = tl.load(seq_lens + request) + 0 * tl.load(seq_lens + request + 1)",
     ),
     "triton: arriving releases nothing": fault(
         RACES, 'sem="acq_rel"', 'sem="relaxed"', "merging.py"
