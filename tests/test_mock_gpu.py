@@ -248,6 +248,12 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
     assert len([*tmp_path.glob("runs/*/0001_main.json")]) == 1
 
 
+def test_a_sweep_that_times_nothing_before_its_time_is_up_fails(tmp_path):
+    stuck = [sys.executable, "-c", "import time; time.sleep(60)"]
+    stage = Stage("sweep.jsonl", stuck, 0, may_run_out=True)
+    assert everything.run_stage(stage, tmp_path, 0) == "ran out of time"
+
+
 SWEEP = """
 from roofproof.gpu_tests.tools import sweep
 from roofproof.impl.attention import launch

@@ -44,7 +44,8 @@ def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
         try:
             return "failed" if process.wait(max(seconds - _GRACE_SECONDS, 0)) else "passed"
         except subprocess.TimeoutExpired:
-            return "passed as far as it got" if stage.may_run_out else "ran out of time"
+            is_of_use = stage.may_run_out and output.stat().st_size
+            return "passed as far as it got" if is_of_use else "ran out of time"
         finally:
             _end(process)
 

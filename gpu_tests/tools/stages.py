@@ -20,7 +20,7 @@ class Stage(NamedTuple):
     seconds: float  # its share. It may also use what the stages before it left
     environment: tuple[tuple[str, str], ...] = ()
     in_the_results: bool = True  # its working folder, where counterexamples are saved
-    may_run_out: bool = False  # it is of use, however little of it is done
+    may_run_out: bool = False  # without failing, once it has written a result
 
     @property
     def name(self) -> str:
