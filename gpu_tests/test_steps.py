@@ -61,7 +61,8 @@ def test_pass(timed_device, benchmark, name):
 
 
 def _time_against(floor_seconds, call, benchmark, device):
-    timing.record(benchmark, timing.Timed(call, device, graph=False), {})
+    timed = timing.Timed(call, device, graph=False)
+    timing.record_rounds(benchmark, timed.seconds, timing.rounds_for(timed.seconds()))
     timing.hold_to_floor(benchmark, floor_seconds)
     benchmark.extra_info.update(clocks(device))
 

@@ -36,9 +36,6 @@ class SavedRuns:
             except BadInputError:
                 self.damaged.append(path)
 
-    def reread(self) -> "SavedRuns":
-        return SavedRuns(self._folder)
-
     def baseline(self, name: str, device: str) -> Saved:
         """The latest run of that name on that device that did not regress."""
         runs = [saved for saved in self.history(name, device) if saved.run.standing != "regressed"]

@@ -4,7 +4,7 @@ import functools
 import operator
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -90,19 +90,6 @@ def record_rounds(benchmark: Any, one_round: Callable[[], float], rounds: int) -
         CLOCK.now += seconds
 
     benchmark.pedantic(run, rounds=rounds)
-
-
-def record(benchmark: Any, subject: Timed, peers: Mapping[str, Timed]) -> dict[str, float]:
-    """For calls that nobody has a reason to cheat in. Returns the peers' medians."""
-    samples: dict[str, list[float]] = {name: [] for name in peers}
-
-    def one_round() -> float:
-        for name, peer in peers.items():
-            samples[name].append(peer.seconds())
-        return subject.seconds()
-
-    record_rounds(benchmark, one_round, rounds_for(one_round()))
-    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def hold_to_floor(benchmark: Any, floor_seconds: float) -> None:

@@ -55,8 +55,6 @@ class UnevenLaunchError(BaseException):
 
 
 class Counts(PartialRun):
-    inspects = True
-
     def __init__(
         self, sample: Sample, whole_launches: Collection[int] = (), too_large: Collection[str] = ()
     ) -> None:

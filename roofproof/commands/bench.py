@@ -121,6 +121,7 @@ def _conclude(
 ) -> bool:
     """Judges, saves and reports what has been timed. Returns whether the run passes."""
     from roofproof.gpu_tests.support.runs import read_run
+    from roofproof.gpu_tests.support.storage import SavedRuns
     from roofproof.gpu_tests.tracking.history import history
     from roofproof.gpu_tests.tracking.report import measured, poor_baselines
     from roofproof.gpu_tests.tracking.verdicts import Limits, judge
@@ -150,7 +151,7 @@ def _conclude(
         notes.append(f"Saved as {path}{_STANDINGS[tracking['standing']]}")
         notes += [f"{name} does not join the baseline." for name in tracking["doubted"]]
         report["warnings"] += [] if earlier else [*poor_baselines(run, limits)]
-        shown = saved.reread().history(options["save"], bench.device)
+        shown = SavedRuns(options["storage"]).history(options["save"], bench.device)
     failures |= {"the run": "it was interrupted"} if interrupted else {}
     report["failures"] = [{"name": name, "reason": why} for name, why in failures.items()]
     is_refused = report["regressions"] or (report["warnings"] and options["strict"])
