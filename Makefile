@@ -60,7 +60,8 @@ tracking: $(INSTALLED)  ## False alarms and finds of `bench --compare`, on simul
 
 # It installs nothing, so that it runs on a bare GPU machine with no network.
 gpu:  ## The benchmarks against their history, the kernel laws, a sweep and compute-sanitizer
-	PYTHONPATH="$(CURDIR)" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
 		-m roofproof.gpu_tests.tools.everything "$(OUT)" --device $(DEVICE) \
 		--history "$(HISTORY)" $(if $(filter yes,$(ACCEPT)),--accept)
 

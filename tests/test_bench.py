@@ -41,6 +41,9 @@ def jittery(step):
     time.sleep(random.uniform(0, 0.006))
     return reference(step)
 
+def compiles_for_long(step):
+    time.sleep(600)
+
 def exits(step):
     os._exit(0)
 
@@ -181,6 +184,12 @@ def test_a_cheat_fails(bench, name, reason):
     result = bench(name, *ONE_SHAPE, "--json")
     assert (result.status, result.json["shapes"]) == (1, [])
     assert reason in result.json["failures"][0]["reason"]
+
+
+def test_a_call_may_take_as_long_as_the_timeout_says(bench):
+    result = bench("compiles_for_long", *ONE_SHAPE, "--timeout=8", "--json")
+    assert "did not return in 8 s (see --timeout)" in result.json["failures"][0]["reason"]
+    bench("steady", "--timeout=0").assert_refused("timeout")
 
 
 def test_versus_gives_a_ratio_and_outputs_kept_by_content_gain_nothing(bench):

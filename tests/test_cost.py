@@ -163,6 +163,11 @@ def test_a_wrong_kernel_is_not_counted(cost, tmp_path, edits, reason):
     assert not (tmp_path / "cost.json").exists()
 
 
+def test_a_call_may_take_as_long_as_the_timeout_says(cost):
+    result = cost("--timeout=8", "--json", edits=("    return out", "    while True: pass"))
+    assert "did not return in 8 s (see --timeout)" in result.json["failures"][0]["reason"]
+
+
 def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(shell, tmp_path):
     (tmp_path / "shapes.toml").write_text("[mine]\ncontext = 300\npage_size = 16\nbatch = 2")
     write_kernel(

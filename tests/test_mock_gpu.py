@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import sys
 import tarfile
 import time
@@ -52,6 +53,13 @@ def flash_attn_with_kvcache(q, k, v, *, page_table, cache_seqlens, softmax_scale
     problem = Problem(q.flatten(0, 1).bfloat16(), k, v, page_table, cache_seqlens, None, *rest)
     return _gather_and_attend(problem).view(q.shape)
 """
+AS_ON_A_GPU_IMAGE = """
+import sys
+from tests import mock_cuda
+
+mock_cuda.install()
+sys.modules.update(simpleeval=None, tomlkit=None, bitsandbytes=None)  # the common one lacks these
+"""
 FAULTING_PEER = """
 from tests import mock_cuda
 
@@ -65,7 +73,7 @@ class BatchPrefillWithPagedKVCacheWrapper:
 @pytest.fixture
 def on_the_mock(shell, tmp_path, pytestconfig):
     (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text("from tests import mock_cuda\nmock_cuda.install()")
+    (site / "sitecustomize.py").write_text(AS_ON_A_GPU_IMAGE)
     (tmp_path / "mine.py").write_text(KERNELS)
     path = os.pathsep.join(map(str, [site, pytestconfig.rootpath]))
     return lambda *arguments, **options: shell(*arguments, PYTHONPATH=path, **options)
@@ -205,6 +213,14 @@ def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, tmp_path):
     with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
         kept = {Path(name).name for name in archive.getnames()}
     assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
+
+
+def test_make_gpu_keeps_the_path_to_packages_that_were_brought_along(tmp_path, pytestconfig):
+    make = ["make", "-sf", pytestconfig.rootpath / "Makefile", "gpu", "PYTHON=sh -c env"]
+    printed = subprocess.check_output(
+        make, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "/peers"}, text=True
+    )
+    assert f"PYTHONPATH={tmp_path}:/peers" in printed.splitlines()
 
 
 def test_the_stages_fit_their_time_and_save_counterexamples_with_the_results(tmp_path):

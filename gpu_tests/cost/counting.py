@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _EVERY_LAUNCH = range(2**31)
 _MINIATURE_CONTEXTS, _MINIATURE_Q_LEN = (37, 150), 16
+_SECONDS_AT_FULL_SIZE = 3600  # a launch that cannot be sampled is interpreted whole
 
 
 class Uncounted(NamedTuple):
@@ -52,12 +53,12 @@ def interpret(
     """In a worker that has TRITON_INTERPRET=1. `too_large` are autotune configs to pass over."""
     with _on_an_absent_h200(ref, interpret=True) as kernel, kernel.running():
         try:
+            _judge_a_miniature(replace(kernel, settings=ref.settings), shape)  # a hang shows soon
             return _interpreted(kernel, shape, too_large)
         except LimitError as error:
             raise BadInputError(f"{error}, so it cannot be counted") from None
         except (DeclinedError, ViolationError) as error:
-            reason = str(error).removesuffix(" (see --timeout)")  # `cost` has no such flag
-            return Uncounted(reason, isinstance(error, ViolationError))
+            return Uncounted(str(error), isinstance(error, ViolationError))
 
 
 def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Uncounted":
@@ -81,7 +82,8 @@ def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[DeviceSu
 
     target_an_absent_gpu(interpret=interpret)
     with h200_described.applied():
-        yield cast(DeviceSubject, load(ref))
+        patient = replace(ref.settings, timeout=ref.settings.timeout or _SECONDS_AT_FULL_SIZE)
+        yield replace(cast(DeviceSubject, load(ref)), settings=patient)
 
 
 def _call(kernel: DeviceSubject, inputs: Inputs) -> Any:
@@ -103,7 +105,6 @@ def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]
 def _interpreted(
     kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
 ) -> Interpreted:
-    _judge_a_miniature(kernel, shape)
     counts, inputs = _judged_counts(kernel, shape, too_large)
     second = _second_call(kernel, inputs, too_large) or counts
     if second.launches != counts.launches:  # the first call also set something up
@@ -142,9 +143,8 @@ def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
     contexts = _MINIATURE_CONTEXTS[: len(shape.contexts)]
     q_lens = tuple(min(each, _MINIATURE_Q_LEN) for each in shape.q_lens[: len(contexts)])
     inputs = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens, room=0), kernel)
-    hasty = replace(kernel, settings=replace(kernel.settings, timeout=None))  # so a hang shows soon
     try:
-        inputs.judge(kernel, _call(hasty, inputs))
+        inputs.judge(kernel, _call(kernel, inputs))
     except (DeclinedError, RefusedError):
         pass  # it may be built for the real sizes alone
     except ViolationError as error:

@@ -76,8 +76,7 @@ class Bench:
                 )
             except WorkerDiedError as death:
                 if not (death.call and death.call.name.startswith(PEER_CALL)):
-                    reason = str(death).replace(" (see --timeout)", "")
-                    return Results({"benchmarks": []}, {name: reason}, {})
+                    return Results({"benchmarks": []}, {name: str(death)}, {})
                 peer = death.call.name.removeprefix(PEER_CALL)
                 more = Setbacks(peers={peer: "it crashed, or did not return"})
             else:

@@ -1,4 +1,4 @@
-"""What `bench --json` prints of one run."""
+"""The figures of one run, as `bench --json` prints them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof.commands import bench_output
-from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.kernel_options import given_timeout, kernel_options, named_kernel
 from roofproof.commands.options import file_option, html_option, json_option, percentage
 from roofproof.compat.devices import choose_device
 from roofproof.spec.errors import BadInputError
@@ -11,10 +11,9 @@ from roofproof.spec.errors import BadInputError
 if TYPE_CHECKING:
     from roofproof.gpu_tests.support.bench import Bench, Setup
     from roofproof.gpu_tests.support.storage import Saved, SavedRuns
-    from roofproof.gpu_tests.tracking.verdicts import Judged
 
 _OF_A_TIMED_RUN = (
-    *("attention", "kernel", "paged_kernel", "shapes", "versus"),
+    *("attention", "kernel", "paged_kernel", "shapes", "timeout", "versus"),
     *("only", "save", "compare", "accept", "strict"),
 )
 
@@ -84,7 +83,7 @@ def _setup(options: dict[str, Any]) -> "Setup":
 
     if options["versus"] == TRITON and kind != "kernel":
         raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
-    settings, only = Settings(device=device), options["only"]
+    settings, only = Settings(device=device, timeout=given_timeout(options)), options["only"]
     shapes = [case.shape() for case in cases(device)] if only != "steps" else []
     return Setup(
         kernel=subject_ref(kind, reference or TRITON, settings),
@@ -120,63 +119,22 @@ def _conclude(
     interrupted: bool = False,
 ) -> bool:
     """Judges, saves and reports what has been timed. Returns whether the run passes."""
-    from roofproof.gpu_tests.support.runs import read_run
     from roofproof.gpu_tests.support.storage import SavedRuns
+    from roofproof.gpu_tests.tracking.conclusion import Conclusion
     from roofproof.gpu_tests.tracking.history import history
-    from roofproof.gpu_tests.tracking.report import measured, poor_baselines
-    from roofproof.gpu_tests.tracking.verdicts import Limits, judge
+    from roofproof.gpu_tests.tracking.verdicts import Limits
 
-    document, limits = bench.document(), Limits.of(options["threshold"])
-    run, runs = read_run(document), [each.run for each in earlier]
-    verdicts = {name: judge(runs, run, name, limits) for name in run.measurements if earlier}
-    report = {"device": bench.device, **measured(run, verdicts)}
-    notes, failures = report["notes"], dict(bench.failures)
-    for name, why in bench.skips.items():
-        if bench.is_a_shape(name) and runs and name in runs[-1].measurements:
-            failures[name] = f"it was timed before, and now {why}"
-        else:
-            notes.append(f"{name} was skipped: {why}.")
-    if bench.setbacks.eager:
-        notes.append(f"Timed with no graph, and so with Python's time: {bench.setbacks.eager}.")
-    notes += [*_damage(saved), *bench.warnings]
-    if earlier:
-        notes.append(f"Compared with {'the runs up to ' * (len(earlier) > 1)}{earlier[-1].path}.")
-    shown = earlier
-    if options["save"] is not None and (failures or not bench.entries):
-        notes.append("Not saved: it failed.")
-    elif options["save"] is not None:
-        is_own_baseline = any(each.name == options["save"] for each in earlier)
-        tracking = _tracking(verdicts if is_own_baseline else {}, accept=options["accept"])
-        path = saved.save(options["save"], document | {"tracking": tracking})
-        notes.append(f"Saved as {path}{_STANDINGS[tracking['standing']]}")
-        notes += [f"{name} does not join the baseline." for name in tracking["doubted"]]
-        report["warnings"] += [] if earlier else [*poor_baselines(run, limits)]
-        shown = SavedRuns(options["storage"]).history(options["save"], bench.device)
-    failures |= {"the run": "it was interrupted"} if interrupted else {}
-    report["failures"] = [{"name": name, "reason": why} for name, why in failures.items()]
-    is_refused = report["regressions"] or (report["warnings"] and options["strict"])
-    report["green"] = not (failures or (is_refused and not options["accept"]))
+    limits, name, accept = Limits.of(options["threshold"]), options["save"], options["accept"]
+    conclusion, shown = Conclusion(bench, earlier, limits), earlier
+    conclusion.notes += _damage(saved)
+    if name is not None and conclusion.save(saved, name, accept=accept):
+        shown = SavedRuns(options["storage"]).history(name, bench.device)
+    if interrupted:  # what it had timed is sound, and so was saved
+        conclusion.failures["the run"] = "it was interrupted"
+    report = conclusion.report(strict=options["strict"], accept=accept)
     on_device = [each for each in saved.runs if each.run.device == bench.device]
     bench_output.show_run(report, history(shown or on_device, limits), options)
     return bool(report["green"])
-
-
-_STANDINGS = {
-    "baseline": ".",
-    "accepted": ", and accepted: the baseline starts again from it.",
-    "regressed": ", for the history alone. It regressed, so only --accept makes it the baseline.",
-}
-
-
-def _tracking(verdicts: dict[str, "Judged"], *, accept: bool) -> dict[str, Any]:
-    if accept:
-        return {"standing": "accepted", "doubted": []}
-    return {
-        "standing": "regressed"
-        if any(each.regressions for each in verdicts.values())
-        else "baseline",
-        "doubted": [name for name, each in verdicts.items() if each.may_be_slower],
-    }
 
 
 def _show_history(options: dict[str, Any]) -> int:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof import markdown
-from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.kernel_options import given_timeout, kernel_options, named_kernel
 from roofproof.commands.options import file_option, json_option, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.gpu_tests.cost.baseline import (
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from roofproof.gpu_tests.cost.run import Costs
 
 _NOT_TIMES = "Counts are not times: a kernel that does less can still be slower on a GPU."
-_SECONDS_PER_CALL = 3600  # a launch that cannot be sampled is interpreted whole
 _TITLE = "As launched on an H200. In brackets, each figure over its floor"
 _HEADER = (
     *("shape", "launches", "programs", "busy SMs", "MB", "lines, MB", "GFLOP"),
@@ -91,7 +90,7 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
         shapes = read_shapes(options["shapes"], kind)
     if baseline and not any(shape.name in baseline.shapes for shape in shapes):
         raise BadInputError(f"{options['compare']} has no shape in common with this run")
-    kernel = subject_ref(kind, reference or TRITON, Settings(timeout=_SECONDS_PER_CALL))
+    kernel = subject_ref(kind, reference or TRITON, Settings(timeout=given_timeout(options)))
     costs = count_shapes(kernel, shapes, lambda name: click.echo(f"counted {name}", err=True))
     if not (costs.shapes or costs.failures):
         raise BadInputError(

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from roofproof.spec.arguments import amount
 from roofproof.spec.errors import BadInputError
 
 _CONTRACTS = {
@@ -16,7 +17,8 @@ _CONTRACTS = {
 
 def kernel_options(command: Callable[..., int]) -> Callable[..., int]:
     shapes = click.option("--shapes", metavar="FILE", help="Your own shapes, in TOML.")
-    command = shapes(command)
+    timeout = click.option("--timeout", type=float, help="Seconds per call, compiling included.")
+    command = shapes(timeout(command))
     for kind, meaning in reversed(_CONTRACTS.items()):
         command = click.option(f"--{kind.replace('_', '-')}", metavar="REF", help=meaning)(command)
     return command
@@ -28,3 +30,8 @@ def named_kernel(options: Mapping[str, Any]) -> tuple[str, str | None]:
     if len(named) > 1:
         raise BadInputError("give only one of --attention, --kernel and --paged-kernel")
     return named[0] if named else ("kernel", None)
+
+
+def given_timeout(options: Mapping[str, Any]) -> float | None:
+    seconds = options["timeout"]
+    return None if seconds is None else amount("timeout", seconds, positive=True, maximum=1e6)
