@@ -14,10 +14,10 @@ from roofproof.properties.harness.known import KnownFailures, read_known_failure
 from roofproof.properties.harness.needs import KIND_NAMES
 from roofproof.properties.harness.plan import GivenModel, Request, SubjectRef
 from roofproof.properties.harness.scopes import Facts
-from roofproof.properties.harness.settings import PROFILES, Settings
+from roofproof.properties.harness.settings import PROFILES, Settings, checked_timeout
 from roofproof.properties.strategies import derived
 from roofproof.properties.strategies.configs import EVERY_FAMILY
-from roofproof.spec.arguments import amount, choice
+from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.subjects import COURSE, EXACT, TRITON, own_known_failures, subject_ref
 
@@ -65,7 +65,7 @@ def read_request(
         any_shape=any_shape,
         tight=tight,
         device=choose_device(device),
-        timeout=None if timeout is None else amount("timeout", timeout, positive=True, maximum=1e6),
+        timeout=checked_timeout(timeout),
         failures_folder=failures_folder,
         families=model_types,
         write_known=write_known is not None,

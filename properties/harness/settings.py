@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from roofproof.spec.arguments import amount
 from roofproof.spec.attention.supports import Supports
 
 Example = dict[str, Any]
@@ -26,3 +27,7 @@ class Settings:
     families: tuple[str, ...] = ()  # the only model types to judge; with none, the usual ones
     write_known: bool = False  # every violation is excused, and noted for `--write-known`
     supports: Supports = field(default_factory=Supports)  # an attention kernel's declaration
+
+
+def checked_timeout(seconds: float | None) -> float | None:
+    return None if seconds is None else amount("timeout", seconds, positive=True, maximum=1e6)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof.commands import bench_output
-from roofproof.commands.kernel_options import given_timeout, kernel_options, named_kernel
+from roofproof.commands.kernel_options import kernel_options, named_kernel
 from roofproof.commands.options import file_option, html_option, json_option, percentage
 from roofproof.compat.devices import choose_device
 from roofproof.spec.errors import BadInputError
@@ -78,12 +78,13 @@ def _setup(options: dict[str, Any]) -> "Setup":
     from roofproof.gpu_tests.support.bench import STEPS, Setup
     from roofproof.gpu_tests.support.cases import cases
     from roofproof.gpu_tests.support.shapes import read_shapes
-    from roofproof.properties.harness.settings import Settings
+    from roofproof.properties.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
 
     if options["versus"] == TRITON and kind != "kernel":
         raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
-    settings, only = Settings(device=device, timeout=given_timeout(options)), options["only"]
+    settings = Settings(device=device, timeout=checked_timeout(options["timeout"]))
+    only = options["only"]
     shapes = [case.shape() for case in cases(device)] if only != "steps" else []
     return Setup(
         kernel=subject_ref(kind, reference or TRITON, settings),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof import markdown
-from roofproof.commands.kernel_options import given_timeout, kernel_options, named_kernel
+from roofproof.commands.kernel_options import kernel_options, named_kernel
 from roofproof.commands.options import file_option, json_option, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.gpu_tests.cost.baseline import (
@@ -78,7 +78,7 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     from roofproof.gpu_tests.cost.run import count_shapes
     from roofproof.gpu_tests.support.cases import cases
     from roofproof.gpu_tests.support.shapes import read_shapes
-    from roofproof.properties.harness.settings import Settings
+    from roofproof.properties.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
 
     kind, reference = named_kernel(options)
@@ -90,7 +90,8 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
         shapes = read_shapes(options["shapes"], kind)
     if baseline and not any(shape.name in baseline.shapes for shape in shapes):
         raise BadInputError(f"{options['compare']} has no shape in common with this run")
-    kernel = subject_ref(kind, reference or TRITON, Settings(timeout=given_timeout(options)))
+    settings = Settings(timeout=checked_timeout(options["timeout"]))
+    kernel = subject_ref(kind, reference or TRITON, settings)
     costs = count_shapes(kernel, shapes, lambda name: click.echo(f"counted {name}", err=True))
     if not (costs.shapes or costs.failures):
         raise BadInputError(

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from roofproof.spec.arguments import amount
 from roofproof.spec.errors import BadInputError
 
 _CONTRACTS = {
@@ -30,8 +29,3 @@ def named_kernel(options: Mapping[str, Any]) -> tuple[str, str | None]:
     if len(named) > 1:
         raise BadInputError("give only one of --attention, --kernel and --paged-kernel")
     return named[0] if named else ("kernel", None)
-
-
-def given_timeout(options: Mapping[str, Any]) -> float | None:
-    seconds = options["timeout"]
-    return None if seconds is None else amount("timeout", seconds, positive=True, maximum=1e6)
