@@ -71,6 +71,8 @@ class TrainingMemory(TypedDict):
 class ServingMemory(TypedDict):
     bytes: Annotated[dict[str, int], Keys((*SERVING_PARTS, "total"))]  # per GPU
     cache_budget_bytes: Annotated[int, SIGNED]  # negative when even an empty cache does not fit
+    startup_cache_bytes: NotRequired[int]  # a calculator that returns this claims to follow vLLM
+    source: NotRequired[str]  # "transformers" if it built the model, and so cannot judge it
     fits: bool
     cards_needed: int | None
     chats_that_fit: int
@@ -85,6 +87,7 @@ class Pass(TypedDict):
     seconds: float
     bound: Bound
     busy: float
+    expected_seconds: NotRequired[float]  # of decode: with the experts that a batch touches
 
 
 class PassTimes(TypedDict):
@@ -175,10 +178,16 @@ class Calculator(Protocol):
         chats: Sequences,
         bits: Bits | None = None,
         quant: str | None = None,
-        kv_bits: int = 16,
+        kv_bits: int | None = None,
         tp: int = 1,
         pp: int = 1,
         utilization: float = 0.92,
+        max_num_seqs: int | None = None,
+        max_num_batched_tokens: int | None = None,
+        block_size: int | None = None,
+        ep: bool = False,
+        dp: int = 1,
+        text_only: bool = False,
     ) -> ServingMemory:
         """The memory per GPU to serve `chats` concurrent sequences, as `serve` prints it."""
 

@@ -3,6 +3,7 @@
 It runs a dummy batch, and gives the cache whatever that leaves of its share of the GPU.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from roofproof.impl.formats.layouts import LAYOUTS
@@ -20,6 +21,45 @@ _LATENT_CONTEXT_CHUNK = 65536  # tokens whose keys and values are expanded at on
 class Batch(NamedTuple):
     tokens: int
     sequences: int
+
+
+class Worker(NamedTuple):
+    """One GPU of one pipeline stage."""
+
+    model: Model  # this rank's part
+    layers: Collection[Layer]  # each kind of layer in this stage
+    format: WeightFormat
+    card: Card
+    batch: Batch  # max_num_batched_tokens and max_num_seqs
+    context: int = 8192  # max_model_len
+    samples: bool = True  # only the last stage of a model that generates text does
+    encoder_bytes: int = 0  # of the vision and audio encoders that it runs
+    tp: int = 1
+    pp: int = 1
+    dp: int = 1
+    ep: bool = False
+
+
+class Estimate(NamedTuple):
+    activations: int
+    overhead: int
+    least: int  # the likely range of the sum of those two
+    most: int
+
+
+def estimate(worker: Worker) -> Estimate:
+    model, batch = worker.model, worker.batch
+    peak = max(forward_bytes(layer, model.hidden, batch) for layer in worker.layers)
+    peak = max(peak, sampling_bytes(model, batch) if worker.samples else 0)
+    peak += max(
+        expert_workspace_bytes(layer, model.hidden, batch, worker.format) for layer in worker.layers
+    )
+    overhead = NON_TORCH_BYTES_SPLIT if worker.tp > 1 else NON_TORCH_BYTES
+    return Estimate(peak, overhead, peak, peak + overhead + GIB)
+
+
+def notes(worker: Worker) -> list[str]:
+    return ["Activations and overhead are estimates that follow vLLM 0.19."]
 
 
 def dummy_batch(card: Card) -> Batch:

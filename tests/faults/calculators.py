@@ -9,6 +9,7 @@ from roofproof.spec.cards import find_card
 from roofproof.spec.schema import QUESTIONS
 from tests.faults import Fault
 from tests.faults.planting import altering, fault, misreading, overriding, scaling
+from tests.faults.training import TRAINING_FAULTS
 
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
 FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
@@ -402,3 +403,4 @@ CALCULATOR_FAULTS = {
         "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n
     ),
 }
+CALCULATOR_FAULTS |= TRAINING_FAULTS
