@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 EXAMPLES := .venv/examples-installed
+ROOFPROOF_VLLM ?= .roofproof/vllm
+VLLM_INSTALLED := $(ROOFPROOF_VLLM)/installed
 
 # torch warns at every trace on its fake process group.
 QUIETLY := TORCH_CPP_LOG_LEVEL=ERROR PYTHONWARNINGS=ignore
@@ -17,6 +19,7 @@ SEED ?= random
 SUMMARY ?= .roofproof/summary.md
 
 .PHONY: check search test lint cost docs engines accuracy speed strength history tracking gpu
+.PHONY: vllm-env
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -41,6 +44,8 @@ docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 
 engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each finding's reproducer
 	$(BIN)/python -m tools.engines
+
+vllm-env: $(VLLM_INSTALLED)  ## Set up real vLLM, as an oracle that needs no GPU (2.5 GB)
 
 # These five keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
@@ -72,4 +77,10 @@ $(INSTALLED): constraints.txt pyproject.toml
 
 $(EXAMPLES): $(INSTALLED) examples/requirements.txt
 	$(BIN)/pip install --quiet --no-deps --requirement examples/requirements.txt
+	touch $@
+
+# Without their dependencies, since vLLM's own are a CUDA build of torch and its kernels.
+$(VLLM_INSTALLED): tools/vllm-requirements.txt
+	$(PYTHON) -m venv $(ROOFPROOF_VLLM)
+	$(ROOFPROOF_VLLM)/bin/pip install --quiet --no-deps --requirement $<
 	touch $@
