@@ -9,5 +9,9 @@ class NotCoveredError(BadInputError, NotImplementedError):
     """The input is valid, but this calculator does not model it."""
 
 
+class NoReaderError(NotCoveredError):
+    """No reader of ours covers this structure, so only transformers can say what it is."""
+
+
 class SplitError(BadInputError):
     """The model cannot be split over that many ranks."""

@@ -12,7 +12,17 @@ from roofproof.impl.families.pieces import (
     windowed,
 )
 from roofproof.impl.families.registry import Defaults, Sizes, family
-from roofproof.impl.model import Attention, FeedForward, Layer, Model, Role, Tensor, linear, norms
+from roofproof.impl.model import (
+    Attention,
+    Cut,
+    FeedForward,
+    Layer,
+    Model,
+    Role,
+    Tensor,
+    linear,
+    norms,
+)
 from roofproof.impl.model.mixers import KvSource, QkNorm
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import NotCoveredError
@@ -44,6 +54,7 @@ def gemma2(config: Fields) -> Model:
     Sizes(vocab=262208, hidden=2304, mlp=9216, layers=26, heads=8, kv_heads=4, head_dim=256),
     **_USUAL,
     sliding_window_pattern=6,
+    max_position_embeddings=131072,
 )
 def gemma3(config: Fields) -> Model:
     full = attention(config)._replace(qk_norm=QkNorm.PER_HEAD)
@@ -59,6 +70,7 @@ def gemma3(config: Fields) -> Model:
     sliding_window=512,
     layer_types=None,
     global_head_dim=512,
+    max_position_embeddings=131072,
     num_kv_shared_layers=0,
     vocab_size_per_layer_input=262144,
     hidden_size_per_layer_input=256,
@@ -94,7 +106,7 @@ def gemma4(config: Fields) -> Model:
         return model
     embedding = (config.size("vocab_size_per_layer_input"), depth * own_width)
     per_layer = (
-        Tensor("embed_tokens_per_layer", embedding, Role.LOOKUP),
+        Tensor("embed_tokens_per_layer", embedding, Role.LOOKUP, cut=Cut.OUTPUTS),
         *linear("per_layer_model_projection", hidden, depth * own_width),
         *norms(own_width),
     )

@@ -86,6 +86,7 @@ def _mamba2(
         out_width=width,
         small_parameters=3 * heads + width + conv_bias * conv_width,
         bias=bias,
+        groups=groups,
     )
 
 

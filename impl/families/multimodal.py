@@ -32,7 +32,7 @@ def _wrapper(
             raise NotCoveredError(f"a {model_type} config is covered only with its text_config")
         text = dict(as_object("text_config", config.given if text is None else text))
         text["model_type"] = text.get("model_type", text_type) if any_text else text_type
-        inner = read_model(text)
+        inner = read_model(text | {"architectures": None})  # the outer config names the head
         if inner.family != text["model_type"]:
             raise NotCoveredError(f"the text_config of a {model_type} model must be a text model's")
         reads_outer = tying not in (Tying.INNER, Tying.NEITHER)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from roofproof.impl.families.fields import EXPERT_COUNTS, Fields, as_object
+from roofproof.impl.families.heads import with_its_head
 from roofproof.impl.model import Model
 from roofproof.spec.arguments import show
-from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.errors import BadInputError, NoReaderError, NotCoveredError
 from roofproof.spec.questions import Config
 
 Defaults = dict[str, Any]
@@ -97,11 +98,11 @@ def read_model(config: Config) -> Model:
     if not isinstance(model_type, str):
         raise BadInputError('the config must name its model_type, such as "llama"')
     if model_type not in FAMILIES:
-        raise NotCoveredError(f"model_type {show(model_type)} is not among the families covered")
+        raise NoReaderError(f"model_type {show(model_type)} is not among the families covered")
     reader, defaults, spellings = FAMILIES[model_type]
     fields = Fields(config, defaults)
     if "text_config" in defaults:  # its keys are checked when its language model is read
-        return reader(fields)
+        return with_its_head(reader(fields), config)
     for key in sorted(_STRUCTURAL.intersection(config).difference(defaults)):
         if _is_in_effect(config, key):
             raise NotCoveredError(f"{key} is not covered for {model_type} models")
@@ -109,7 +110,7 @@ def read_model(config: Config) -> Model:
         _SPELLINGS.keys() & config.keys(), key=lambda key: (key not in spellings, key)
     ):
         fields = _respelled(fields, key, honoured=key in spellings)
-    model = reader(fields)
+    model = with_its_head(reader(fields), config)._replace(config=config)
     if omitted := [key for key in _SHAPE_KEYS[:5] if key in defaults and key not in fields.given]:
         note = (
             f"The config omits {', '.join(omitted)}, so transformers' {model_type} defaults apply."

@@ -1,47 +1,73 @@
-"""Which modules a checkpoint leaves unquantized. Each library writes that list in its own way."""
+"""The lists of modules in a quantization_config. Each library matches them in its own way."""
 
 import re
+from collections.abc import Sequence
+from enum import Enum, auto
 
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 
-_PREFIXES = ("model.", "model.language_model.", "language_model.model.", "language_model.")
-# What checkpoints call a part that the inventory calls by the first name.
+TEXT_PREFIXES = ("model.",)
+MULTIMODAL_PREFIXES = (
+    "model.",
+    "model.language_model.",
+    "language_model.model.",
+    "language_model.",
+    "thinker.model.",
+)
+# What checkpoints may call a part that the inventory calls by the first name, and in which families.
 _OTHER_NAMES = (
-    ("mlp.", "feed_forward."),
-    ("mlp.", "block_sparse_moe."),
-    ("shared_expert.", "shared_experts."),
-    ("experts.", "experts.0."),
-    ("linear_attn.", "mamba."),
-    ("linear_attn.", "mixer."),
-    ("self_attn.", "mixer."),
-    ("mlp.", "mixer."),
-)
-# These are tried only if an entry has the word, since each multiplies the spellings.
-_RARE_NAMES = (
-    *(("layers.", f"transformer.{name}.") for name in ("h", "blocks")),
-    *(("layers.", f"{name}.layers.") for name in ("gpt_neox", "decoder", "backbone")),
+    ("experts.", "experts.0.", ""),
+    ("experts.0.gate_up_proj", "experts.0.gate_proj", ""),
+    ("shared_expert.", "shared_experts.", "deepseek|glm|kimi|nemotron"),
+    ("mlp.", "feed_forward.", "llama4|bamba"),
+    ("mlp.", "block_sparse_moe.", "mixtral|phimoe|minimax"),
     *(
-        (".self_attn.", f".{name}.")
-        for name in ("attn", "attention", "self_attention", "cross_attn")
+        (f"0.{ours}_proj", f"0.w{number}", "mixtral|phimoe|minimax")
+        for number, ours in enumerate(("gate", "down", "up"), 1)
     ),
-    (".mlp.", ".ffn."),
-    (".mlp.fc", ".fc"),
-    ("project_", "decoder.project_"),
+    ("linear_attn.", "mamba.", "bamba"),
+    *((part, "mixer.", "mamba|nemotron_h") for part in ("linear_attn.", "self_attn.", "mlp.")),
+    ("layers.", "backbone.layers.", "mamba|nemotron_h"),
+    ("layers.", "transformer.h.", "gpt2|gpt_bigcode|bloom|falcon"),
+    ("layers.", "transformer.blocks.", "mpt"),
+    ("layers.", "gpt_neox.layers.", "gpt_neox"),
+    ("layers.", "decoder.layers.", "opt"),
+    (".self_attn.", ".attn.", "gpt2|gpt_bigcode|mpt"),
+    (".self_attn.", ".attention.", "gpt_neox"),
+    (".self_attn.", ".self_attention.", "bloom|falcon"),
+    (".self_attn.", ".cross_attn.", "mllama"),
+    (".mlp.", ".ffn.", "mpt"),
+    (".mlp.fc", ".fc", "opt"),
+    ("project_", "decoder.project_", "opt"),
 )
+
+
+class Matching(Enum):
+    """What a plain entry matches. One that starts with `re:` is always a pattern."""
+
+    PARTS = auto()  # a run of whole dotted parts, perhaps with `*`: a parent covers its children
+    WHOLE = auto()  # the whole name, as in compressed-tensors
 
 
 class Exclusions:
-    """An entry is a run of whole dotted parts, perhaps with `*` in it, or `re:` and a pattern."""
-
-    def __init__(self, entries: object) -> None:
+    def __init__(
+        self,
+        entries: object,
+        matching: Matching = Matching.PARTS,
+        family: str | None = None,
+        prefixes: Sequence[str] = MULTIMODAL_PREFIXES,
+    ) -> None:
         entries = entries or []
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise BadInputError(
                 f"the unquantized modules must be a list of names, not {show(entries)}"
             )
+        self._is_whole, self._prefixes = matching is Matching.WHOLE, ("", *prefixes)
         self._plain = {
-            entry for entry in entries if "*" not in entry and not entry.startswith("re:")
+            entry
+            for entry in entries
+            if not entry.startswith("re:") and (self._is_whole or "*" not in entry)
         }
         patterns = [_pattern(entry) for entry in entries if entry not in self._plain]
         try:
@@ -49,10 +75,13 @@ class Exclusions:
         except (re.error, OverflowError) as error:
             raise BadInputError(f"an unquantized module's pattern is not valid: {error}") from None
         self._last_parts = {entry.rpartition(".")[2] for entry in self._plain}
-        rare = (pair for pair in _RARE_NAMES if any(pair[1].strip(".") in e for e in entries))
-        self._other_names = (*_OTHER_NAMES, *rare)
+        self._other_names = [
+            (ours, theirs)
+            for ours, theirs, families in _OTHER_NAMES
+            if family is None or re.match(families, family)
+        ]
         self._answers: dict[str, bool] = {}
-        self.by_layer = any(char.isdigit() for entry in entries for char in entry)
+        self.by_layer = any(re.search(r"\d", entry) for entry in entries)
 
     def __contains__(self, path: str) -> bool:
         """`path` is as the inventory has it: layers.3.mlp.up_proj."""
@@ -62,16 +91,20 @@ class Exclusions:
             names = {path}
             for ours, theirs in self._other_names:
                 names |= {name.replace(ours, theirs) for name in names}
-            spelled = (prefix + name for name in names for prefix in _PREFIXES)
-            self._answers[path] = any(map(self._matches, spelled))
+            # A layer's name always has a prefix, unless its family's spelling brought one.
+            spelled = {prefix + name for name in names for prefix in self._prefixes}
+            self._answers[path] = any(self.names(n) for n in spelled if not n.startswith("layers."))
         return self._answers[path]
 
-    def _matches(self, name: str) -> bool:
-        parts = name.split(".")
+    def names(self, name: str, *, or_a_parent: bool = True) -> bool:
+        """`name` is as the checkpoint has it."""
+        if name in self._plain or (self._patterns and self._patterns.match(name)):
+            return True
+        parts = [] if self._is_whole else name.split(".")
         ends = [index + 1 for index, part in enumerate(parts) if part in self._last_parts]
-        runs = (".".join(parts[start:end]) for end in ends for start in range(end))
-        return not self._plain.isdisjoint(runs) or bool(
-            self._patterns and self._patterns.match(name)
+        ends = [end for end in ends if or_a_parent or end == len(parts)]
+        return any(
+            ".".join(parts[start:end]) in self._plain for end in ends for start in range(end)
         )
 
 

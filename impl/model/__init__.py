@@ -3,11 +3,12 @@
 from roofproof.impl.model.decoder import Layer, Model
 from roofproof.impl.model.feed_forward import FUSED_GATE, Experts, FeedForward, Mlp
 from roofproof.impl.model.mixers import Attention, LatentAttention, Mixer, Recurrent
-from roofproof.impl.model.tensors import Role, Tensor, linear, norms
+from roofproof.impl.model.tensors import Cut, Role, Tensor, linear, norms, rounded_up
 
 __all__ = [
     "FUSED_GATE",
     "Attention",
+    "Cut",
     "Experts",
     "FeedForward",
     "LatentAttention",
@@ -20,4 +21,5 @@ __all__ = [
     "Tensor",
     "linear",
     "norms",
+    "rounded_up",
 ]

@@ -41,12 +41,13 @@ class Experts(NamedTuple):
     adapts_experts: bool = False
     paths: tuple[str, str, str] = ("mlp.gate", "mlp.experts", "mlp.shared_expert")
     latent_names: tuple[str, str] = ("pre_expert_proj", "post_expert_proj")
+    held: int | None = None  # by one rank under expert parallelism
 
     def tensors(self, hidden: int) -> Iterator[Tensor]:
         router, experts, shared = self.paths
         yield from linear(router, hidden, self.total, self.router_bias, Role.ROUTER)
         for tensor in self.expert.tensors(self.latent_width or hidden, experts, Role.EXPERT):
-            yield tensor._replace(copies=self.total, active=self.per_token)
+            yield tensor._replace(copies=self.held or self.total, active=self.per_token)
         if self.latent_width:
             into, out_of = (f"mlp.{name}" for name in self.latent_names)
             yield from linear(into, hidden, self.latent_width, self._latent_bias)
@@ -56,10 +57,12 @@ class Experts(NamedTuple):
         if self.shared_gate:
             yield from linear(f"{shared}_gate", hidden, 1)
 
-    def split(self, ranks: int) -> "Experts":
-        """Each rank holds a slice of every expert."""
+    def split(self, ranks: int, dp: int = 1, ep: bool = False) -> "Experts":
+        """Each of `ranks × dp` holds a slice of every expert, or with `ep` some experts whole."""
         shared = self.shared and self.shared.split(ranks)
-        return self._replace(expert=self.expert.split(ranks), shared=shared)
+        if ep:
+            return self._replace(held=-(-self.total // (ranks * dp)), shared=shared)
+        return self._replace(expert=self.expert.split(ranks * dp), shared=shared)
 
     @property
     def _latent_bias(self) -> bool:

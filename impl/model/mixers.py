@@ -49,6 +49,7 @@ class Attention(NamedTuple):
     kv: KvSource = KvSource.OWN
     fused_qkv: str | None = None  # the name of the one matrix, where q, k and v are fused
     out_name: str = "o_proj"
+    value_dim: int | None = None  # where it differs from head_dim, in a model that was built
 
     @property
     def query_width(self) -> int:
@@ -81,7 +82,8 @@ class Attention(NamedTuple):
     def cache_bytes(self, tokens: int, value_bytes: int = 2) -> int:
         if self.kv in (KvSource.EARLIER_LAYER, KvSource.IMAGE):
             return 0
-        return 2 * self.kv_width * value_bytes * min(tokens, self.window or tokens)
+        width = self.kv_width + self.kv_heads * (self.value_dim or self.head_dim)
+        return width * value_bytes * min(tokens, self.window or tokens)
 
     def bytes_read(self, tokens: int, value_bytes: int) -> int:
         return 2 * self.kv_width * value_bytes * self._reach(tokens)
@@ -199,6 +201,7 @@ class Recurrent(NamedTuple):
     small_parameters: int  # decay rates, skip weights, norms and the convolution's bias
     bias: bool = False
     inner: tuple[Tensor, ...] = ()
+    groups: int = 0  # of Mamba-2's B and C, which are divided; a single one is replicated
 
     def tensors(self, hidden: int) -> Iterator[Tensor]:
         for name, width in self.in_widths:
@@ -223,10 +226,13 @@ class Recurrent(NamedTuple):
         return self.prefill_flops(1)
 
     def split(self, ranks: int) -> "Recurrent":
+        if self.groups > 1:
+            share(self.groups, ranks, "recurrent layers' groups")
+        copied = (self.conv_width - self.out_width) * (ranks - 1) if self.groups == 1 else 0
         return self._replace(
             heads=share(self.heads, ranks, "recurrent heads"),
-            in_widths=tuple((name, width // ranks) for name, width in self.in_widths),
-            conv_width=self.conv_width // ranks,
+            in_widths=tuple((name, (width + copied) // ranks) for name, width in self.in_widths),
+            conv_width=(self.conv_width + copied) // ranks,
             state_size=self.state_size // ranks,
             out_width=self.out_width // ranks,
             small_parameters=self.small_parameters // ranks,

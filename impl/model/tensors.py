@@ -18,12 +18,21 @@ class Role(Enum):
     OTHER = auto()  # norms, biases and the like
 
 
+class Cut(Enum):
+    """How tensor parallelism divides a matrix that no reader placed in a part."""
+
+    OUTPUTS = auto()
+    INPUTS = auto()
+    KV_HEADS = auto()  # its outputs, but no finer than one head
+
+
 class Tensor(NamedTuple):
     name: str  # of the module that owns it, as checkpoints call it
     shape: tuple[int, ...]  # a matrix is (outputs, inputs)
     role: Role = Role.OTHER
     copies: int = 1  # stored
     active: int = 1  # used for one token
+    cut: Cut | None = None
 
     @property
     def size(self) -> int:
@@ -39,6 +48,13 @@ class Tensor(NamedTuple):
 
     def times(self, repeats: int) -> "Tensor":
         return self._replace(copies=self.copies * repeats, active=self.active * repeats)
+
+    def part(self, ranks: int) -> "Tensor":
+        if self.cut is None:
+            return self
+        sides, side = list(self.shape), int(self.cut is Cut.INPUTS)
+        sides[side] = share(sides[side], ranks, f"width of {self.name}")
+        return self._replace(shape=tuple(sides))
 
 
 def linear(
@@ -59,3 +75,7 @@ def share(size: int, ranks: int, what: str) -> int:
     if size % ranks:
         raise SplitError(f"tp {ranks} cannot run: it must divide the {what} ({size:,})")
     return size // ranks
+
+
+def rounded_up(size: int, step: int) -> int:
+    return size + -size % step

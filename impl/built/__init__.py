@@ -1,0 +1,77 @@
+"""Models that no reader covers, and encoders: transformers builds them on the meta device."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from typing import Any
+
+from roofproof.impl.built.inventory import as_encoders, as_model
+from roofproof.impl.families import read_model
+from roofproof.impl.families.heads import with_its_head
+from roofproof.impl.model import Model, Tensor
+from roofproof.spec.errors import NoReaderError, NotCoveredError
+from roofproof.spec.questions import Config
+
+_CACHE_FORMAT = 1
+
+
+def read_or_build(config: Config) -> Model:
+    try:
+        return read_model(config)
+    except NoReaderError:
+        model = _built_model(_text_of(config))
+        return with_its_head(model, config) if model.generates else model
+
+
+def encoders(config: Config) -> tuple[Tensor, ...]:
+    """The weights outside the language model: vision and audio encoders, and their projectors."""
+    try:
+        return _built_encoders(_text_of(config))
+    except NotCoveredError as error:
+        raise NotCoveredError(f"{error}; --text-only sizes it without its encoders") from None
+
+
+def _text_of(config: Config) -> str:
+    """Remote code never runs, and quantization changes how tensors are stored but not which."""
+    dropped = ("auto_map", "quantization_config", "compression_config")
+
+    def plain(value: Any) -> Any:
+        if not hasattr(value, "items"):
+            return value
+        return {key: plain(each) for key, each in value.items() if key not in dropped}
+
+    return json.dumps(plain(config), default=repr)
+
+
+@functools.lru_cache(maxsize=32)
+def _built_model(text: str) -> Model:
+    return as_model(_described("language_model", text))
+
+
+@functools.lru_cache(maxsize=32)
+def _built_encoders(text: str) -> tuple[Tensor, ...]:
+    return as_encoders(_described("encoders", text))
+
+
+def _described(part: str, text: str) -> Any:
+    """Kept on disk, because importing transformers takes seconds and building takes little."""
+    import hashlib
+    from importlib.metadata import version
+    from pathlib import Path
+
+    key = hashlib.sha256(f"{_CACHE_FORMAT} {version('transformers')} {part} {text}".encode())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    path = Path(home, "roofproof", "built", f"{key.hexdigest()}.json")
+    with contextlib.suppress(OSError, ValueError):  # missing, or half written
+        return json.loads(path.read_bytes())
+    is_worth_keeping = "transformers" not in sys.modules
+    from roofproof.impl.built import meta
+
+    described = json.dumps(meta.describe(part, text), default=repr)
+    if is_worth_keeping:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(described, encoding="utf-8")
+    return json.loads(described)

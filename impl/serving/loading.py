@@ -1,0 +1,92 @@
+"""Weights as vLLM 0.35 holds them: repacked for its kernels, with its encoders."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from roofproof.impl.formats.layouts import Layout, Nf4
+from roofproof.impl.formats.served import Served
+from roofproof.impl.model import Attention, Layer, Role, Tensor, rounded_up
+from roofproof.impl.model.mixers import KvSource
+from roofproof.impl.serving.settings import Settings, is_hopper
+
+VOCABULARY_PADDING, _EXPERT_PADDING = 64, 32
+_FP32_ROUTERS = ("glm4_moe", "minimax_m2", "nemotron_h")
+_TRANSFORMERS_OWN_ENCODERS = re.compile(r"audio|embed_vision")  # which are not divided
+
+
+def layer_bytes(served: Served, settings: Settings) -> list[int]:
+    hidden = served.model.hidden
+    layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
+    tensors = {layer: [*_held(layer, hidden)] for layer in dict(served.model.runs)}
+    if served.format.by_layer:
+        return [loaded_bytes(served, tensors[each], settings, i) for i, each in enumerate(layers)]
+    sizes = {layer: loaded_bytes(served, own, settings, 0) for layer, own in tensors.items()}
+    return [sizes[layer] for layer in layers]
+
+
+def _held(layer: Layer, hidden: int) -> Iterator[Tensor]:
+    """One fused matrix makes queries, keys and values, even where the model has no use for all."""
+    if isinstance(layer.mixer, Attention) and layer.mixer.kv is KvSource.KEYS_AS_VALUES:
+        layer = layer._replace(mixer=layer.mixer._replace(kv=KvSource.OWN))
+    return layer.tensors(hidden)
+
+
+def loaded_bytes(
+    served: Served, tensors: Iterable[Tensor], settings: Settings, layer: int | None = None
+) -> int:
+    bits = 0
+    for tensor in tensors:
+        layout = served.format.layout_of(tensor, layer)
+        if tensor.name.endswith(("indexer.wk", "indexer.weights_proj")):
+            bits += 2 * 16 * tensor.size  # each, and again in a fused matrix
+        elif tensor.role is Role.ROUTER and served.model.family in _FP32_ROUTERS:
+            bits += 32 * tensor.size
+        elif layout:
+            bits += 8 * _repacked_bytes(tensor, layout, served, settings) * tensor.copies
+            bits += 16 * tensor.size * (tensor.short_name == "kv_b_proj")  # decode's 16-bit copy
+        else:
+            is_padded = tensor.role is Role.EXPERT and served.format.ideal_bits == 16
+            held = _padded(tensor, _EXPERT_PADDING) if is_padded else tensor
+            bits += served.format.bits(held, layer) * tensor.copies
+    return bits // 8
+
+
+def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, s: Settings) -> int:
+    outputs, inputs = tensor.shape
+    if isinstance(layout, Nf4) or layout.fp8 or not (layout.bits < 8 or layout.block_inputs):
+        return layout.bytes(outputs, inputs)
+    is_gptq, layout = served.format.method == "gptq", layout._replace(bytes_per_input=0)
+    if tensor.role is not Role.EXPERT:
+        has_machete = is_hopper(s.card) and layout.block_inputs in (None, 64, 128)
+        zero_bits = 0 if is_gptq else 16 if has_machete and layout.zero_bits else layout.zero_bits
+        return layout._replace(zero_bits=zero_bits).bytes(outputs, inputs)
+    # The experts' kernels pad the width, and MXFP4's the hidden size too, except on Hopper.
+    if served.format.is_mxfp4 and not is_hopper(s.card):
+        return layout.bytes(*_padded(tensor, 128, 256).shape)
+    if layout.scale_bits == 8:
+        return layout.bytes(*_padded(tensor, 64).shape)
+    width = outputs // 2 if tensor.short_name == "gate_up_proj" else math.gcd(outputs, inputs)
+    if layout.block_inputs and width % layout.block_inputs:  # so its scales are repeated
+        finer, zero_bits = math.gcd(layout.block_inputs, width), layout.zero_bits * (not is_gptq)
+        layout = layout._replace(block_inputs=finer, zero_bits=zero_bits)
+    return layout.bytes(outputs, inputs)
+
+
+def _padded(expert: Tensor, width_step: int, hidden_step: int = 1) -> Tensor:
+    steps = [width_step * (2 if expert.short_name == "gate_up_proj" else 1), hidden_step]
+    steps = steps[::-1] if expert.short_name == "down_proj" else steps
+    return expert._replace(shape=tuple(map(rounded_up, expert.shape, steps)))
+
+
+def encoder_bytes(served: Served, encoders: Iterable[Tensor], tp: int) -> int:
+    """Each rank has a part of the matrices, in the checkpoint's format unless that spares them."""
+    total, weights = 0, served.format
+    for tensor in encoders:
+        is_native = not _TRANSFORMERS_OWN_ENCODERS.search(tensor.name)
+        is_native &= tensor.role is Role.LINEAR and not served.model.family.startswith("gemma4")
+        if is_native and weights.quantizes_encoder(tensor.name) and weights.layout:
+            total += weights.layout.bytes(*tensor.shape) // tp
+        else:
+            total += 2 * tensor.size // (tp if is_native else 1)
+    return total
