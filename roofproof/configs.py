@@ -11,6 +11,7 @@ from roofproof.spec.files import read_json
 from roofproof.spec.presets import PRESETS, preset
 
 CONFIG_FILE = "config.json"
+_MODELOPT_FILE = "hf_quant_config.json"  # where ModelOpt describes its format
 _HUB_ID = r"\w[\w.-]*/\w[\w.-]*(@\S+)?"
 
 
@@ -20,9 +21,11 @@ def load_config(model: str | os.PathLike[str]) -> dict[str, Any]:
         return preset(model)
     name = os.fspath(model)
     if is_hub_id(name):
-        from roofproof.hub import download_config
+        from roofproof.hub import download_config, download_if_present
 
-        return read_json(download_config(name))
+        config = read_json(download_config(name))
+        is_described = config.get("quantization_config")
+        return config if is_described else _with(config, download_if_present(name, _MODELOPT_FILE))
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user
     if name and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for an overlong name
         path /= CONFIG_FILE
@@ -43,13 +46,16 @@ def load_configs(model: str) -> dict[str, dict[str, Any]]:
     files = sorted([*folder.glob("*.json"), *folder.glob(f"*/{CONFIG_FILE}")])
     if not files:
         raise BadInputError(f"the folder {model} holds no {CONFIG_FILE} and no other .json file")
-    return {str(file): read_json(file) for file in files}
+    return {str(file): load_config(file) for file in files}
 
 
 def _with_its_quantization(path: Path) -> dict[str, Any]:
-    """ModelOpt describes its format in a file beside the config."""
-    config, beside = read_json(path), path.with_name("hf_quant_config.json")
-    described = read_json(beside).get("quantization") if beside.exists() else None
+    beside = path.with_name(_MODELOPT_FILE)
+    return _with(read_json(path), beside if beside.exists() else None)
+
+
+def _with(config: dict[str, Any], modelopt_file: str | Path | None) -> dict[str, Any]:
+    described = read_json(modelopt_file).get("quantization") if modelopt_file else None
     if isinstance(described, dict) and not config.get("quantization_config"):
         config["quantization_config"] = {"quant_method": "modelopt", **described}
     return config

@@ -20,6 +20,13 @@ def download_config(model: str) -> str:
         return hf_hub_download(repository, "config.json", revision=revision or None)
 
 
+def download_if_present(model: str, name: str) -> str | None:
+    repository, _, revision = model.partition("@")
+    with _explained(model), contextlib.suppress(errors.EntryNotFoundError):  # or is not cached
+        return hf_hub_download(repository, name, revision=revision or None)
+    return None
+
+
 def tensor_bytes(model: str) -> int | None:
     """From the safetensors headers alone. None if there are none, or in offline mode."""
     repository, _, revision = model.partition("@")

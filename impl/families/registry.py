@@ -130,6 +130,8 @@ def _respelled(fields: Fields, key: str, honoured: bool) -> Fields:
     usual, value = _SPELLINGS[key], fields.get(key)
     if value is None or (value == fields.get(usual) and not honoured):
         return fields
+    if honoured and key == "num_kv_heads":  # Falcon's own; it saves the usual key as well, derived
+        return fields
     if honoured and fields.given.get(usual) in (None, value):
         return fields.changed(**{usual: fields.size(key, minimum=0 if usual == "experts" else 1)})
     if honoured:

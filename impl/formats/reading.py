@@ -127,6 +127,9 @@ def _as_described(described: Fields, names: Callable[..., Exclusions]) -> Weight
         method = "bitsandbytes"
     if not isinstance(method, str) or method.lower() not in (*READERS, *GROUP_READERS):
         raise NotCoveredError(f"quant_method {show(method)} is not covered; give quant or bits")
+    rules = as_object("dynamic", described.get("dynamic") or {})  # GPTQ's: "-:" spares a pattern
+    if rules and all(rule.startswith("-:") for rule in rules):
+        described = described.changed(dynamic=None, ignore=[f"re:{rule[2:]}" for rule in rules])
     for key in filter(described.get, _UNCOVERED_KEYS):
         raise NotCoveredError(f"{key} in quantization_config is not covered; give quant or bits")
     method, notes = method.lower(), [f"Weights are in the checkpoint's {method} format."]
@@ -136,6 +139,8 @@ def _as_described(described: Fields, names: Callable[..., Exclusions]) -> Weight
         groups = GROUP_READERS[method](described)
     else:
         groups = [(["Linear"], READERS[method](described))]
+    if described.get("desc_act"):
+        notes.append("vLLM 0.35 no longer runs GPTQ with desc_act.")
     if described.get("config_groups") and not described.get("ignore"):
         notes.append(
             "The config lists no unquantized modules, so every matrix counts as quantized."

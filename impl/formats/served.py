@@ -55,8 +55,11 @@ class Served(NamedTuple):
             blocks = [layout.block_outputs or 1, layout.block_inputs or 1]
             if whole.role is Role.EXPERT and layout.scale_bits == 8:
                 continue  # the 4-bit float kernels pad each rank's part to whole blocks
-            if whole.role is Role.EXPERT and self.format.method != "compressed-tensors":
-                blocks = [min(block, _FINEST_EXPERT_BLOCK) for block in blocks]
+            if self.format.method != "compressed-tensors":
+                if whole.role is Role.EXPERT:
+                    blocks = [min(block, _FINEST_EXPERT_BLOCK) for block in blocks]
+                elif not whole.name.endswith("_b_proj"):  # the rest are fused, and may end anywhere
+                    blocks[0] = 1
             sides = zip(whole.shape, part.shape, blocks, strict=True)
             if any(was != now and now % block for was, now, block in sides):
                 raise SplitError(

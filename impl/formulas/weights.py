@@ -7,13 +7,12 @@ from roofproof.spec.questions import Config
 
 def parameters(config: Config) -> int:
     """The language model with its output head. Tied weights count once."""
-    return sum(tensor.size * tensor.copies for tensor in read_model(config).tensors())
+    return read_model(config).parameters
 
 
 def active_parameters(config: Config) -> int:
     """The parameters less the experts, and any other layers, that one token does not visit."""
-    tensors = read_model(config).tensors()
-    return sum(tensor.size * min(tensor.active, tensor.copies) for tensor in tensors)
+    return read_model(config).active_parameters
 
 
 def weight_bytes(config: Config, bits: int) -> int:

@@ -79,6 +79,14 @@ class Model(NamedTuple):
         return sum(repeats for _, repeats in self.runs)
 
     @property
+    def parameters(self) -> int:
+        return sum(tensor.size * tensor.copies for tensor in self.tensors())
+
+    @property
+    def active_parameters(self) -> int:
+        return sum(tensor.size * min(tensor.active, tensor.copies) for tensor in self.tensors())
+
+    @property
     def tied(self) -> bool:
         return self.after[-1].copies == 0
 

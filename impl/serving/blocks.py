@@ -68,6 +68,7 @@ class Plan:
         self.is_recurrent = any(policy.keeps is Keeps.A_STATE for policy in buckets)
         # Prefix caching keeps the last step's state too, and a prefill saves one more on its way.
         self._states = 2 if model.generates else 1
+        self._batches_ahead = int(model.generates)  # only generation is scheduled asynchronously
 
     def block_bytes(self, start: int, end: int) -> int:
         """On the stage that has these layers. Every block is as large as the largest group's."""
@@ -80,7 +81,7 @@ class Plan:
         )
 
     def blocks(self, context: int, sequences: int, pp: int) -> int:
-        in_flight = (pp + 1) * self._batch_tokens  # a batch in each stage, and one scheduled ahead
+        in_flight = (pp + self._batches_ahead) * self._batch_tokens
         each = ((p.blocks(context, in_flight, self._states), n) for p, n in self._policies.items())
         return sum((first + (sequences - 1) * further) * n for (first, further), n in each)
 

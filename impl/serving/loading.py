@@ -8,11 +8,13 @@ from roofproof.impl.formats.layouts import Layout, Nf4
 from roofproof.impl.formats.served import Served
 from roofproof.impl.model import Attention, Layer, Role, Tensor, rounded_up
 from roofproof.impl.model.mixers import KvSource
-from roofproof.impl.serving.settings import Settings, is_hopper
+from roofproof.impl.serving.settings import Settings, is_datacenter_blackwell, is_hopper
 
-VOCABULARY_PADDING, _EXPERT_PADDING = 64, 32
+VOCABULARY_PADDING = 64
+_PLAIN_EXPERT_KERNELS = ("gemma4_text", "gpt_oss", "nemotron_h")  # no other has their activation
 _FP32_ROUTERS = ("glm4_moe", "minimax_m2", "nemotron_h")
-_TRANSFORMERS_OWN_ENCODERS = re.compile(r"audio|embed_vision")  # which are not divided
+_WHOLE_ENCODERS = re.compile(r"audio|mm_projector")  # every rank holds these whole, at 16 bits
+_UNQUANTIZED_ENCODERS = ("llama4_text", "deepseek_v3")
 
 
 def layer_bytes(served: Served, settings: Settings) -> list[int]:
@@ -35,7 +37,9 @@ def _held(layer: Layer, hidden: int) -> Iterator[Tensor]:
 def loaded_bytes(
     served: Served, tensors: Iterable[Tensor], settings: Settings, layer: int | None = None
 ) -> int:
-    bits = 0
+    bits, card = 0, settings.card
+    step = 32 if is_hopper(card) else 128 if is_datacenter_blackwell(card) else 1  # of an expert
+    step = 1 if served.model.family in _PLAIN_EXPERT_KERNELS else step
     for tensor in tensors:
         layout = served.format.layout_of(tensor, layer)
         if tensor.name.endswith(("indexer.wk", "indexer.weights_proj")):
@@ -47,7 +51,7 @@ def loaded_bytes(
             bits += 16 * tensor.size * (tensor.short_name == "kv_b_proj")  # decode's 16-bit copy
         else:
             is_padded = tensor.role is Role.EXPERT and served.format.ideal_bits == 16
-            held = _padded(tensor, _EXPERT_PADDING) if is_padded else tensor
+            held = _padded(tensor, step) if is_padded else tensor
             bits += served.format.bits(held, layer) * tensor.copies
     return bits // 8
 
@@ -81,12 +85,14 @@ def _padded(expert: Tensor, width_step: int, hidden_step: int = 1) -> Tensor:
 
 def encoder_bytes(served: Served, encoders: Iterable[Tensor], tp: int) -> int:
     """Each rank has a part of the matrices, in the checkpoint's format unless that spares them."""
-    total, weights = 0, served.format
+    total, weights, family = 0, served.format, served.model.family
     for tensor in encoders:
-        is_native = not _TRANSFORMERS_OWN_ENCODERS.search(tensor.name)
-        is_native &= tensor.role is Role.LINEAR and not served.model.family.startswith("gemma4")
-        if is_native and weights.quantizes_encoder(tensor.name) and weights.layout:
+        is_divided = tensor.role is Role.LINEAR and not family.startswith("gemma4")
+        is_divided &= not _WHOLE_ENCODERS.search(tensor.name)
+        is_even = weights.method == "compressed-tensors" or not math.gcd(*tensor.shape) % 64
+        may_be_quantized = is_divided and is_even and family not in _UNQUANTIZED_ENCODERS
+        if may_be_quantized and weights.layout and weights.quantizes_encoder(tensor.name):
             total += weights.layout.bytes(*tensor.shape) // tp
         else:
-            total += 2 * tensor.size // (tp if is_native else 1)
+            total += 2 * tensor.size // (tp if is_divided else 1)
     return total

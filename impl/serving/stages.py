@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.impl.formats.served import Served
-from roofproof.impl.model import Mixer, Tensor
+from roofproof.impl.model import Attention, Layer, Mixer, Tensor
+from roofproof.impl.model.mixers import KvSource
 from roofproof.impl.model.tensors import rounded_up, share
 from roofproof.impl.serving import loading, vllm_profile
 from roofproof.impl.serving.blocks import Plan, held_bytes
@@ -86,6 +87,7 @@ class Rank:
         self._tp, self._settings, self._plan = tp, settings, Plan(served.model, settings)
         self._layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
         self._layer_bytes = loading.layer_bytes(served, settings)
+        self.most_stages = len(self._layers) // _layers_in_the_last_stage(self._layers)
         self._encoder_bytes = loading.encoder_bytes(served, encoders, tp)
 
     def stages(self, pp: int) -> Iterator[Stage]:
@@ -93,6 +95,8 @@ class Rank:
         each, spare = divmod(len(self._layers), pp)
         if not each:
             raise SplitError(f"pp {pp} cannot run: there are only {len(self._layers)} layers")
+        if pp > self.most_stages:
+            raise SplitError(f"pp {pp} cannot run: it parts layers from the caches that they share")
         start = 0
         for stage in range(pp):
             end = start + each + (pp - 1 - spare <= stage < pp - 1)
@@ -127,6 +131,16 @@ class Rank:
         return Stage(weights, worker, estimate, mixers, self._plan, block_bytes, settings, head)
 
 
+def _layers_in_the_last_stage(layers: list[Layer]) -> int:
+    """At least: a layer that shares a cache must be with the last layer of its kind to have one."""
+    attending = [
+        (i, each.mixer) for i, each in enumerate(layers) if isinstance(each.mixer, Attention)
+    ]
+    owners = {m.window: index for index, m in attending if m.kv is not KvSource.EARLIER_LAYER}
+    shared = (owners[m.window] for _, m in attending if m.kv is KvSource.EARLIER_LAYER)
+    return len(layers) - min(shared, default=len(layers) - 1)
+
+
 def smallest_split(deployment: Deployment, context: int, chats: int) -> dict[str, int] | None:
     """The split with the fewest GPUs. Of two that tie, the one with fewer stages."""
     best: tuple[int, int] | None = None
@@ -141,7 +155,7 @@ def smallest_split(deployment: Deployment, context: int, chats: int) -> dict[str
             continue
         (whole,) = rank.stages(1)
         least_pp = max(1, (whole.weights + whole.cache(context, chats)) // offered)
-        for pp in range(least_pp, most_pp + 1):
+        for pp in range(least_pp, min(most_pp, rank.most_stages) + 1):
             if all(stage.spare(context, chats) >= 0 for stage in rank.stages(pp)):
                 best = tp, pp
                 break

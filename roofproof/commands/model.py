@@ -1,12 +1,11 @@
 import click
 
-from roofproof import impl
 from roofproof.checkpoints import checkpoint_bytes
 from roofproof.commands.options import MODEL_HELP, json_option, model_argument, number
 from roofproof.commands.output import print_json, print_notes, print_table
 from roofproof.configs import load_config
-from roofproof.impl.families import read_model
-from roofproof.impl.formats.served import stored_bytes
+from roofproof.impl.built import read_or_build
+from roofproof.impl.formats.served import as_served, stored
 from roofproof.spec.errors import BadInputError
 from roofproof.text import gib
 
@@ -18,19 +17,24 @@ from roofproof.text import gib
 def command(model: str, context: int, as_json: bool) -> None:
     """Count a model's parameters and its cache."""
     config = load_config(model)
-    notes = list(read_model(config).notes)
+    read = read_or_build(config)
+    notes, cache = list(read.notes), None if read.unknown_cache else read.cache_bytes(context)
     figures = {
-        "parameters": impl.parameters(config),
-        "active_parameters": impl.active_parameters(config),
-        "kv_cache_bytes": impl.kv_cache_bytes(config, context),
+        "parameters": read.parameters,
+        "active_parameters": read.active_parameters,
+        "kv_cache_bytes": cache,
+        "source": read.source,
     }
+    if read.unknown_cache:
+        notes.append(f"The cache's size is not shown: {read.unknown_cache}.")
     ours = theirs = None
     try:
         theirs = checkpoint_bytes(model)
     except BadInputError as error:
         notes.append(f"The checkpoint's own size is not shown: {error}.")
     try:
-        ours = stored_bytes(config)
+        served = as_served(config, None, None, read_or_build)
+        ours, notes = served.total_bytes(stored), [*notes, *served.format.notes]
     except BadInputError as error:
         notes.append(f"The weights' size is not shown: {error}.")
     if ours and theirs and abs(theirs / ours - 1) > 0.005:
@@ -44,7 +48,7 @@ def command(model: str, context: int, as_json: bool) -> None:
     sizes = {
         "weights": ours,
         "the checkpoint's own size": theirs,
-        f"16-bit cache of {context:,} tokens": figures["kv_cache_bytes"],
+        f"16-bit cache of {context:,} tokens": cache,
     }
     rows = [
         ("parameters", f"{figures['parameters']:,}"),

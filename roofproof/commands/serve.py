@@ -1,4 +1,6 @@
 import functools
+import os
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,55 +15,99 @@ from roofproof.commands.options import (
     model_argument,
     number,
 )
-from roofproof.commands.output import print_json, print_notes, print_table, write_file
+from roofproof.commands.output import print_json, print_notes, write_file
+from roofproof.commands.serve_output import print_answer, print_comparison
 from roofproof.configs import load_config
-from roofproof.text import gib, label, yes_or_no
+from roofproof.spec.errors import BadInputError, NotCoveredError
+from roofproof.spec.questions import Config
 
 _EXAMPLE = "roofproof serve llama-3.1-70b --gpu h200 --bits 8 --context 32k --chats 4"
 
 
 @click.command("serve", epilog=f"{MODEL_HELP}\n\nExample: {_EXAMPLE}")
 @model_argument
-@gpu_option(help="A GPU's name, or a TOML file [h100].")
+@gpu_option(help="A GPU's name or TOML file, or a list to compare [h100].")
 @click.option("--context", type=number, help="Tokens per sequence [8k].")
 @click.option("--chats", type=number, help="Concurrent sequences [1].")
 @click.option("--bits", type=number, metavar="16|8|4", help="Ideal weight size, with no scales.")
 @click.option("--quant", metavar="FORMAT", help="A real weight format, such as fp8 or awq.")
-@click.option("--kv-bits", type=number, metavar="16|8", help="The cache's precision [16].")
+@click.option(
+    "--kv-bits", type=number, metavar="16|8", help="The cache's precision [as the config says]."
+)
 @click.option("--tp", type=number, help="Tensor-parallel degree [1].")
 @click.option("--pp", type=number, help="Pipeline stages [1].")
 @click.option("--utilization", type=float, help="The share of GPU memory to use [0.92].")
+@click.option("--dp", type=number, help="Data-parallel attention ranks [1].")
+@click.option("--ep", is_flag=True, default=None, help="Expert parallelism, over tp × dp GPUs.")
+@click.option("--max-num-seqs", type=number, help="As in vLLM [its default for the GPU].")
+@click.option("--max-num-batched-tokens", type=number, help="As in vLLM [its default for the GPU].")
+@click.option("--block-size", type=number, help="Tokens per cache block [64].")
+@click.option(
+    "--text-only", is_flag=True, default=None, help="Leave out vision and audio encoders."
+)
+@click.option("--trace", is_flag=True, help="Also ask real vLLM, where it is set up.")
 @accounting_option
 @html_option
 @json_option
-def command(model: str, accounting: str, html: str | None, as_json: bool, **options: Any) -> None:
+def command(
+    model: str, accounting: str, trace: bool, html: str | None, as_json: bool, **options: Any
+) -> None:
     """Size the memory that serving a model takes."""
     given = given_options(accounting, "serving_memory", options)
-    ask = functools.partial(function_of(accounting, "serving_memory"), load_config(model), **given)
-    memory, workload = ask(), with_defaults(accounting, "serving_memory", given)
+    config, workload = load_config(model), with_defaults(accounting, "serving_memory", given)
+    ask = functools.partial(function_of(accounting, "serving_memory"), config, **given)
+    size = f"{workload['chats']:,} × {workload['context']:,} tokens"
+    size += other_options(given, "gpu", "chats", "context")
+    if "," in workload["gpu"] and not os.path.exists(workload["gpu"]):  # noqa: PTH110
+        if html or trace or given.keys() & {"tp", "pp"}:
+            raise BadInputError("--tp, --pp, --html and --trace go with one GPU, not with a list")
+        _compare(f"{model}: {size}", ask, workload["gpu"].split(","), as_json)
+        return
+    if trace and accounting != "exact":
+        raise BadInputError("--trace goes with exact accounting; leave one of them out")
+    memory, vllm = _ours_and_vllms(ask, config, workload) if trace else (ask(), None)
     if html:
         from roofproof.pages.serve import page
 
         fixed = other_options(given, "gpu", "chats", "context", "bits", "quant")
         write_file(html, page(f"Serving {model}{fixed}", ask, workload))
     if as_json:
-        print_json(memory)
+        print_json(memory | ({"vllm": vllm} if vllm else {}))
         return
-    title = f"{model} on {workload['gpu']}: {workload['chats']:,} × {workload['context']:,} tokens"
-    title += other_options(given, "gpu", "chats", "context")
-    print_table(
-        title, ["part", "per GPU"], [(label(k), gib(v)) for k, v in memory["bytes"].items()]
-    )
-    gpus, split = memory["cards_needed"], memory.get("split")
-    needed = f"{gpus:,}" if gpus else "no split fits"
-    if split and gpus > 1:
-        needed += " (--tp {tp} --pp {pp})".format(**split)
-    verdict = [
-        ("fits", yes_or_no(memory["fits"])),
-        ("GPUs needed", needed),
-        ("cache budget", gib(memory["cache_budget_bytes"])),
-        ("sequences that fit", f"{memory['chats_that_fit']:,}"),
-        ("longest context", f"{memory['max_context']:,}"),
-    ]
-    print_table("", None, verdict)
+    if is_ours := "bytes" in memory:
+        print_answer(f"{model} on {workload['gpu']}: {size}", memory)
+    if vllm:
+        from roofproof.commands.real_vllm import print_beside
+
+        print_notes(print_beside(memory if is_ours else None, vllm))
     print_notes(memory["notes"])
+
+
+def _ours_and_vllms(
+    ask: Callable[..., Any], config: Config, workload: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """vLLM can answer for some models that we cannot."""
+    from roofproof.commands.real_vllm import traced
+
+    try:
+        memory = ask()
+    except NotCoveredError as error:
+        if "unanswered" in (vllm := traced(config, workload, None)):
+            raise
+        return {"notes": [f"We have no answer of our own: {error}."]}, vllm
+    return memory, traced(config, workload, memory["cache_budget_bytes"])
+
+
+def _compare(title: str, ask: Callable[..., Any], gpus: list[str], as_json: bool) -> None:
+    answers = []
+    for gpu in dict.fromkeys(name.strip() for name in gpus):
+        alone = ask(gpu=gpu)
+        split = alone.get("split", {})  # the course's rules pool the GPUs, and have no split
+        at_split = None if split is None else ask(gpu=gpu, **split)
+        answers.append({"gpu": gpu, **alone, "at_split": at_split})
+    if as_json:
+        print_json({"gpus": answers})
+        return
+    print_comparison(title, answers)
+    notes = [(answer["at_split"] or answer)["notes"] for answer in answers]
+    print_notes(note for note in notes[0] if all(note in others for others in notes))

@@ -72,7 +72,9 @@ def _bars(answers: Mapping[Card, ServingMemory], chosen: Card) -> State:
 
 
 def _verdict(answer: ServingMemory) -> str:
+    doubt = " (borderline)" if answer.get("verdict") == "borderline" else ""
     if answer["fits"]:
         most = answer["chats_that_fit"]
-        return f"✓ fits, with room for {most:,} sequence{'s' * (most != 1)}"
-    return f"✗ needs {needed:,} GPUs" if (needed := answer["cards_needed"]) else "✗ no split fits"
+        return f"✓ fits{doubt}, with room for {most:,} sequence{'s' * (most != 1)}"
+    needed = answer["cards_needed"]
+    return f"✗ needs {needed:,} GPUs{doubt}" if needed else "✗ no split fits"
