@@ -1,0 +1,48 @@
+"""vLLM's public start-up logs, split into development and held-out halves."""
+
+import hashlib
+from urllib.parse import urlsplit
+
+from roofproof.golden.data import document
+from roofproof.golden.published.rows import GPUS, MODELS, PUBLISHED, Row
+from roofproof.spec.cards import Card, find_card
+from roofproof.spec.questions import Config
+
+FILE = "published/startups.json"
+_STARTUPS = document(FILE)
+# Their breakdowns of memory were read before the estimate was written, so they cannot test it.
+_STUDIED = {"llm-d-incubation", "llm-d", "ShawnNotFound", "kaitakuai", "liuzhiyong1982"}
+
+LOGS: list[Row] = _STARTUPS["startups"] + [
+    row | {"gpu": GPUS[row["gpu"][:4]], "max_num_seqs": 1024} for row in PUBLISHED["serving"]
+]
+
+
+def publisher(log: Row) -> str:
+    address = urlsplit(log["source"])
+    return address.path.split("/")[1] if address.netloc == "github.com" else address.netloc
+
+
+def is_held_out(log: Row) -> bool:
+    """By publisher, so that no machine is in both halves."""
+    name = publisher(log)
+    return name not in _STUDIED and hashlib.sha256(name.encode()).digest()[0] % 2 == 1
+
+
+def release(log: Row) -> tuple[int, int]:
+    major, minor, _ = log["engine"].removeprefix("vllm ").split(".")
+    return int(major), int(minor)
+
+
+def config_of(log: Row) -> Config:
+    config: Config = (MODELS | _STARTUPS["models"])[log["config"]]["config"]
+    return config
+
+
+def card_of(log: Row) -> Card:
+    """A GPU that has no preset takes the links of a similar one, and its own memory."""
+    if not (other := _STARTUPS["gpus"].get(log["gpu"])):
+        return find_card(log["gpu"])
+    return find_card(other["like"])._replace(
+        name=log["gpu"], cuda_memory_gib=other["cuda_memory_gib"]
+    )
