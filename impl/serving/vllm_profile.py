@@ -1,21 +1,26 @@
-"""What vLLM 0.19 takes besides weights and cache, with its default settings.
+"""What vLLM 0.35 takes besides weights and cache. Nothing here has an oracle, so each is a range.
 
-It runs a dummy batch, and gives the cache whatever that leaves of its share of the GPU.
+It runs a dummy batch, captures CUDA graphs, and gives the cache what is left of its share of the
+GPU. Constants that cite logs come from the development half in golden/published/startups.py.
 """
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from roofproof.impl.formats.layouts import LAYOUTS
 from roofproof.impl.formats.reading import WeightFormat
 from roofproof.impl.model import Experts, LatentAttention, Layer, Model
 from roofproof.spec.cards import GIB, Card
 
-# Memory outside torch: the CUDA context's growth, and NCCL's buffers under tensor parallelism.
-# These constants were read off the logs in golden/published, so those logs are no test of them.
-NON_TORCH_BYTES, NON_TORCH_BYTES_SPLIT = GIB // 4, int(2.1 * GIB)
-_TOP_K_PROGRAMS = 132  # one for each of an H100's multiprocessors
-_LATENT_CONTEXT_CHUNK = 65536  # tokens whose keys and values are expanded at once
+_MIB = 2**20
+_OUTSIDE_TORCH = 256 * _MIB  # kernels and library handles: 0.24 to 0.27 GiB in the logs
+_COLLECTIVES = 48 * _MIB  # two PCIe GPUs log 0.25 to 0.30 GiB outside torch in all
+_SWITCHED_COLLECTIVES = 1890 * _MIB  # H100s on an NVLink switch log 2.1 GiB in all
+_SWITCHED_LINK_GB_S = 450  # NVLink 4 and later
+_GRAPH, _GRAPH_PER_LAYER = 4 * _MIB, _MIB // 8  # fitted to the logs
+_ENCODER_PEAK = 1792 * _MIB  # logged for Qwen2.5-VL's largest image; other encoders differ widely
+_LATENT_CHUNK = 65536  # cached tokens whose keys and values vLLM expands at once
+_PER_LOGIT = 2 + 4 + 4 + 4  # bf16, its fp32 copy, the masked copy and the probabilities
+_LEANEST, _MARGIN = 0.7, GIB  # the ends of the range, chosen on the logs
 
 
 class Batch(NamedTuple):
@@ -48,57 +53,67 @@ class Estimate(NamedTuple):
 
 
 def estimate(worker: Worker) -> Estimate:
-    model, batch = worker.model, worker.batch
-    peak = max(forward_bytes(layer, model.hidden, batch) for layer in worker.layers)
-    peak = max(peak, sampling_bytes(model, batch) if worker.samples else 0)
-    peak += max(
-        expert_workspace_bytes(layer, model.hidden, batch, worker.format) for layer in worker.layers
-    )
-    overhead = NON_TORCH_BYTES_SPLIT if worker.tp > 1 else NON_TORCH_BYTES
-    return Estimate(peak, overhead, peak, peak + overhead + GIB)
+    model, (tokens, sequences) = worker.model, worker.batch
+    logits = min(sequences, tokens) * model.vocabulary * worker.samples
+    sampling = _PER_LOGIT * logits + 2 * 2 * tokens * model.hidden  # inputs and outputs stay alive
+    step = max(_forward(worker, tokens), sampling)
+    compiling = 2 * model.before[0].size  # a first start logs a peak of one more embedding
+    peak = max(step, compiling, _ENCODER_PEAK if worker.encoder_bytes else 0)
+    workspace, collectives = _expert_workspace(worker), _collectives(worker)
+    activations, overhead = peak + workspace, _OUTSIDE_TORCH + collectives + _graphs(worker)
+    # The low end is a start with no graphs in the share, nothing to compile and small images.
+    least = int(_LEANEST * (step + workspace + collectives))
+    return Estimate(activations, overhead, least, activations + overhead + _MARGIN)
 
 
 def notes(worker: Worker) -> list[str]:
-    return ["Activations and overhead are estimates that follow vLLM 0.19."]
+    also = ", and an encoder's peak can be several GiB higher" if worker.encoder_bytes else ""
+    return [
+        "Activations and overhead are estimates that follow vLLM 0.35 with CUDA graphs. "
+        f"Other releases and kernels differ{also}."
+    ]
 
 
-def dummy_batch(card: Card) -> Batch:
-    large = card.memory_bytes >= 70 * GIB and "a100" not in card.name.lower()
-    return Batch(8192, 1024) if large else Batch(2048, 256)
+def _forward(worker: Worker, tokens: int) -> int:
+    """Six copies of the residual stream, and the largest intermediate of any layer."""
+    widest = 0
+    for layer in worker.layers:
+        part = layer.feed_forward
+        if dense := part.shared if isinstance(part, Experts) else part:
+            widest = max(widest, tokens * dense.width * (3 if dense.gated else 2))
+        if isinstance(mixer := layer.mixer, LatentAttention):
+            widest = max(widest, _LATENT_CHUNK * mixer.heads * (mixer.plain_dim + mixer.value_dim))
+    return 2 * (widest + 6 * tokens * worker.model.hidden)
 
 
-def sampling_bytes(model: Model, batch: Batch) -> int:
-    """Every rank gathers the whole vocabulary's logits."""
-    logits, fp32_logits, probabilities, noise = 2, 4, 4, 4
-    per_entry = batch.sequences * (logits + fp32_logits + probabilities + noise)
-    per_entry += 4 * min(_TOP_K_PROGRAMS, batch.sequences)
-    inputs_and_outputs = 2 * 2 * batch.tokens * model.hidden
-    return model.vocabulary * per_entry + inputs_and_outputs
+def _expert_workspace(worker: Worker) -> int:
+    """Two buffers that stay allocated, with a row for each visit of a token to an expert.
+
+    Every data-parallel rank's tokens are gathered first, and `ep` does not shrink the buffers.
+    """
+    row = 0
+    for layer in worker.layers:
+        # MXFP4's kernel logs none.
+        if isinstance(part := layer.feed_forward, Experts) and not worker.format.is_mxfp4:
+            outer, inner = part.latent_width or worker.model.hidden, part.expert.width
+            row = max(row, part.per_token * (max(inner, outer) + max(2 * inner, outer)))
+    return 2 * worker.batch.tokens * worker.dp * row
 
 
-def forward_bytes(layer: Layer, hidden: int, batch: Batch) -> int:
-    """The residual stream's few copies, and the layer's largest intermediate."""
-    part = layer.feed_forward
-    dense = part.shared if isinstance(part, Experts) else part
-    widest = 2 * batch.tokens * dense.width * (3 if dense.gated else 2) if dense else 0
-    if isinstance(mixer := layer.mixer, LatentAttention):
-        expanded = mixer.heads * (mixer.plain_dim + mixer.value_dim)
-        widest = max(widest, 2 * _LATENT_CONTEXT_CHUNK * expanded)
-    return widest + 6 * 2 * batch.tokens * hidden
+def _graphs(worker: Worker) -> int:
+    """One graph for each size of a mixed batch, and one for each size of a decode batch."""
+    tokens, sequences = worker.batch
+    blackwell = worker.card.name.lower().startswith(("b200", "b300"))
+    largest = min(tokens, 1024 if blackwell else 512)
+    sizes = [1, 2, 4, *range(8, 256, 8), *range(256, largest + 1, 16)]
+    graphs = sum(size <= min(n, largest) for n in (2 * sequences, sequences) for size in sizes)
+    # There it also captures prefills, and their pool keeps a forward pass's intermediates.
+    pool = _forward(worker, min(tokens, 8192)) if blackwell else 0
+    return pool + graphs * (_GRAPH + _GRAPH_PER_LAYER * worker.model.depth // worker.pp)
 
 
-def expert_workspace_bytes(layer: Layer, hidden: int, batch: Batch, weights: WeightFormat) -> int:
-    """Two buffers that stay allocated, with a row for each visit of a token to an expert."""
-    if not isinstance(part := layer.feed_forward, Experts) or weights.is_mxfp4:
+def _collectives(worker: Worker) -> int:
+    if worker.tp * worker.dp == 1:
         return 0
-    outer, inner = part.latent_width or hidden, part.expert.width
-    return 2 * batch.tokens * part.per_token * (max(inner, outer) + max(2 * inner, outer))
-
-
-def expert_padding_bytes(layer: Layer, hidden: int, weights: WeightFormat) -> int:
-    """The MXFP4 kernel pads the hidden size to a multiple of 256, and an expert's width to 128."""
-    if not isinstance(part := layer.feed_forward, Experts) or not weights.is_mxfp4:
-        return 0
-    width, layout = part.expert.width, LAYOUTS["mxfp4"]
-    padded = layout.bytes(width + -width % 128, hidden + -hidden % 256)
-    return 3 * part.total * (padded - layout.bytes(width, hidden))
+    switched = (worker.card.link_gb_s or 0) >= _SWITCHED_LINK_GB_S
+    return _SWITCHED_COLLECTIVES if switched else _COLLECTIVES
