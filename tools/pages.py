@@ -6,6 +6,7 @@ Each template in tools/templates fills the place between its two markers, in any
 import functools
 import json
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,10 +15,9 @@ from typing import Any
 import jinja2
 
 from roofproof.golden.data import document
-from roofproof.golden.published import estimates, rows
+from roofproof.golden.published import estimates, rows, startups
 from roofproof.properties.harness.declaration import AUTHORITIES
 from roofproof.request import all_laws
-from roofproof.spec.cards import GIB
 from roofproof.spec.schema import QUESTIONS, Answer, Field
 from tools import measured
 
@@ -67,15 +67,39 @@ def _answer_keys(answer: Answer) -> Iterator[str]:
         yield f"`{key}`{nested}"
 
 
+def _budget_figures(budgets: list[estimates.Budget]) -> dict[str, Any]:
+    """For one half of the start-up logs: in all, by release, and each miss."""
+
+    def figures(some: list[estimates.Budget]) -> dict[str, Any]:
+        apart = [budget.with_logged_weights() for budget in some]
+        return {
+            "logs": len(some),
+            "publishers": len({startups.publisher(budget.log) for budget in some}),
+            "in_range": sum(budget.holds for budget in apart),
+            "end_to_end": sum(budget.holds for budget in some),
+            "median_error": statistics.median(abs(budget.error) for budget in apart),
+            "median_width": statistics.median(budget.width for budget in some),
+            "widest": max(budget.width for budget in some),
+            "too_wide": sum(budget.width >= 4 for budget in some),
+        }
+
+    eras = {
+        f"0.{first} to 0.{last}": [
+            budget for budget in budgets if first <= startups.release(budget.log)[1] <= last
+        ]
+        for first, last in ((10, 15), (16, 20), (21, 34))
+    }
+    pairs = [(budget.with_logged_weights(), budget) for budget in budgets]
+    return figures(budgets) | {
+        "releases": {name: figures(some) for name, some in eras.items()},
+        "misses": [(apart, whole) for apart, whole in pairs if not (apart.holds and whole.holds)],
+    }
+
+
 @functools.cache
 def _golden_figures() -> dict[str, Any]:
     """These take only seconds, so they are worked out afresh and cannot go stale."""
     published, traces = rows.PUBLISHED, document("recorded/recorded.json")["training"]
-    logs = [(row, *estimates.estimated_weights_and_budget(row)) for row in published["serving"]]
-    # As `serve` prints it, and so with any vision encoder left out.
-    budget_errors = [
-        (budget + rows.encoder_bytes(row)) / GIB - row["kv_gib"] for row, _, budget in logs
-    ]
     runs = [
         row
         | {
@@ -88,12 +112,9 @@ def _golden_figures() -> dict[str, Any]:
     floors = [max(estimates.shares_of_the_floor(row).values()) for row in published["latency"]]
     return {
         "traces": len(traces),
-        "logs": len(logs),
-        "worst_weights": max(
-            abs(weights / GIB / row["weights_gib"] - 1) for row, weights, _ in logs
-        ),
-        "budgets_within_1_gib": sum(abs(error) <= 1 for error in budget_errors),
-        "worst_budget_gib": max(budget_errors, key=abs),
+        "logs": len(startups.LOGS),
+        "held_out": _budget_figures(estimates.estimated_budgets(held_out=True)),
+        "development": _budget_figures(estimates.estimated_budgets(held_out=False)),
         "checkpoints": len(published["checkpoints"]),
         "exact_checkpoints": sum(
             estimates.estimated_checkpoint(row) == row["bytes"] for row in published["checkpoints"]

@@ -1,36 +1,73 @@
 """The exact calculator's estimate for each published row, for the laws and the accuracy page."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from roofproof import impl
+from roofproof.golden.published import startups
 from roofproof.golden.published.rows import (
     FORMATS,
     GPUS,
     Row,
     config_of,
-    encoder_bytes,
     measured_seconds,
     trainer_recipe,
 )
+from roofproof.spec.cards import GIB
 
 
 def estimated_checkpoint(row: Row) -> int:
     return impl.serving_memory(config_of(row), quant=row.get("quant"))["bytes"]["weights"]
 
 
-def estimated_weights_and_budget(row: Row) -> tuple[int, int]:
-    """`serve` leaves out vision encoders, so the bytes of any are added here, at 16 bits."""
+class Budget(NamedTuple):
+    """What `serve` answers for one start-up log, in GiB."""
+
+    log: Row
+    weights: float
+    likely: float
+    lowest: float
+    highest: float
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.lowest <= self.log["kv_gib"] <= self.highest)
+
+    @property
+    def width(self) -> float:
+        return self.highest - self.lowest
+
+    @property
+    def error(self) -> float:
+        return float(self.likely - self.log["kv_gib"])
+
+    def with_logged_weights(self) -> "Budget":
+        """Tests the estimates apart from the weights, where the log gives those."""
+        weights = self.log.get("weights_gib", self.weights)
+        budgets = (self.likely, self.lowest, self.highest)
+        return Budget(self.log, weights, *(each + self.weights - weights for each in budgets))
+
+
+def estimated_budget(log: Row) -> Budget:
     memory = impl.serving_memory(
-        config_of(row),
-        gpu=GPUS[row["gpu"][:4]],
-        quant=row.get("quantization"),
-        kv_bits=8 if row["kv_cache_dtype"] == "fp8" else 16,
-        tp=row["tp"],
-        pp=row["pp"],
-        utilization=row["gpu_memory_utilization"],
+        startups.config_of(log),
+        gpu=startups.card_of(log),
+        context=log["max_model_len"],
+        quant=log.get("quantization"),
+        kv_bits=8 if log.get("kv_cache_dtype") == "fp8" else 16,
+        tp=log["tp"],
+        pp=log["pp"],
+        ep=log.get("ep", False),
+        utilization=log["gpu_memory_utilization"],
+        max_num_seqs=log["max_num_seqs"],
+        max_num_batched_tokens=log["max_num_batched_tokens"],
     )
-    encoders = encoder_bytes(row)
-    return memory["bytes"]["weights"] + encoders, memory["cache_budget_bytes"] - encoders
+    lowest, highest = memory["cache_budget_range_bytes"]
+    sizes = (memory["bytes"]["weights"], memory["cache_budget_bytes"], lowest, highest)
+    return Budget(log, *(size / GIB for size in sizes))
+
+
+def estimated_budgets(*, held_out: bool) -> list[Budget]:
+    return [estimated_budget(log) for log in startups.LOGS if startups.is_held_out(log) == held_out]
 
 
 def shares_of_the_floor(row: Row) -> dict[str, float]:

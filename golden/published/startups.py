@@ -13,9 +13,13 @@ _STARTUPS = document(FILE)
 # Their breakdowns of memory were read before the estimate was written, so they cannot test it.
 _STUDIED = {"llm-d-incubation", "llm-d", "ShawnNotFound", "kaitakuai", "liuzhiyong1982"}
 
-LOGS: list[Row] = _STARTUPS["startups"] + [
-    row | {"gpu": GPUS[row["gpu"][:4]], "max_num_seqs": 1024} for row in PUBLISHED["serving"]
-]
+
+def from_published(row: Row) -> Row:
+    """Those logs are all of 0.19 on an H100, whose default was 1,024 sequences."""
+    return row | {"gpu": GPUS[row["gpu"][:4]], "max_num_seqs": 1024}
+
+
+LOGS: list[Row] = [*_STARTUPS["startups"], *map(from_published, PUBLISHED["serving"])]
 
 
 def publisher(log: Row) -> str:
@@ -32,6 +36,11 @@ def is_held_out(log: Row) -> bool:
 def release(log: Row) -> tuple[int, int]:
     major, minor, _ = log["engine"].removeprefix("vllm ").split(".")
     return int(major), int(minor)
+
+
+def counts_graphs(log: Row) -> bool:
+    """Whether CUDA graphs came out of the share, as they do in the estimate."""
+    return release(log) >= (0, 21) and not log.get("enforce_eager")
 
 
 def config_of(log: Row) -> Config:

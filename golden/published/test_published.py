@@ -5,15 +5,15 @@ import math
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
 from roofproof.golden.published.estimates import (
+    estimated_budget,
     estimated_checkpoint,
     estimated_peak,
-    estimated_weights_and_budget,
     shares_of_the_floor,
 )
 from roofproof.golden.published.rows import FILE, MODELS, PUBLISHED, config_of
+from roofproof.golden.published.startups import from_published
 from roofproof.impl.formulas.latency import PUBLISHED_SHARES
 from roofproof.properties.harness.declaration import law
-from roofproof.spec.cards import GIB
 
 
 @law(authority="framework", pinned=[{"name": name} for name in MODELS])
@@ -31,13 +31,14 @@ def test_golden_checkpoint_sizes(entry, row):
 
 @law(authority="published", pinned=rows_of(FILE, "serving"))
 def test_golden_vllm_logs(entry, row):
-    """With any vision encoder added, weights are within 2% of vLLM's logs, and the cache budget
-    within 1 GiB."""
-    weights, budget = estimated_weights_and_budget(row)
-    assert_near(
-        f"{entry}.weights_gib", weights / GIB, row["weights_gib"], 0.02 * row["weights_gib"]
-    )
-    assert_near(f"{entry}.kv_gib", budget / GIB, row["kv_gib"], 1)
+    """Weights are within 2% of vLLM 0.19's logs, or 8% in MXFP4, which that release pads more.
+    Apart from the weights, the cache budget is within 1 GiB of the logged one less CUDA graphs."""
+    budget = estimated_budget(from_published(row))
+    share = 0.08 if row.get("quantization") == "mxfp4" else 0.02
+    logged = row["weights_gib"]
+    assert_near(f"{entry}.weights_gib", budget.weights, logged, share * logged)
+    left = row["kv_gib"] - row["cuda_graph_gib"]
+    assert_near(f"{entry}.kv_gib", budget.with_logged_weights().likely, left, 1)
 
 
 @law(authority="published", pinned=rows_of(FILE, "latency"))
