@@ -12,11 +12,13 @@ from roofproof.golden.published.rows import (
     measured_seconds,
     trainer_recipe,
 )
+from roofproof.impl.formats.served import as_served, stored
 from roofproof.spec.cards import GIB
 
 
 def estimated_checkpoint(row: Row) -> int:
-    return impl.serving_memory(config_of(row), quant=row.get("quant"))["bytes"]["weights"]
+    """As stored, without what vLLM adds or repacks on loading."""
+    return as_served(config_of(row), None, row.get("quant")).total_bytes(stored)
 
 
 class Budget(NamedTuple):
@@ -48,7 +50,7 @@ class Budget(NamedTuple):
 
 
 def estimated_budget(log: Row) -> Budget:
-    memory = impl.serving_memory(
+    memory: Any = impl.serving_memory(
         startups.config_of(log),
         gpu=startups.card_of(log),
         context=log["max_model_len"],

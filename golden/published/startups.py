@@ -1,4 +1,15 @@
-"""vLLM's public start-up logs, split into development and held-out halves."""
+"""vLLM's public start-up logs, split into development and held-out halves.
+
+A row is the lowest KV cache budget logged in one start of the V1 engine, as a model read it from
+the source. `config` names the model, or another of the same shape.
+
+A start is kept if its source gives the model, the release, the GPU (or the total that CUDA sees),
+the split, the utilization and the batch settings; what a log leaves out is that release's default.
+It is left out if the GPU is known to be shared or has unified memory, or if it uses speculative
+decoding, LoRA, context parallelism, sleep mode, a KV connector, an edited config or a cache size in
+bytes. Of a publisher's starts that differ only in utilization, context length or fine-tune, one is
+kept. None is left out for its figures.
+"""
 
 import hashlib
 from urllib.parse import urlsplit
