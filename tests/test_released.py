@@ -21,6 +21,11 @@ from tools import interface
 RECORDS = [json.loads(path.read_bytes()) for path in Path(__file__).parent.glob("released/*.json")]
 STORED = Path(__file__).with_name("stored")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+# Left out, kv_bits is still 16, unless the checkpoint asks for an FP8 cache: there 16 was wrong.
+CORRECTED_DEFAULTS = [
+    "roofproof.impl:serving_memory no longer takes "
+    "{'name': 'kv_bits', 'kind': 'KEYWORD_ONLY', 'default': '16'}"
+]
 
 
 def recorded(section):
@@ -55,7 +60,7 @@ def test_every_function_and_class_takes_what_it_took():
         breaks(then, interface.describe(pkgutil.resolve_name(name)), name)
         for name, then in recorded("python")
     )
-    assert not [problem for problems in found for problem in problems]
+    assert [problem for problems in found for problem in problems] == CORRECTED_DEFAULTS
 
 
 @pytest.mark.parametrize(

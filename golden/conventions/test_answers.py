@@ -60,10 +60,7 @@ def test_golden_whole_numbers(function, config, options):
         {"keys": {"dtype": "float32"}, "said": "fp32"},
         {"keys": {"torch_dtype": "float32"}, "said": "fp32"},
         {"keys": {"quantization_config": compressed()}, "said": "lists no unquantized"},
-        {
-            "keys": {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}},
-            "said": "unconfirmed",
-        },
+        {"keys": {"architectures": ["LlamaForCausalLM"]}, "said": "hf_quant_config.json"},
         {"keys": {"model_type": "llava", "text_config": SQUARE}, "said": "Only the language model"},
     ],
 )
@@ -71,6 +68,6 @@ def test_golden_notes(keys, said):
     """An answer has a note for an assumption only where that assumption is made."""
     listed = {"quantization_config": compressed() | {"ignore": ["lm_head"]}}
     for changed, wanted in ((keys, True), ({}, False), (listed, False)):
-        for function in ("serving_memory", "pass_times"):
-            notes = " ".join(built_in(function)(SQUARE | changed)["notes"])
+        for function, options in (("serving_memory", {"text_only": True}), ("pass_times", {})):
+            notes = " ".join(built_in(function)(SQUARE | changed, **options)["notes"])
             assert (said in notes) == wanted, f"with {changed}, {function} notes: {notes}"

@@ -1,6 +1,5 @@
 """Weight formats, against the arithmetic of each one's own layout."""
 
-from roofproof import impl
 from roofproof.golden.conventions.configs import (
     MATRICES,
     ROWS,
@@ -10,6 +9,7 @@ from roofproof.golden.conventions.configs import (
     compressed,
 )
 from roofproof.golden.data import assert_matches
+from roofproof.impl.formats.served import as_served, stored, stored_bytes
 from roofproof.properties.harness.declaration import law
 
 
@@ -59,7 +59,7 @@ BY_NAME = {"int8": VALUES + 2 * ROWS, "mxfp4": VALUES // 2 + VALUES // 32, "nvfp
 def test_golden_format_layouts(keys, quant, size):
     """In each format, a matrix takes the bytes of its values, its scales and its zero points."""
     for config in (SQUARE | keys, {"model_type": "llava", "text_config": SQUARE | keys}):
-        got = impl.serving_memory(config, quant=quant)["bytes"]["weights"]
+        got = as_served(config, None, quant).total_bytes(stored)
         assert_matches(f"the weights under {quant or keys}", got, UNQUANTIZED + MATRICES * size)
 
 
@@ -78,6 +78,6 @@ def test_golden_format_layouts(keys, quant, size):
 def test_golden_unquantized_modules(entries, left):
     """An unquantized module is named by whole parts of its path, by a wildcard or by a pattern."""
     described = {"quant_method": "fp8", "modules_to_not_convert": entries}
-    got = impl.serving_memory(SQUARE | {"quantization_config": described})["bytes"]["weights"]
+    got = stored_bytes(SQUARE | {"quantization_config": described})
     want = UNQUANTIZED + left * 2 * VALUES + (MATRICES - left) * (VALUES + 4)
     assert_matches(f"the weights with {entries} left alone", got, want)

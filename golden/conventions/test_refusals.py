@@ -69,7 +69,6 @@ FORMATS = [
             "dynamic",
             "lm_head",
             "modules_in_block_to_quantize",
-            "quantized_layers",
             "expert_dtype",
         )
     ),
@@ -81,9 +80,13 @@ FORMATS = [
     quantized(NOT_COVERED, "strategy", **compressed(strategy="token")),
     quantized(NOT_COVERED, "dense", **compressed(), sparsity_config={"format": "2:4"}),
     *(
-        quantized(NOT_COVERED, "one dense", **compressed() | {"config_groups": groups})
-        for groups in ({"a": GROUP, "b": GROUP}, {"a": GROUP | {"targets": ["Embedding"]}})
+        quantized(why, named, **compressed() | {"config_groups": {"a": GROUP | {"targets": given}}})
+        for why, named, given in (
+            (NOT_COVERED, "Embedding", ["Embedding"]),
+            (INVALID, "targets", 1),
+        )
     ),
+    quantized(NOT_COVERED, "cache format", **compressed(), kv_cache_scheme={"num_bits": 4}),
 ]
 OPTIONS = [
     refused(INVALID, "not both", PLAIN, "serving_memory", bits=8, quant="fp8"),
@@ -94,6 +97,9 @@ OPTIONS = [
     refused(INVALID, "MLP's width", small(intermediate_size=25), "serving_memory", tp=2),
     refused(INVALID, "blocks", SQUARE, "serving_memory", tp=4, quant="awq"),
     refused(INVALID, "blocks", SQUARE, "serving_memory", tp=4, quant="fp8-block"),
+    refused(INVALID, "no experts", PLAIN, "serving_memory", ep=True),
+    refused(INVALID, "multiple of 16", PLAIN, "serving_memory", block_size=24),
+    refused(INVALID, "cannot exceed", PLAIN, "serving_memory", max_num_seqs=8193),
     refused(INVALID, "3 layers", PLAIN, "serving_memory", pp=4),
     *(refused(INVALID, "utilization", PLAIN, "serving_memory", utilization=n) for n in (0, 1.5)),
     *(refused(INVALID, "kv_bits", PLAIN, f, kv_bits=4) for f in ("serving_memory", "pass_times")),

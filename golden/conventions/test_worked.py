@@ -25,13 +25,12 @@ def worked(function, config, *arguments, want, **options):
 
 
 def stage(layers, embeddings, norms=0):
-    weights = 2 * (layers * (7 * VALUES + 2 * 256) + embeddings * 10 * 256 + norms * 256)
+    weights = 2 * (layers * (7 * VALUES + 2 * 256) + embeddings * 64 * 256 + norms * 256)
     return {"bytes": {"weights": weights, "kv_cache": layers * 2 * 2 * 256 * 2**20}}
 
 
 LLAMA = preset("llama-3.1-8b")
 CROSSING = small("mllama_text_model", "head_dim", cross_attention_layers=[1])
-ALL_16_BIT = UNQUANTIZED + 2 * MATRICES * VALUES
 LATENT_MATRICES = 16 * 12 + 12 * 40 + 16 * 14 + 10 * 56 + 32 * 16 + 3 * 16 * 24 + 160
 MAMBA = {"model_type": "mamba", "hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 10}
 LONG = {"context": 2**20}
@@ -49,8 +48,9 @@ WORKED = [
         want={
             "bytes": {
                 "kv_cache": 2**30,
-                "activations": 128256 * (14 * 1024 + 4 * 132) + 4 * 8192 * 4096,
-                "overhead": 2**28,
+                "activations": 128256 * 14 * 1024 + 4 * 8192 * 4096,
+                # Outside torch, 102 graphs of 8 MiB, and the block that is never given out.
+                "overhead": 2**28 + 102 * 2**23 + 64 * 131072,
             },
             "split": {"tp": 1, "pp": 1},
         },
@@ -83,20 +83,21 @@ WORKED = [
     worked("kv_cache_bytes", LLAMA, 2**53 - 1, want=131072 * (2**53 - 1)),
     worked("ring_bytes", LLAMA, 2**53, 3, want=2 * 2 * 2 * 1024 * -(-(2**53) // 3)),
     worked("active_parameters", CROSSING, want=2 * (768 + 1152) + 3 * 32 + 2 + 16 + 18 * 16 + 160),
-    # Its checkpoints hold a head, which transformers would tie when the key is omitted.
-    *(
-        worked("serving_memory", config | keys, want={"bytes": {"weights": size}})
-        for config in [
-            {"model_type": "mistral3", "text_config": SQUARE | {"model_type": "mistral"}}
-        ]
-        for keys, size in (({}, ALL_16_BIT), ({"tie_word_embeddings": True}, ALL_16_BIT - 2 * 2560))
-    ),
-    # MXFP4's kernel pads the hidden size to 256 and an expert's width to 128.
+    # After the first, a sequence needs its window and one block more, but no tokens in flight.
     worked(
         "serving_memory",
-        MIXTRAL | {"hidden_size": 288, "intermediate_size": 160},
-        quant="mxfp4",
-        want={"bytes": {"overhead": 2**28 + 3 * 4 * 3 * (512 * 256 - 288 * 160) * 17 // 32}},
+        SQUARE | {"model_type": "mistral", "sliding_window": 128},
+        context=32768,
+        chats=3,
+        want={"reserved_cache_bytes": (259 + 2 * 3) * 64 * 3 * 1024},
+    ),
+    # Five sequences on two data-parallel ranks: the fuller one has three.
+    worked(
+        "serving_memory",
+        LLAMA,
+        chats=5,
+        dp=2,
+        want={"bytes": {"kv_cache": 3 * 2**30}, "cards_needed": 2},
     ),
     # A decode step's products, and four FLOPs for each entry of a recurrent state.
     worked(
@@ -139,13 +140,13 @@ WORKED = [
         small(num_hidden_layers=1, intermediate_size=6),
         tp=2,
         quant="int8",
-        want={"bytes": {"weights": (768 + 288) // 2 + 2 * (16 + 16 + 6 + 16) + 2 * (160 + 48)}},
+        want={"bytes": {"weights": (768 + 288) // 2 + 2 * (16 + 16 + 6 + 16) + 2 * (64 * 16 + 48)}},
     ),
     worked(
         "serving_memory",
         MAMBA,
         tp=2,
-        want={"bytes": {"weights": 2 * ((1024 + 128 + 576 + 1056 + 64 + 512 + 160) // 2 + 32)}},
+        want={"bytes": {"weights": 2 * ((1024 + 128 + 576 + 1056 + 64 + 512 + 64 * 16) // 2 + 32)}},
     ),
     # FSDP leaves whole the scales of 4-bit weights, which are no parameters.
     worked(

@@ -73,7 +73,8 @@ def as_encoders(built: dict[str, Any]) -> tuple[Tensor, ...]:
 
 def _tensor(name: str, shape: list[int], kind: str | None) -> Tensor:
     role = {"linear": Role.LINEAR, "lookup": Role.LOOKUP}.get(str(kind), Role.OTHER)
-    return Tensor(name.removesuffix(".weight"), tuple(shape), role)
+    cut = Cut.OUTPUTS if "embed_tokens_per_layer" in name else None
+    return Tensor(name.removesuffix(".weight"), tuple(shape), role, cut=cut)
 
 
 def _in_a_layer(name: str, shape: list[int], kind: str | None, config: Config) -> Tensor:

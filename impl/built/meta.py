@@ -15,6 +15,7 @@ from roofproof.spec.arguments import show
 from roofproof.spec.errors import NotCoveredError
 
 _MAPPINGS = ("MULTIMODAL_LM", "IMAGE_TEXT_TO_TEXT", "CAUSAL_LM")
+_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _MOST_LAYERS = 2000
 _TOKENS = 3
 
@@ -40,7 +41,7 @@ def _built(text: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:  # as a file: loading applies rules of its own
         Path(folder, "config.json").write_text(text, encoding="utf-8")
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    language = config.get_text_config(decoder=True)
+    language, given = config.get_text_config(decoder=True), json.loads(text)
     if config.is_encoder_decoder or getattr(language, "num_hidden_layers", 0) > _MOST_LAYERS:
         raise ValueError(f"only a decoder of at most {_MOST_LAYERS:,} layers is built")
     mappings = (getattr(transformers, f"MODEL_FOR_{name}_MAPPING", {}) for name in _MAPPINGS)
@@ -49,7 +50,10 @@ def _built(text: str) -> Any:
         kind = getattr(transformers, (config.architectures or ["-"])[0], None)
     if kind is None or not issubclass(kind, transformers.PreTrainedModel):
         raise ValueError("it has no language model for that architecture")
-    if share := json.loads(text).get("partial_rotary_factor"):  # a flat multimodal file loses it
+    for key in _SIZES if "text_config" not in given else ():
+        if given.get(key) not in (None, getattr(language, key, given.get(key))):
+            raise ValueError(f"it ignores the config's {key}, and would build another model")
+    if share := given.get("partial_rotary_factor"):  # a flat multimodal file loses it
         (getattr(language, "rope_parameters", None) or {}).update(partial_rotary_factor=share)
     with torch.device("meta"):
         model = kind._from_config(config, dtype=torch.bfloat16, attn_implementation="eager")

@@ -15,7 +15,7 @@ MULTIMODAL_PREFIXES = (
     "language_model.",
     "thinker.model.",
 )
-# What checkpoints may call a part that the inventory calls by the first name, and in which families.
+# The inventory's name for a part, a checkpoint's, and the families that use the second.
 _OTHER_NAMES = (
     ("experts.", "experts.0.", ""),
     ("experts.0.gate_up_proj", "experts.0.gate_proj", ""),
@@ -55,7 +55,7 @@ class Exclusions:
         self,
         entries: object,
         matching: Matching = Matching.PARTS,
-        family: str | None = None,
+        family: str = "",
         prefixes: Sequence[str] = MULTIMODAL_PREFIXES,
     ) -> None:
         entries = entries or []
@@ -63,7 +63,8 @@ class Exclusions:
             raise BadInputError(
                 f"the unquantized modules must be a list of names, not {show(entries)}"
             )
-        self._is_whole, self._prefixes = matching is Matching.WHOLE, ("", *prefixes)
+        self._is_whole = matching is Matching.WHOLE
+        self._prefixes = ("", *(prefixes if self._is_whole else MULTIMODAL_PREFIXES))
         self._plain = {
             entry
             for entry in entries
@@ -75,10 +76,11 @@ class Exclusions:
         except (re.error, OverflowError) as error:
             raise BadInputError(f"an unquantized module's pattern is not valid: {error}") from None
         self._last_parts = {entry.rpartition(".")[2] for entry in self._plain}
+        written = "" if self._is_whole else " ".join(entries)
         self._other_names = [
             (ours, theirs)
             for ours, theirs, families in _OTHER_NAMES
-            if family is None or re.match(families, family)
+            if re.match(families, family) or theirs.strip(".") in written
         ]
         self._answers: dict[str, bool] = {}
         self.by_layer = any(re.search(r"\d", entry) for entry in entries)

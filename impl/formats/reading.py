@@ -127,8 +127,8 @@ def _as_described(described: Fields, names: Callable[..., Exclusions]) -> Weight
         method = "bitsandbytes"
     if not isinstance(method, str) or method.lower() not in (*READERS, *GROUP_READERS):
         raise NotCoveredError(f"quant_method {show(method)} is not covered; give quant or bits")
-    rules = as_object("dynamic", described.get("dynamic") or {})  # GPTQ's: "-:" spares a pattern
-    if rules and all(rule.startswith("-:") for rule in rules):
+    rules = described.get("dynamic")  # GPTQ's, in which "-:" spares a pattern
+    if rules and isinstance(rules, dict) and all(rule.startswith("-:") for rule in rules):
         described = described.changed(dynamic=None, ignore=[f"re:{rule[2:]}" for rule in rules])
     for key in filter(described.get, _UNCOVERED_KEYS):
         raise NotCoveredError(f"{key} in quantization_config is not covered; give quant or bits")

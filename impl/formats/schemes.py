@@ -39,8 +39,8 @@ def _bitsandbytes(described: Fields) -> Layout | Nf4:
 
 
 def _compressed_tensors(described: Fields) -> list[_Group]:
-    groups = as_object("config_groups", described.get("config_groups")).values()
-    groups = [as_object("each of config_groups", group) for group in groups]
+    listed = as_object("config_groups", described.get("config_groups")).values()
+    groups = [as_object("each of config_groups", group) for group in listed]
     if described.get("sparsity_config") or not all(group.get("weights") for group in groups):
         raise NotCoveredError("only dense config groups with weights are covered; give quant")
     for targets in (group.get("targets") for group in groups):

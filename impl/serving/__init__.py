@@ -24,6 +24,8 @@ from roofproof.spec.questions import Config, ServingMemory
 __all__ = ["MOST_PP", "MOST_TP", "ExactServingMemory", "serving_memory"]
 
 _UNBOUNDED = 2**40
+_OTHER_CACHES = ("minicpm3", "zaya")  # vLLM does not keep what transformers does
+_GEMMA4_VIDEO_TOKENS = 2496  # which attend each other both ways, and so must fit in one batch
 
 
 class ExactServingMemory(ServingMemory):
@@ -51,7 +53,7 @@ def serving_memory(
     dp: int = 1,
     text_only: bool = False,
 ) -> ExactServingMemory:
-    """Sizes are those of the GPU with the least room to spare."""
+    """Sizes are those of the fullest GPU, or of the fullest on which the workload does not fit."""
     card, context, chats = find_card(gpu), count("context", context), count("chats", chats)
     tp, pp, dp = count("tp", tp), count("pp", pp), count("dp", dp)
     offered = int(amount("utilization", utilization, positive=True, maximum=1) * card.memory_bytes)
@@ -59,6 +61,9 @@ def serving_memory(
     block_size, ep = read_block_size(block_size), flag("ep", ep)
     model = built.read_or_build(config)
     served = Served(model, weight_format(config, model, bits, quant))
+    sees_both_ways = model.config.get("use_bidirectional_attention") == "vision"
+    if sees_both_ways and max_num_batched_tokens is None and "vision_config" in config:
+        batch = batch._replace(tokens=max(batch.tokens, _GEMMA4_VIDEO_TOKENS))
     settings = Settings(card, offered, batch, block_size, _kv_bits(served, card, kv_bits), dp, ep)
     deployment = _deployment(config, served, settings, flag("text_only", text_only))
     stages, per_rank = list(Rank(deployment, tp).stages(pp)), -(-chats // dp)
@@ -66,14 +71,15 @@ def serving_memory(
     def fits(context: int, chats: int) -> bool:
         return all(stage.spare(context, chats) >= 0 for stage in stages)
 
-    tightest = min(stages, key=lambda stage: stage.spare(context, per_rank))
+    short = [stage for stage in stages if stage.spare(context, per_rank) < 0]
+    fullest = max(short or stages, key=lambda stage: stage.weights + stage.in_blocks(context, 1))
     parts = {
-        "weights": tightest.weights,
-        "kv_cache": tightest.cache(context, per_rank),
-        "activations": tightest.estimate.activations,
-        "overhead": tightest.overhead,
+        "weights": fullest.weights,
+        "kv_cache": fullest.cache(context, per_rank),
+        "activations": fullest.estimate.activations,
+        "overhead": fullest.overhead,
     }
-    notes = notes_on(deployment, tightest, context, per_rank)
+    notes = notes_on(deployment, fullest, context, per_rank)
     max_context = largest(lambda n: fits(n, per_rank), _UNBOUNDED)
     if max_context == _UNBOUNDED:
         max_context = max(context, served.model.longest_context or 0)
@@ -88,10 +94,10 @@ def serving_memory(
     split = smallest_split(deployment, context, per_rank)
     return {
         "bytes": parts | {"total": sum(parts.values())},
-        "cache_budget_bytes": tightest.budget,
-        "cache_budget_range_bytes": list(tightest.budget_range),
-        "startup_cache_bytes": tightest.in_blocks(context, 1),
-        "reserved_cache_bytes": tightest.reserved(context, per_rank),
+        "cache_budget_bytes": fullest.budget,
+        "cache_budget_range_bytes": list(fullest.budget_range),
+        "startup_cache_bytes": fullest.in_blocks(context, 1),
+        "reserved_cache_bytes": fullest.reserved(context, per_rank),
         "fits": fits(context, per_rank),
         "verdict": "fits" if surely else "borderline" if perhaps else "does not fit",
         "cards_needed": split["tp"] * split["pp"] * dp if split else None,
@@ -116,11 +122,13 @@ def _deployment(config: Config, served: Served, settings: Settings, text_only: b
     model = served.model
     if model.unknown_cache:
         raise NotCoveredError(model.unknown_cache)
+    if model.family in _OTHER_CACHES:
+        raise NotCoveredError(f"vLLM's own cache for {model.family} models is not covered")
     if settings.ep and not model.has_experts:
         raise SplitError("ep cannot run: the model has no experts")
     is_multimodal = model.config.get("model_type") != config["model_type"]
     encoders = built.encoders(config) if is_multimodal and not text_only else ()
-    vision = config.get("vision_config") if encoders else None
+    vision = config.get("vision_config") if is_multimodal else None  # text_only still builds it
     is_divided = isinstance(vision, Mapping) and not model.family.startswith("gemma4")
     heads = is_divided and vision and (vision.get("num_heads") or vision.get("num_attention_heads"))
     buffers = buffer_bytes(model, settings.batch.tokens, is_multimodal)

@@ -66,8 +66,8 @@ class Plan:
             for group in groups
         ]
         self.is_recurrent = any(policy.keeps is Keeps.A_STATE for policy in buckets)
-        # Prefix caching keeps the last step's state too, and a prefill saves one more on its way.
-        self._states = 2 if model.generates else 1
+        # A hybrid's prefix cache keeps the last step's state too, and a prefill saves one more.
+        self._states = 2 if model.generates and len(buckets) > 1 else 1
         self._batches_ahead = int(model.generates)  # only generation is scheduled asynchronously
 
     def block_bytes(self, start: int, end: int) -> int:

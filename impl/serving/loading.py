@@ -11,7 +11,6 @@ from roofproof.impl.model.mixers import KvSource
 from roofproof.impl.serving.settings import Settings, is_datacenter_blackwell, is_hopper
 
 VOCABULARY_PADDING = 64
-_PLAIN_EXPERT_KERNELS = ("gemma4_text", "gpt_oss", "nemotron_h")  # no other has their activation
 _FP32_ROUTERS = ("glm4_moe", "minimax_m2", "nemotron_h")
 _WHOLE_ENCODERS = re.compile(r"audio|mm_projector")  # every rank holds these whole, at 16 bits
 _UNQUANTIZED_ENCODERS = ("llama4_text", "deepseek_v3")
@@ -38,8 +37,9 @@ def loaded_bytes(
     served: Served, tensors: Iterable[Tensor], settings: Settings, layer: int | None = None
 ) -> int:
     bits, card = 0, settings.card
-    step = 32 if is_hopper(card) else 128 if is_datacenter_blackwell(card) else 1  # of an expert
-    step = 1 if served.model.family in _PLAIN_EXPERT_KERNELS else step
+    step = 32 if is_hopper(card) or is_datacenter_blackwell(card) else 1  # of an expert's width
+    if is_datacenter_blackwell(card) and served.model.family != "gemma4_text":
+        step = 128  # that GPU's first choice of kernel, which has no GELU
     for tensor in tensors:
         layout = served.format.layout_of(tensor, layer)
         if tensor.name.endswith(("indexer.wk", "indexer.weights_proj")):
@@ -58,6 +58,8 @@ def loaded_bytes(
 
 def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, s: Settings) -> int:
     outputs, inputs = tensor.shape
+    if isinstance(layout, Layout) and layout.fp8 and layout.block_inputs and not s.card.fp8_tflops:
+        layout = layout._replace(block_outputs=1, scale_bits=16)  # as Marlin wants its scales
     if isinstance(layout, Nf4) or layout.fp8 or not (layout.bits < 8 or layout.block_inputs):
         return layout.bytes(outputs, inputs)
     is_gptq, layout = served.format.method == "gptq", layout._replace(bytes_per_input=0)

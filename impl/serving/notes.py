@@ -5,6 +5,7 @@ from collections import Counter
 from roofproof.impl.families import multimodal
 from roofproof.impl.model import Attention, Mixer
 from roofproof.impl.serving import vllm_profile
+from roofproof.impl.serving.settings import is_datacenter_blackwell, is_hopper
 from roofproof.impl.serving.stages import Deployment, Stage
 from roofproof.spec.cards import GIB
 
@@ -22,10 +23,13 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
         notes.append(f"vLLM would load such a head too, so the range allows {size:.2f} GiB for it.")
     for name in {model.family, weights.method}.intersection(_DROPPED):
         notes.append(f"vLLM 0.35 no longer runs {name}, so its rules for similar models apply.")
+    card, is_sparse = settings.card, any(getattr(m, "chosen", None) for m in stage.mixers)
+    if is_sparse and not (is_hopper(card) or is_datacenter_blackwell(card)):
+        notes.append("vLLM may not start: its sparse attention is for Hopper and Blackwell GPUs.")
     if settings.kv_bits == weights.cache_bits == 8:
         notes.append("The checkpoint asks for an FP8 cache; --kv-bits 16 overrides that.")
     notes += vllm_profile.notes(stage.worker)
-    if (card := settings.card).cuda_memory_gib is None:
+    if card.cuda_memory_gib is None:
         notes.append(f"CUDA is taken to see {card.memory_bytes / GIB:.1f} GiB of the {card.name}.")
     unwindowed = Counter[Mixer]()
     for mixer, repeats in stage.mixers.items():
@@ -40,14 +44,15 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
             f"needs {full / GIB:,.2f} GiB of cache."
         )
     if stage.state_pool > stage.budget >= stage.block_bytes:
+        most = stage.budget // stage.block_bytes + 1
         notes.append(
-            f"vLLM will not start: each of its {settings.batch.sequences:,} sequences needs a block "
-            f"of recurrent state. Lower --max-num-seqs to {stage.budget // stage.block_bytes + 1:,}."
+            f"vLLM will not start: each of its {settings.batch.sequences:,} sequences needs a "
+            f"block of recurrent state. Lower --max-num-seqs to {most:,} or fewer."
         )
     elif stage.in_blocks(context, 1) > stage.budget >= stage.cache(context, 1):
         notes.append(
-            "vLLM will not start: with its padding and the tokens in flight, one request needs more "
-            "than the budget. Lower --context or --max-num-batched-tokens."
+            "vLLM will not start: with its padding and the tokens in flight, one request needs "
+            "more than the budget. Lower --context or --max-num-batched-tokens."
         )
     if chats > settings.batch.sequences:
         notes.append(f"vLLM runs {settings.batch.sequences:,} at once; see --max-num-seqs.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.impl.formats.served import Served
-from roofproof.impl.model import Attention, Layer, Mixer, Tensor
+from roofproof.impl.model import Attention, Experts, Layer, Mixer, Tensor
 from roofproof.impl.model.mixers import KvSource
 from roofproof.impl.model.tensors import rounded_up, share
 from roofproof.impl.serving import loading, vllm_profile
@@ -81,9 +81,16 @@ class Rank:
             pairs = zip(served.model.runs, whole.model.runs, strict=True)
             runs = tuple((a._replace(feed_forward=b.feed_forward), n) for (a, n), (b, _) in pairs)
             served = served._replace(model=served.model._replace(runs=runs))
+        if served.format.is_fp8 and not settings.card.fp8_tflops:  # Marlin cannot cut blocks finer
+            parts = (layer.feed_forward for layer, _ in served.model.runs)
+            block = getattr(served.format.layout, "block_inputs", None) or 1
+            if tp > 1 and any(p.expert.width % block for p in parts if isinstance(p, Experts)):
+                raise SplitError(f"tp {tp} cannot run on this GPU: it cuts the experts' FP8 blocks")
         self._served = served
         share(rounded_up(whole.model.vocabulary, padding), tp, "padded vocabulary")
         share(encoder_heads, tp, "vision encoder's heads")
+        if whole.model.family == "gpt_oss":  # it does not replicate them
+            share(whole.model.config.get("num_key_value_heads", 8), tp, "KV heads")
         self._tp, self._settings, self._plan = tp, settings, Plan(served.model, settings)
         self._layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
         self._layer_bytes = loading.layer_bytes(served, settings)
@@ -108,6 +115,7 @@ class Rank:
         layers, first, last = Counter(self._layers[start:end]), start == 0, end == len(self._layers)
         after = model.after if first else model.untied().after  # both end stages hold a tied weight
         ends = (model.before if first else ()) + (after if last else ())
+        ends = model.before + model.after if model.family == "falcon" else ends  # on every stage
         weights = sum(self._layer_bytes[start:end]) + loading.loaded_bytes(served, ends, settings)
         weights += self._encoder_bytes + self._buffer_bytes
         worker = vllm_profile.Worker(
