@@ -59,9 +59,7 @@ class Experts(NamedTuple):
 
     def split(self, ranks: int, dp: int = 1, ep: bool = False) -> "Experts":
         """Each of `ranks × dp` holds a slice of every expert, or with `ep` some experts whole."""
-        # With both ep and dp, ranks divide the tokens, so each needs the whole shared expert.
-        is_whole = ep and dp > 1 and self.paths[2] != "mlp"
-        shared = self.shared if is_whole else self.shared and self.shared.split(ranks)
+        shared = self.shared and self.shared.split(ranks)
         if ep:
             return self._replace(held=-(-self.total // (ranks * dp)), shared=shared)
         return self._replace(expert=self.expert.split(ranks * dp), shared=shared)

@@ -7,7 +7,6 @@ from roofproof.impl import built
 from roofproof.impl.formats.reading import weight_format
 from roofproof.impl.formats.served import Served
 from roofproof.impl.search import largest
-from roofproof.impl.serving.buffers import buffer_bytes
 from roofproof.impl.serving.notes import notes_on
 from roofproof.impl.serving.settings import (
     Settings,
@@ -62,7 +61,12 @@ def serving_memory(
     model = built.read_or_build(config)
     served = Served(model, weight_format(config, model, bits, quant))
     sees_both_ways = model.config.get("use_bidirectional_attention") == "vision"
-    if sees_both_ways and max_num_batched_tokens is None and "vision_config" in config:
+    if (
+        sees_both_ways
+        and max_num_batched_tokens is None
+        and "vision_config" in config
+        and not text_only
+    ):
         batch = batch._replace(tokens=max(batch.tokens, _GEMMA4_VIDEO_TOKENS))
     settings = Settings(card, offered, batch, block_size, _kv_bits(served, card, kv_bits), dp, ep)
     deployment = _deployment(config, served, settings, flag("text_only", text_only))
@@ -72,7 +76,7 @@ def serving_memory(
         return all(stage.spare(context, chats) >= 0 for stage in stages)
 
     short = [stage for stage in stages if stage.spare(context, per_rank) < 0]
-    fullest = max(short or stages, key=lambda stage: stage.weights + stage.in_blocks(context, 1))
+    fullest = max(short or stages, key=lambda stage: (stage.weights, stage.block_bytes))
     parts = {
         "weights": fullest.weights,
         "kv_cache": fullest.cache(context, per_rank),
@@ -131,5 +135,4 @@ def _deployment(config: Config, served: Served, settings: Settings, text_only: b
     vision = config.get("vision_config") if is_multimodal else None  # text_only still builds it
     is_divided = isinstance(vision, Mapping) and not model.family.startswith("gemma4")
     heads = is_divided and vision and (vision.get("num_heads") or vision.get("num_attention_heads"))
-    buffers = buffer_bytes(model, settings.batch.tokens, is_multimodal)
-    return Deployment(served, settings, encoders, heads or 0, buffers)
+    return Deployment(served, settings, encoders, heads or 0, is_multimodal)

@@ -9,6 +9,7 @@ from roofproof.impl.formats.served import Served
 from roofproof.impl.model import Attention, Layer, Role, Tensor, rounded_up
 from roofproof.impl.model.mixers import KvSource
 from roofproof.impl.serving.settings import Settings, is_datacenter_blackwell, is_hopper
+from roofproof.spec.cards import Card
 
 VOCABULARY_PADDING = 64
 _FP32_ROUTERS = ("glm4_moe", "minimax_m2", "nemotron_h")
@@ -27,19 +28,16 @@ def layer_bytes(served: Served, settings: Settings) -> list[int]:
 
 
 def _held(layer: Layer, hidden: int) -> Iterator[Tensor]:
-    """One fused matrix makes queries, keys and values, even where the model has no use for all."""
-    if isinstance(layer.mixer, Attention) and layer.mixer.kv is KvSource.KEYS_AS_VALUES:
-        layer = layer._replace(mixer=layer.mixer._replace(kv=KvSource.OWN))
-    return layer.tensors(hidden)
+    """A layer whose keys are also its values holds that matrix twice."""
+    twice = isinstance(layer.mixer, Attention) and layer.mixer.kv is KvSource.KEYS_AS_VALUES
+    for tensor in layer.tensors(hidden):
+        yield tensor.times(2) if twice and tensor.short_name == "k_proj" else tensor
 
 
 def loaded_bytes(
     served: Served, tensors: Iterable[Tensor], settings: Settings, layer: int | None = None
 ) -> int:
-    bits, card = 0, settings.card
-    step = 32 if is_hopper(card) or is_datacenter_blackwell(card) else 1  # of an expert's width
-    if is_datacenter_blackwell(card) and served.model.family != "gemma4_text":
-        step = 128  # that GPU's first choice of kernel, which has no GELU
+    bits, step = 0, _expert_padding(served.model.family, settings.card)
     for tensor in tensors:
         layout = served.format.layout_of(tensor, layer)
         if tensor.name.endswith(("indexer.wk", "indexer.weights_proj")):
@@ -56,10 +54,19 @@ def loaded_bytes(
     return bits // 8
 
 
+def _expert_padding(family: str, card: Card) -> int:
+    """Of a 16-bit expert's width. The newest kernels pad it, and lack some activations."""
+    if family == "gpt_oss" or not (is_hopper(card) or is_datacenter_blackwell(card)):
+        return 1
+    return 128 if is_datacenter_blackwell(card) and family != "gemma4_text" else 32
+
+
 def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, s: Settings) -> int:
     outputs, inputs = tensor.shape
-    if isinstance(layout, Layout) and layout.fp8 and layout.block_inputs and not s.card.fp8_tflops:
-        layout = layout._replace(block_outputs=1, scale_bits=16)  # as Marlin wants its scales
+    is_ada = tensor.role is not Role.EXPERT and re.search("l4|4090", s.card.name.lower())
+    is_marlins = not s.card.fp8_tflops or is_ada  # no other kernel there takes FP8 blocks
+    if isinstance(layout, Layout) and layout.fp8 and layout.block_inputs and is_marlins:
+        layout = layout._replace(block_outputs=1, scale_bits=16)
     if isinstance(layout, Nf4) or layout.fp8 or not (layout.bits < 8 or layout.block_inputs):
         return layout.bytes(outputs, inputs)
     is_gptq, layout = served.format.method == "gptq", layout._replace(bytes_per_input=0)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.impl.formats.served import Served
-from roofproof.impl.model import Attention, Experts, Layer, Mixer, Tensor
-from roofproof.impl.model.mixers import KvSource
+from roofproof.impl.model import Mixer, Tensor
 from roofproof.impl.model.tensors import rounded_up, share
-from roofproof.impl.serving import loading, vllm_profile
+from roofproof.impl.serving import departures, loading, vllm_profile
 from roofproof.impl.serving.blocks import Plan, held_bytes
+from roofproof.impl.serving.buffers import Buffers
 from roofproof.impl.serving.settings import Settings
 from roofproof.spec.errors import SplitError
 
@@ -21,7 +21,7 @@ class Deployment(NamedTuple):
     settings: Settings
     encoders: tuple[Tensor, ...]
     encoder_heads: int  # which tensor parallelism must divide; 0 if it need not
-    buffer_bytes: int
+    is_multimodal: bool
 
 
 class Stage(NamedTuple):
@@ -74,27 +74,19 @@ class Rank:
     """One tensor-parallel rank's share of every layer, ready to be cut into stages."""
 
     def __init__(self, deployment: Deployment, tp: int) -> None:
-        whole, settings, encoders, encoder_heads, self._buffer_bytes = deployment
+        whole, settings, encoders, encoder_heads, is_multimodal = deployment
         padding = loading.VOCABULARY_PADDING
         served = whole.split(tp, settings.dp, settings.ep, padding)
-        if served.model.family == "gpt_bigcode":  # it has no plan for dividing its MLP
-            pairs = zip(served.model.runs, whole.model.runs, strict=True)
-            runs = tuple((a._replace(feed_forward=b.feed_forward), n) for (a, n), (b, _) in pairs)
-            served = served._replace(model=served.model._replace(runs=runs))
-        if served.format.is_fp8 and not settings.card.fp8_tflops:  # Marlin cannot cut blocks finer
-            parts = (layer.feed_forward for layer, _ in served.model.runs)
-            block = getattr(served.format.layout, "block_inputs", None) or 1
-            if tp > 1 and any(p.expert.width % block for p in parts if isinstance(p, Experts)):
-                raise SplitError(f"tp {tp} cannot run on this GPU: it cuts the experts' FP8 blocks")
-        self._served = served
         share(rounded_up(whole.model.vocabulary, padding), tp, "padded vocabulary")
         share(encoder_heads, tp, "vision encoder's heads")
-        if whole.model.family == "gpt_oss":  # it does not replicate them
-            share(whole.model.config.get("num_key_value_heads", 8), tp, "KV heads")
+        departures.check_split(served, tp, settings)
+        model = departures.with_whole_parts(served.model, whole.model, settings)
+        self._served = served = served._replace(model=model)
+        self._buffers = Buffers(model, settings.batch.tokens, is_multimodal)
         self._tp, self._settings, self._plan = tp, settings, Plan(served.model, settings)
         self._layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
         self._layer_bytes = loading.layer_bytes(served, settings)
-        self.most_stages = len(self._layers) // _layers_in_the_last_stage(self._layers)
+        self.most_stages = departures.most_stages(self._layers)
         self._encoder_bytes = loading.encoder_bytes(served, encoders, tp)
 
     def stages(self, pp: int) -> Iterator[Stage]:
@@ -113,11 +105,12 @@ class Rank:
     def _stage(self, start: int, end: int, pp: int) -> Stage:
         served, model, settings = self._served, self._served.model, self._settings
         layers, first, last = Counter(self._layers[start:end]), start == 0, end == len(self._layers)
-        after = model.after if first else model.untied().after  # both end stages hold a tied weight
-        ends = (model.before if first else ()) + (after if last else ())
-        ends = model.before + model.after if model.family == "falcon" else ends  # on every stage
+        mixers = Counter[Mixer]()
+        for layer, repeats in layers.items():
+            mixers.update(dict.fromkeys(layer.mixers, repeats))
+        ends = departures.ends_of_a_stage(model, first, last)
         weights = sum(self._layer_bytes[start:end]) + loading.loaded_bytes(served, ends, settings)
-        weights += self._encoder_bytes + self._buffer_bytes
+        weights += self._encoder_bytes * first + self._buffers.bytes(mixers)
         worker = vllm_profile.Worker(
             model,
             layers,
@@ -131,22 +124,9 @@ class Rank:
             dp=settings.dp,
             ep=settings.ep,
         )
-        mixers = Counter[Mixer]()
-        for layer, repeats in layers.items():
-            mixers.update(dict.fromkeys(layer.mixers, repeats))
         estimate, block_bytes = vllm_profile.estimate(worker), self._plan.block_bytes(start, end)
         head = 2 * model.after[-1].size * (first and last and model.tied_by_default)
         return Stage(weights, worker, estimate, mixers, self._plan, block_bytes, settings, head)
-
-
-def _layers_in_the_last_stage(layers: list[Layer]) -> int:
-    """At least: a layer that shares a cache must be with the last layer of its kind to have one."""
-    attending = [
-        (i, each.mixer) for i, each in enumerate(layers) if isinstance(each.mixer, Attention)
-    ]
-    owners = {m.window: index for index, m in attending if m.kv is not KvSource.EARLIER_LAYER}
-    shared = (owners[m.window] for _, m in attending if m.kv is KvSource.EARLIER_LAYER)
-    return len(layers) - min(shared, default=len(layers) - 1)
 
 
 def smallest_split(deployment: Deployment, context: int, chats: int) -> dict[str, int] | None:
