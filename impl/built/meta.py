@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.initialization import no_init_weights
 
 from roofproof.compat.transformers_tracing import no_warnings_about_drawn_configs
 from roofproof.spec.arguments import show
@@ -29,8 +30,10 @@ def describe(part: str, text: str) -> dict[str, Any]:
         )
     try:
         with no_warnings_about_drawn_configs.applied(), warnings.catch_warnings(action="ignore"):
-            model = _built(text)
-            return _encoders(model) if part == "encoders" else _language_model(model)
+            if part != "encoders":
+                return _language_model(_built(text))
+            with no_init_weights():  # quicker, but it would leave the head untied
+                return _encoders(_built(text))
     except Exception as error:  # whatever the family's own code raises for this config
         raise NotCoveredError(
             f"transformers cannot build this {model_type} config: {_brief(error)}"

@@ -60,13 +60,8 @@ def serving_memory(
     block_size, ep = read_block_size(block_size), flag("ep", ep)
     model = built.read_or_build(config)
     served = Served(model, weight_format(config, model, bits, quant))
-    sees_both_ways = model.config.get("use_bidirectional_attention") == "vision"
-    if (
-        sees_both_ways
-        and max_num_batched_tokens is None
-        and "vision_config" in config
-        and not text_only
-    ):
+    sees_videos = model.config.get("use_bidirectional_attention") == "vision" and not text_only
+    if sees_videos and max_num_batched_tokens is None and "vision_config" in config:
         batch = batch._replace(tokens=max(batch.tokens, _GEMMA4_VIDEO_TOKENS))
     settings = Settings(card, offered, batch, block_size, _kv_bits(served, card, kv_bits), dp, ep)
     deployment = _deployment(config, served, settings, flag("text_only", text_only))

@@ -40,9 +40,8 @@ class Buffers:
 def _rope_table(model: Model, mixer: Mixer) -> tuple[bool, int]:
     """Whether it is the sliding layers' own, and its bytes."""
     config, family = Fields(model.config, {}), model.family
-    rope = as_object(
-        "rope_scaling", config.get("rope_scaling") or config.get("rope_parameters") or {}
-    )
+    given = config.get("rope_scaling") or config.get("rope_parameters")
+    rope = as_object("rope_scaling", given or {})
     is_local, width = False, mixer.rotary_dim if isinstance(mixer, LatentAttention) else 0
     if isinstance(mixer, Attention):
         is_local = bool(mixer.window) and family.startswith(("gemma3", "gemma4", "mimo"))

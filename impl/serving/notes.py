@@ -44,7 +44,7 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
             f"needs {full / GIB:,.2f} GiB of cache."
         )
     if stage.state_pool > stage.budget >= stage.block_bytes:
-        most = stage.budget // stage.block_bytes + 1
+        most = max(1, stage.budget_range[0] // stage.block_bytes)
         notes.append(
             f"vLLM will not start: each of its {settings.batch.sequences:,} sequences needs a "
             f"block of recurrent state. Lower --max-num-seqs to {most:,} or fewer."
