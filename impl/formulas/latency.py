@@ -5,7 +5,7 @@ from collections.abc import Callable
 from roofproof.impl.formats.served import Served, as_served, stored
 from roofproof.impl.formulas.flops import flops_of_decode, flops_of_prefill
 from roofproof.impl.formulas.roofline import summarize_passes, timed_pass
-from roofproof.impl.model import Role, Tensor
+from roofproof.impl.model import Experts, Role, Tensor
 from roofproof.spec.arguments import bit_width, count
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.questions import Config, Pass, PassTimes
@@ -61,6 +61,8 @@ def prompt_timer(
     link_bandwidth = (card.link_gb_s or PCIE_GB_S) * 1e9
     link_seconds_per_token = (tp > 1) * parts * 2 * model.hidden / link_bandwidth
 
+    more_experts = _bytes_of_more_experts(served, batch)
+
     def timed(flops: int, cache: int, tokens: int) -> Pass:
         link = batch * tokens * link_seconds_per_token
         return timed_pass(batch * flops, weights + batch * cache, peak, card.bandwidth, link)
@@ -78,6 +80,8 @@ def prompt_timer(
         prompt = count("prompt", prompt)
         read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in model.mixers())
         decode = timed(flops_of_decode(model, prompt), read, 1)
+        expected = (decode["bytes"] + more_experts) / card.bandwidth
+        decode["expected_seconds"] = max(decode["seconds"], expected)
         held = stored_bytes + batch * model.cache_bytes(prompt, value_bytes)
         notes = usual_notes + [too_large] * (held > card.memory_bytes) + model.length_notes(prompt)
         times = summarize_passes(prefill, prompt, decode, peak / card.bandwidth, notes)
@@ -95,6 +99,15 @@ def _weight_bytes_read(served: Served) -> int:
     return served.total_bytes(used)
 
 
+def _bytes_of_more_experts(served: Served, batch: int) -> float:
+    """Those that the first token skips and some other token picks, under uniform routing."""
+    parts = (layer.feed_forward for layer, _ in served.model.runs)
+    picked = max((p.per_token / p.total for p in parts if isinstance(p, Experts)), default=0)
+    every = served.total_bytes(lambda tensor: tensor.active and max(tensor.active, tensor.copies))
+    skipped = every - served.total_bytes(lambda tensor: tensor.active)
+    return skipped * (1 - (1 - picked) ** (batch - 1))
+
+
 def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
     notes = [*served.model.notes, *served.format.notes, "These times are floors, not forecasts."]
     if at_fp8:
@@ -104,7 +117,7 @@ def _notes(served: Served, card: Card, tp: int, at_fp8: bool) -> list[str]:
     if served.model.has_experts:
         notes.append(
             "Every token may choose the same experts, so the floor reads only one token's. "
-            "Real prompts and large batches read nearly all."
+            "Real prompts read nearly all. The expected decode time takes routing to be uniform."
         )
     if tp > 1 and not card.link_gb_s:
         notes.append(

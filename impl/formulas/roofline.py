@@ -39,7 +39,7 @@ def summarize_passes(
     prefill = prefill_of(prompt)
     return {
         "prefill": prefill,
-        "decode": decode,
+        "decode": {"expected_seconds": decode["seconds"], **decode},
         "ridge": ridge,
         "tokens_per_second": 1 / decode["seconds"],
         "prefill_in_decode_steps": prefill["seconds"] / decode["seconds"],

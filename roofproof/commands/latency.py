@@ -53,7 +53,7 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
     if as_json:
         print_json(times)
         return
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             name,
             f"{times[name]['flops'] / 1e12:,.3f}",
@@ -64,9 +64,13 @@ def command(model: str, accounting: str, html: str | None, as_json: bool, **opti
         )
         for name in ("prefill", "decode")
     ]
+    header = ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"]
+    if (expected := times["decode"]["expected_seconds"]) > times["decode"]["seconds"]:
+        header.append("expected")
+        rows = [(*rows[0], ""), (*rows[1], f"{timeline.milliseconds(expected)} ms")]
     title = f"{model} on {workload['gpu']}: a prompt of {workload['prompt']:,} tokens"
     title += other_options(given, "gpu", "prompt", "extras")
-    print_table(title, ["pass", "TFLOP", "traffic", "FLOP/byte", "bound by", "time"], rows)
+    print_table(title, header, rows)
     print_lines([*timeline.sentences(times), *_context(times), ""])
     print_notes(times["notes"])
 

@@ -46,6 +46,10 @@ def page(title: str, ask: Callable[..., PassTimes], prompt: int | None, extras: 
         ticks=[f"{1000 * axis * third / 3:,.6g} ms" for third in range(4)],
         roofline=roofline,
         ridge=usual["ridge"],
+        routed=any(
+            each["decode"].get("expected_seconds", 0) > each["decode"]["seconds"]
+            for each in times.values()
+        ),
         shares=usual.get("published_share_of_floor"),
     )
 
@@ -53,6 +57,8 @@ def page(title: str, ask: Callable[..., PassTimes], prompt: int | None, extras: 
 def _state(times: PassTimes, prompt: int, axis: float, axes: Axes) -> State:
     state = {f"sentence{i}": sentence for i, sentence in enumerate(timeline.sentences(times))}
     state["prompt"] = f"{prompt:,} tokens"
+    expected = times["decode"].get("expected_seconds", times["decode"]["seconds"])
+    state["expected"] = f"{timeline.milliseconds(expected)} ms"
     for name, one in zip(_PASSES, (times["prefill"], times["decode"]), strict=True):
         state[name] = f"width:{timeline.axis_percent(one['seconds'], axis)}"
         rate = one["flops"] / one["seconds"] / 1e12
