@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from roofproof.spec.arguments import choice, count, flag
-from roofproof.spec.errors import SplitError
+from roofproof.spec.errors import BadInputError, SplitError
 from roofproof.spec.questions import METHODS, Targets
 
 ALL_LINEAR = "all-linear"
 OPTIMIZERS = ("adamw", "adamw_foreach", "adamw_8bit", "lion", "adafactor", "sgd")
-PRECISIONS = ("bf16", "mixed")
+PRECISIONS = ("bf16", "mixed", "master")
 SHARDINGS = ("ddp", "zero2", "fsdp")
 FUSED_CE_CHUNKS = 16
 
@@ -26,11 +26,25 @@ class Recipe(NamedTuple):
     eager_attention: bool = False  # or else SDPA's flash path
     fused_ce: bool = False  # the head and the loss run on a chunk of the tokens at a time
     grad_accum_buffer: bool = False  # an earlier batch's gradients are still there
-    precision: str = "bf16"  # of the weights; mixed keeps them in fp32
+    precision: str = "bf16"  # of the weights; fp32 in mixed, and in master, where FSDP2 casts them
     keep_logits: bool = False  # through the backward pass, as the Trainer does
     gpus: int = 1
     sharding: str = "ddp"
     degree: int = 1  # GPUs that share one sequence
+
+    @property
+    def shards(self) -> int:
+        """The GPUs that share one copy of the state."""
+        return 1 if self.sharding == "ddp" else self.gpus
+
+    @property
+    def uses_fsdp(self) -> bool:
+        """Its mixed-precision policy also runs unsharded: on one GPU, or on replicas."""
+        return self.shards > 1 or self.precision == "master"
+
+    @property
+    def can_run(self) -> bool:
+        return (self.method, self.precision) != ("qlora", "master")
 
 
 def read_recipe(**options: Any) -> Recipe:
@@ -52,4 +66,9 @@ def read_recipe(**options: Any) -> Recipe:
     recipe = Recipe(**values)
     if recipe.gpus % recipe.degree:
         raise SplitError(f"degree {recipe.degree} cannot run: it must divide gpus ({recipe.gpus})")
+    if not recipe.can_run:
+        raise BadInputError(
+            "precision master cannot run with qlora: 4-bit weights have no fp32 master copy; "
+            "use lora, or precision bf16 or mixed"
+        )
     return recipe

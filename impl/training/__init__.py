@@ -11,10 +11,12 @@ from typing import NotRequired
 from roofproof.impl.families import read_model
 from roofproof.impl.formulas.adapters import lora_parameters, targeted_names
 from roofproof.impl.formulas.context import ulysses_bytes
+from roofproof.impl.training.deepspeed import SizedStep
 from roofproof.impl.training.design import read_design
 from roofproof.impl.training.dry_run import DryRun
-from roofproof.impl.training.fitting import Change, changes_that_fit, largest_within
+from roofproof.impl.training.fitting import Change, verdict
 from roofproof.impl.training.notes import training_notes
+from roofproof.impl.training.tape import BF16, FP32
 from roofproof.spec.arguments import amount
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.questions import TRAINING_BUCKETS, Config, Targets, TrainingMemory
@@ -23,6 +25,7 @@ from roofproof.spec.recipe import ALL_LINEAR, Recipe, read_recipe
 
 class ExactTrainingMemory(TrainingMemory):
     peak_moment: str
+    deepspeed_bytes: NotRequired[int]
     changes_that_fit: NotRequired[list[Change]]
 
 
@@ -55,27 +58,25 @@ def training_memory(
         ulysses_bytes(config, seq_len, recipe.degree)  # it refuses a split that cannot run
     dry_run = DryRun(model, design, recipe, names)
     peak = dry_run.peak()
-    buckets = dict.fromkeys(TRAINING_BUCKETS, 0) | peak.buckets | {"overhead": overhead}
+
+    def step_of(changed: Recipe) -> SizedStep:
+        known = peak if changed == recipe else DryRun(model, design, changed, names).peak()
+        buckets = dict.fromkeys(TRAINING_BUCKETS, 0) | known.buckets | {"overhead": overhead}
+        whole = DryRun(model, design, changed._replace(gpus=1, precision="bf16"), names).state()
+        trained = whole["grads"] // (BF16 if changed.method == "full" else FP32)
+        weights = whole["weights"] + whole["adapter_weights"]
+        return SizedStep({**buckets, "total": known.total + overhead}, weights, trained)
+
     adapters = 0 if recipe.method == "full" else lora_parameters(config, rank, targets=targets)
     memory: ExactTrainingMemory = {
         "adapter_parameters": adapters,
         "state_bytes": sum(dry_run.state().values()),
-        "bytes": {**buckets, "total": peak.total + overhead},
+        "bytes": (step := step_of(recipe)).bytes,
         "peak_moment": peak.moment,
         "notes": [*training_notes(config, model, design, recipe)],
     }
+    if recipe.sharding == "zero2":
+        memory["deepspeed_bytes"] = step.under_deepspeed(recipe)
     if gpu is None:
         return memory
-
-    def total(changed: Recipe) -> int:
-        known = peak if changed == recipe else DryRun(model, design, changed, names).peak()
-        return known.total + overhead
-
-    capacity = find_card(gpu).memory_bytes
-    memory["fits"] = total(recipe) <= capacity
-    memory["max_batch"] = largest_within(total, recipe, "batch", capacity)
-    memory["max_seq_len"] = largest_within(total, recipe, "seq_len", capacity)
-    if not memory["fits"]:
-        smaller = {"batch": memory["max_batch"], "seq_len": memory["max_seq_len"]}
-        memory["changes_that_fit"] = changes_that_fit(total, recipe, smaller, capacity)
-    return memory
+    return {**memory, **verdict(step_of, recipe, find_card(gpu).memory_bytes)}

@@ -45,19 +45,19 @@ _MORE_OPERATORS = (
     "router_jitter_noise",
     "output_router_logits",
 )
-_TRACE = "`train --trace` runs the real step"
+TRACE_HINT = "`train --trace` gives the full answer if transformers can run the step"
 
 
 def read_design(config: Config, model: Model) -> Design:
     if model.family not in DESIGNS:
-        raise NotCoveredError(f"the training step of {model.family} is not verified; {_TRACE}")
+        raise NotCoveredError(f"the training step of {model.family} is not verified; {TRACE_HINT}")
     design, text = DESIGNS[model.family], Fields(config.get("text_config") or config, {})
     for key in _MORE_OPERATORS:
         if text.get(key):
-            raise NotCoveredError(f"training with {key} is not covered; {_TRACE}")
+            raise NotCoveredError(f"training with {key} is not covered; {TRACE_HINT}")
     for key in ("hidden_act", "hidden_activation"):
         if text.get(key) not in _SINGLE_OPERATORS:
-            raise NotCoveredError(f"{key} {show(text.get(key))} is not covered; {_TRACE}")
+            raise NotCoveredError(f"{key} {show(text.get(key))} is not covered; {TRACE_HINT}")
     if design.reads_softcapping:
         capped = text.given.get("attn_logit_softcapping", True) is not None
         design = design._replace(

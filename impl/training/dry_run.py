@@ -5,9 +5,9 @@ import functools
 from roofproof.impl.model import Attention, Layer, Model
 from roofproof.impl.training.design import Design
 from roofproof.impl.training.layers import is_masked
-from roofproof.impl.training.ledger import Buckets, HighWater
-from roofproof.impl.training.modules import Modules, sharded
-from roofproof.impl.training.sharding import Unit, scatter
+from roofproof.impl.training.ledger import Allocation, Buckets, HighWater
+from roofproof.impl.training.modules import Modules
+from roofproof.impl.training.sharding import Unit, gather, scatter
 from roofproof.impl.training.stack import Stack
 from roofproof.impl.training.state import (
     HeldBytes,
@@ -16,7 +16,7 @@ from roofproof.impl.training.state import (
     optimizer_temporaries,
     state_of,
 )
-from roofproof.impl.training.tape import FP32, Value
+from roofproof.impl.training.tape import BF16, FP32, Value
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 
 _ID = 8  # bytes
@@ -28,7 +28,6 @@ class DryRun:
     ) -> None:
         self._model, self._recipe = model, recipe
         self._fresh = functools.partial(Modules, recipe, design, targets)
-        self._shares = recipe.gpus if sharded(recipe) else 1
 
         def state(layer: Layer | None, shards: int) -> HeldBytes:
             if layer is None:
@@ -36,14 +35,16 @@ class DryRun:
             return layer_state(layer, model.hidden, recipe, targets, shards)
 
         def unit(layer: Layer | None) -> Unit:
-            if not sharded(recipe):
+            if not recipe.uses_fsdp:
                 return Unit()
-            padded = self._states[layer]
-            weights = padded.weights - padded.scales + padded.adapter_weights
-            return Unit(weights, state(layer, 1).grads, padded.grads)
+            padded, narrowing = self._states[layer], 2 if recipe.precision == "master" else 1
+            weights = (padded.weights - padded.scales + padded.adapter_weights) // narrowing
+            grads = state(layer, 1).grads // narrowing, padded.grads // narrowing
+            staging = (weights, 0) if recipe.shards > 1 else (0, BF16 * padded.largest)
+            return Unit(weights, *grads, *staging)
 
         # None stands for all that is outside the layers.
-        self._states = {layer: state(layer, self._shares) for layer in (None, *dict(model.runs))}
+        self._states = {layer: state(layer, recipe.shards) for layer in (None, *dict(model.runs))}
         self._ends, self._units = unit(None), {layer: unit(layer) for layer in dict(model.runs)}
         self._largest_trained = max(each.largest_trained for each in self._states.values())
 
@@ -53,35 +54,38 @@ class DryRun:
         whole = HeldBytes(
             *(sum(state[i] * n for state, n in parts) for i in range(len(HeldBytes._fields)))
         )
+        shards = self._recipe.shards
         held = {
-            "weights": (whole.weights - whole.scales) // self._shares + whole.scales,
-            "adapter_weights": whole.adapter_weights // self._shares,
-            "grads": whole.grads // self._shares,
-            "optimizer": whole.optimizer // self._shares,
+            "weights": (whole.weights - whole.scales) // shards + whole.scales,
+            "adapter_weights": whole.adapter_weights // shards,
+            "grads": whole.grads // shards,
+            "optimizer": whole.optimizer // shards,
         }
         held["optimizer"] += code_book_bytes(self._recipe, self._largest_trained)
         return held
 
     def peak(self) -> HighWater:
         m, recipe, state = self._fresh(), self._recipe, self.state()
-        replicas = recipe.gpus > 1 and not sharded(recipe)  # DDP copies gradients into its buckets
+        replicas = recipe.gpus > 1 and not recipe.uses_fsdp  # DDP copies gradients into its buckets
         resident = {"grads": state["grads"] * (recipe.grad_accum_buffer + replicas)}
         for name, size in (state | resident).items():
             m.ledger.add(name, size)
         m.ledger.add("activations", _ID * m.tokens)
-        self._passes(m)
+        kept_logits = self._passes(m)
         scatter(m, self._ends, self._units[self._model.runs[0][0]])
-        m.ledger.add("grads", -self._ends.scattered)
+        del kept_logits
+        if recipe.uses_fsdp:  # it lets go of every buffer
+            m.ledger.add("grads", state["grads"] - m.ledger.live["grads"])
         m.ledger.moment = "the optimizer's step"
-        largest = self._largest_trained // self._shares
+        largest = self._largest_trained // recipe.shards
         m.ledger.add_and_free("optimizer", optimizer_temporaries(recipe, state["grads"], largest))
         return m.ledger.peak
 
-    def _passes(self, m: Modules) -> None:
+    def _passes(self, m: Modules) -> Allocation | None:
         model, recipe = self._model, self._recipe
         stack = Stack(model, self._units, self._ends, self._fresh)
         m.enter("the embedding")
-        m.ledger.add("weights", 2 * self._ends.weights)
+        gather(m, self._ends, Unit())
         from_the_head = model.tied and recipe.fused_ce  # whose backward pass is a separate one
         embedding = m.parameter(model.vocabulary * model.hidden, has_a_gradient=from_the_head)
         embedded = m.apply([embedding], m.tokens * model.hidden)
@@ -104,19 +108,19 @@ class DryRun:
             self._end_forward(m, stack)
             gradient = self._chunked_loss(m, x, embedding)
             m.backward(x.node, [gradient], [])
-            return
+            return None
         logits = self._logits(m, x, embedding if model.tied else m.parameter(embedding.size))
         loss = _cross_entropy(m, logits)
         kept = logits.storage if recipe.keep_logits else None
         del x, logits
         self._end_forward(m, stack)
         m.backward(loss.node, [m.new(1, FP32)], [])
-        del kept
+        return kept
 
     def _end_forward(self, m: Modules, stack: Stack) -> None:
         stack.end_autocast(m)
         if self._recipe.sharding != "fsdp":  # which gathers the last layer again at once
-            m.ledger.add("weights", -self._units[self._model.runs[-1][0]].weights)
+            m.ledger.add("weights", -self._units[self._model.runs[-1][0]].buffer)
 
     def _masks(self, m: Modules) -> tuple[Value, Value]:
         """The masks that layers use, and the one that transformers makes although none does."""

@@ -1,11 +1,14 @@
 """The largest step that fits a GPU, and the changes that would make a step fit."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from itertools import islice
+from typing import Any, NotRequired, TypedDict
 
+from roofproof.impl.training.deepspeed import SizedStep
 from roofproof.spec.recipe import Recipe
 
 Total = Callable[[Recipe], int]
+_MOST = 2**40
 _GUESSES = 12  # before the search falls back on halving
 # Those that do not change the trained model come first.
 _CHANGES: tuple[dict[str, Any], ...] = (
@@ -27,9 +30,44 @@ class Change(TypedDict):
     total: int
 
 
-def largest_within(total: Total, recipe: Recipe, option: str, capacity: int) -> int:
+class Verdict(TypedDict):
+    fits: bool
+    max_batch: int
+    max_seq_len: int
+    changes_that_fit: NotRequired[list[Change]]
+
+
+def verdict(
+    step_of: Callable[[Recipe], SizedStep | None],
+    recipe: Recipe,
+    capacity: int,
+    longest: int = _MOST,
+) -> Verdict:
+    """A step that cannot be sized does not fit. Under `zero2`, it must fit with DeepSpeed too."""
+
+    def sizes(changed: Recipe) -> tuple[int, int]:
+        if not (step := changed.can_run and step_of(changed)):
+            return capacity + 1, 0
+        room = step.under_deepspeed(changed) if recipe.sharding == "zero2" else 0
+        return round(step.bytes["total"]), room
+
+    def needed(changed: Recipe) -> int:
+        return max(sizes(changed))
+
+    limits, fits = {"batch": _MOST, "seq_len": longest}, needed(recipe) <= capacity
+    most = {key: largest_within(needed, recipe, key, capacity, limits[key]) for key in limits}
+    found: Verdict = {"fits": fits, "max_batch": most["batch"], "max_seq_len": most["seq_len"]}
+    if not fits:
+        found["changes_that_fit"] = [
+            {"options": options, "total": sizes(recipe._replace(**options))[0]}
+            for options in _changes_that_fit(needed, recipe, most, capacity)
+        ]
+    return found
+
+
+def largest_within(total: Total, recipe: Recipe, option: str, capacity: int, most: int) -> int:
     """The total is nearly linear, so the secant method finds the limit in a few dry runs."""
-    fits, too_large, tries = 0, 2**40, list[tuple[int, int]]()
+    fits, too_large, tries = 0, most + 1, list[tuple[int, int]]()
     guess = getattr(recipe, option)
     while fits + 1 < too_large:
         guess = min(max(guess, fits + 1), too_large - 1)
@@ -44,17 +82,13 @@ def largest_within(total: Total, recipe: Recipe, option: str, capacity: int) -> 
     return fits
 
 
-def changes_that_fit(
-    total: Total, recipe: Recipe, smaller: Mapping[str, int], capacity: int
-) -> list[Change]:
-    def fitting(options: dict[str, Any]) -> Change | None:
+def _changes_that_fit(
+    needed: Total, recipe: Recipe, smaller: Mapping[str, int], capacity: int
+) -> list[dict[str, Any]]:
+    def fits(options: dict[str, Any]) -> bool:
         changed = recipe._replace(**options)
-        size = total(changed) if changed != recipe else capacity + 1
-        return {"options": options, "total": size} if size <= capacity else None
+        return changed != recipe and needed(changed) <= capacity
 
     shrunk = ({option: most} for option, most in smaller.items() if most)
     more_gpus = ({"gpus": recipe.gpus * 2**n, "sharding": "fsdp"} for n in range(1, 11))
-    found = [*map(fitting, (*_CHANGES, *shrunk))]
-    if not any(found):
-        found = [next(filter(None, map(fitting, more_gpus)), None)]
-    return [change for change in found if change]
+    return [*filter(fits, (*_CHANGES, *shrunk))] or [*islice(filter(fits, more_gpus), 1)]

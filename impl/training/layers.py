@@ -172,12 +172,13 @@ def _weighted_sum(m: Modules, rows: Value, weights: Value, like: Value) -> Value
         # The last chunk to go back has two wide gradients, and a cast on the way in or out.
         narrowed, summed = chunk * rows.itemsize // wide, chunk * like.size // rows.size
         extra = 2 * chunk - narrowed + max(narrowed, summed) * (wide > rows.itemsize)
+        extra += chunk * (wide == BF16)  # the fp32 sum's gradient is expanded as it is cast back
         return m.apply([rows, weights], like.size, saves=[rows, weights], temporaries=extra)
     products = m.multiply(rows, weights)
-    size, total = products.size, m.new(like.size, products.itemsize)
-    return m.cast(
-        m.record(total, [products], lambda got: [got[0]._replace(size=size)]), like.itemsize
-    )
+    size, total = products.size, m.new(like.size, FP32)  # CUDA's autocast sums in fp32
+    total = m.record(total, [products], lambda got: [got[0]._replace(size=size)])
+    del products
+    return m.cast(total, like.itemsize)
 
 
 def _adapts_experts(m: Modules) -> bool:

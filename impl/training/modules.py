@@ -11,11 +11,12 @@ class Modules(Operators):
         super().__init__()
         self.recipe, self.design, self.targets = recipe, design, targets
         self.itemsize = FP32 if recipe.precision == "mixed" else BF16
+        self.adapter_itemsize = BF16 if recipe.precision == "master" else FP32
         self.tokens = recipe.batch * -(-recipe.seq_len // recipe.degree)
-        self.keeps_gradients = not recipe.grad_accum_buffer or sharded(recipe)
+        self.keeps_gradients = not recipe.grad_accum_buffer or recipe.uses_fsdp
 
     def parameter(self, size: int, *, adapter: bool = False, has_a_gradient: bool = False) -> Value:
-        itemsize = FP32 if adapter else self.itemsize
+        itemsize = self.adapter_itemsize if adapter else self.itemsize
         if not adapter and self.recipe.method != "full":
             return Value(size, itemsize, None)
 
@@ -53,7 +54,7 @@ class Modules(Operators):
             result = self.record(result, [result, offsets], lambda got: got * 2)
         if not self.adapts(name):
             return result
-        x, rank = self.cast(x, FP32), self.recipe.rank
+        x, rank = self.cast(x, self.adapter_itemsize), self.recipe.rank
         update = self.dense(x, self.parameter(rank * inputs, adapter=True), size // outputs * rank)
         update = self.dense(update, self.parameter(outputs * rank, adapter=True), size)
         update = self.scale(update)
@@ -80,7 +81,3 @@ class Modules(Operators):
 
     def adapts(self, name: str) -> bool:
         return self.recipe.method != "full" and (self.targets is None or name in self.targets)
-
-
-def sharded(recipe: Recipe) -> bool:
-    return recipe.gpus > 1 and recipe.sharding != "ddp"

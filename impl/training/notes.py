@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from roofproof.impl.model import Model
+from roofproof.impl.training.deepspeed import DEEPSPEED_NOTES
 from roofproof.impl.training.design import Design
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
-
-_ZERO2 = "ZeRO-2 is torch's FSDP with each layer kept gathered until its backward pass."
 
 
 def training_notes(config: Config, model: Model, design: Design, recipe: Recipe) -> Iterator[str]:
@@ -21,6 +20,10 @@ def training_notes(config: Config, model: Model, design: Design, recipe: Recipe)
     yield from model.length_notes(recipe.seq_len)
     if recipe.precision == "mixed":
         yield "The fp32 weights are their own master copy. Their bf16 casts count as activations."
+        if recipe.shards > 1:
+            yield "Autocast keeps those casts whole on every GPU; --precision master does not."
+    if recipe.precision == "master":
+        yield "As under FSDP2's bf16 policy. The fp32 weights and their copies count as weights."
     if recipe.fused_ce:
         yield f"The loss is taken in {FUSED_CE_CHUNKS} chunks. A fused kernel may need less."
         if recipe.keep_logits:
@@ -33,18 +36,16 @@ def training_notes(config: Config, model: Model, design: Design, recipe: Recipe)
 
 
 def _of_several_gpus(recipe: Recipe) -> Iterator[str]:
-    if recipe.gpus == 1:
-        if recipe.sharding != "ddp":
-            yield "Sharding changes nothing on one GPU."
-        return
-    if recipe.sharding == "zero2":
-        yield _ZERO2
+    if recipe.sharding != "ddp" and not recipe.uses_fsdp:
+        yield "Sharding changes nothing on one GPU."
+    if recipe.sharding in DEEPSPEED_NOTES:
+        yield DEEPSPEED_NOTES[recipe.sharding]
     plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
-    if recipe.sharding != "ddp" and not plain:
+    if recipe.uses_fsdp and not plain:
         yield "Its weights and state are taken to shard evenly; no trace confirms that."
-    if recipe.sharding != "ddp" and recipe.method == "qlora":
+    if recipe.uses_fsdp and recipe.method == "qlora":
         yield "Published QLoRA runs under the older FSDP1 took up to 27% more, so leave room."
-    if recipe.fused_ce:
-        yield "No trace confirms a fused loss on several GPUs."
+    if recipe.fused_ce and (recipe.gpus > 1 or recipe.uses_fsdp):
+        yield "No trace confirms a fused loss on several GPUs, or under FSDP."
     if recipe.degree > 1:
         yield "The sequence is split as by Ulysses. No trace confirms that step's memory."

@@ -17,6 +17,14 @@ class Unit(NamedTuple):
     weights: int = 0
     grads: int = 0
     scattered: int = 0
+    buffer: int = 0
+    cast: int = 0  # with no shards there is no buffer: it casts and copies one tensor at a time
+
+
+def gather(m: Modules, own: Unit, earlier: Unit) -> None:
+    m.ledger.add("weights", own.weights + own.buffer)
+    m.ledger.add_and_free("weights", own.cast)
+    m.ledger.add("weights", -earlier.buffer)
 
 
 def gathered_layer(
@@ -31,16 +39,15 @@ def gathered_layer(
 
     def before_backward(gradient: list[Value]) -> list[Value]:
         if reshards:  # its buffer was prefetched, and now the earlier layer's is
-            m.ledger.add_and_free("weights", own.weights)
-            m.ledger.add("weights", 0 if first else earlier.weights)
+            gather(m, own._replace(buffer=0), own)
+            m.ledger.add("weights", 0 if first else earlier.buffer)
         return gradient
 
     def after_backward(gradient: list[Value]) -> list[Value]:
         scatter(m, own, later)
         return gradient
 
-    m.ledger.add("weights", 2 * own.weights)
-    m.ledger.add("weights", -earlier.weights)
+    gather(m, own, earlier)
     end = m.leaf(after_backward, [x])
     if not x.node:  # no gradient will come to set it off
         end.gradients.append(Value(0, 0, None))
@@ -54,5 +61,9 @@ def scatter(m: Modules, own: Unit, later: Unit) -> None:
     m.ledger.add("weights", -own.weights)
     m.ledger.add("grads", own.scattered - later.scattered)
     m.ledger.add("grads", -own.grads)
-    share = own.scattered // m.recipe.gpus
-    (m.ledger.add_and_free if m.recipe.grad_accum_buffer else m.ledger.add)("grads", share)
+    share = own.scattered // m.recipe.shards
+    narrow = share * (m.recipe.precision == "master")  # reduced in bf16, and then cast to fp32
+    m.ledger.add("grads", share + 2 * narrow)
+    m.ledger.add("grads", -(share + narrow) * m.recipe.grad_accum_buffer)
+    if m.recipe.shards == m.recipe.gpus:  # replicas keep it until the backward pass ends
+        m.ledger.add("grads", -narrow)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from roofproof.impl.model import Layer, Model
 from roofproof.impl.training.layers import decoder_layer
 from roofproof.impl.training.ledger import Stretch
-from roofproof.impl.training.modules import Modules, sharded
+from roofproof.impl.training.modules import Modules
 from roofproof.impl.training.sharding import Unit, gathered_layer
 from roofproof.impl.training.tape import Value, keeping
 
@@ -77,7 +77,7 @@ class Stack:
         run = functools.partial(decoder_layer, m, place.layer, self._hidden)
         if m.recipe.checkpointing:
             run = functools.partial(m.checkpoint, run)
-        return gathered_layer(m, place.units, run, first, x) if sharded(m.recipe) else run(x)
+        return gathered_layer(m, place.units, run, first, x) if m.recipe.uses_fsdp else run(x)
 
 
 def _places(model: Model, units: Mapping[Layer, Unit], ends: Unit) -> Iterator[tuple[_Place, int]]:

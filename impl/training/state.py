@@ -22,6 +22,7 @@ class HeldBytes(NamedTuple):
     grads: int
     optimizer: int
     largest_trained: int  # elements
+    largest: int
 
 
 def layer_state(
@@ -43,7 +44,7 @@ def state_of(
             shape=(tensor.shape[0] + -tensor.shape[0] % shards, *tensor.shape[1:])
         )
 
-    itemsize = FP32 if recipe.precision == "mixed" else BF16
+    itemsize = BF16 if recipe.precision == "bf16" else FP32
     tensors, adapters = [padded(t) for t in tensors if t.copies], [*map(padded, adapters)]
     trained, trained_itemsize = (tensors, itemsize) if recipe.method == "full" else (adapters, FP32)
 
@@ -56,6 +57,7 @@ def state_of(
         grads=sum(trained_itemsize * tensor.size * tensor.copies for tensor in trained),
         optimizer=sum(_optimizer_bytes(recipe, t, trained_itemsize) * t.copies for t in trained),
         largest_trained=max((tensor.size for tensor in trained), default=0),
+        largest=max(tensor.size for tensor in tensors),
     )
 
 
@@ -69,7 +71,7 @@ def optimizer_temporaries(recipe: Recipe, grads: int, largest_trained: int) -> i
     if recipe.optimizer == "adamw_foreach":
         return grads  # the square roots of all the second moments at once
     if recipe.optimizer == "adafactor":  # two forms of the update, and fp32 copies of bf16 inputs
-        wide = recipe.precision == "mixed" or recipe.method != "full"
+        wide = recipe.precision != "bf16" or recipe.method != "full"
         return (2 if wide else 4) * FP32 * largest_trained
     return 0
 

@@ -19,17 +19,26 @@ class LiveBytes(AllocationWatcher):
     def made(self, results: list[object]) -> None:
         for tensor in results:
             if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-                storage = getattr(tensor, "_local_tensor", tensor).untyped_storage()
+                storage = storage_of(tensor)
                 if id(storage) not in self._sizes:
                     self._sizes[id(storage)] = 0
-                    weakref.finalize(storage, self._drop, id(storage))
+                    weakref.finalize(storage, self.dropped, id(storage))
                 self.resized(storage)
 
     def resized(self, storage: torch.UntypedStorage) -> None:
         if id(storage) in self._sizes:
-            self.live += storage.nbytes() - self._sizes[id(storage)]
-            self._sizes[id(storage)] = storage.nbytes()
-            self.peak = max(self.peak, self.live)
+            self.changed(id(storage), storage.nbytes() - self._sizes[id(storage)])
 
-    def _drop(self, key: int) -> None:
-        self.live -= self._sizes.pop(key)
+    def changed(self, key: int, size: int) -> None:
+        self._sizes[key] += size
+        self.live += size
+        self.peak = max(self.peak, self.live)
+
+    def dropped(self, key: int) -> None:
+        self.changed(key, -self._sizes[key])
+        del self._sizes[key]
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
+    """Of a sharded tensor, this rank's part."""
+    return getattr(tensor, "_local_tensor", tensor).untyped_storage()

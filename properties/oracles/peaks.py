@@ -10,14 +10,16 @@ import torch
 from torch._subclasses import fake_tensor
 
 from roofproof.compat.patch import applied
+from roofproof.compat.torch_autocast import autocast_as_on_cuda
 from roofproof.compat.torch_tracing import flash_attention_despite_dropout, grouped_products_in_fp32
 from roofproof.compat.transformers_tracing import sequences_are_not_packed
 from roofproof.properties.harness.errors import NotApplicableError, require
 from roofproof.properties.oracles.asking import oracle, remembered, shared
-from roofproof.properties.oracles.live_bytes import LiveBytes
+from roofproof.properties.oracles.buckets import BucketedBytes
+from roofproof.properties.oracles.live_bytes import LiveBytes, storage_of
 from roofproof.properties.oracles.process_group import fake_group
 from roofproof.properties.oracles.trainee import bitsandbytes, materialize, on_meta
-from roofproof.properties.oracles.training_step import TrainingStep
+from roofproof.properties.oracles.training_step import TrainingStep, is_a_rank
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
 
@@ -30,6 +32,15 @@ class StepPeak(NamedTuple):
     resident_bytes: int  # between two steps: the weights and the optimizer's state
 
 
+class TracedStep(NamedTuple):
+    bytes: int
+    buckets: dict[str, int]  # at the peak
+    moment: str
+    state_bytes: int  # this rank's weights and optimizer state, with every gradient
+    whole_weights: int  # bytes, unsharded and at 16 bits or fewer
+    trained_parameters: int
+
+
 class StepState(NamedTuple):
     frozen_weights: int
     optimizer: int  # without its step counters
@@ -40,8 +51,49 @@ class StepState(NamedTuple):
 @oracle
 def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> StepPeak:
     """Allocates nothing, so any model can be traced on a laptop."""
-    with _on_fake_tensors(config, recipe, progress) as model:
+    with autocast_as_on_cuda.applied(), _on_fake_tensors(config, recipe, progress) as model:
         return _counted(model, recipe, progress, real=False)
+
+
+@remembered
+@shared
+@oracle
+def peak_under_the_cpus_autocast(config: Config, recipe: Recipe) -> int:
+    with _on_fake_tensors(config, recipe, str) as model:
+        return _counted(model, recipe, str, real=False).bytes
+
+
+@oracle
+def traced_step(config: Config, recipe: Recipe, progress: Progress = str) -> TracedStep:
+    """As `traced_peak`, and says what the peak is made of."""
+    counter = BucketedBytes(uses_fsdp=recipe.uses_fsdp)
+    with (
+        autocast_as_on_cuda.applied(),
+        _on_fake_tensors(config, recipe, progress) as model,
+        flash_attention_despite_dropout.applied(),
+        counter.watching(),
+    ):
+        progress("making the weights and the optimizer's state")
+        materialize(model, "cpu", random=False)
+        whole = sum(each.numel() * min(each.element_size(), 2) for each in model.parameters())
+        counter.bucket = "weights" if recipe.uses_fsdp else "grads"  # shards, or DDP's buckets
+        step = TrainingStep(model, recipe, "cpu")
+        counter.bucket = "optimizer"
+        step.warm_up()
+        gc.collect()
+        trained = [each for each in model.parameters() if each.requires_grad]
+        counter.assign("activations", [step.ids])
+        counter.assign("weights" if recipe.method == "full" else "adapter_weights", trained)
+        counter.follow(model, step.optimizer)
+        resident = counter.at_the_peak()
+        state = sum(resident.get(name, 0) for name in ("weights", "adapter_weights", "optimizer"))
+        state += sum(storage_of(each).nbytes() for each in trained)
+        progress("running the step")
+        step.run()
+        parameters = sum(each.numel() for each in trained)
+    return TracedStep(
+        counter.peak, counter.at_the_peak(), counter.peak_moment, state, whole, parameters
+    )
 
 
 @remembered
@@ -64,7 +116,8 @@ def measured_peak(
     """On CUDA, by torch's allocator. On a CPU, by the same count as the trace."""
     with _prepared(config, recipe, progress) as model:
         if device == "cpu":
-            return _counted(model, recipe, progress, real=True)
+            with autocast_as_on_cuda.applied():
+                return _counted(model, recipe, progress, real=True)
         gc.collect()
         before = torch.cuda.memory_allocated()
         step = ready_step(model, recipe, device)
@@ -99,12 +152,14 @@ def _on_fake_tensors(config: Config, recipe: Recipe, progress: Progress) -> Iter
 @contextlib.contextmanager
 def _prepared(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
     require(recipe.degree == 1, "transformers has no context parallelism of its own to run")
-    require(recipe.gpus == 1 or not recipe.fused_ce, "the chunked loss runs on one GPU only")
-    if recipe.gpus > 1 and recipe.sharding != "ddp":
+    require(
+        not (is_a_rank(recipe) and recipe.fused_ce), "the chunked loss runs without DDP or FSDP"
+    )
+    if recipe.uses_fsdp:
         plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
         require(plain, "FSDP is run only with unquantized weights and torch's own optimizers")
     progress("building the model")
-    group = fake_group(recipe.gpus) if recipe.gpus > 1 else contextlib.nullcontext()
+    group = fake_group(recipe.gpus) if is_a_rank(recipe) else contextlib.nullcontext()
     with warnings.catch_warnings(action="ignore"), group:
         yield on_meta(config, recipe)
 

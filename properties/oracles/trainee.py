@@ -20,7 +20,7 @@ def bitsandbytes() -> Any:
 
 
 def on_meta(config: Config, recipe: Recipe) -> Any:
-    dtype = torch.float32 if recipe.precision == "mixed" else torch.bfloat16
+    dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
     options: dict[str, Any] = (
         {"experts_implementation": "grouped_mm"} if has_experts(config) else {}
     )
@@ -78,14 +78,20 @@ def _use_flash_attention(model: Any) -> None:
 
 
 def _use_four_bit_matrices(model: Any) -> None:
-    """As loading in 4 bits does: every Linear but the head."""
+    """As loading in 4 bits does: every Linear, or GPT-2's Conv1D, but the head."""
+    from transformers.pytorch_utils import Conv1D
+
     for name, module in list(model.named_modules()):
-        if type(module) is torch.nn.Linear and module is not model.get_output_embeddings():
-            sizes = module.in_features, module.out_features
+        if (
+            type(module) in (torch.nn.Linear, Conv1D)
+            and module is not model.get_output_embeddings()
+        ):
+            weight = module.weight.data.T if type(module) is Conv1D else module.weight.data
+            sizes = weight.shape[1], weight.shape[0]
             packed = bitsandbytes().nn.Linear4bit(
                 *sizes, module.bias is not None, torch.bfloat16, quant_type="nf4", device="meta"
             )
-            packed.weight.data, packed.bias = module.weight.data, module.bias
+            packed.weight.data, packed.bias = weight, module.bias
             model.set_submodule(name, packed)
     model.is_loaded_in_4bit = True
 
@@ -99,5 +105,6 @@ def _module_names(model: Any, recipe: Recipe) -> str:
     linear = (name for name, module in model.named_modules() if not any(module.children()))
     names = {name.rpartition(".")[2] for name in linear}
     found = {n for n in names if {n.lower(), n.lower().removesuffix("_proj")} & wanted}
-    require(found, f"the model has none of the targets {', '.join(sorted(wanted))}")
+    unknown = wanted - {n.lower().removesuffix(end) for n in found for end in ("", "_proj")}
+    require(found and not unknown - {""}, f"the model has no target {', '.join(sorted(unknown))}")
     return ",".join(sorted(found))

@@ -1,5 +1,6 @@
 """A real transformers and peft step. The same code is traced on fake tensors and run on a GPU."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 from unittest import mock
@@ -28,17 +29,24 @@ def make_optimizer(name: str, parameters: Iterable[torch.Tensor]) -> Any:
     return makers[name](parameters, _LEARNING_RATE)
 
 
+def is_a_rank(recipe: Recipe) -> bool:
+    return recipe.gpus > 1 or recipe.uses_fsdp
+
+
 class TrainingStep:
-    """With several GPUs, this is one rank of a fake process group."""
+    """With several GPUs or with FSDP, this is one rank of a fake process group."""
 
     def __init__(self, model: Any, recipe: Recipe, device: str) -> None:
         self._model, self._recipe, self._device = model, recipe, device
-        self._wrapped = _distributed(model, recipe, device) if recipe.gpus > 1 else model
+        self._wrapped = _distributed(model, recipe, device) if is_a_rank(recipe) else model
+        self._reduced: list[torch.Tensor] = []
+        if device == "cpu" and recipe.uses_fsdp and recipe.shards < recipe.gpus:
+            self._keep_reduced_gradients()
         self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         with unset_fake_temporarily():  # an 8-bit optimizer computes its code books
             self.optimizer = make_optimizer(recipe.optimizer, self._trained)
         shape = (recipe.batch, recipe.seq_len)
-        self._ids = torch.randint(model.config.vocab_size, shape, device=device)
+        self.ids = torch.randint(model.config.vocab_size, shape, device=device)
 
     def warm_up(self) -> None:
         """Leaves what a steady state has before a step: optimizer state, and perhaps gradients."""
@@ -52,19 +60,26 @@ class TrainingStep:
             self._in_chunks()
         else:
             with self._autocast():
-                output = self._wrapped(input_ids=self._ids, labels=self._ids, use_cache=False)
+                output = self._wrapped(input_ids=self.ids, labels=self.ids, use_cache=False)
             loss, output = output.loss, output if self._recipe.keep_logits else None
             loss.backward()
             del loss, output
+        self._reduced.clear()
         self._update()
+
+    def _keep_reduced_gradients(self) -> None:
+        """On CUDA alone, FSDP keeps what replicas all-reduce until the backward pass ends."""
+        for module in self._model.modules():
+            if hasattr(module, "set_all_reduce_hook"):
+                module.set_all_reduce_hook(self._reduced.append)
 
     def _in_chunks(self) -> None:
         """The model's own head and loss, on a chunk of its decoder's output at a time."""
         decoder = self._model.base_model
         with self._autocast():
-            output = decoder(input_ids=self._ids, use_cache=False)
+            output = decoder(input_ids=self.ids, use_cache=False)
         hidden, kind = output.last_hidden_state.flatten(0, 1), type(output)
-        labels = torch.nn.functional.pad(self._ids[:, 1:], (0, 1), value=-100).flatten()
+        labels = torch.nn.functional.pad(self.ids[:, 1:], (0, 1), value=-100).flatten()
         gradient = torch.empty_like(hidden)
         for states, targets, own in zip(
             *(whole.chunk(FUSED_CE_CHUNKS) for whole in (hidden.detach(), labels, gradient)),
@@ -97,15 +112,20 @@ class TrainingStep:
 def _distributed(model: Any, recipe: Recipe, device: str) -> Any:
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    if recipe.sharding == "ddp":
+    if not recipe.uses_fsdp:
         replica = torch.nn.parallel.DistributedDataParallel(model, init_sync=False)
         replica.register_comm_hook(None, noop_hook)  # the real one reduces its buckets in place
         return replica
     with unset_fake_temporarily():
-        mesh = init_device_mesh(device, (recipe.gpus,))
+        if recipe.shards == recipe.gpus:
+            mesh = init_device_mesh(device, (recipe.gpus,))
+        else:
+            mesh = init_device_mesh(device, (recipe.gpus, 1), mesh_dim_names=("replicas", "shards"))
+    policy = MixedPrecisionPolicy(torch.bfloat16 if recipe.precision == "master" else None)
+    shard = functools.partial(fully_shard, mesh=mesh, mp_policy=policy)
     for layer in model.modules():
         if type(layer).__name__ in model._no_split_modules:
-            fully_shard(layer, mesh=mesh, reshard_after_forward=recipe.sharding == "fsdp")
-    return fully_shard(model, mesh=mesh, reshard_after_forward=False)
+            shard(layer, reshard_after_forward=recipe.sharding == "fsdp")
+    return shard(model, reshard_after_forward=False)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from rich.console import Console
 
+from roofproof.commands.traced_answer import traced_answer
 from roofproof.compat.devices import choose_device
 from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.peaks import Progress, measured_peak, traced_peak
@@ -19,6 +20,11 @@ from roofproof.spec.recipe import Recipe
 def trace(config: Config, recipe: Recipe) -> dict[str, Any]:
     with _running("traced") as progress:
         return {"traced_bytes": traced_peak(config, recipe, progress).bytes}
+
+
+def answer(config: Config, recipe: Recipe, overhead: float, gpu: str | None) -> dict[str, Any]:
+    with _running("traced") as progress:
+        return traced_answer(config, recipe, overhead, gpu, progress)
 
 
 def measure(config: Config, recipe: Recipe, device: str) -> dict[str, Any]:

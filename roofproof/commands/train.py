@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from roofproof.commands.accounting import both_estimates, function_of, given_options
+from roofproof.commands.accounting import both_estimates, function_of, given_options, with_defaults
 from roofproof.commands.options import (
     MODEL_HELP,
     accounting_option,
@@ -16,6 +16,7 @@ from roofproof.commands.options import (
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
 from roofproof.configs import load_config
+from roofproof.impl.training.design import TRACE_HINT
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import NotCoveredError
 from roofproof.spec.questions import Config
@@ -43,14 +44,18 @@ _switch = functools.partial(click.option, is_flag=True, default=None)
 @_switch(
     "--exact-params", help="Course: count a preset's parameters, in place of its nominal size."
 )
-@click.option("--precision", metavar="bf16|mixed", help="bf16 or fp32 weights [bf16].")
+@click.option(
+    "--precision",
+    metavar="bf16|mixed|master",
+    help="bf16 weights, or fp32 ones that autocast or FSDP2 casts [bf16].",
+)
 @_switch("--keep-logits", help="The model's output stays alive through the backward pass.")
 @click.option("--gpus", type=number, help="[1, or the degree]")
 @click.option("--sharding", metavar="ddp|zero2|fsdp", help="How the GPUs share the state [ddp].")
 @click.option("--degree", type=number, help="GPUs that share one sequence [1].")
 @gpu_option(help="A GPU's name or a TOML file, to see what fits.")
 @click.option("--overhead", type=size, help="Memory outside torch's tensors [1.5GB].")
-@click.option("--trace", is_flag=True, help="Also trace the real step, on a CPU with no memory.")
+@click.option("--trace", is_flag=True, help="Also trace the real step on a CPU, for any family.")
 @click.option("--measure", is_flag=True, help="Also run the real step, with random weights.")
 @click.option("--device", metavar="cuda|cpu", default="cuda", help="For --measure [cuda].")
 @accounting_option
@@ -68,26 +73,26 @@ def command(
 ) -> None:
     """Size the memory that one fine-tuning step takes."""
     given, config = given_options(accounting, "training_memory", options), load_config(model)
+    recipe = read_recipe(**{key: given[key] for key in given.keys() & Recipe._fields})
     try:
         memory = function_of(accounting, "training_memory")(config, **given)
     except NotCoveredError as error:
-        if not (trace or measure):
-            raise
-        memory = {"notes": [f"There is no estimate: {error}."]}
-        memory["notes"] += ["So --gpu gives no verdict."] * ("gpu" in given)
-    recipe = read_recipe(**{key: given[key] for key in given.keys() & Recipe._fields})
+        memory = _without_an_estimate(error, config, recipe, given, trace=trace, measure=measure)
     idle = [key for key in ("rank", "targets") if key in given and recipe.method == "full"]
     memory["notes"] += [
         f"--{key} changes nothing: full fine-tuning has no adapters." for key in idle
     ]
+    is_traced = "traced_bytes" in memory
     if trace or measure:
-        memory |= _real_step(config, recipe, trace, device if measure else None)
+        memory |= _real_step(config, recipe, trace and not is_traced, device if measure else None)
     title = f"{model}, {recipe.method}: {recipe.batch:,} × {recipe.seq_len:,} tokens"
     if html:
         from roofproof.pages.train import page
 
         estimates = both_estimates(config, recipe, given.get("overhead"))
-        estimates |= {accounting: memory["bytes"]} if "bytes" in memory else {}
+        estimates |= (
+            {"traced" if is_traced else accounting: memory["bytes"]} if "bytes" in memory else {}
+        )
         card = find_card(given["gpu"]) if "gpu" in given else None
         write_file(html, page(title, memory, estimates, _changes(memory), card))
     if as_json:
@@ -98,6 +103,28 @@ def command(
     if "estimates" in memory:
         _print_real_step(memory)
     print_notes(memory["notes"])
+
+
+def _without_an_estimate(
+    error: NotCoveredError,
+    config: Config,
+    recipe: Recipe,
+    given: dict[str, Any],
+    *,
+    trace: bool,
+    measure: bool,
+) -> dict[str, Any]:
+    why = str(error).removesuffix(f"; {TRACE_HINT}")
+    if trace:
+        from roofproof.commands import real_step
+
+        options = with_defaults("exact", "training_memory", given)
+        memory = real_step.answer(config, recipe, options["overhead"], options["gpu"])
+        return memory | {"notes": [f"There is no estimate: {why}.", *memory["notes"]]}
+    if not measure:
+        raise NotCoveredError(f"{why}; {TRACE_HINT}") from None
+    notes = [f"There is no estimate: {why}."]
+    return {"notes": notes + ["So --gpu gives no verdict without --trace."] * ("gpu" in given)}
 
 
 def _real_step(config: Config, recipe: Recipe, trace: bool, device: str | None) -> dict[str, Any]:
@@ -119,6 +146,8 @@ def _print_estimate(title: str, memory: dict[str, Any], gpu: str | None) -> None
         ("state", gb(memory["state_bytes"])),
         ("adapter parameters", f"{memory['adapter_parameters']:,}"),
     ]
+    if "deepspeed_bytes" in memory:
+        rows.append(("total with DeepSpeed, up to", gb(memory["deepspeed_bytes"])))
     if gpu:
         rows += [
             (f"fits on {gpu}", yes_or_no(memory["fits"])),

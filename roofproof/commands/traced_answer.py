@@ -1,0 +1,87 @@
+"""`train --trace` where no accounting has an estimate: the whole answer, from traces alone."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from roofproof.impl.training.deepspeed import DEEPSPEED_NOTES, SizedStep
+from roofproof.impl.training.fitting import verdict
+from roofproof.properties import oracles
+from roofproof.properties.harness.errors import NotApplicableError, OracleError
+from roofproof.properties.oracles.peaks import Progress, TracedStep, traced_step
+from roofproof.spec.arguments import amount
+from roofproof.spec.cards import find_card
+from roofproof.spec.questions import TRAINING_BUCKETS, Config
+from roofproof.spec.recipe import Recipe
+
+_NOTE = (
+    "Every figure comes from tracing transformers and peft. The overhead stands for the CUDA "
+    "context, kernels' workspace and fragmentation, and is unconfirmed."
+)
+_RECURRENT = (
+    "Recurrent layers are traced in transformers' plain torch code. Their own GPU kernels may "
+    "need less."
+)
+
+
+def traced_answer(
+    config: Config, recipe: Recipe, overhead: float, gpu: str | None, progress: Progress
+) -> dict[str, Any]:
+    """With the keys of the exact accounting's answer, and `traced_bytes`."""
+    overhead, card = round(amount("overhead", overhead)), gpu and find_card(gpu)
+
+    def sized(step: TracedStep) -> SizedStep:
+        buckets: dict[str, float] = {name: step.buckets.get(name, 0) for name in TRAINING_BUCKETS}
+        buckets |= {"overhead": overhead, "total": step.bytes + overhead}
+        return SizedStep(buckets, step.whole_weights, step.trained_parameters)
+
+    asked = traced_step(config, recipe, progress)
+    answer: dict[str, Any] = {
+        "adapter_parameters": 0 if recipe.method == "full" else asked.trained_parameters,
+        "state_bytes": asked.state_bytes,
+        "bytes": sized(asked).bytes,
+        "peak_moment": asked.moment,
+        "notes": [_NOTE, *_notes(config, recipe)],
+        "traced_bytes": asked.bytes,
+    }
+    if recipe.sharding == "zero2":
+        answer["deepspeed_bytes"] = sized(asked).under_deepspeed(recipe)
+    if not card:
+        return answer
+    longest, steps = _longest_to_trace(config, recipe), {recipe: sized(asked)}
+
+    def step_of(changed: Recipe) -> SizedStep | None:
+        if changed not in steps and changed.seq_len <= longest:
+            progress(f"finding what fits: tracing step {len(steps) + 1}")
+            with contextlib.suppress(NotApplicableError, OracleError):  # so it is not offered
+                steps[changed] = sized(traced_step(config, changed))
+        return steps.get(changed)
+
+    answer |= verdict(step_of, recipe, card.memory_bytes, longest)
+    if answer["max_seq_len"] == longest:
+        answer["notes"].append(f"A longer sequence may fit: none past {longest:,} was traced.")
+    return answer
+
+
+def _longest_to_trace(config: Config, recipe: Recipe) -> int:
+    """Recurrent layers loop over the tokens, so a far longer sequence would take hours."""
+    if oracles.is_recurrent(config):
+        return recipe.seq_len
+    return max(recipe.seq_len, _positions(config) or 2**20)
+
+
+def _positions(config: Config) -> int | None:
+    return getattr(oracles.text_config(config), "max_position_embeddings", None)
+
+
+def _notes(config: Config, recipe: Recipe) -> Iterator[str]:
+    if config.get("quantization_config"):
+        yield "The config's quantization is ignored: the method decides how weights are stored."
+    if config.get("text_config"):
+        yield "Only the language model is traced, without its encoders."
+    if (positions := _positions(config)) and recipe.seq_len > positions:
+        yield f"The config allows only {positions:,} tokens."
+    if oracles.is_recurrent(config):
+        yield _RECURRENT
+    if recipe.sharding in DEEPSPEED_NOTES:
+        yield DEEPSPEED_NOTES[recipe.sharding]
