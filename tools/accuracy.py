@@ -20,7 +20,7 @@ from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
 from tools import measured
 from tools.record import drawn
-from tools.recorded_cases import training_case
+from tools.recorded_cases import Row, master_case, training_case
 
 _CONFIGS_PER_FAMILY, _STEPS, _TOKENS = 5, 100, 16_384
 _LEAST_STEP_BYTES = 2**24  # below this, ids and buffers of a fixed size decide the relative error
@@ -51,9 +51,9 @@ def tally(cases: dict[str, Any], judge: Callable[[Any], str]) -> dict[str, int]:
     return {each: counts[each] for each in VERDICTS}
 
 
-def training_errors(seed: int) -> list[float]:
+def training_errors(seed: int, case: Callable[[int], tuple[Row, Row]]) -> list[float]:
     errors: list[float] = []
-    for config, recipe in map(training_case, range(seed, seed + 10 * _STEPS)):
+    for config, recipe in map(case, range(seed, seed + 10 * _STEPS)):
         try:
             real = peaks.traced_peak(config, Recipe(**recipe)).bytes
         except NotApplicableError:
@@ -64,6 +64,18 @@ def training_errors(seed: int) -> list[float]:
         if len(errors) == _STEPS:
             break
     return errors
+
+
+def measure_steps(name: str, seed: int, case: Callable[[int], tuple[Row, Row]]) -> None:
+    errors = sorted(training_errors(seed, case), key=abs)
+    measured.save(
+        name,
+        seed=seed,
+        steps=len(errors),
+        least_bytes=_LEAST_STEP_BYTES,
+        within_1_percent=sum(abs(error) <= 0.01 for error in errors),
+        worst=round(errors[-1], 5),
+    )
 
 
 @click.command()
@@ -80,15 +92,8 @@ def main(seed: int | None, **folders: str | None) -> None:
     examples = (e for f in FAMILIES for e in drawn(f, 1 + _CONFIGS_PER_FAMILY, seed)[1:])
     verdicts = tally({str(each): each for each in examples}, lambda each: verdict(**each))
     measured.save("drawn_configs", seed=seed, verdicts=verdicts)
-    errors = sorted(training_errors(seed), key=abs)
-    measured.save(
-        "drawn_steps",
-        seed=seed,
-        steps=len(errors),
-        least_bytes=_LEAST_STEP_BYTES,
-        within_1_percent=sum(abs(error) <= 0.01 for error in errors),
-        worst=round(errors[-1], 5),
-    )
+    measure_steps("drawn_steps", seed, training_case)
+    measure_steps("drawn_master_steps", seed, master_case)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Writes golden/recorded/recorded.json from the real frameworks. It never asks the code under test.
 
-python -m tools.record [families] [training] [formats]
+python -m tools.record [families] [training] [master] [formats]
 """
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import sys
 from collections import Counter
@@ -29,12 +30,21 @@ from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.workloads import lengths
 from roofproof.request import all_laws
 from roofproof.spec.recipe import Recipe
-from tools.recorded_cases import RARE, RARE_STEPS, WITHOUT_A_DEFAULT, Row, training_case
+from tools.recorded_cases import (
+    RARE,
+    RARE_MASTER_STEPS,
+    RARE_STEPS,
+    WITHOUT_A_DEFAULT,
+    Row,
+    master_case,
+    training_case,
+)
 
 FILE = FOLDER / "recorded/recorded.json"
 LIBRARIES = {  # whose versions are the source of each section's rows
     "families": ("transformers", "peft"),
     "training": ("torch", "transformers", "peft", "bitsandbytes"),
+    "master": ("torch", "transformers", "peft"),
     "formats": ("compressed-tensors",),
 }
 _SEED = 2**31  # no seed that a person would choose, so the rows add to what a run is dealt
@@ -104,8 +114,20 @@ def names(config: Row) -> Row:
 def training() -> Iterator[Row]:
     for config, recipe in (*map(training_case, range(300)), *RARE_STEPS):
         with contextlib.suppress(NotApplicableError):
-            peak = peaks.traced_peak(config, Recipe(**recipe))
-            yield {"config": config, "recipe": recipe, "peak": peak.bytes}
+            row = traced(config, recipe)
+            if oracles.has_experts(config):  # see `assert_peak`
+                on_a_cpu = peaks.peak_under_the_cpus_autocast(config, Recipe(**recipe))
+                row |= {"cpu_autocast_peak": on_a_cpu} if on_a_cpu != row["peak"] else {}
+            yield row
+
+
+def master() -> Iterator[Row]:
+    return itertools.starmap(traced, (*map(master_case, range(32)), *RARE_MASTER_STEPS))
+
+
+def traced(config: Row, recipe: Row) -> Row:
+    peak = peaks.traced_peak(config, Recipe(**recipe))
+    return {"config": config, "recipe": recipe, "peak": peak.bytes}
 
 
 def formats() -> Iterator[Row]:
@@ -119,7 +141,7 @@ def formats() -> Iterator[Row]:
 
 
 def main(sections: list[str]) -> None:
-    makers = {"families": families, "training": training, "formats": formats}
+    makers = {"families": families, "training": training, "master": master, "formats": formats}
     document = json.loads(FILE.read_bytes()) if FILE.exists() else {}
     for name in sections or makers:
         versions = ((each, importlib.metadata.version(each)) for each in LIBRARIES[name])

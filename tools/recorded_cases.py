@@ -4,6 +4,7 @@ import random
 from typing import Any
 
 from roofproof.properties.strategies.recipes import TRAINED, sizable
+from roofproof.spec.presets import preset
 from roofproof.spec.recipe import OPTIMIZERS
 
 Row = dict[str, Any]
@@ -111,6 +112,13 @@ def training_case(seed: int) -> tuple[Row, Row]:
     return config, recipe
 
 
+def master_case(seed: int) -> tuple[Row, Row]:
+    """The same sizes under FSDP2's mixed-precision policy, sharded or not."""
+    config, recipe = training_case(4 * seed)  # those seeds have only options that FSDP can run
+    pick = random.Random(f"master {seed}").choice
+    return config, recipe | {"precision": "master", "gpus": pick([1, 2, 3, 8, 64])}
+
+
 _VARIANTS: dict[str, list[Row]] = {
     "llama": [{"attention_bias": True, "mlp_bias": True}],
     "phi3": [{"partial_rotary_factor": 0.5}],
@@ -180,4 +188,13 @@ RARE_STEPS: list[tuple[Row, Row]] = [
     ),
     (_LAYER | {"num_hidden_layers": 9}, {"seq_len": 4096, "rank": 1}),
     (_LAYER | {"model_type": "mixtral", "hidden_size": 4096}, {"seq_len": 9000, "method": "full"}),
+]
+
+_MASTER = {"precision": "master", "sharding": "fsdp"}
+RARE_MASTER_STEPS: list[tuple[Row, Row]] = [
+    # Under `mixed`, each of these GPUs holds a whole bf16 copy.
+    (dict(preset("llama-3.1-70b")), _MASTER | {"method": "full", "seq_len": 16, "gpus": 1024}),
+    # On one GPU, these peak while the largest tensor is being cast.
+    (_LAYER | {"vocab_size": 100000}, _MASTER | {"seq_len": 2, "gpus": 1}),
+    (_LAYER | {"intermediate_size": 50000}, _MASTER | {"seq_len": 2, "rank": 1, "gpus": 1}),
 ]

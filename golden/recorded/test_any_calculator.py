@@ -5,7 +5,7 @@ Each law repeats a live one on many more configs than a run has time to ask the 
 
 from roofproof.golden.data import examples_of
 from roofproof.properties import oracles
-from roofproof.properties.calculator.peaks import assert_peak
+from roofproof.properties.calculator.peaks import assert_peak, master_step
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.errors import (
     DeclinedError,
@@ -98,19 +98,30 @@ def test_recorded_decode_flops(calculator, row, tokens, **_):
     calculator.assert_agrees(got, least, "torch counted", up_to=most, of=f"token {tokens:,}")
 
 
-STEPS = examples_of(FILE, "training")
+STEPS, MASTER_STEPS = examples_of(FILE, "training"), examples_of(FILE, "master")
+
+
+def on_a_cpu(row):
+    return lambda: row.get("cpu_autocast_peak", row["peak"])
 
 
 @law(
     authority="framework",
     needs="training_memory",
     repeats="the_training_peak_is_the_traced_one",
-    pinned=[each for each in STEPS if "gpus" not in each["recipe"]],
+    pinned=[each for each in STEPS if "gpus" not in each["recipe"]] + MASTER_STEPS,
 )
 def test_recorded_training_peaks(calculator, config, recipe, row, **_):
     """Peak training memory is within 1% of each recorded trace, or 3% with experts."""
-    got = calculator.training_memory(config, **recipe)["bytes"]
-    assert_peak(calculator, got, row["peak"], is_rough=oracles.has_experts(config))
+    if recipe.get("precision") == "master":
+        takes_all = calculator.options_taken("training_memory", recipe) == recipe
+        require(takes_all, "it lacks an option of this step")
+        got = master_step(calculator, config, recipe)
+    else:
+        got = calculator.training_memory(config, **recipe)["bytes"]
+    assert_peak(
+        calculator, got, row["peak"], is_rough=oracles.has_experts(config), or_else=on_a_cpu(row)
+    )
 
 
 @law(
@@ -122,4 +133,4 @@ def test_recorded_training_peaks(calculator, config, recipe, row, **_):
 def test_recorded_sharded_peaks(calculator, config, recipe, row, **_):
     """On several GPUs, peak training memory is within 3% of each recorded DDP or FSDP rank."""
     got = calculator.training_memory(config, **recipe)["bytes"]
-    assert_peak(calculator, got, row["peak"], is_rough=True)
+    assert_peak(calculator, got, row["peak"], is_rough=True, or_else=on_a_cpu(row))

@@ -45,7 +45,7 @@ def test_golden_matrix_names(entry, row):
     assert_matches(f"{entry}: with every matrix left unquantized", got, want)
 
 
-@law(authority="framework", pinned=rows_of(FILE, "training"))
+@law(authority="framework", pinned=[*rows_of(FILE, "training"), *rows_of(FILE, "master")])
 def test_golden_traced_peaks(entry, row):
     """Training peaks are within 0.2% of the recorded traces, or 0.5% on several GPUs."""
     got = impl.training_memory(row["config"], **row["recipe"], overhead=0)["bytes"]["total"]

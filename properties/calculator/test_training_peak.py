@@ -1,10 +1,11 @@
 """Fine-tuning memory against real transformers, peft, bitsandbytes and FSDP steps."""
 
+import functools
+
 from roofproof.properties import oracles
-from roofproof.properties.calculator.peaks import assert_peak
+from roofproof.properties.calculator.peaks import assert_peak, require_quick_to_trace
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.drawing import ranked, singly
-from roofproof.properties.harness.errors import require
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import (
@@ -17,7 +18,6 @@ from roofproof.properties.strategies.recipes import (
 )
 from roofproof.spec.recipe import OPTIMIZERS, Recipe
 
-DEEPEST_QUICK = 8  # layers; a real model's trace takes seconds
 ONE_STEP = {"batch": 1, "seq_len": 16}
 
 
@@ -70,7 +70,7 @@ def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
         calculator.training_memory(config, method=method, optimizer=name, **ONE_STEP)["state_bytes"]
         for name in ("sgd", optimizer)
     )
-    _require_quick_to_trace(calculator, config)
+    require_quick_to_trace(calculator, config)
     want = peaks.traced_state(config, Recipe(method, optimizer=optimizer)).optimizer
     calculator.assert_agrees(got - stateless, want, "the real one holds", of=f"{optimizer}'s state")
 
@@ -86,7 +86,7 @@ def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
 def test_four_bit_weights_are_bitsandbytes(calculator, config):
     """Under QLoRA, the frozen weights take the bytes that bitsandbytes stores."""
     got = calculator.training_memory(config, method="qlora", **ONE_STEP)["bytes"]["weights"]
-    _require_quick_to_trace(calculator, config)
+    require_quick_to_trace(calculator, config)
     want = peaks.traced_state(config, Recipe("qlora")).frozen_weights
     calculator.assert_agrees(got, want, "bitsandbytes holds", of="the weights")
 
@@ -105,13 +105,13 @@ def test_the_trace_is_the_real_step(config, recipe):
 
 def _assert_peak(calculator, config, recipe, is_rough):
     recipe = calculator.options_taken("training_memory", recipe)
-    got = calculator.training_memory(config, **recipe)["bytes"]
-    _require_quick_to_trace(calculator, config)
+    got, step = calculator.training_memory(config, **recipe)["bytes"], Recipe(**recipe)
+    require_quick_to_trace(calculator, config)
+    on_a_cpu = functools.partial(peaks.peak_under_the_cpus_autocast, config, step)
     assert_peak(
-        calculator, got, peaks.traced_peak(config, Recipe(**recipe)).bytes, is_rough=is_rough
+        calculator,
+        got,
+        peaks.traced_peak(config, step).bytes,
+        is_rough=is_rough,
+        or_else=on_a_cpu if oracles.has_experts(config) else None,
     )
-
-
-def _require_quick_to_trace(calculator, config):
-    shallow = oracles.text_config(config).num_hidden_layers <= DEEPEST_QUICK
-    require(shallow or calculator.settings.profile != "quick", "a deep model needs --profile ci")

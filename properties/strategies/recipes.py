@@ -9,7 +9,7 @@ from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.keys import Drawn
 from roofproof.properties.strategies.shapes import SHARDABLE, TRACEABLE
 from roofproof.spec.questions import METHODS
-from roofproof.spec.recipe import OPTIMIZERS
+from roofproof.spec.recipe import OPTIMIZERS, SHARDINGS
 
 DENSE = (*COMMON, "ministral", "granite", "phi3", "gemma", "gemma2", "gemma3_text")
 TRAINED = (*DENSE, "mixtral", "qwen2_moe", "qwen3_moe")
@@ -17,6 +17,17 @@ trained_configs = configs(*TRAINED)
 
 traceable_configs = configs(*TRAINED, shapes=TRACEABLE)
 shardable_configs = configs(*TRAINED, shapes=SHARDABLE)
+
+QWEN_2_5_3B = {
+    "model_type": "qwen2",
+    "hidden_size": 2048,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "vocab_size": 151936,
+    "tie_word_embeddings": True,
+}
 
 _SWITCHES = {
     "checkpointing": False,
@@ -69,6 +80,29 @@ def sharded_recipes(choose: Choose) -> Drawn:
     mostly_state = {"sharding": "fsdp", "method": "full", "batch": 1, "seq_len": 64}
     shardings = [{"sharding": name} for name in ("zero2", "ddp", "fsdp")]
     return {**recipe, "gpus": choose([4, 8], [2]), **choose.ranked([mostly_state], shardings)}
+
+
+@by_cases
+def master_recipes(choose: Choose) -> Drawn:
+    """Apart from the others, since a calculator that takes `precision` need not know this one."""
+    recipe = _recipe(choose, ("full", "lora"), ("adamw_foreach", "sgd"))
+    mostly_state = {"sharding": "fsdp", "gpus": 8, "method": "full", "batch": 1, "seq_len": 64}
+    others = [{"sharding": name, "gpus": n} for name in SHARDINGS for n in (1, 2, 4, 8)]
+    return {**recipe, **choose.ranked([mostly_state], others, others), "precision": "master"}
+
+
+@by_cases
+def saving_recipes(choose: Choose) -> Drawn:
+    """Steps whose peak is mostly what the layers save for the backward pass."""
+    sizes = {"batch": choose(range(2, 5)), "seq_len": choose(range(2048, 4097))}
+    method = choose.ranked(["full"], ["lora"])
+    return {"method": method, **sizes, "checkpointing": False, "fused_ce": True}
+
+
+@by_cases
+def zero2_recipes(choose: Choose) -> Drawn:
+    sizes = {"batch": choose([1], range(2, 9)), "seq_len": choose(range(128, 4097))}
+    return {"method": "full", **sizes, "gpus": choose([2, 4], [8]), "sharding": "zero2"}
 
 
 def sizable(model_type: str = "llama", **keys: Any) -> Drawn:
