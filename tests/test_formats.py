@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from roofproof import impl, load_config
+from roofproof.golden.conventions.configs import compressed
 from roofproof.impl.formats.exclusions import Exclusions
 from roofproof.impl.formats.layouts import LAYOUTS, Nf4
-from roofproof.impl.formats.served import stored_bytes
+from roofproof.impl.formats.served import as_served, stored, stored_bytes
 from roofproof.properties import oracles
 from roofproof.properties.oracles.compressed import compressed_model
+from roofproof.properties.oracles.models import shared_model
 from roofproof.properties.strategies.edges import small
 
 CONFIG = small(hidden_size=256, intermediate_size=384, head_dim=64, vocab_size=64)
@@ -18,8 +20,8 @@ def bytes_in(tensors):
     return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, torch.Tensor))
 
 
-def weights(**options):
-    return impl.serving_memory(CONFIG, **options)["bytes"]["weights"]
+def weights(quant=None):
+    return as_served(CONFIG, None, quant).total_bytes(stored)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,35 @@ def test_a_format_leaves_the_embeddings_and_norms_at_16_bits():
 )
 def test_unquantized_modules_are_named_in_several_ways(entry, excluded):
     assert ("layers.1.mlp.up_proj" in Exclusions([entry])) == excluded
+
+
+ENTRIES = [
+    *(f"model.layers.1{rest}" for rest in ("", ".mlp", ".mlp.up_proj", ".self_attn.q_proj")),
+    *("up_proj", "layers.1.mlp.up_proj", "model.layers.*.mlp.up_proj", "LlamaMLP", "model"),
+    *("re:.*mlp", "re:.*mlp$", "re:.*gate", "re:.*gate$", "re:layers.*", "re:model.layers.[02].*"),
+    *("re:.*feed_forward.*", "re:.*language_model.*", "language_model.model.layers.0.mlp.up_proj"),
+]
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.parametrize("key", ["ignore", "targets"])
+def test_modules_are_matched_as_compressed_tensors_matches_them(entry, key):
+    library = pytest.importorskip("compressed_tensors.utils")
+    lists = {"targets": ["Linear"], "ignore": ["lm_head"]} | {key: [entry]}
+    described = compressed(group_size=128) | {"ignore": lists["ignore"]}
+    described["config_groups"]["only"]["targets"] = lists["targets"]
+    if key == "targets" and entry == "LlamaMLP":
+        with pytest.raises(NotImplementedError, match="LlamaMLP"):
+            stored_bytes(CONFIG | {"quantization_config": described})
+        return
+    matched = library.match_named_modules(shared_model(CONFIG), **lists)
+    theirs = {name for name, m in matched if isinstance(m, torch.nn.Linear) and name != "lm_head"}
+    model, weights = as_served(CONFIG | {"quantization_config": described}, None, None)
+    tensors = [*model.runs[0][0].tensors(model.hidden)]
+    ours = {
+        f"model.layers.{i}.{t.name}" for i in range(3) for t in tensors if weights.quantizes(t, i)
+    }
+    assert ours == theirs
 
 
 def test_an_unknown_format_is_refused_by_name():

@@ -81,6 +81,12 @@ def test_each_problem_has_its_own_message(hub, shell, model, named):
     shell("model", model).assert_refused(named)
 
 
+def test_modelopts_own_file_is_read_from_the_hub(hub, shell, monkeypatch):
+    plain = shell("model", "org/plain", "--json").json["weight_bytes"]
+    monkeypatch.setitem(FILES, "hf_quant_config.json", b'{"quantization": {"quant_algo": "FP8"}}')
+    assert shell("model", "org/fp8", "--json").json["weight_bytes"] < plain
+
+
 def test_a_token_opens_a_gated_model(hub, shell, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_mine")
     assert shell("model", "org/gated").status == 0

@@ -1,6 +1,7 @@
 """Has transformers build a model with no storage, and describes it as plain data."""
 
 import json
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -41,12 +42,14 @@ def describe(part: str, text: str) -> dict[str, Any]:
 
 
 def _built(text: str) -> Any:
+    if any(int(n) > _MOST_LAYERS for n in re.findall(r'(?:layers?|depth)": (\d+)', text)):
+        raise ValueError(f"it has over {_MOST_LAYERS:,} layers")
     with tempfile.TemporaryDirectory() as folder:  # as a file: loading applies rules of its own
         Path(folder, "config.json").write_text(text, encoding="utf-8")
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     language, given = config.get_text_config(decoder=True), json.loads(text)
-    if config.is_encoder_decoder or getattr(language, "num_hidden_layers", 0) > _MOST_LAYERS:
-        raise ValueError(f"only a decoder of at most {_MOST_LAYERS:,} layers is built")
+    if config.is_encoder_decoder:
+        raise ValueError("it has both an encoder and a decoder")
     mappings = (getattr(transformers, f"MODEL_FOR_{name}_MAPPING", {}) for name in _MAPPINGS)
     kind = next((each[type(config)] for each in mappings if type(config) in each), None)
     if _is_encoder(config):  # BERT and its kin have a class for each head
