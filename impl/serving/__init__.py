@@ -1,9 +1,9 @@
 """Serving memory, following how vLLM 0.35 divides a GPU's memory."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from roofproof.impl import built
+from roofproof.impl.families.fields import Fields, as_object
 from roofproof.impl.formats.reading import weight_format
 from roofproof.impl.formats.served import Served
 from roofproof.impl.search import largest
@@ -127,7 +127,9 @@ def _deployment(config: Config, served: Served, settings: Settings, text_only: b
         raise SplitError("ep cannot run: the model has no experts")
     is_multimodal = model.config.get("model_type") != config["model_type"]
     encoders = built.encoders(config) if is_multimodal and not text_only else ()
-    vision = config.get("vision_config") if is_multimodal else None  # text_only still builds it
-    is_divided = isinstance(vision, Mapping) and not model.family.startswith("gemma4")
-    heads = is_divided and vision and (vision.get("num_heads") or vision.get("num_attention_heads"))
+    # vLLM divides the vision encoder's heads even where text_only leaves out its weights.
+    is_divided = is_multimodal and not model.family.startswith("gemma4")
+    given = config.get("vision_config") if is_divided else None
+    vision = Fields(as_object("vision_config", given or {}), {})
+    heads = vision.optional_size("num_heads") or vision.optional_size("num_attention_heads")
     return Deployment(served, settings, encoders, heads or 0, is_multimodal)
