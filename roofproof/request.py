@@ -15,6 +15,7 @@ from roofproof.properties.harness.needs import KIND_NAMES
 from roofproof.properties.harness.plan import GivenModel, Request, SubjectRef
 from roofproof.properties.harness.scopes import Facts
 from roofproof.properties.harness.settings import PROFILES, Settings, checked_timeout
+from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
 from roofproof.properties.strategies import derived
 from roofproof.properties.strategies.configs import EVERY_FAMILY
 from roofproof.spec.arguments import choice
@@ -50,11 +51,14 @@ def read_request(
     seed: int = 0,
     any_shape: bool = False,
     tight: bool = False,
+    vllm: bool = False,
     device: str | None = None,
     timeout: float | None = None,
     failures_folder: str | None = FAILURES_FOLDER,
 ) -> Request:
     """With no subject named, it is everything built in. `models` alone check the exact one."""
+    if vllm and not is_set_up():
+        raise BadInputError(f"--vllm needs vLLM, which is not set up: {HOW_TO_SET_UP}")
     named_families = [name.strip() for each in families for name in each.split(",")]
     model_types = _model_types(named_families)
     given, warnings = _given_models(models, model_types)
@@ -64,6 +68,7 @@ def read_request(
         tolerance=tolerance,
         any_shape=any_shape,
         tight=tight,
+        vllm=vllm,
         device=choose_device(device),
         timeout=checked_timeout(timeout),
         failures_folder=failures_folder,

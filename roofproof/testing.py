@@ -81,6 +81,7 @@ def law_tests(
     seed: int | str = 0,
     any_shape: bool = False,
     tight: bool = False,
+    vllm: bool = False,
     device: str | None = None,
     timeout: float | None = None,
 ) -> Callable[..., None]:
@@ -108,6 +109,7 @@ def law_tests(
             "seed": check.seed(seed) if isinstance(seed, str) else count("seed", seed, minimum=0),
             "any_shape": any_shape,
             "tight": tight,
+            "vllm": flag("vllm", vllm),
             "device": device if has_a_kernel else "cpu",
             "timeout": timeout,
         }

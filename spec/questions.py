@@ -33,6 +33,7 @@ class Keys(tuple[str, ...]):
 
 
 SIGNED = "signed"  # marks a number that may be negative
+RANGE = "range"  # marks a list of two numbers: the lowest and the highest
 
 Config = Mapping[str, Any]
 """A Hugging Face config.json as a plain dict."""
@@ -71,6 +72,7 @@ class TrainingMemory(TypedDict):
 class ServingMemory(TypedDict):
     bytes: Annotated[dict[str, int], Keys((*SERVING_PARTS, "total"))]  # per GPU
     cache_budget_bytes: Annotated[int, SIGNED]  # negative when even an empty cache does not fit
+    cache_budget_range_bytes: NotRequired[Annotated[list[int], RANGE]]  # the likely budgets
     startup_cache_bytes: NotRequired[int]  # a calculator that returns this claims to follow vLLM
     source: NotRequired[str]  # "transformers" if it built the model, and so cannot judge it
     fits: bool

@@ -18,7 +18,7 @@ from typing import (
 )
 
 from roofproof.spec import questions
-from roofproof.spec.questions import SIGNED, Keys, Usually, Variable
+from roofproof.spec.questions import RANGE, SIGNED, Keys, Usually, Variable
 
 _Mark = TypeVar("_Mark")
 
@@ -31,6 +31,7 @@ class Kind(Enum):
     FLAG = "true or false"
     TEXT = "a string"
     LIST = "a list of strings"
+    RANGE = "a list of two finite numbers"
 
 
 class Field(NamedTuple):
@@ -99,6 +100,8 @@ def _answer(annotation: Any) -> Answer:
     if keys := _mark(marks, Keys):
         return dict.fromkeys(keys, _answer(get_args(plain)[1]))
     outer = get_origin(plain) or plain
+    if RANGE in marks:
+        return Field(Kind.RANGE)
     kind = Kind.SIGNED_NUMBER if SIGNED in marks else _KINDS[str if outer is Literal else outer]
     return Field(kind, nullable=NoneType in marks)
 

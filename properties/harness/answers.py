@@ -56,6 +56,9 @@ def _is_of_kind(value: Any, kind: Kind) -> bool:
         return isinstance(value, str)
     if kind is Kind.LIST:
         return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    if kind is Kind.RANGE:
+        is_a_pair = isinstance(value, list | tuple) and len(value) == 2
+        return is_a_pair and all(_is_of_kind(each, Kind.SIGNED_NUMBER) for each in value)
     if not isinstance(value, Real) or isinstance(value, bool):
         return False
     number: Any = value

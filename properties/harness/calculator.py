@@ -9,8 +9,13 @@ from numbers import Integral
 from typing import Any
 
 from roofproof.properties.harness.answers import checked
-from roofproof.properties.harness.errors import DeclinedError, DisagreementError, ViolationError
-from roofproof.properties.harness.needs import read_need
+from roofproof.properties.harness.errors import (
+    DeclinedError,
+    DisagreementError,
+    HungError,
+    ViolationError,
+)
+from roofproof.properties.harness.needs import OPT_INS, read_need
 from roofproof.properties.harness.subject import Subject
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import QUESTIONS
@@ -34,7 +39,9 @@ class CalculatorSubject(Subject):
         return [name for name in QUESTIONS if not self.lacks(name)]
 
     def lacks(self, need: str) -> str | None:
-        question, keyword = read_need(need)
+        if need in OPT_INS:
+            return None if getattr(self.settings, need) else f"it is opt-in: ask with --{need}"
+        question, keyword, key = read_need(need)
         if not callable(getattr(self.target, question, None)):
             near = self._misspelling_of(question, 0.75)
             return f"{self.name} has no {question}" + (
@@ -42,6 +49,8 @@ class CalculatorSubject(Subject):
             )
         if keyword and not self.takes(question, keyword):
             return f"{self.name}.{question} takes no {keyword}"
+        if key and key not in self._answer_keys(question):
+            return f"{self.name}.{question} returns no {key}"
         return None
 
     def misspellings(self) -> list[str]:
@@ -59,16 +68,41 @@ class CalculatorSubject(Subject):
 
     def _answers(self, question: str, config: Config) -> bool:
         """Whether it does anything but decline the simplest call for that model."""
-        required = QUESTIONS[question].required
-        usual = {a: a.variable.edges[1] if a.variable else a.default for a in required}
-        given = [value for a, value in usual.items() if not a.by_keyword]
         try:
-            self.ask(question, config, *given, **{a.name: usual[a] for a in usual if a.by_keyword})
+            self._ask_simply(question, config)
         except DeclinedError:
             return False
         except ViolationError:
             pass
         return True
+
+    def _ask_simply(self, question: str, config: Config) -> Any:
+        required = QUESTIONS[question].required
+        usual = {a: a.variable.edges[1] if a.variable else a.default for a in required}
+        given = [value for a, value in usual.items() if not a.by_keyword]
+        keywords = {a.name: value for a, value in usual.items() if a.by_keyword}
+        return self.ask(question, config, *given, **keywords)
+
+    @functools.cached_property
+    def _answer_keys(self) -> Callable[[str], set[str]]:
+        return functools.cache(self._keys_of_a_first_answer)
+
+    def _keys_of_a_first_answer(self, question: str) -> set[str]:
+        """Whatever goes wrong here is left for the laws that need no such key to find."""
+        from roofproof.properties.strategies.configs import real_and_drawn_configs
+
+        families = self.settings.families
+        for config in real_and_drawn_configs():
+            if families and config["model_type"] not in families:
+                continue
+            try:
+                answer = self._ask_simply(question, config)
+            except HungError:
+                break
+            except (DeclinedError, ViolationError):
+                continue
+            return set(answer) if isinstance(answer, Mapping) else set()
+        return set()
 
     def options_taken(self, question: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Less those that the target has no keyword for, so that the rest can still be judged."""

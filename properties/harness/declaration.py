@@ -27,7 +27,7 @@ Domain = st.SearchStrategy[Any] | Callable[..., st.SearchStrategy[Any]]
 Effort = Literal["every key", "every family", "few examples"]
 
 AUTHORITIES = {
-    "framework": "what transformers, peft, bitsandbytes, compressed-tensors or torch really does",
+    "framework": "what transformers, peft, bitsandbytes, compressed-tensors, torch or vLLM does",
     "published": "a measurement or a figure that someone else published",
     "mathematics": "what follows from the definitions, for any sound subject",
     "convention": "a choice of roofproof's own, which a sound subject might make differently",
@@ -158,7 +158,8 @@ def law(
 
     The function's first parameter names the kind of subject, and `domains` draw the others.
 
-    needs: what the subject must offer, such as "kv_cache_bytes" or "serving_memory(tp)".
+    needs: what the subject must offer, such as "kv_cache_bytes", the option
+        "serving_memory(tp)", or the answer key "serving_memory[startup_cache_bytes]".
     pinned: edge cases, which run first. Then `examples` are drawn, or more in a deeper profile.
     authority: why the law is true; one of AUTHORITIES.
     own_oracle: names the oracle, if that is roofproof's own code and not a third party's.

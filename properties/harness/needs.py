@@ -1,8 +1,10 @@
 """What a law may need of its subject. A need that is not known here is an error."""
 
+from typing import NamedTuple
+
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.attention.supports import FEATURES
-from roofproof.spec.schema import QUESTIONS
+from roofproof.spec.schema import QUESTIONS, Field
 
 # By the kind of law: the kinds of subject that it applies to. None stands for the built-in parts.
 SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
@@ -12,6 +14,7 @@ SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
     "attention": ("attention",),
     None: (None,),
 }
+OPT_INS = ("tight", "vllm")  # a calculator's law that needs one runs only under that flag
 KERNEL_NEEDS = ("graphs", "tight", "interpreter")
 ATTENTION_NEEDS = (*FEATURES, "prefill", "bf16", "poison", "interpreter")
 KIND_NAMES = {
@@ -28,14 +31,22 @@ def check_need(kind: str | None, need: str) -> None:
     if kind is None:
         raise LookupError(f"a law with no subject cannot need {need!r}")
     if kind == "calculator":
-        read_need(need)
+        if need not in OPT_INS:
+            read_need(need)
     elif need not in (known := ATTENTION_NEEDS if kind == "attention" else KERNEL_NEEDS):
         raise LookupError(f"a kernel has no {need!r}; {suggestion(need, known)}")
 
 
-def read_need(need: str) -> tuple[str, str]:
-    """A calculator's need, "question" or "question(keyword)", as those two names."""
-    question, _, keyword = need.removesuffix(")").partition("(")
+class Need(NamedTuple):
+    question: str
+    keyword: str  # which it must take, if any
+    key: str  # which its answer must have, if any
+
+
+def read_need(need: str) -> Need:
+    """A calculator's need: "question", "question(keyword)" or "question[key]"."""
+    called, _, key = need.removesuffix("]").partition("[")
+    question, _, keyword = called.removesuffix(")").partition("(")
     if question not in QUESTIONS:
         hint = suggestion(question, QUESTIONS)
         raise LookupError(f"spec/questions.py has no question {question!r}; {hint}")
@@ -43,4 +54,9 @@ def read_need(need: str) -> tuple[str, str]:
     if keyword and keyword not in keywords:
         hint = suggestion(keyword, keywords)
         raise LookupError(f"in spec/questions.py, {question} takes no {keyword!r}; {hint}")
-    return question, keyword
+    answer = QUESTIONS[question].answer
+    keys = [] if isinstance(answer, Field) else [*answer]
+    if key and key not in keys:
+        hint = suggestion(key, keys) if keys else "it is no dict"
+        raise LookupError(f"in spec/questions.py, {question} returns no {key!r}; {hint}")
+    return Need(question, keyword, key)

@@ -27,6 +27,7 @@ class Settings:
     families: tuple[str, ...] = ()  # the only model types to judge; with none, the usual ones
     write_known: bool = False  # every violation is excused, and noted for `--write-known`
     supports: Supports = field(default_factory=Supports)  # an attention kernel's declaration
+    vllm: bool = False  # laws also ask real vLLM
 
 
 def checked_timeout(seconds: float | None) -> float | None:

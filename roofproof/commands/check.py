@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _REPLAYED = (
     *SUBJECTS,
     *("extra_laws", "families", "profile", "tolerance", "known_failures"),
-    *("any_shape", "tight", "device", "timeout"),
+    *("any_shape", "tight", "vllm", "device", "timeout"),
 )
 _OF_THE_COMMAND = ("jobs", "fail_fast", "junit", "summary", "html", "as_json")
 _EPILOG = """REF is module, module:name, file.py or file.py:name; `course` is the course calculator.
@@ -64,7 +64,12 @@ def seed(text: str) -> int:
     is_flag=True,
     help="Try a kernel on more shapes, and a calculator's adapters and formats on more families.",
 )
-@click.option("--tight", is_flag=True, help="Hold a kernel to the accuracy of 16-bit queries.")
+@click.option(
+    "--tight",
+    is_flag=True,
+    help="Hold a kernel to the accuracy of 16-bit queries, and a calculator to vLLM's state pool.",
+)
+@click.option("--vllm", is_flag=True, help="Also ask real vLLM, on drawn configs.")
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
 @click.option("--timeout", type=float, help="Seconds per call [20; 120 for a kernel].")
 @click.option("--jobs", type=number, help="Worker processes [2].")
