@@ -19,7 +19,7 @@ HOW_TO_SET_UP = f"run `make vllm-env` in roofproof's checkout, or set {VARIABLE}
 _HERE = Path(__file__).resolve().parent
 _USUAL_PLACE = Path(".roofproof", "vllm")
 _PATIENCE = 600  # seconds; a large model takes ten on an idle machine
-_MOST_WORKERS = 2  # each holds about 1 GB
+_MOST_WORKERS = 5  # each holds 0.6 GB, and takes ten seconds to start
 
 
 def environment() -> Path | None:
@@ -41,17 +41,18 @@ class _Worker:
 
     def __init__(self, place: Path, device: Device) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="roofproof-vllm-")
-        self._log = Path(self._folder.name, "log")
+        folder = self._folder.name
+        self._log = Path(folder, "log")
         # The user's own VLLM_ variables would change the answers.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("VLLM_", "PYTHON"))}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [place / "bin/python", "-m", "worker", json.dumps(device._asdict())],
+                [place / "bin/python", "-m", "worker", json.dumps(device._asdict()), folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=self._folder.name,
-                env=inherited | {"PYTHONPATH": str(_HERE), "TMPDIR": self._folder.name},
+                cwd=folder,
+                env=inherited | {"PYTHONPATH": str(_HERE), "TMPDIR": folder},
                 start_new_session=True,  # so that `close` also ends the fork that is answering
             )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -42,4 +43,6 @@ def in_a_fork(reply_to: Callable[[Any], Any], request: Any) -> str:
 
 
 if __name__ == "__main__":
-    serve(json.loads(sys.argv[1]))
+    gpu, scratch_folder = sys.argv[1:]
+    serve(json.loads(gpu))
+    shutil.rmtree(scratch_folder, ignore_errors=True)  # the client ended with no time to do so

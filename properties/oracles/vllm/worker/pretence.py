@@ -108,8 +108,15 @@ def _stub_kernels() -> None:
     torch.ops._moe_C = _Operators(moe_permute_unpermute_supported=lambda: True)
 
 
+def _row_numbers(_cache: object, matrix: Any, *_: object, **__: object) -> Any:
+    return _imported("torch").arange(matrix.shape[0], device="meta")
+
+
 def _stub_libraries() -> None:
     _imported("flashinfer.utils").get_trtllm_gen_multi_ctas_kv_counter_bytes = lambda *_: 0
+    experts = _imported("flashinfer.fused_moe.core")  # on Blackwell, these reorder an expert's rows
+    experts._maybe_get_cached_w3_w1_permute_indices = _row_numbers
+    experts.get_w2_permute_indices_with_cache = _row_numbers
     # On Hopper this only reorders the scales.
     _imported("deep_gemm").transform_sf_into_required_layout = lambda sf, **_: sf
     _imported("vllm.model_executor.models.llama")  # transformers replaces its module on the way

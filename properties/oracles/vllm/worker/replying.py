@@ -16,7 +16,7 @@ from vllm.model_executor.layers.quantization import get_quantization_config
 from .loading import engine_config, load_stage, write_checkpoint
 from .planning import Planner, supported_layouts
 
-_ABOUT_SIZES = re.compile(r"%|divisible|multiple|must be|support|tp_size|parallel size", re.I)
+_ABOUT_SIZES = re.compile(r"%|divi[ds]|multiple|must be|support|tp_size|parallel size", re.I)
 _IMPORTED_BY_MOST_MODELS = (
     "vllm.compilation.backends",
     "vllm.model_executor.models.transformers",
@@ -77,9 +77,13 @@ def _explained(error: BaseException) -> dict[str, str]:
         # Most asserts guard vLLM's own state, which a stub may have left wrong.
         isinstance(error, AssertionError) and bool(_ABOUT_SIZES.search(message))
     )
-    if module.startswith("vllm.") and is_deliberate and is_a_check and "Mock" not in message:
-        return {"refusal": message}
-    return {"failure": f"{type(error).__name__}: {message[:400]} ({module}, line {place.lineno})"}
+    in_full = f"{type(error).__name__}: {message[:400]} ({module}, line {place.lineno})"
+    if module.startswith("vllm.") and "Mock" not in message:
+        if is_deliberate and is_a_check:
+            return {"refusal": message}
+        if isinstance(error, ZeroDivisionError):  # as where a rank is left with no KV head
+            return {"refusal": in_full}
+    return {"failure": in_full}
 
 
 def _unwrapped(error: BaseException) -> BaseException:
