@@ -17,9 +17,10 @@ MODELS ?= $(wildcard ../shared/models/configs)
 PROFILE ?= deep
 SEED ?= random
 SUMMARY ?= .roofproof/summary.md
+LIVE_LAWS := weights_match_vllm startup_cache_matches_vllm splits_match_vllm
 
 .PHONY: check search test lint cost docs engines accuracy speed strength history tracking gpu
-.PHONY: vllm-env
+.PHONY: vllm-env vllm vllm-search
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
@@ -46,6 +47,13 @@ engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each findi
 	$(BIN)/python -m tools.engines
 
 vllm-env: $(VLLM_INSTALLED)  ## Set up real vLLM, as an oracle that needs no GPU (2.5 GB)
+
+vllm: $(INSTALLED) $(VLLM_INSTALLED)  ## Set it up, and record its answers in golden/vllm
+	ROOFPROOF_VLLM="$(ROOFPROOF_VLLM)" $(BIN)/python -m tools.record_vllm
+
+vllm-search: $(INSTALLED) $(VLLM_INSTALLED)  ## The exact calculator against it, on a fresh seed
+	ROOFPROOF_VLLM="$(ROOFPROOF_VLLM)" $(BIN)/roofproof check --calculator exact --vllm --jobs 1 \
+		$(addprefix --law ,$(LIVE_LAWS)) --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
 
 # These five keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs

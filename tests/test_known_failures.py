@@ -19,7 +19,7 @@ from roofproof.spec.errors import BadInputError
 from roofproof.spec.presets import preset
 from roofproof.subjects import own_known_failures
 
-PARAMETERS, WEIGHTS = all_laws()["parameters_match_transformers"], "serving_holds_the_real_weights"
+PARAMETERS = all_laws()["parameters_match_transformers"]
 KNOWN_OF_THE_COURSE = read_known_failures(own_known_failures("course"), all_laws())
 
 
@@ -71,17 +71,13 @@ def test_a_misspelt_scope_gets_a_warning(tmp_path):
 
 @pytest.mark.parametrize(
     ("subject", "status"),
-    [
-        ("exact", "known"),
-        (impl, "known"),
-        (SimpleNamespace(serving_memory=impl.serving_memory), "failed"),
-    ],
-    ids=["by name", "the module", "someone else's"],
+    [("course", "known"), (SimpleNamespace(kv_cache_bytes=course.kv_cache_bytes), "failed")],
+    ids=["by name", "someone else's"],
 )
-def test_the_exact_calculators_departure_excuses_nobody_else(config_file, subject, status):
-    model = config_file({"model_type": "mistral3", "text_config": small("mistral")})
+def test_a_built_in_calculators_departure_excuses_nobody_else(config_file, subject, status):
+    model = config_file(small("mistral", sliding_window=4))
     request = read_request(
-        calculator=subject, laws=[WEIGHTS], models=[str(model)], failures_folder=None
+        calculator=subject, laws=[CACHE.name], models=[str(model)], failures_folder=None
     )
     (trial,) = plan(request)
     assert run(trial).status == status

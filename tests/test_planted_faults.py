@@ -8,6 +8,7 @@ from roofproof.request import all_laws
 from tests.faults.attention import SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import SOUND_KERNELS, plain
+from tests.faults.serving import LIVE_FAULTS
 from tests.faults.trying import FAULTS, attack, outcomes
 from tests.faults.unsafe import SAFETY_LAWS, SOUND_TRITON
 
@@ -18,7 +19,7 @@ def test_a_planted_fault_is_caught(name):
     assert (outcome.status, outcome.blame) == ("failed", "subject")
     assert outcome.counterexample
     # A mistake in planting it would fail the law too, and prove nothing.
-    assert (" raised " in outcome.reason) == name.endswith("crashes"), outcome.reason
+    assert (" raised " in outcome.reason) == name.endswith(("crashes", "refused")), outcome.reason
     if outcome.name in SAFETY_LAWS:
         assert re.match(r"\w+\.py:\d+: ", outcome.reason)
 
@@ -29,7 +30,8 @@ def test_every_law_has_a_fault_to_catch():
     on_a_cpu = {
         (form.name, form.kind) for form in forms if form.kind and "graphs" not in form.needs
     }
-    assert {(f.law, laws[f.law].form_for(f.kind).kind) for f in FAULTS.values()} == on_a_cpu
+    faults = (FAULTS | LIVE_FAULTS).values()
+    assert {(f.law, laws[f.law].form_for(f.kind).kind) for f in faults} == on_a_cpu
 
 
 @pytest.mark.parametrize("name", CALCULATOR_FAULTS)

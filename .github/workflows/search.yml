@@ -39,6 +39,31 @@ jobs:
           path: .roofproof/failures
           include-hidden-files: true
 
+  vllm:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    env:
+      SEED: ${{ inputs.seed || 'random' }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: |
+            constraints.txt
+            tools/vllm-requirements.txt
+      - run: make vllm-search PROFILE=ci SEED="$SEED" SUMMARY="$GITHUB_STEP_SUMMARY"
+      - name: The oracle's own tests, which skip where vLLM is not set up
+        if: ${{ !cancelled() }}
+        run: .venv/bin/pytest tests/test_live_vllm.py
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: counterexamples-vllm
+          path: .roofproof/failures
+          include-hidden-files: true
+
   engines:
     runs-on: ubuntu-latest
     timeout-minutes: 90

@@ -11,7 +11,12 @@ from roofproof.golden.published.rows import (
     trainer_recipe,
 )
 from roofproof.properties import oracles
-from roofproof.properties.calculator.serving import asked_under_a_split
+from roofproof.properties.calculator.serving import (
+    asked_under_a_split,
+    counts_encoders,
+    serve,
+    serve_under_a_split,
+)
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.errors import DeclinedError, RefusedError, require
 from roofproof.spec.cards import GIB, find_card
@@ -65,7 +70,7 @@ def served(calculator, config, row):
         "serving_memory", {"utilization": row["gpu_memory_utilization"]}
     )
     workload = {"gpu": GPUS[row["gpu"][:4]], "context": row["max_model_len"], "chats": 1}
-    return asked_under_a_split(calculator.serving_memory, config, **workload, **options)
+    return serve_under_a_split(calculator, config, **workload, **options)
 
 
 @law(
@@ -77,9 +82,10 @@ def served(calculator, config, row):
 def test_weights_match_vllm_logs(calculator, config, row, **_):
     """Served weights are within 3% of vLLM's logs, with or without the vision encoder."""
     require(row["pp"] == 1, "the log is that of the first stage, and an answer may be another's")
-    got, logged = served(calculator, config, row)["bytes"]["weights"], row["weights_gib"] * GIB
+    got, logged = served(calculator, config, row), row["weights_gib"] * GIB
+    require(not counts_encoders(calculator, config, got), "the config lacks its encoder's sizes")
     calculator.assert_agrees(
-        got,
+        got["bytes"]["weights"],
         logged - encoder_bytes(row),
         "vLLM logged",
         up_to=logged,
@@ -122,7 +128,7 @@ def test_the_cache_budget_is_possible(calculator, config, row, **_):
 def test_weights_match_published_checkpoints(calculator, config, row, **_):
     """Quantized weights are within 0.6 bits per value of the published checkpoints, which covers
     any choice of scales."""
-    answer = calculator.serving_memory(config, gpu="h100", context=1, chats=1, quant=row["quant"])
+    answer = serve(calculator, config, gpu="h100", context=1, chats=1, quant=row["quant"])
     scales = 0.6 / 8 * MODELS[row["config"]]["parameters"]
     calculator.assert_agrees(
         answer["bytes"]["weights"],

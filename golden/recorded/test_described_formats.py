@@ -8,10 +8,16 @@ from roofproof.golden.data import examples_of
 from roofproof.golden.published import rows as published
 from roofproof.golden.recorded.test_any_calculator import FILE
 from roofproof.properties import oracles
-from roofproof.properties.calculator.serving import ONE_SEQUENCE
+from roofproof.properties.calculator.serving import (
+    ONE_SEQUENCE,
+    counts_encoders,
+    require_its_own_answer,
+    serve,
+)
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.errors import DeclinedError, RefusedError, ViolationError, require
 from roofproof.properties.strategies.configs import unquantized
+from roofproof.spec.presets import preset
 
 FP8 = {"quant_method": "fp8"}
 CHECKPOINTS = [
@@ -23,9 +29,12 @@ CHECKPOINTS = [
 
 def served_weights(calculator, config, refusals=RefusedError):
     try:
-        return calculator.serving_memory(config, **ONE_SEQUENCE)["bytes"]["weights"]
+        answer = serve(calculator, config, **ONE_SEQUENCE)
+        weights = answer["bytes"]["weights"]
     except refusals as refusal:
         raise DeclinedError(str(refusal)) from None
+    require(not counts_encoders(calculator, config, answer), "a format may cover its encoders too")
+    return weights
 
 
 def nominal_bits(described):
@@ -54,6 +63,7 @@ def test_a_described_format_saves_its_bytes(calculator, config, row, **_):
         up_to=(16 - nominal_bits(config["quantization_config"])) / 8 * parameters,
         of="the bytes that the format saves",
     )
+    require_its_own_answer(serve(calculator, config, **ONE_SEQUENCE))
 
 
 @law(
@@ -79,4 +89,41 @@ def test_unquantized_modules_are_found_by_their_paths(calculator, config, row, *
         raise DeclinedError("it does not read a config's list of unquantized modules")
     calculator.assert_agrees(
         got, at_16_bits, "with no format it gives", of="the weights, all listed as unquantized"
+    )
+    require_its_own_answer(serve(calculator, plain, **ONE_SEQUENCE))
+
+
+def in_4_bits(config, *ignored):
+    weights = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 128}
+    described = {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+        "ignore": ["lm_head", *ignored],
+    }
+    return config | {"quantization_config": described}
+
+
+@law(
+    authority="framework",
+    needs="serving_memory",
+    repeats="serving_holds_the_real_weights",
+    pinned=[
+        {"config": preset(name) | {"num_hidden_layers": 2}, "parent": parent, "child": child}
+        for name in ("llama-3.1-8b", "qwen3-4b")
+        for parent, child in (("self_attn", "o_proj"), ("mlp", "down_proj"))
+    ],
+)
+def test_an_ignored_parent_leaves_its_children_quantized(calculator, config, parent, child):
+    """compressed-tensors matches whole names: if listing a matrix in `ignore` changes the served
+    weights at all, listing the module that holds it does not."""
+    parents = [f"model.layers.{layer}.{parent}" for layer in range(config["num_hidden_layers"])]
+    with_no_list, with_children, with_parents = (
+        served_weights(calculator, in_4_bits(config, *listed))
+        for listed in ((), [f"{path}.{child}" for path in parents], parents)
+    )
+    if with_children == with_no_list:
+        raise DeclinedError("it does not read compressed-tensors' `ignore`")
+    calculator.assert_agrees(
+        with_parents, with_no_list, "without them it gives", of=f"the weights, {parent} ignored"
     )

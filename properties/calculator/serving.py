@@ -1,19 +1,69 @@
 """What the laws about serving and splitting share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from roofproof.properties import oracles
 from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import NotApplicableError, RefusedError, require
-from roofproof.properties.strategies.configs import unquantized
+from roofproof.properties.harness.errors import (
+    NotApplicableError,
+    RefusedError,
+    ViolationError,
+    require,
+)
+from roofproof.properties.strategies.configs import UNIFORM, unquantized
+from roofproof.properties.strategies.families import MULTIMODAL
 from roofproof.spec.questions import Config
 
 ONE_SEQUENCE = {"gpu": "h100", "context": 1000, "chats": 1}
+SPLITS = ("tp", "pp", "dp", "ep")
+FOLLOWS_VLLM = "serving_memory[startup_cache_bytes]"  # the need of a law that only a follower obeys
+_MOST_SEQUENCES = 1024  # vLLM's largest default for max_num_seqs
 
 
 class SplitRefusedError(NotApplicableError):
     pass
+
+
+def follows_vllm(answer: Any) -> bool:
+    return "startup_cache_bytes" in answer
+
+
+def is_multimodal(config: Config) -> bool:
+    nested = {"text_config", "vision_config", "thinker_config"}
+    return config.get("model_type") in MULTIMODAL or bool(nested & config.keys())
+
+
+def serve(calculator: CalculatorSubject, config: Config, **arguments: Any) -> Any:
+    """The language model alone. A follower of vLLM counts encoders unless it is told not to."""
+    needs = ("serving_memory(text_only)", FOLLOWS_VLLM)
+    if is_multimodal(config) and not any(map(calculator.lacks, needs)):
+        arguments = {"text_only": True, **arguments}
+    return calculator.serving_memory(config, **arguments)
+
+
+def counts_encoders(calculator: CalculatorSubject, config: Config, answer: Any) -> bool:
+    """Even through `serve`. Most configs here leave the encoders' sizes out, so none is known."""
+    cannot_be_told = calculator.lacks("serving_memory(text_only)")
+    return bool(follows_vllm(answer) and is_multimodal(config) and cannot_be_told)
+
+
+def require_its_own_answer(answer: Any) -> None:
+    """For the end of a law whose truth is transformers: a wrong answer has failed by then."""
+    require(answer.get("source") != "transformers", "transformers cannot verify its own answer")
+
+
+def serve_under_a_split(calculator: CalculatorSubject, config: Config, **arguments: Any) -> Any:
+    try:
+        return asked_under_a_split(functools.partial(serve, calculator), config, **arguments)
+    except RefusedError:
+        # vLLM also refuses splits for reasons of its own, which the laws on its rows cover.
+        is_plain = config.get("model_type") in UNIFORM and not is_multimodal(config)
+        is_split = arguments.get("tp", 1) * arguments.get("pp", 1) > 1
+        if is_plain or not is_split or calculator.lacks(FOLLOWS_VLLM):
+            raise
+        raise SplitRefusedError("that split cannot run") from None
 
 
 def asked_under_a_split(question: Callable[..., Any], config: Config, **arguments: Any) -> Any:
@@ -47,9 +97,39 @@ def served_split(
         return None
     split = {"tp": tp, "pp": pp} if pp > 1 else {"tp": tp}
     try:
-        return asked_under_a_split(calculator.serving_memory, config, **workload, **split)
+        return serve_under_a_split(calculator, config, **workload, **split)
     except SplitRefusedError:
         return None
+
+
+def check_fits(answer: Any, config: Config, chats: int, shortest: Callable[[], Any]) -> None:
+    """`shortest` gives the answer for one token, whose start-up cache is at least one block."""
+    fits, cache, budget = answer["fits"], answer["bytes"]["kv_cache"], answer["cache_budget_bytes"]
+    said = f"fits is {fits} for a cache of {cache:,} bytes and a budget of {budget:,}"
+    least = most = cache
+    if follows_vllm(answer):
+        startup = answer["startup_cache_bytes"]
+        said += f", where one request needs {startup:,} to start"
+        least = most = max(cache, startup)
+        if not fits and least <= budget:
+            # It may count whole blocks, the one that vLLM keeps back, and one for each state.
+            block = shortest()["startup_cache_bytes"]
+            most = max(least, chats * startup + block)
+            if most <= budget and oracles.is_recurrent(config):
+                most = max(most, _MOST_SEQUENCES * block)
+    if (least > budget) if fits else (most <= budget):
+        raise ViolationError(said)
+
+
+def bytes_beyond_parameters(
+    calculator: CalculatorSubject, config: Config, answer: Any, **unsplit: Any
+) -> Any:
+    """The buffers and padding that a follower of vLLM counts, unsplit and at 16 bits. No format or
+    split need shrink them. `serving_holds_the_real_weights` bounds them."""
+    if not follows_vllm(answer):
+        return 0
+    plain = serve(calculator, unquantized(config), **ONE_SEQUENCE, **unsplit)["bytes"]["weights"]
+    return max(0, plain - 2 * oracles.parameters(config))
 
 
 def may_stop_short(max_context: int, config: Config, fits: Callable[[int], bool]) -> bool:

@@ -1,10 +1,18 @@
 """Serving memory."""
 
+import math
+
 from roofproof.properties import oracles
+from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
+    check_fits,
+    counts_encoders,
+    follows_vllm,
     may_stop_short,
     offered_bytes,
+    require_its_own_answer,
+    serve,
     served_split,
 )
 from roofproof.properties.harness.declaration import law
@@ -40,7 +48,7 @@ WORKLOADS = {
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     """Weights, cache, activations and overhead sum to the serving total."""
-    answer = calculator.serving_memory(config, **workload)
+    answer = serve(calculator, config, **workload)
     answer.get("notes")  # reading a key checks its form
     got = answer["bytes"]
     assert min(got["weights"], got["kv_cache"]) > 0, "the weights or the cache take no memory"
@@ -59,28 +67,32 @@ def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     effort="every key",
 )
 def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
-    """Each concurrent sequence holds the cache that transformers holds."""
-    got = calculator.serving_memory(config, gpu="h100", context=tokens, chats=chats)["bytes"]
+    """Each concurrent sequence holds the cache that transformers holds. A follower of vLLM may keep
+    it in the checkpoint's own format, and a sparse indexer's keys in 8 bits."""
+    got = serve(calculator, config, gpu="h100", context=tokens, chats=chats)
     real = oracles.prefill(config, tokens)
+    least, most = real.cache_bytes, real.cache_bytes_with_whole_windows
+    if follows_vllm(got):
+        least, most = vllm_bounds.cache_bytes(config, tokens, least, most)
     calculator.assert_agrees(
-        got["kv_cache"],
-        chats * real.cache_bytes,
+        got["bytes"]["kv_cache"],
+        chats * least,
         "transformers holds",
-        up_to=chats * real.cache_bytes_with_whole_windows,
+        up_to=chats * most,
         of="the cache",
     )
+    require_its_own_answer(got)
 
 
 @law(authority="convention", needs="serving_memory", **WORKLOADS)
 def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workload):
     """A workload fits if and only if its cache is within the budget, and the GPU offers over 75% of
-    its nominal memory."""
-    got = calculator.serving_memory(config, **workload)
+    its nominal memory. A follower of vLLM also needs its start-up cache, and may count whole
+    blocks."""
+    got = serve(calculator, config, **workload)
     nominal = find_card(workload["gpu"]).nominal_bytes
-    cache, budget = got["bytes"]["kv_cache"], got["cache_budget_bytes"]
-    assert got["fits"] == (cache <= budget), (
-        f"fits is {got['fits']} for a cache of {cache:,} bytes and a budget of {budget:,}"
-    )
+    shortest = workload | {"context": 1}
+    check_fits(got, config, workload["chats"], lambda: serve(calculator, config, **shortest))
     offered = offered_bytes(got)
     assert 0.75 * nominal < offered <= nominal, f"a GPU of {nominal:,} bytes offers {offered:,}"
 
@@ -88,7 +100,7 @@ def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workl
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_the_chats_that_fit_do_fit(calculator, config, **workload):
     """`chats_that_fit` concurrent sequences do fit, and one more does not."""
-    most = int(calculator.serving_memory(config, **workload)["chats_that_fit"])
+    most = int(serve(calculator, config, **workload)["chats_that_fit"])
     at_most, beyond = (workload | {"chats": chats} for chats in (most, most + 1))
     assert not most or _fits(calculator, config, at_most), (
         f"the {most:,} concurrent sequences do not fit"
@@ -102,10 +114,10 @@ def test_the_chats_that_fit_do_fit(calculator, config, **workload):
 def test_the_longest_context_does_fit(calculator, config, **workload):
     """`max_context` tokens fit, and one more does not, unless the cache stops growing or that is
     the model's own limit."""
-    most = int(calculator.serving_memory(config, **workload)["max_context"])
-    beyond = calculator.serving_memory(config, **workload | {"context": most + 1})
+    most = int(serve(calculator, config, **workload)["max_context"])
+    beyond = serve(calculator, config, **workload | {"context": most + 1})
     if most:
-        longest = calculator.serving_memory(config, **workload | {"context": most})
+        longest = serve(calculator, config, **workload | {"context": most})
         assert longest["fits"], f"the context of {most:,} does not fit"
         if may_stop_short(
             most, config, lambda n: _fits(calculator, config, workload | {"context": n})
@@ -117,7 +129,7 @@ def test_the_longest_context_does_fit(calculator, config, **workload):
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_the_cards_needed_suffice(calculator, config, **workload):
     """The workload fits on `cards_needed` GPUs, and does not fit on fewer."""
-    got = calculator.serving_memory(config, **workload)
+    got = serve(calculator, config, **workload)
     needed = got["cards_needed"]
 
     def fits_on(count):
@@ -147,30 +159,50 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
 )
 def test_serving_holds_the_real_weights(calculator, config, bits):
     """Served weights are transformers' parameters: the embedding and the head at 16 bits, and the
-    rest at `bits`."""
+    rest at `bits`. A follower of vLLM may add the buffers and padding that vLLM has."""
     if calculator.lacks("serving_memory(bits)"):
-        bits, answer = 16, calculator.serving_memory(unquantized(config), **ONE_SEQUENCE)
+        bits, answer = 16, serve(calculator, unquantized(config), **ONE_SEQUENCE)
     else:
-        answer = calculator.serving_memory(config, **ONE_SEQUENCE, bits=bits)
+        answer = serve(calculator, config, **ONE_SEQUENCE, bits=bits)
     got = answer["bytes"]["weights"]
     embeddings = oracles.table_parameters(config)
     want = 2 * embeddings + bits * (oracles.parameters(config) - embeddings) // 8
     # Half a byte may be rounded either way in each layer.
     rounding = oracles.text_config(config).num_hidden_layers + 1 if bits < 8 else 0
+    least, most = want - rounding, want + rounding
+    if follows_vllm(answer):
+        at_16 = answer if bits == 16 else serve(calculator, config, **ONE_SEQUENCE, bits=16)
+        beyond = _beyond_the_parameters(calculator, config, at_16)
+        least += min(0, beyond)  # its padding may shrink with the matrices
+        most += max(0, beyond) + (vllm_bounds.unquantized_bytes(config) if bits < 16 else 0)
     calculator.assert_agrees(
         got,
-        want - rounding,
+        least,
         "transformers' parameters take",
-        up_to=want + rounding,
+        up_to=most,
         of="the weights",
     )
+    require_its_own_answer(answer)
+
+
+def _beyond_the_parameters(calculator, config, answer):
+    """What a follower of vLLM counts besides, at 16 bits, once that is found to be possible."""
+    got, (least, most) = answer["bytes"]["weights"], vllm_bounds.weight_bytes(config)
+    calculator.assert_agrees(
+        got,
+        least,
+        "transformers' parameters and vLLM's buffers bound them at",
+        up_to=math.inf if counts_encoders(calculator, config, answer) else most,
+        of="the weights",
+    )
+    return got - 2 * oracles.parameters(config)
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_serving_memory_never_falls(calculator, config, **workload):
     """Serving memory rises with each concurrent sequence, and never falls as the context grows."""
     before, more_chats, longer = (
-        calculator.serving_memory(config, **workload | change)["bytes"]["total"]
+        serve(calculator, config, **workload | change)["bytes"]["total"]
         for change in ({}, {"chats": workload["chats"] + 1}, {"context": 2 * workload["context"]})
     )
     assert before < more_chats, (
@@ -179,8 +211,21 @@ def test_serving_memory_never_falls(calculator, config, **workload):
     assert before <= longer, f"twice the context takes the total from {before:,} to {longer:,}"
 
 
+@law(authority="mathematics", needs="serving_memory[cache_budget_range_bytes]", **WORKLOADS)
+def test_the_budget_lies_in_its_range(calculator, config, **workload):
+    """`cache_budget_range_bytes` is the lowest and the highest likely budget: it holds the budget,
+    and stays within what the weights leave of the GPU."""
+    got = serve(calculator, config, **workload)
+    (lowest, highest), budget = got["cache_budget_range_bytes"], got["cache_budget_bytes"]
+    assert lowest <= budget <= highest, (
+        f"the budget of {budget:,} bytes lies outside its range, {lowest:,} to {highest:,}"
+    )
+    left = find_card(workload["gpu"]).nominal_bytes - got["bytes"]["weights"]
+    assert highest <= left, f"the range reaches {highest:,} bytes, and the weights leave {left:,}"
+
+
 def _fits(calculator, config, workload):
-    return calculator.serving_memory(config, **workload)["fits"]
+    return serve(calculator, config, **workload)["fits"]
 
 
 def _fits_split(calculator, config, workload, tp, pp):

@@ -1,12 +1,18 @@
 """Serving memory under each option that a calculator takes."""
 
 from roofproof.properties import oracles
+from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
-    asked_under_a_split,
+    bytes_beyond_parameters,
+    check_fits,
+    follows_vllm,
     may_stop_short,
     offered_bytes,
     require_a_wide_dense_model,
+    require_its_own_answer,
+    serve,
+    serve_under_a_split,
     served_split,
 )
 from roofproof.properties.harness.declaration import law
@@ -62,13 +68,16 @@ def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
     examples=10,
 )
 def test_an_fp8_cache_takes_half(calculator, config):
-    """An 8-bit cache is half the size of a 16-bit one."""
+    """An 8-bit cache is half the size of a 16-bit one. For a follower of vLLM, a sparse latent
+    cache keeps its rotary part at 16 bits, and has scales."""
     require(not oracles.is_recurrent(config), "a recurrent state keeps its precision")
-    wide, narrow = (
-        calculator.serving_memory(config, **ONE_SEQUENCE, kv_bits=bits)["bytes"]["kv_cache"]
-        for bits in (16, 8)
-    )
-    calculator.assert_agrees(narrow, wide / 2, "half of the 16-bit cache is", of="the cache")
+    wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
+    got, half = narrow["bytes"]["kv_cache"], wide["bytes"]["kv_cache"] / 2
+    if follows_vllm(narrow) and vllm_bounds.is_sparse_latent(config):
+        least, most = vllm_bounds.sparse_latent_fp8_bytes(config, ONE_SEQUENCE["context"])
+        calculator.assert_agrees(got, least, "vLLM's layout takes", up_to=most, of="the cache")
+    else:
+        calculator.assert_agrees(got, half, "half of the 16-bit cache is", of="the cache")
 
 
 @law(
@@ -81,19 +90,23 @@ def test_an_fp8_cache_takes_half(calculator, config):
 )
 def test_ranks_share_the_weights(calculator, config, degree):
     """Each tensor-parallel rank holds its share of the matrices. Only norms, biases, routers and KV
-    heads may be replicated."""
+    heads may be replicated. A follower of vLLM may add its buffers and padding."""
     model, counts = oracles.dimensions(config), oracles.parameters_by_split(config)
     split = served_split(calculator, unquantized(config), ONE_SEQUENCE, degree)
     require(split, "that split cannot run")
     padding = 2 * 64 * model.hidden  # engines round the embedding's rows up
     most = counts["whole"] + counts["kv"] / min(degree, model.kv_heads) + counts["split"] / degree
+    added = bytes_beyond_parameters(calculator, config, split, tp=1)
+    if follows_vllm(split):
+        added += vllm_bounds.bytes_that_a_split_adds(config)
     calculator.assert_agrees(
         split["bytes"]["weights"],
         2 * sum(counts.values()) / degree,
         "transformers' tensors bound them at",
-        up_to=2 * (most + padding),
+        up_to=2 * (most + padding) + added,
         of="the weights",
     )
+    require_its_own_answer(split)
 
 
 @law(
@@ -135,15 +148,20 @@ def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
     """A quantized matrix takes its nominal bits per value, plus at most 0.6 bits for scales."""
     require_a_wide_dense_model(config)
     config = unquantized(config)
-    got = calculator.serving_memory(config, **ONE_SEQUENCE, quant=quant)["bytes"]["weights"]
+    got = serve(calculator, config, **ONE_SEQUENCE, quant=quant)
     embeddings = oracles.table_parameters(config)
     least, most = (
         2 * embeddings + (oracles.parameters(config) - embeddings) * bits / 8
         for bits in (FORMAT_BITS[quant], FORMAT_BITS[quant] + 0.6)
     )
     calculator.assert_agrees(
-        got, least, "the format's bits bound them at", up_to=most, of="the weights"
+        got["bytes"]["weights"],
+        least,
+        "the format's bits bound them at",
+        up_to=most + bytes_beyond_parameters(calculator, config, got),
+        of="the weights",
     )
+    require_its_own_answer(got)
 
 
 @law(
@@ -160,7 +178,7 @@ def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
     """A GPU offers `utilization` times its memory, which may be anything from what CUDA sees to its
     nominal size."""
     card, share = find_card(gpu), percent / 100
-    answer = calculator.serving_memory(config, **ONE_SEQUENCE | {"gpu": gpu}, utilization=share)
+    answer = serve(calculator, config, **ONE_SEQUENCE | {"gpu": gpu}, utilization=share)
     calculator.assert_agrees(
         offered_bytes(answer),
         share * (card.memory_bytes - GIB / 2),  # drivers differ
@@ -194,14 +212,13 @@ def test_what_fits_follows_under_any_options(calculator, config, options, **work
 
     def served(**change):
         given = workload | options | change
-        return asked_under_a_split(calculator.serving_memory, unquantized(config), **given)
+        return serve_under_a_split(calculator, unquantized(config), **given)
 
     got = served()
     sizes = got["bytes"]
     parts = sum(sizes[part] for part in SERVING_PARTS)
     calculator.assert_agrees(sizes["total"], parts, "its parts sum to", of="the total")
-    is_within = sizes["kv_cache"] <= got["cache_budget_bytes"]
-    assert got["fits"] == is_within, f"fits is {got['fits']}, which its budget contradicts"
+    check_fits(got, config, workload["chats"], lambda: served(context=1))
     for key, name in (("chats_that_fit", "chats"), ("max_context", "context")):
         most = int(got[key])
         assert not most or served(**{name: most})["fits"], f"{key} is {most:,}, which does not fit"
@@ -222,7 +239,7 @@ def test_serving_options_combine(calculator, config, options, **workload):
 
     def served(*names, **change):
         given = workload | {name: options[name] for name in names if name in options} | change
-        return asked_under_a_split(calculator.serving_memory, unquantized(config), **given)
+        return serve_under_a_split(calculator, unquantized(config), **given)
 
     got, plain, tp = served(*options), served(), options.get("tp", 1)
     cache = plain["bytes"]["kv_cache"] * options.get("kv_bits", 16) / 16 / min(tp, model.kv_heads)

@@ -63,6 +63,8 @@ EDGE_CONFIGS = [
     },
     {"model_type": "gpt2", "n_embd": 16, "n_layer": 3, "n_head": 4, "vocab_size": 10},
     small("falcon", "head_dim", "num_key_value_heads", "intermediate_size"),
+    # As transformers saves it: multi-query attention overrides both counts of KV heads.
+    small("falcon", "head_dim", "intermediate_size", num_kv_heads=4, num_key_value_heads=1),
     small("mixtral", num_local_experts=4),
     small("mixtral", num_local_experts=1, num_experts_per_tok=1),
     small(

@@ -9,6 +9,7 @@ from roofproof.spec.cards import find_card
 from roofproof.spec.schema import QUESTIONS
 from tests.faults import Fault
 from tests.faults.planting import altering, fault, misreading, overriding, scaling
+from tests.faults.serving import DRAWN_FOLLOWER_FAULTS
 from tests.faults.training import TRAINING_FAULTS
 
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
@@ -403,4 +404,4 @@ CALCULATOR_FAULTS = {
         "frozen_weights_are_the_real_ones", "training_memory", "bytes.weights", lambda n, **_: 2 * n
     ),
 }
-CALCULATOR_FAULTS |= TRAINING_FAULTS
+CALCULATOR_FAULTS |= TRAINING_FAULTS | DRAWN_FOLLOWER_FAULTS

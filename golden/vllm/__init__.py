@@ -1,0 +1,1 @@
+"""What real vLLM answered on a pretended GPU. `make vllm` records it again."""

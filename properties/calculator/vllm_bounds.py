@@ -1,0 +1,116 @@
+"""How far vLLM's sizes may lie from transformers', on any config.
+
+The bounds are wide, as they must hold for shapes that vLLM cannot run. Its own rows hold a follower
+to 1%.
+"""
+
+import math
+import re
+
+from roofproof.properties import oracles
+from roofproof.properties.oracles.weights import inventory
+from roofproof.spec.questions import Config
+
+_BATCHED_TOKENS = 8192  # vLLM's default on an H100
+_KEPT_WIDE = r"bias|router|\.gate\.|indexer|kv_b_proj"
+_SCALE_BYTES, _VALUES_PER_SCALE = 4, 128
+
+
+def weight_bytes(config: Config) -> tuple[float, float]:
+    """Of the language model at 16 bits. vLLM keeps a few small tensors in fp32, hence the 1%."""
+    parameters = 2 * oracles.parameters(config)
+    hidden = oracles.text_config(config).hidden_size
+    head = 2 * oracles.text_config(config).vocab_size * hidden
+    per_layer_inputs = _setting(config, "hidden_size_per_layer_input") * _layers(config)
+    padded_vocabulary = 2 * 64 * (2 * hidden + per_layer_inputs)
+    per_token = 4 * _setting(config, "index_topk") + 2 * per_layer_inputs
+    buffers = _rope_table_bytes(config) + per_token * _BATCHED_TOKENS + 2**16
+    # It loads a head wherever the checkpoint has one, and a nested config may not say.
+    may_be_untied = "text_config" in config and "tie_word_embeddings" not in config
+    return (
+        parameters - (0 if _generates(config) else head),
+        1.01 * parameters + padded_vocabulary + buffers + may_be_untied * head,
+    )
+
+
+def unquantized_bytes(config: Config) -> int:
+    """What may stay at 16 bits in any format: vectors, routers, a sparse indexer, and a copy of the
+    latent's projection that decoding absorbs."""
+    shapes = inventory(config).shapes.items()
+    kept = (shape for name, shape in shapes if len(shape) == 1 or re.search(_KEPT_WIDE, name))
+    return 2 * sum(map(math.prod, kept))
+
+
+def bytes_that_a_split_adds(config: Config) -> int:
+    """On each rank. vLLM pads its part of an expert's width to a multiple of up to 128, and may
+    leave a model whole where transformers has no plan for splitting it."""
+    text = oracles.text_config(config)
+    if not text.base_model_tp_plan:
+        return 2 * oracles.parameters(config)
+    experts = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 0
+    return int(2 * _layers(config) * experts * 3 * 128 * text.hidden_size)
+
+
+def cache_bytes(config: Config, tokens: int, least: int, most: int) -> tuple[int, int]:
+    """From what transformers holds at 16 bits: at the least, and with whole windows."""
+    if is_sparse_latent(config):  # the indexer's keys are 8-bit, with scales
+        width = _setting(config, "index_head_dim")
+        least -= tokens * (2 * _layers(config) - _indexers(config)) * width
+        most += tokens * _layers(config) * _scale_bytes(width)
+    return (least // 2 if _names_a_cache_format(config) else least), most
+
+
+def is_sparse_latent(config: Config) -> bool:
+    return bool(_setting(config, "index_topk") and _setting(config, "kv_lora_rank"))
+
+
+def sparse_latent_fp8_bytes(config: Config, tokens: int) -> tuple[int, int]:
+    """For DeepSeek-V3.2, 784 to 788 bytes per token and layer. vLLM takes 788."""
+    rank, width = _setting(config, "kv_lora_rank"), _setting(config, "index_head_dim")
+    latent = rank + 2 * _setting(config, "qk_rope_head_dim")
+    whole_scales = _SCALE_BYTES * (rank // _VALUES_PER_SCALE)
+    least = _layers(config) * (latent + whole_scales) + _indexers(config) * width
+    most = _layers(config) * (latent + _scale_bytes(rank) + width + _scale_bytes(width))
+    return tokens * least, tokens * most
+
+
+def _rope_table_bytes(config: Config) -> float:
+    """At most two tables, each of fp32 values or with four times the positions for videos."""
+    text = oracles.text_config(config)
+    ropes = getattr(text, "rope_parameters", None) or {}
+    factor = max(
+        each.get("factor") or 1 for each in (ropes, *ropes.values()) if isinstance(each, dict)
+    )
+    widths = [_setting(config, name) for name in ("head_dim", "qk_rope_head_dim")]
+    widths.append(text.hidden_size // getattr(text, "num_attention_heads", text.hidden_size))
+    if text.model_type.startswith("gemma4"):  # its full layers have wider heads
+        widths.append((config.get("text_config") or config).get("global_head_dim") or 512)
+    return float(2 * 8 * _setting(config, "max_position_embeddings") * factor * max(widths))
+
+
+def _generates(config: Config) -> bool:
+    names = config.get("architectures") or ["ForCausalLM"]
+    return bool(re.search("CausalLM|ConditionalGeneration|LMHead", names[0]))
+
+
+def _names_a_cache_format(config: Config) -> bool:
+    sources = (config, config.get("text_config") or {})
+    described = [source.get("quantization_config") or {} for source in sources]
+    return any(d.get("kv_cache_scheme") or d.get("kv_cache_quant_algo") for d in described)
+
+
+def _indexers(config: Config) -> int:
+    kinds = oracles.setting(config, "indexer_types")
+    return int(kinds.count("full")) if kinds else _layers(config)
+
+
+def _scale_bytes(values: int) -> int:
+    return _SCALE_BYTES * math.ceil(values / _VALUES_PER_SCALE)
+
+
+def _layers(config: Config) -> int:
+    return int(oracles.text_config(config).num_hidden_layers)
+
+
+def _setting(config: Config, name: str) -> int:
+    return int(oracles.setting(config, name) or 0)

@@ -1,0 +1,80 @@
+"""Asks real vLLM again for golden/vllm/rows.json: `python -m tools.record_vllm [real] [drawn]`.
+
+The real rows keep their models and options; to add one, give it those two keys. The drawn rows are
+dealt afresh, from a fixed seed.
+"""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from roofproof.golden.data import FOLDER, document
+from roofproof.golden.vllm.rows import FILE, config_of
+from roofproof.properties.calculator.following import answer_of_vllm
+from roofproof.properties.harness.drawing import Dealer, models_of
+from roofproof.properties.harness.errors import NotApplicableError, OracleError
+from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
+from roofproof.properties.strategies.deployments import checkpoints, deployment
+
+Row = dict[str, Any]
+SEED, TURNS, SPLIT_TURNS = 0, range(6), range(6, 7)  # a row for each family in each turn
+
+
+def real_questions() -> Iterator[Row]:
+    return ({key: row[key] for key in ("config", "options")} for row in document(FILE)["real"])
+
+
+def drawn_questions() -> Iterator[Row]:
+    models, dealer = models_of(checkpoints()), Dealer(SEED)
+    assert models
+    for turns in (TURNS, SPLIT_TURNS):
+        for family, turn in itertools.product(models.families(()), turns):
+            config = models.choose(dealer.start(family, turn, (SEED, family)), [family])
+            dealer.start(f"{family} options", turn, (family, SEED))
+            options = deployment(dealer, config, always_split=turns is SPLIT_TURNS)
+            yield {"config": config, "options": options}
+
+
+def answered(question: Row) -> Row:
+    answer = answer_of_vllm(config_of(question), question["options"])
+    figures = {key: value for key, value in answer._asdict().items() if value}
+    figures.pop("shortfall", None)  # it is about the usual budget, which no law uses
+    return question | figures | {"source": f"vLLM {answer.release}, by `make vllm`"}
+
+
+def record(questions: list[Row], *, may_drop: bool) -> list[Row]:
+    rows = []
+    for question in sorted(questions, key=lambda each: each["options"]["gpu"]):  # a worker a GPU
+        try:
+            rows.append(answered(question))
+        except (NotApplicableError, OracleError) as error:
+            if not may_drop:
+                raise
+            print(f"no row for {question['config']['model_type']} {question['options']}: {error}")
+    return rows
+
+
+def write(sections: dict[str, list[Row]]) -> None:
+    """A row a line, so that a new release's diff can be read."""
+    lines = {name: ",\n ".join(map(json.dumps, rows)) for name, rows in sections.items()}
+    body = ",\n".join(f'"{name}": [\n {rows}\n]' for name, rows in lines.items())
+    (FOLDER / FILE).write_text(f"{{\n{body}\n}}\n", encoding="utf-8")
+
+
+def main(wanted: list[str]) -> None:
+    questions = {"real": real_questions, "drawn": drawn_questions}
+    if unknown := set(wanted) - set(questions):
+        sys.exit(f"the sections are real and drawn, not {', '.join(unknown)}")
+    if not is_set_up():
+        sys.exit(f"vLLM is not set up: {HOW_TO_SET_UP}")
+    sections = dict(document(FILE))
+    for name in wanted or questions:
+        sections[name] = record([*questions[name]()], may_drop=name == "drawn")
+        print(f"{name}: {len(sections[name])} rows")
+        write(sections)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
