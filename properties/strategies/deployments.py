@@ -62,7 +62,7 @@ _WITH_SOME_LEFT_ALONE = _packed(
     4, 32, ignore=[*_LEFT_ALONE, r"re:.*layers\.[0-3]\..*", "re:.*o_proj"]
 )
 _OF_ANY_MODEL: list[list[Drawn]] = [[_DYNAMIC_FP8], [_packed(4, 128), _packed(8, 128)]]
-_OF_A_PLAIN_MODEL = [
+_OF_A_PLAIN_MODEL: list[list[Drawn]] = [
     *_OF_ANY_MODEL,
     *singly([_WITH_AN_FP8_CACHE, _BLOCK_FP8, _AWQ, _GPTQ, _NVFP4]),
     *singly([_WITH_PARENTS_LISTED, _WITH_SOME_LEFT_ALONE]),
