@@ -194,6 +194,8 @@ _MASTER = {"precision": "master", "sharding": "fsdp"}
 RARE_MASTER_STEPS: list[tuple[Row, Row]] = [
     # Under `mixed`, each of these GPUs holds a whole bf16 copy.
     (dict(preset("llama-3.1-70b")), _MASTER | {"method": "full", "seq_len": 16, "gpus": 1024}),
+    # On few GPUs, this peaks while the head's gradient is being cast to fp32.
+    (_LAYER | {"vocab_size": 100000}, _MASTER | {"method": "full", "seq_len": 2, "gpus": 2}),
     # On one GPU, these peak while the largest tensor is being cast.
     (_LAYER | {"vocab_size": 100000}, _MASTER | {"seq_len": 2, "gpus": 1}),
     (_LAYER | {"intermediate_size": 50000}, _MASTER | {"seq_len": 2, "rank": 1, "gpus": 1}),

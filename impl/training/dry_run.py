@@ -72,7 +72,9 @@ class DryRun:
             m.ledger.add(name, size)
         m.ledger.add("activations", _ID * m.tokens)
         kept_logits = self._passes(m)
-        scatter(m, self._ends, self._units[self._model.runs[0][0]])
+        has_head = recipe.shards > 1 and recipe.method == "full" and not self._model.tied
+        head = has_head * m.itemsize * self._model.vocabulary * self._model.hidden
+        scatter(m, self._ends, self._units[self._model.runs[0][0]], last=head)
         del kept_logits
         if recipe.uses_fsdp:  # it lets go of every buffer
             m.ledger.add("grads", state["grads"] - m.ledger.live["grads"])

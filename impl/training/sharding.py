@@ -56,7 +56,7 @@ def gathered_layer(
     return m.record(output, [output], before_backward)
 
 
-def scatter(m: Modules, own: Unit, later: Unit) -> None:
+def scatter(m: Modules, own: Unit, later: Unit, last: int = 0) -> None:
     """A unit's weights are let go, and this rank keeps its share of their gradients."""
     m.ledger.add("weights", -own.weights)
     m.ledger.add("grads", own.scattered - later.scattered)
@@ -64,6 +64,7 @@ def scatter(m: Modules, own: Unit, later: Unit) -> None:
     share = own.scattered // m.recipe.shards
     narrow = share * (m.recipe.precision == "master")  # reduced in bf16, and then cast to fp32
     m.ledger.add("grads", share + 2 * narrow)
+    m.ledger.add_and_free("grads", last)  # a loop variable keeps the last gradient until here
     m.ledger.add("grads", -(share + narrow) * m.recipe.grad_accum_buffer)
     if m.recipe.shards == m.recipe.gpus:  # replicas keep it until the backward pass ends
         m.ledger.add("grads", -narrow)
