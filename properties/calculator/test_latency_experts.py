@@ -3,7 +3,7 @@
 from roofproof.properties import oracles
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.drawing import cases, ranked
-from roofproof.properties.harness.errors import require
+from roofproof.properties.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.properties.strategies.configs import configs, unquantized
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.properties.strategies.shapes import TRACEABLE
@@ -70,7 +70,10 @@ def test_expected_decode_reads_the_experts_touched(calculator, config, prompt, b
 
 
 def _decode(calculator, config, prompt, **options):
-    decode = calculator.pass_times(config, gpu=GPU, prompt=prompt, **options)["decode"]
+    try:
+        decode = calculator.pass_times(config, gpu=GPU, prompt=prompt, **options)["decode"]
+    except DeclinedError as error:  # a calculator for dense models alone deserves no warning
+        raise NotApplicableError(str(error)) from None
     require("expected_seconds" in decode, "it gives no expected_seconds, which is optional")
     return decode
 

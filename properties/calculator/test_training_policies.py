@@ -9,6 +9,7 @@ from roofproof.properties.calculator.peaks import (
 )
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.drawing import ranked
+from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.recipes import (
@@ -94,10 +95,11 @@ def test_a_zero2_fit_has_room_for_deepspeed(calculator, config, recipe, gpu):
 
     Those are the figures of the ZeRO paper (Rajbhandari et al., 2020), with no buffers.
     """
-    got, parameters = (
-        calculator.training_memory(config, **recipe, gpu=gpu),
-        oracles.parameters(config),
-    )
+    try:
+        got = calculator.training_memory(config, **recipe, gpu=gpu)
+    except DeclinedError as error:  # it then promises nothing, which deserves no warning
+        raise NotApplicableError(str(error)) from None
+    parameters = oracles.parameters(config)
     share, capacity = parameters // recipe["gpus"], find_card(gpu).nominal_bytes
     promised = {name: int(got.get(f"max_{name}") or 0) for name in ("batch", "seq_len")}
     steps = [recipe] * got["fits"] + [recipe | {name: n} for name, n in promised.items() if n]
