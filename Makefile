@@ -87,8 +87,9 @@ $(EXAMPLES): $(INSTALLED) examples/requirements.txt
 	$(BIN)/pip install --quiet --no-deps --requirement examples/requirements.txt
 	touch $@
 
-# Without their dependencies, since vLLM's own are a CUDA build of torch and its kernels.
+# Only torch comes with its dependencies, which vary by build. vLLM's are gigabytes of GPU kernels.
 $(VLLM_INSTALLED): tools/vllm-requirements.txt
 	$(PYTHON) -m venv $(ROOFPROOF_VLLM)
+	$(ROOFPROOF_VLLM)/bin/pip install --quiet --constraint $< $$(grep '^torch==' $<)
 	$(ROOFPROOF_VLLM)/bin/pip install --quiet --no-deps --requirement $<
 	touch $@

@@ -42,14 +42,26 @@ _DYNAMIC_FP8 = _compressed(
 _WITH_AN_FP8_CACHE = _DYNAMIC_FP8 | {
     "kv_cache_scheme": _FP8 | {"strategy": "tensor", "dynamic": False}
 }
-_BLOCK_FP8 = {
+_BLOCK_FP8: Drawn = {
     "quant_method": "fp8",
     "activation_scheme": "dynamic",
     "weight_block_size": [128, 128],
 }
-_AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
-_GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
-_NVFP4 = {
+_AWQ: Drawn = {
+    "quant_method": "awq",
+    "bits": 4,
+    "group_size": 128,
+    "zero_point": True,
+    "version": "gemm",
+}
+_GPTQ: Drawn = {
+    "quant_method": "gptq",
+    "bits": 4,
+    "group_size": 128,
+    "sym": True,
+    "desc_act": False,
+}
+_NVFP4: Drawn = {
     **{"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16},
     **{"kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]},
 }
