@@ -106,7 +106,7 @@ def test_a_bug_of_ours_is_not_reported_as_bad_input(cli, monkeypatch, error):
     def broken(config):
         raise error("an accident")
 
-    monkeypatch.setattr(impl, "parameters", broken)
+    monkeypatch.setattr("roofproof.commands.model.read_or_build", broken)
     result = cli("model", "qwen3-4b")
     assert result.status == 1
     assert "an accident" in result.err

@@ -158,6 +158,7 @@ def test_a_model_with_no_mlp_has_no_mlp_term(config_file):
 @pytest.mark.parametrize("family", ["qwen3", "llama"])
 def test_a_calculator_of_one_family_passes_a_strict_gate(family):
     laws = [name for name, law in all_laws().items() if "serving" in "".join(law.needs)]
+    laws = [name for name in laws if "vllm" not in all_laws()[name].needs]  # those are opt-in
     request = read_request(calculator=covering_only(family), strict=True, failures_folder=None)
     outcomes = [run(trial) for trial in plan(request) if trial.law.name in laws]
     assert judge_run(request, outcomes).is_green

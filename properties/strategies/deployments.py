@@ -133,7 +133,9 @@ def deployment(choose: Choose, config: Config, *, always_split: bool = False) ->
     }
 
 
-deployments = by_cases(deployment)
+@by_cases
+def deployments(choose: Choose, config: Config) -> Drawn:
+    return deployment(choose, config)
 
 
 @by_cases

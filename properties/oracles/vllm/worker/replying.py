@@ -63,7 +63,7 @@ def _figures(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _explained(error: BaseException) -> dict[str, str]:
-    """A refusal is a check in vLLM's own code, which no mock took part in."""
+    """A refusal is a check in vLLM, or in the transformers under it, that no mock took part in."""
     error = _unwrapped(error)
     last = error.__traceback__
     while last and last.tb_next:
@@ -78,7 +78,7 @@ def _explained(error: BaseException) -> dict[str, str]:
         isinstance(error, AssertionError) and bool(_ABOUT_SIZES.search(message))
     )
     in_full = f"{type(error).__name__}: {message[:400]} ({module}, line {place.lineno})"
-    if module.startswith("vllm.") and "Mock" not in message:
+    if module.startswith(("vllm.", "transformers.")) and "Mock" not in message:
         if is_deliberate and is_a_check:
             return {"refusal": message}
         if isinstance(error, ZeroDivisionError):  # as where a rank is left with no KV head
