@@ -35,6 +35,11 @@ def is_multimodal(config: Config) -> bool:
     return config.get("model_type") in MULTIMODAL or bool(nested & config.keys())
 
 
+def keeps_a_state(config: Config) -> bool:
+    """Of a fixed size, as a recurrent or a convolutional layer does."""
+    return oracles.is_recurrent(config) or "conv" in oracles.layer_types(config)
+
+
 def serve(calculator: CalculatorSubject, config: Config, **arguments: Any) -> Any:
     """The language model alone. A follower of vLLM counts encoders unless it is told not to."""
     needs = ("serving_memory(text_only)", FOLLOWS_VLLM)
@@ -115,7 +120,7 @@ def check_fits(answer: Any, config: Config, chats: int, shortest: Callable[[], A
             # It may count whole blocks, the one that vLLM keeps back, and one for each state.
             block = shortest()["startup_cache_bytes"]
             most = max(least, chats * startup + block)
-            if most <= budget and oracles.is_recurrent(config):
+            if most <= budget and keeps_a_state(config):
                 most = max(most, _MOST_SEQUENCES * block)
     if (least > budget) if fits else (most <= budget):
         raise ViolationError(said)
@@ -125,11 +130,12 @@ def bytes_beyond_parameters(
     calculator: CalculatorSubject, config: Config, answer: Any, **unsplit: Any
 ) -> Any:
     """The buffers and padding that a follower of vLLM counts, unsplit and at 16 bits. No format or
-    split need shrink them. `serving_holds_the_real_weights` bounds them."""
+    split need shrink them. It is negative where a classifier drops the head.
+    `serving_holds_the_real_weights` bounds it."""
     if not follows_vllm(answer):
         return 0
     plain = serve(calculator, unquantized(config), **ONE_SEQUENCE, **unsplit)["bytes"]["weights"]
-    return max(0, plain - 2 * oracles.parameters(config))
+    return plain - 2 * oracles.parameters(config)
 
 
 def may_stop_short(max_context: int, config: Config, fits: Callable[[int], bool]) -> bool:

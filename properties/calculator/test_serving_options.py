@@ -7,6 +7,7 @@ from roofproof.properties.calculator.serving import (
     bytes_beyond_parameters,
     check_fits,
     follows_vllm,
+    keeps_a_state,
     may_stop_short,
     offered_bytes,
     require_a_wide_dense_model,
@@ -50,6 +51,9 @@ TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
 def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
     """Tensor parallelism divides the cache by min(tp, KV heads), and never divides a latent
     cache."""
+    require(
+        "swa_num_key_value_heads" not in config, "its sliding layers have KV heads of their own"
+    )
     latent = oracles.setting(config, "kv_lora_rank")
     ways = 1 if latent else min(degree, oracles.dimensions(config).kv_heads)
     whole, split = (served_split(calculator, config, ONE_SEQUENCE, tp) for tp in (1, degree))
@@ -70,7 +74,7 @@ def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
 def test_an_fp8_cache_takes_half(calculator, config):
     """An 8-bit cache is half the size of a 16-bit one. For a follower of vLLM, a sparse latent
     cache keeps its rotary part at 16 bits, and has scales."""
-    require(not oracles.is_recurrent(config), "a recurrent state keeps its precision")
+    require(not keeps_a_state(config), "a recurrent state keeps its precision")
     wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
     got, half = narrow["bytes"]["kv_cache"], wide["bytes"]["kv_cache"] / 2
     if follows_vllm(narrow) and vllm_bounds.is_sparse_latent(config):
@@ -96,14 +100,13 @@ def test_ranks_share_the_weights(calculator, config, degree):
     require(split, "that split cannot run")
     padding = 2 * 64 * model.hidden  # engines round the embedding's rows up
     most = counts["whole"] + counts["kv"] / min(degree, model.kv_heads) + counts["split"] / degree
-    added = bytes_beyond_parameters(calculator, config, split, tp=1)
-    if follows_vllm(split):
-        added += vllm_bounds.bytes_that_a_split_adds(config)
+    beyond = bytes_beyond_parameters(calculator, config, split, tp=1)
+    added = vllm_bounds.bytes_that_a_split_adds(config) if follows_vllm(split) else 0
     calculator.assert_agrees(
         split["bytes"]["weights"],
-        2 * sum(counts.values()) / degree,
+        (2 * sum(counts.values()) + min(0, beyond)) / degree,
         "transformers' tensors bound them at",
-        up_to=2 * (most + padding) + added,
+        up_to=2 * (most + padding) + max(0, beyond) + added,
         of="the weights",
     )
     require_its_own_answer(split)
@@ -154,11 +157,12 @@ def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
         2 * embeddings + (oracles.parameters(config) - embeddings) * bits / 8
         for bits in (FORMAT_BITS[quant], FORMAT_BITS[quant] + 0.6)
     )
+    beyond = bytes_beyond_parameters(calculator, config, got)
     calculator.assert_agrees(
         got["bytes"]["weights"],
-        least,
+        least + min(0, beyond),
         "the format's bits bound them at",
-        up_to=most + bytes_beyond_parameters(calculator, config, got),
+        up_to=most + max(0, beyond),
         of="the weights",
     )
     require_its_own_answer(got)
