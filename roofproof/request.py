@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from roofproof.compat.devices import choose_device
-from roofproof.configs import load_configs
+from roofproof.configs import load_configs, names_another_head
 from roofproof.properties.harness.declaration import Law, laws_in, users_laws
 from roofproof.properties.harness.known import KnownFailures, read_known_failures
 from roofproof.properties.harness.needs import KIND_NAMES
@@ -153,6 +153,8 @@ def _given_models(
     given, warnings = dict[str, GivenModel](), []
     for model in models:
         found = load_configs(model)
+        for config in filter(names_another_head, found.values()):
+            del config["architectures"]  # the oracles build a causal language model
         strays = [name for name, config in found.items() if not _is_a_model(config)]
         if len(strays) == len(found):
             raise BadInputError(f"{model} is no model's config: it has no model_type")

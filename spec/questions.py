@@ -66,6 +66,7 @@ class TrainingMemory(TypedDict):
     fits: NotRequired[bool]  # these three only with `gpu`
     max_batch: NotRequired[int]
     max_seq_len: NotRequired[int]
+    deepspeed_bytes: NotRequired[int]  # under zero2; with it, a fit claims to hold for DeepSpeed
     notes: list[str]
 
 

@@ -14,6 +14,7 @@ from roofproof.properties.oracles.vllm.answer import Stage
 from roofproof.spec.cards import GIB
 from roofproof.spec.presets import preset
 
+PARAMETERS = "parameters_match_transformers"
 BY_NAME = {name.partition("--")[2]: config for name, config in MODELS.items()}
 
 
@@ -82,11 +83,13 @@ def test_architectures_names_the_head(architecture, labels):
     assert impl.parameters(config) == real.num_parameters()
 
 
-def test_a_classifier_has_no_vocabulary_logits():
+def test_a_classifier_has_no_vocabulary_logits(cli, config_file):
     config = BY_NAME["Skywork-Reward-Llama-3.1-8B"]
     assert impl.parameters(config) == 7_504_928_768
     assert impl.sequence_bytes(config, 8192, 1)["logits"] == 0
     assert impl.training_memory(config, seq_len=8192)["bytes"]["logits"] < 2**20
+    cli("train", config_file(config), "--trace").assert_refused("LlamaForSequenceClassification")
+    assert cli("check", "--model", config_file(config), "--law", PARAMETERS).status == 0
 
 
 def test_a_config_that_names_no_format_gets_a_note(cli, config_file):

@@ -25,7 +25,6 @@ from roofproof.spec.recipe import ALL_LINEAR, Recipe, read_recipe
 
 class ExactTrainingMemory(TrainingMemory):
     peak_moment: str
-    deepspeed_bytes: NotRequired[int]
     changes_that_fit: NotRequired[list[Change]]
 
 

@@ -73,7 +73,7 @@ class DryRun:
         m.ledger.add("activations", _ID * m.tokens)
         kept_logits = self._passes(m)
         has_head = recipe.shards > 1 and recipe.method == "full" and not self._model.tied
-        head = has_head * m.itemsize * self._model.vocabulary * self._model.hidden
+        head = has_head * m.itemsize * self._model.after[-1].size
         scatter(m, self._ends, self._units[self._model.runs[0][0]], last=head)
         del kept_logits
         if recipe.uses_fsdp:  # it lets go of every buffer
@@ -108,10 +108,10 @@ class DryRun:
         m.enter("the loss", "logits")
         if recipe.fused_ce:
             self._end_forward(m, stack)
-            gradient = self._chunked_loss(m, x, embedding)
+            gradient = self._chunked_loss(m, x, model.after[-1].size)
             m.backward(x.node, [gradient], [])
             return None
-        logits = self._logits(m, x, embedding if model.tied else m.parameter(embedding.size))
+        logits = self._logits(m, x, embedding if model.tied else m.parameter(model.after[-1].size))
         loss = _cross_entropy(m, logits)
         kept = logits.storage if recipe.keep_logits else None
         del x, logits
@@ -152,19 +152,19 @@ class DryRun:
         return {mixer for mixer, _ in self._model.mixers() if isinstance(mixer, Attention)}
 
     def _logits(self, m: Modules, x: Value, head: Value) -> Value:
-        logits = m.dense(x, head, x.size // self._model.hidden * self._model.vocabulary)
+        logits = m.dense(x, head, x.size // self._model.hidden * self._model.after[-1].shape[0])
         if m.design.caps_logits:
             return m.soft_cap(logits)
         return m.scale(logits) if m.design.scales_branches else logits
 
-    def _chunked_loss(self, m: Modules, x: Value, embedding: Value) -> Value:
+    def _chunked_loss(self, m: Modules, x: Value, head_size: int) -> Value:
         """The second chunk stands for the rest: the head's gradient is there by then."""
         gradient, keeps = m.new(x.size, x.itemsize), m.keeps_gradients
         rows = -(-m.tokens // FUSED_CE_CHUNKS)
         for _ in range(2):
             outer = m.branch()
             states = Value(rows * self._model.hidden, x.itemsize, None, m.leaf(lambda _: ()))
-            loss = _cross_entropy(m, self._logits(m, states, m.parameter(embedding.size)))
+            loss = _cross_entropy(m, self._logits(m, states, m.parameter(head_size)))
             m.autocast_cache.clear()
             m.backward(loss.node, [m.new(1, FP32)], outer)
             m.keeps_gradients = False

@@ -9,7 +9,7 @@ from roofproof.properties.calculator.peaks import (
 )
 from roofproof.properties.harness.declaration import law
 from roofproof.properties.harness.drawing import ranked
-from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
+from roofproof.properties.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.recipes import (
@@ -90,8 +90,9 @@ def test_the_peak_follows_cudas_autocast(calculator, config, recipe):
     effort="few examples",
 )
 def test_a_zero2_fit_has_room_for_deepspeed(calculator, config, recipe, gpu):
-    """What is said to fit under zero2 has room for ZeRO-2's state: for P parameters on n GPUs,
-    2P + 12P/n bytes, beside its activations and logits or 2P/n bytes of gradients.
+    """Where a calculator returns `deepspeed_bytes`, what it says fits under zero2 has room for
+    ZeRO-2's state: for P parameters on n GPUs, 2P + 12P/n bytes, beside its activations and logits
+    or 2P/n bytes of gradients.
 
     Those are the figures of the ZeRO paper (Rajbhandari et al., 2020), with no buffers.
     """
@@ -99,6 +100,8 @@ def test_a_zero2_fit_has_room_for_deepspeed(calculator, config, recipe, gpu):
         got = calculator.training_memory(config, **recipe, gpu=gpu)
     except DeclinedError as error:  # it then promises nothing, which deserves no warning
         raise NotApplicableError(str(error)) from None
+    # The contract's zero2 is FSDP2 with no resharding, so DeepSpeed is a calculator's own claim.
+    require("deepspeed_bytes" in got, "it returns no deepspeed_bytes, so it speaks of FSDP2 alone")
     parameters = oracles.parameters(config)
     share, capacity = parameters // recipe["gpus"], find_card(gpu).nominal_bytes
     promised = {name: int(got.get(f"max_{name}") or 0) for name in ("batch", "seq_len")}

@@ -15,10 +15,10 @@ from roofproof.commands.options import (
     size,
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
-from roofproof.configs import load_config
+from roofproof.configs import load_config, names_another_head
 from roofproof.impl.training.design import TRACE_HINT
 from roofproof.spec.cards import find_card
-from roofproof.spec.errors import NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import OPTIMIZERS, Recipe, read_recipe
 from roofproof.text import gb, label, yes_or_no
@@ -74,6 +74,10 @@ def command(
     """Size the memory that one fine-tuning step takes."""
     given, config = given_options(accounting, "training_memory", options), load_config(model)
     recipe = read_recipe(**{key: given[key] for key in given.keys() & Recipe._fields})
+    if (trace or measure) and names_another_head(config):
+        raise BadInputError(
+            f"--trace and --measure run a causal language model, not {config['architectures'][0]}"
+        )
     try:
         memory = function_of(accounting, "training_memory")(config, **given)
     except NotCoveredError as error:
