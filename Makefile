@@ -58,6 +58,7 @@ vllm-search: $(INSTALLED) $(VLLM_INSTALLED)  ## The exact calculator against it,
 # These five keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
 	$(QUIETLY) $(BIN)/python -m tools.accuracy
+	$(QUIETLY) $(BIN)/python -m tools.serving_accuracy
 
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
 	$(BIN)/python -m tools.speed $(if $(MODELS),--models "$(MODELS)")

@@ -29,6 +29,7 @@ VERDICTS = ("exact", "wrong", "refused", "no oracle")
 
 def verdict(config: Config, tokens: int | None = None) -> str:
     """On the parameters and the cache together."""
+    config = {**config, "architectures": None}  # the oracles build a causal language model
     try:
         parameters = impl.parameters(config)
     except BadInputError:

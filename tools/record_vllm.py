@@ -26,13 +26,13 @@ def real_questions() -> Iterator[Row]:
     return ({key: row[key] for key in ("config", "options")} for row in document(FILE)["real"])
 
 
-def drawn_questions() -> Iterator[Row]:
-    models, dealer = models_of(checkpoints()), Dealer(SEED)
+def drawn_questions(seed: int = SEED) -> Iterator[Row]:
+    models, dealer = models_of(checkpoints()), Dealer(seed)
     assert models
     for turns in (TURNS, SPLIT_TURNS):
         for family, turn in itertools.product(models.families(()), turns):
-            config = models.choose(dealer.start(family, turn, (SEED, family)), [family])
-            dealer.start(f"{family} options", turn, (family, SEED))
+            config = models.choose(dealer.start(family, turn, (seed, family)), [family])
+            dealer.start(f"{family} options", turn, (family, seed))
             options = deployment(dealer, config, always_split=turns is SPLIT_TURNS)
             yield {"config": config, "options": options}
 
