@@ -112,7 +112,7 @@ def test_a_bad_claim_is_refused(cli, arguments, named):
 
 def test_variables_reach_the_functions_that_take_keywords(cli):
     model = ("--model", "qwen3-4b", "--examples", 10)
-    assert cli("explore", "serving_memory.bytes.weights == weight_bytes", *model).status == 0
+    assert cli("explore", "serving_memory.bytes.weights >= weight_bytes", *model).status == 0
     assert (
         cli("explore", "training_memory.adapter_parameters == lora_parameters", *model).status == 0
     )

@@ -6,6 +6,7 @@ import itertools
 import os
 import platform
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,7 @@ import psutil
 
 from roofproof import impl, load_config
 from roofproof.configs import load_configs
+from roofproof.impl.built import cache_folder
 from tools import engines, measured, releases
 
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
@@ -71,7 +73,8 @@ class Cost(NamedTuple):
 
 
 def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
-    """In an empty folder. No oracle's answer is kept on disk, so every run is a cold one."""
+    """In an empty folder, and with no model built beforehand, so every run is a cold one."""
+    shutil.rmtree(cache_folder(), ignore_errors=True)
     started, before, most = time.perf_counter(), os.times(), 0
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

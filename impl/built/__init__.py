@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import os
-import sys
+from pathlib import Path
 from typing import Any
 
 from roofproof.impl.built.inventory import as_encoders, as_model
@@ -13,8 +13,6 @@ from roofproof.impl.families.heads import with_its_head
 from roofproof.impl.model import Model, Tensor
 from roofproof.spec.errors import NoReaderError, NotCoveredError
 from roofproof.spec.questions import Config
-
-_CACHE_FORMAT = 1
 
 
 def read_or_build(config: Config) -> Model:
@@ -31,6 +29,11 @@ def encoders(config: Config) -> tuple[Tensor, ...]:
         return _built_encoders(_text_of(config))
     except NotCoveredError as error:
         raise NotCoveredError(f"{error}; --text-only sizes it without its encoders") from None
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(home, "roofproof", "built")
 
 
 def _text_of(config: Config) -> str:
@@ -56,22 +59,19 @@ def _built_encoders(text: str) -> tuple[Tensor, ...]:
 
 
 def _described(part: str, text: str) -> Any:
-    """Kept on disk, because importing transformers takes seconds and building takes little."""
+    """Kept on disk, because importing transformers takes seconds."""
     import hashlib
     from importlib.metadata import version
-    from pathlib import Path
 
-    key = hashlib.sha256(f"{_CACHE_FORMAT} {version('transformers')} {part} {text}".encode())
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    path = Path(home, "roofproof", "built", f"{key.hexdigest()}.json")
+    code = Path(__file__).with_name("meta.py").read_bytes()
+    key = hashlib.sha256(code + f"{version('transformers')} {part} {text}".encode())
+    path = cache_folder() / f"{key.hexdigest()}.json"
     with contextlib.suppress(OSError, ValueError):  # missing, or half written
         return json.loads(path.read_bytes())
-    is_worth_keeping = "transformers" not in sys.modules
     from roofproof.impl.built import meta
 
     described = json.dumps(meta.describe(part, text), default=repr)
-    if is_worth_keeping:
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(described, encoding="utf-8")
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(described, encoding="utf-8")
     return json.loads(described)

@@ -76,7 +76,9 @@ class WeightFormat(NamedTuple):
         if self.method in ("", "gptq", "mxfp4"):
             return False
         bare, parent = name.removeprefix("model."), self.method != "fp8"
-        return not any(self.excluded.names(p + bare, or_a_parent=parent) for p in ("", "model."))
+        older = bare.replace("vision_tower.", "vision_tower.vision_model.")
+        spellings = (prefix + each for prefix in ("", "model.") for each in (bare, older))
+        return not any(self.excluded.names(each, or_a_parent=parent) for each in spellings)
 
     def quantizes(self, tensor: Tensor, layer: int | None) -> bool:
         return self.layout_of(tensor, layer) is not None

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from roofproof.impl.formats.layouts import Layout, Nf4
+from roofproof.impl.formats.layouts import LAYOUTS, Layout, Nf4
 from roofproof.impl.formats.served import Served
 from roofproof.impl.model import Attention, Layer, Role, Tensor, rounded_up
 from roofproof.impl.model.mixers import KvSource
@@ -45,7 +45,7 @@ def loaded_bytes(
         elif tensor.role is Role.ROUTER and served.model.family in _FP32_ROUTERS:
             bits += 32 * tensor.size
         elif layout:
-            bits += 8 * _repacked_bytes(tensor, layout, served, settings) * tensor.copies
+            bits += 8 * _repacked_bytes(tensor, layout, served, settings.card) * tensor.copies
             bits += 16 * tensor.size * (tensor.short_name == "kv_b_proj")  # decode's 16-bit copy
         else:
             is_padded = tensor.role is Role.EXPERT and served.format.ideal_bits == 16
@@ -61,21 +61,23 @@ def _expert_padding(family: str, card: Card) -> int:
     return 128 if is_datacenter_blackwell(card) and family != "gemma4_text" else 32
 
 
-def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, s: Settings) -> int:
+def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, card: Card) -> int:
+    """Marlin and Machete keep scales and zero points in forms of their own."""
     outputs, inputs = tensor.shape
-    is_ada = tensor.role is not Role.EXPERT and re.search("l4|4090", s.card.name.lower())
-    is_marlins = not s.card.fp8_tflops or is_ada  # no other kernel there takes FP8 blocks
+    is_ada = tensor.role is not Role.EXPERT and re.search("l4|4090", card.name.lower())
+    is_marlins = not card.fp8_tflops or is_ada  # no other kernel there takes FP8 blocks
     if isinstance(layout, Layout) and layout.fp8 and layout.block_inputs and is_marlins:
         layout = layout._replace(block_outputs=1, scale_bits=16)
     if isinstance(layout, Nf4) or layout.fp8 or not (layout.bits < 8 or layout.block_inputs):
         return layout.bytes(outputs, inputs)
-    is_gptq, layout = served.format.method == "gptq", layout._replace(bytes_per_input=0)
+    is_gptq = served.format.method == "gptq" or layout is LAYOUTS["gptq"]
+    layout = layout._replace(bytes_per_input=0)
     if tensor.role is not Role.EXPERT:
-        has_machete = is_hopper(s.card) and layout.block_inputs in (None, 64, 128)
+        has_machete = is_hopper(card) and layout.block_inputs in (None, 64, 128)
         zero_bits = 0 if is_gptq else 16 if has_machete and layout.zero_bits else layout.zero_bits
         return layout._replace(zero_bits=zero_bits).bytes(outputs, inputs)
     # The experts' kernels pad the width, and MXFP4's the hidden size too, except on Hopper.
-    if served.format.is_mxfp4 and not is_hopper(s.card):
+    if served.format.is_mxfp4 and not is_hopper(card):
         return layout.bytes(*_padded(tensor, 128, 256).shape)
     if layout.scale_bits == 8:
         return layout.bytes(*_padded(tensor, 64).shape)
