@@ -17,7 +17,7 @@ _WITHOUT_ROPE_TABLES = re.compile(
 _PARTLY_ROTATED = {"qwen3_next": 0.25, "qwen3_5": 0.25, "glm4_moe": 0.5}  # by default
 # Per position and dimension. Videos get four times the positions, and some tables are fp32.
 _ROPE_BYTES = {f"{name}_text": 8 for name in ("qwen2_vl", "qwen2_5_vl", "qwen2_5_omni", "glm4v")}
-_ROPE_BYTES |= {"gpt_oss": 4, "deepseek_v32": 8}
+_ROPE_BYTES |= {"gpt_oss": 4, "deepseek_v32": 4}  # whose indexer has a table of its own
 
 
 class Buffers:
@@ -51,6 +51,8 @@ def _rope_table(model: Model, mixer: Mixer) -> tuple[bool, int]:
         share = rope.get("partial_rotary_factor") or config.get("partial_rotary_factor") or usual
         share = 1 if rope.get("rope_type") == "proportional" else amount("RoPE's share", share)
         width = config.optional_size("rotary_dim") or int(mixer.head_dim * share)
+    if family == "deepseek_v32" and "yarn" in (rope.get("rope_type"), rope.get("type")):
+        width *= 2  # fp32
     return is_local, _positions(model, rope) * width * _ROPE_BYTES.get(family, 2)
 
 

@@ -68,6 +68,8 @@ def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, card: 
     is_marlins = not card.fp8_tflops or is_ada  # no other kernel there takes FP8 blocks
     if isinstance(layout, Layout) and layout.fp8 and layout.block_inputs and is_marlins:
         layout = layout._replace(block_outputs=1, scale_bits=16)
+    elif isinstance(layout, Layout) and layout.fp8 and not card.fp8_tflops:  # in whole tiles
+        outputs, inputs = rounded_up(outputs, 32), rounded_up(inputs, 64)
     if isinstance(layout, Nf4) or layout.fp8 or not (layout.bits < 8 or layout.block_inputs):
         return layout.bytes(outputs, inputs)
     is_gptq = served.format.method == "gptq" or layout is LAYOUTS["gptq"]
