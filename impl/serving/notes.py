@@ -26,6 +26,8 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
     card, is_sparse = settings.card, any(getattr(m, "chosen", None) for m in stage.mixers)
     if is_sparse and not (is_hopper(card) or is_datacenter_blackwell(card)):
         notes.append("vLLM may not start: its sparse attention is for Hopper and Blackwell GPUs.")
+    if settings.kv_bits == 8 and model.family == "falcon":
+        notes.append("vLLM's Falcon ignores an FP8 cache, so its blocks are counted at 16 bits.")
     if settings.kv_bits == weights.cache_bits == 8:
         notes.append("The checkpoint asks for an FP8 cache; --kv-bits 16 overrides that.")
     notes += vllm_profile.notes(stage.worker)

@@ -83,7 +83,8 @@ class Rank:
         model = departures.with_whole_parts(served.model, whole.model, settings)
         self._served = served = served._replace(model=model)
         self._buffers = Buffers(model, settings.batch.tokens, is_multimodal)
-        self._tp, self._settings, self._plan = tp, settings, Plan(served.model, settings)
+        planned = settings._replace(kv_bits=16) if model.family == "falcon" else settings
+        self._tp, self._settings, self._plan = tp, settings, Plan(model, planned)
         self._layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
         self._layer_bytes = loading.layer_bytes(served, settings)
         self.most_stages = departures.most_stages(self._layers)

@@ -97,6 +97,14 @@ def _assert_is_a_tight_stages(
     calculator.assert_agrees(got, want, f"vLLM {vllm.release} has", within=SHARE * want, of=name)
 
 
+def _cuts_a_gptq_group(config: Config, options: Options) -> bool:
+    """vLLM checks this for other formats, but for GPTQ it rounds the groups down."""
+    described = config.get("quantization_config") or {}
+    group = described.get("group_size", -1) if described.get("quant_method") == "gptq" else -1
+    width = config.get("text_config", config).get("intermediate_size") or 0
+    return bool(group > 0 and width // options.get("tp", 1) % group)
+
+
 def judge_split(
     calculator: CalculatorSubject, config: Config, options: Options, vllm: VllmAnswer
 ) -> None:
@@ -105,6 +113,7 @@ def judge_split(
         served(calculator, config, options)
     except RefusedError as error:
         if not vllm.refusal:
+            require(not _cuts_a_gptq_group(config, options), "vLLM builds that, with wrong scales")
             raise ViolationError(f"vLLM {vllm.release} runs {split}, but {error}") from None
     else:
         if vllm.refusal:
