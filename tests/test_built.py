@@ -52,11 +52,11 @@ def test_an_encoder_has_no_cache(cli, config_file):
 
 
 def test_an_unknown_cache_is_left_out_or_refused(cli, config_file):
-    path = config_file({"model_type": "deepseek_v4", "num_hidden_layers": 4})
+    path = config_file({"model_type": "deepseek_v4", "num_hidden_layers": 4, "expert_dtype": "fp4"})
     answer = cli("model", path, "--json").json
-    assert answer["kv_cache_bytes"] is None
+    assert answer["kv_cache_bytes"] is answer["weight_bytes"] is None
     assert 0 < answer["active_parameters"] < answer["parameters"]
-    cli("serve", path).assert_refused("cache of deepseek_v4")
+    cli("serve", path, "--bits", 8).assert_refused("cache of deepseek_v4")
 
 
 @pytest.mark.parametrize(

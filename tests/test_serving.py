@@ -67,7 +67,7 @@ def test_a_cache_that_fits_is_not_enough_to_start():
 def test_each_of_max_num_seqs_needs_a_block_of_state():
     answer = serve("Qwen3.5-27B", text_only=True)
     assert not answer["fits"]
-    (advice,) = (note for note in answer["notes"] if "Lower --max-num-seqs" in note)
+    (advice,) = (note for note in answer["notes"] if "lower --max-num-seqs" in note)
     assert serve("Qwen3.5-27B", text_only=True, max_num_seqs=int(advice.split()[-3]))["fits"]
 
 
@@ -113,7 +113,7 @@ def test_a_verdict_inside_the_range_is_borderline(cli):
     assert "borderline (likely no)" in cli("serve", "llama-3.1-8b", "--context", highest).out
 
 
-def test_several_gpus_each_get_their_smallest_split(cli):
+def test_several_gpus_each_get_their_smallest_split(cli, config_file):
     workload = ("serve", "llama-3.1-70b", "--context", "32k", "--chats", 8)
     rows = cli(*workload, "--gpu", "h100, b200", "--json").json["gpus"]
     assert [row["gpu"] for row in rows] == ["h100", "b200"]
@@ -122,6 +122,8 @@ def test_several_gpus_each_get_their_smallest_split(cli):
         assert row["at_split"] == cli(*workload, "--gpu", row["gpu"], *split, "--json").json
         assert row["at_split"]["fits"]
     assert "no split fits" in cli(*workload, "--gpu", "t4,h100", "--utilization", 0.05).out
+    hybrid = config_file(BY_NAME["Qwen3.5-27B"])
+    assert "On one h100" in cli("serve", hybrid, "--text-only", "--gpu", "h100,a100").out
     cli(*workload, "--gpu", "h100,h1000").assert_refused("h1000")
     cli(*workload, "--gpu", "h100,h200", "--tp", 2).assert_refused("one GPU")
 

@@ -7,6 +7,7 @@ from roofproof.properties.strategies.edges import small
 
 FRACTIONS = (
     "seconds",
+    "expected_seconds",
     "intensity",
     "busy",
     "ridge",

@@ -73,6 +73,8 @@ FORMATS = [
         )
     ),
     quantized(NOT_COVERED, "quant_algo", quant_method="modelopt", quant_algo="W4A8"),
+    quantized(INVALID, "bits", quant_method="awq", bits=99),
+    quantized(INVALID, "group_size", quant_method="awq", group_size=100),
     quantized(INVALID, "weight_block_size", weight_block_size=[128]),
     quantized(INVALID, "list of names", ignore="lm_head"),
     quantized(INVALID, "list of names", ignore=[1]),

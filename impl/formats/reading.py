@@ -34,8 +34,8 @@ _UNCOVERED_KEYS = (
 # Quantizers leave these narrow matrices alone, and engines could not split their blocks.
 _NEVER_QUANTIZED = ["in_proj_a", "in_proj_b", "in_proj_ba", "shared_expert_gate", "weights_proj"]
 _NO_FORMAT = (
-    "The config names no quantization, so weights count at 16 bits. A ModelOpt checkpoint may name "
-    "it only in hf_quant_config.json: keep that file beside config.json, or give --quant."
+    "The config names no quantization, so weights count at 16 bits. If the checkpoint has an "
+    "hf_quant_config.json, keep it beside config.json."
 )
 
 
@@ -106,6 +106,8 @@ def weight_format(
         note = f"{unquantized} stay at 16 bits, as is usual."
         return WeightFormat(LAYOUTS[name], 16, experts_only, Exclusions(_NEVER_QUANTIZED), (note,))
     sources = (config, config.get("text_config") or {})
+    if any(source.get("expert_dtype") for source in sources):
+        raise NotCoveredError("the config's expert_dtype is not covered; give quant or bits")
     keys = ("quantization_config", "compression_config")
     if described := next(
         (source[key] for source in sources for key in keys if source.get(key)), None

@@ -13,8 +13,15 @@ _Group = tuple[list[str], Layout | Nf4]  # the modules that it targets, and thei
 
 
 def _group(described: Fields) -> int | None:
-    given = described.get("group_size")
-    return None if given == -1 else described.optional_size("group_size") or 128
+    if described.get("group_size") == -1:
+        return None
+    if (size := described.optional_size("group_size") or 128) % 16:
+        raise BadInputError(f"group_size must be -1 or a multiple of 16, not {size}")
+    return size
+
+
+def _bits(described: Fields, key: str, usual: int | None = None) -> int:
+    return count(key, usual if described.get(key) is None else described.get(key), maximum=16)
 
 
 def _block(name: str, sides: object) -> tuple[int, int]:
@@ -53,7 +60,7 @@ def _compressed_tensors(described: Fields) -> list[_Group]:
 
 def _group_layout(group: Config) -> Layout:
     weights = Fields(as_object("weights", group["weights"]), {"symmetric": True})
-    bits, size = weights.size("num_bits"), weights.optional_size("group_size", minimum=-1)
+    bits, size = _bits(weights, "num_bits"), weights.optional_size("group_size", minimum=-1)
     size = size if size and size > 0 else None
     if weights.get("type") == "float" and bits == 4:
         return Layout(4, 1, size or 16, scale_bits=8, more_bytes=0 if size == 32 else 8)
@@ -94,10 +101,8 @@ GROUP_READERS = {"compressed-tensors": _compressed_tensors, "modelopt": _modelop
 READERS: dict[str, Callable[[Fields], Layout | Nf4]] = {
     "fp8": _fp8,
     "fbgemm_fp8": lambda _: Layout(8, 1, fp8=True),
-    "awq": lambda d: layouts.awq(
-        d.optional_size("bits") or 4, _group(d), d.get("zero_point") is not False
-    ),
-    "gptq": lambda d: layouts.gptq(d.size("bits"), _group(d)),
+    "awq": lambda d: layouts.awq(_bits(d, "bits", 4), _group(d), d.get("zero_point") is not False),
+    "gptq": lambda d: layouts.gptq(_bits(d, "bits"), _group(d)),
     "bitsandbytes": _bitsandbytes,
     "mxfp4": lambda _: LAYOUTS["mxfp4"],
 }

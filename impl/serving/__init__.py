@@ -30,6 +30,7 @@ _GEMMA4_VIDEO_TOKENS = 2496  # which attend each other both ways, and so must fi
 class ExactServingMemory(ServingMemory):
     split: dict[str, int] | None  # the tp and pp that `cards_needed` stands for
     reserved_cache_bytes: int  # what the workload needs of the budget, in whole blocks
+    model_max_context: int | None  # which `max_context`, a limit of memory, may exceed
     verdict: Literal["fits", "borderline", "does not fit"]
 
 
@@ -103,6 +104,7 @@ def serving_memory(
         "split": split,
         "chats_that_fit": dp * (batch.sequences if most_chats == _UNBOUNDED else most_chats),
         "max_context": max_context,
+        "model_max_context": model.longest_context,
         "source": served.model.source,
         "notes": notes,
     }

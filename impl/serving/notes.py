@@ -26,6 +26,8 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
     card, is_sparse = settings.card, any(getattr(m, "chosen", None) for m in stage.mixers)
     if is_sparse and not (is_hopper(card) or is_datacenter_blackwell(card)):
         notes.append("vLLM may not start: its sparse attention is for Hopper and Blackwell GPUs.")
+    if settings.kv_bits == 8 and not card.fp8_tflops:
+        notes.append("vLLM may not start: on this GPU only some of its kernels take an FP8 cache.")
     if settings.kv_bits == 8 and model.family == "falcon":
         notes.append("vLLM's Falcon ignores an FP8 cache, so its blocks are counted at 16 bits.")
     if settings.kv_bits == weights.cache_bits == 8:
@@ -49,7 +51,7 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
         most = max(1, stage.budget_range[0] // stage.block_bytes)
         notes.append(
             f"vLLM will not start: each of its {settings.batch.sequences:,} sequences needs a "
-            f"block of recurrent state. Lower --max-num-seqs to {most:,} or fewer."
+            f"block of recurrent state. To be safe, lower --max-num-seqs to {most:,} or fewer."
         )
     elif stage.in_blocks(context, 1) > stage.budget >= stage.cache(context, 1):
         notes.append(

@@ -56,5 +56,9 @@ def both_estimates(
 
 def other_options(given: dict[str, Any], *shown: str) -> str:
     """For the end of a title: the options that it does not show already."""
-    others = [f"{label(key)} {value}" for key, value in given.items() if key not in shown]
+    others = [
+        label(key) + ("" if value is True else f" {value}")
+        for key, value in given.items()
+        if key not in shown
+    ]
     return f" ({', '.join(others)})" if others else ""

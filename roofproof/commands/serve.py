@@ -93,7 +93,7 @@ def _ours_and_vllms(
         memory = ask()
     except NotCoveredError as error:
         if "unanswered" in (vllm := traced(config, workload, None)):
-            raise
+            raise NotCoveredError(f"{error}. Nor did vLLM answer: {vllm['unanswered']}") from None
         return {"notes": [f"We have no answer of our own: {error}."]}, vllm
     return memory, traced(config, workload, memory["cache_budget_bytes"])
 
@@ -111,3 +111,5 @@ def _compare(title: str, ask: Callable[..., Any], gpus: list[str], as_json: bool
     print_comparison(title, answers)
     notes = [(answer["at_split"] or answer)["notes"] for answer in answers]
     print_notes(note for note in notes[0] if all(note in others for others in notes))
+    for answer in answers:  # why one GPU is not enough, where it is not simply too small
+        print_notes(f"On one {answer['gpu']}, {n}" for n in answer["notes"] if "not start" in n)

@@ -26,7 +26,7 @@ def print_answer(title: str, memory: Answer) -> None:
         ]
     rows += [
         ("sequences that fit", f"{memory['chats_that_fit']:,}"),
-        ("longest context", f"{memory['max_context']:,}"),
+        ("longest context", _longest(memory)),
     ]
     print_table("", None, rows)
 
@@ -40,7 +40,7 @@ def print_comparison(title: str, answers: Sequence[Answer]) -> None:
         if best := answer["at_split"]:
             figures = [_verdict(best), gib(best["bytes"]["weights"])]
             figures += [gib(best["cache_budget_bytes"]), f"{best['chats_that_fit']:,}"]
-            figures += [f"{best['max_context']:,}"]
+            figures += [_longest(best)]
         rows.append([answer["gpu"], _needed(answer), *figures])
     print_table(title, [*header, "sequences", "longest context"], rows)
 
@@ -50,8 +50,18 @@ def _verdict(memory: Answer) -> str:
     return f"borderline (likely {answer})" if memory.get("verdict") == "borderline" else answer
 
 
+def _longest(memory: Answer) -> str:
+    fitting, supported = memory["max_context"], memory.get("model_max_context")
+    return f"{fitting:,}" + (
+        f" (model: {supported:,})" if supported and supported < fitting else ""
+    )
+
+
 def _needed(memory: Answer) -> str:
     gpus, split = memory["cards_needed"], memory.get("split")
     if not gpus:
         return "no split fits"
-    return f"{gpus:,}" + (" (--tp {tp} --pp {pp})".format(**split) if split and gpus > 1 else "")
+    if not split or gpus == 1:
+        return f"{gpus:,}"
+    dp = gpus // (split["tp"] * split["pp"])
+    return f"{gpus:,} (--tp {split['tp']} --pp {split['pp']}{f' --dp {dp}' * (dp > 1)})"
