@@ -64,7 +64,7 @@ def test_the_readmes_sizing_commands_work(cli, tmp_path, monkeypatch):
 
 @each_page
 def test_every_link_leads_somewhere(page):
-    for file, anchor in re.findall(r"]\(([^)#]*)#?([^)]*)\)", read(page)):
+    for file, anchor in re.findall(r"]\((?!https://)([^)#]*)#?([^)]*)\)", read(page)):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:

@@ -56,6 +56,6 @@ def test_golden_traced_peaks(entry, row):
 @law(authority="framework", pinned=rows_of(FILE, "formats"))
 def test_golden_compressed_checkpoints(entry, row):
     """Quantized weights take the bytes that compressed-tensors wrote."""
-    got = impl.serving_memory(row["config"])["bytes"]["weights"]
+    got = stored_bytes(row["config"])
     # It also stores each packed matrix's shape, or a static scale for its input: 16 bytes at most.
     assert_near(entry, got, row["bytes"], 19 * 16)

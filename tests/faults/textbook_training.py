@@ -56,7 +56,7 @@ class Zero2:
             tokens = max(0, (find_card(gpu).nominal_bytes - state) // per_token)
             found |= {"max_batch": tokens // seq_len, "max_seq_len": tokens // batch}
             found["fits"] = batch * seq_len <= tokens
-        return found
+        return found | {"deepspeed_bytes": found["bytes"]["total"]}
 
 
 class Mixtral(Textbook):
