@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,15 +59,6 @@ def _with(config: dict[str, Any], modelopt_file: str | Path | None) -> dict[str,
     if isinstance(described, dict) and not config.get("quantization_config"):
         config["quantization_config"] = {"quant_method": "modelopt", **described}
     return config
-
-
-def names_another_head(config: Mapping[str, Any]) -> bool:
-    """Whether `architectures` names a classifier or an embedding model."""
-    listed = config.get("architectures")
-    name = str(listed[0]) if listed and isinstance(listed, list) else ""
-    return name.endswith(("Classification", "Model")) and not name.endswith(
-        ("HeadModel", "ChatModel")
-    )
 
 
 def is_hub_id(model: str) -> bool:

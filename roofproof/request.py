@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from roofproof.compat.devices import choose_device
-from roofproof.configs import load_configs, names_another_head
+from roofproof.configs import load_configs
+from roofproof.impl.families.heads import names_another_head
 from roofproof.properties.harness.declaration import Law, laws_in, users_laws
 from roofproof.properties.harness.known import KnownFailures, read_known_failures
 from roofproof.properties.harness.needs import KIND_NAMES

@@ -6,15 +6,22 @@ from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError, NotCoveredError
 from roofproof.spec.questions import Config
 
-_GENERATES = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel", "ChatModel")
+_GENERATES = ("LMHeadModel", "ChatModel")
 _QWEN_REWARDS = ("Qwen2ForRewardModel", "Qwen2ForProcessRewardModel")
+
+
+def names_another_head(config: Config) -> bool:
+    """Whether `architectures` names a classifier or an embedding model."""
+    listed = config.get("architectures")
+    name = str(listed[0]) if listed and isinstance(listed, list) else ""
+    return name.endswith(("Classification", "Model")) and not name.endswith(_GENERATES)
 
 
 def with_its_head(model: Model, config: Config) -> Model:
     listed = config.get("architectures") or ["ForCausalLM"]
     if not isinstance(listed, list) or not isinstance(name := listed[0], str):
         raise BadInputError(f"architectures must be a list of names, not {show(listed)}")
-    if name.endswith(_GENERATES) or not name.endswith(("Classification", "Model")):
+    if not names_another_head(config):
         return model
     labels = Fields(config, {}).optional_size("num_labels")
     labels = labels or len(as_object("id2label", config.get("id2label") or {})) or 2

@@ -35,11 +35,15 @@ class Served(NamedTuple):
 
     def layer_bytes(self, copies: Callable[[Tensor], int]) -> list[int]:
         """Each layer's weights, counting `copies` of each tensor."""
-        layers = [layer for layer, repeats in self.model.runs for _ in range(repeats)]
+        return self.per_layer(lambda _, tensors, index: self.bytes(tensors, copies, index))
+
+    def per_layer(self, size_of: Callable[[Layer, list[Tensor], int], int]) -> list[int]:
+        """Equal layers are sized once, unless the format tells them apart by their number."""
+        layers = self.model.layers
         tensors = {layer: [*layer.tensors(self.model.hidden)] for layer in dict(self.model.runs)}
         if self.format.by_layer:
-            return [self.bytes(tensors[layer], copies, i) for i, layer in enumerate(layers)]
-        sizes = {layer: self.bytes(own, copies, 0) for layer, own in tensors.items()}
+            return [size_of(layer, tensors[layer], i) for i, layer in enumerate(layers)]
+        sizes = {layer: size_of(layer, own, 0) for layer, own in tensors.items()}
         return [sizes[layer] for layer in layers]
 
     def bytes(

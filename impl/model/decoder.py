@@ -79,6 +79,10 @@ class Model(NamedTuple):
         return sum(repeats for _, repeats in self.runs)
 
     @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer, repeats in self.runs for _ in range(repeats)]
+
+    @property
     def parameters(self) -> int:
         return sum(tensor.size * tensor.copies for tensor in self.tensors())
 

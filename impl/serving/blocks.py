@@ -49,8 +49,7 @@ class Plan:
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self._batch_tokens = settings.batch.tokens
-        layers = (layer for layer, repeats in model.runs for _ in range(repeats))
-        mixers = [(index, mixer) for index, layer in enumerate(layers) for mixer in layer.mixers]
+        mixers = [(i, mixer) for i, layer in enumerate(model.layers) for mixer in layer.mixers]
         pages = _pages({mixer for _, mixer in mixers}, model, settings)
         buckets: dict[Policy, list[tuple[int, int]]] = defaultdict(list)
         for index, mixer in mixers:

@@ -18,19 +18,15 @@ _UNQUANTIZED_ENCODERS = ("llama4_text", "deepseek_v3")
 
 
 def layer_bytes(served: Served, settings: Settings) -> list[int]:
-    hidden = served.model.hidden
-    layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
-    tensors = {layer: [*_held(layer, hidden)] for layer in dict(served.model.runs)}
-    if served.format.by_layer:
-        return [loaded_bytes(served, tensors[each], settings, i) for i, each in enumerate(layers)]
-    sizes = {layer: loaded_bytes(served, own, settings, 0) for layer, own in tensors.items()}
-    return [sizes[layer] for layer in layers]
+    return served.per_layer(
+        lambda layer, tensors, index: loaded_bytes(served, _held(layer, tensors), settings, index)
+    )
 
 
-def _held(layer: Layer, hidden: int) -> Iterator[Tensor]:
+def _held(layer: Layer, tensors: list[Tensor]) -> Iterator[Tensor]:
     """A layer whose keys are also its values holds that matrix twice."""
     twice = isinstance(layer.mixer, Attention) and layer.mixer.kv is KvSource.KEYS_AS_VALUES
-    for tensor in layer.tensors(hidden):
+    for tensor in tensors:
         yield tensor.times(2) if twice and tensor.short_name == "k_proj" else tensor
 
 

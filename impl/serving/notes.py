@@ -37,12 +37,10 @@ def notes_on(deployment: Deployment, stage: Stage, context: int, chats: int) -> 
         notes.append(f"CUDA is taken to see {card.memory_bytes / GIB:.1f} GiB of the {card.name}.")
     unwindowed = Counter[Mixer]()
     for mixer, repeats in stage.mixers.items():
-        unwindowed[mixer._replace(window=None) if isinstance(mixer, Attention) else mixer] += (
-            repeats
-        )
-    if (full := stage._replace(mixers=unwindowed).cache(context, chats)) > stage.cache(
-        context, chats
-    ):
+        whole = mixer._replace(window=None) if isinstance(mixer, Attention) else mixer
+        unwindowed[whole] += repeats
+    full = stage._replace(mixers=unwindowed).cache(context, chats)
+    if full > stage.cache(context, chats):
         notes.append(
             "Sliding layers hold their window only. An engine that reserves their full length "
             f"needs {full / GIB:,.2f} GiB of cache."

@@ -85,7 +85,7 @@ class Rank:
         self._buffers = Buffers(model, settings.batch.tokens, is_multimodal)
         planned = settings._replace(kv_bits=16) if model.family == "falcon" else settings
         self._tp, self._settings, self._plan = tp, settings, Plan(model, planned)
-        self._layers = [layer for layer, repeats in served.model.runs for _ in range(repeats)]
+        self._layers = model.layers
         self._layer_bytes = loading.layer_bytes(served, settings)
         self.most_stages = departures.most_stages(self._layers)
         self._encoder_bytes = loading.encoder_bytes(served, encoders, tp)
@@ -123,7 +123,6 @@ class Rank:
             tp=self._tp,
             pp=pp,
             dp=settings.dp,
-            ep=settings.ep,
         )
         estimate, block_bytes = vllm_profile.estimate(worker), self._plan.block_bytes(start, end)
         head = 2 * model.after[-1].size * (first and last and model.tied_by_default)

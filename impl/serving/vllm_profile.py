@@ -36,13 +36,11 @@ class Worker(NamedTuple):
     format: WeightFormat
     card: Card
     batch: Batch  # max_num_batched_tokens and max_num_seqs
-    context: int = 8192  # max_model_len
     samples: bool = True  # only the last stage of a model that generates text does
     encoder_bytes: int = 0  # of the vision and audio encoders that it runs
     tp: int = 1
     pp: int = 1
     dp: int = 1
-    ep: bool = False
 
 
 class Estimate(NamedTuple):

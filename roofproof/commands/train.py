@@ -15,7 +15,8 @@ from roofproof.commands.options import (
     size,
 )
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table, write_file
-from roofproof.configs import load_config, names_another_head
+from roofproof.configs import load_config
+from roofproof.impl.families.heads import names_another_head
 from roofproof.impl.training.design import TRACE_HINT
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import BadInputError, NotCoveredError

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from roofproof.properties.harness.errors import NotApplicableError
+from roofproof.properties.strategies.configs import unquantized
 from roofproof.spec.questions import Config
 
 # vLLM quantizes these while it loads. It has the others only from a checkpoint.
@@ -40,7 +41,6 @@ DESCRIPTIONS: dict[str, dict[str, Any]] = {
         "exclude_modules": ["lm_head", *(f"*{name}*" for name in _ENCODERS)],
     },
 }
-_FORMAT_KEYS = ("quantization_config", "compression_config")
 _SIDE_FILE_KEYS = {"exclude_modules", "kv_cache_quant_algo"}
 
 
@@ -54,17 +54,10 @@ def checkpoint_of(config: Config, bits: int | None, quant: str | None) -> Checkp
         raise NotApplicableError(f"vLLM has no ideal {bits}-bit format; name a real one")
     if quant not in (None, *_WHILE_LOADING, *DESCRIPTIONS):
         raise NotApplicableError(f"vLLM has no equivalent of the format {quant}")
-    own = _without_a_format(config) if bits or quant else dict(config)
+    own = unquantized(config) if bits or quant else dict(config)
     if quant in DESCRIPTIONS:
         own["quantization_config"] = DESCRIPTIONS[quant]
     return Checkpoint(_files(own), _WHILE_LOADING.get(quant or ""))
-
-
-def _without_a_format(config: Config) -> dict[str, Any]:
-    plain = {key: value for key, value in config.items() if key not in _FORMAT_KEYS}
-    if isinstance(text := plain.get("text_config"), dict):
-        plain["text_config"] = _without_a_format(text)
-    return plain
 
 
 def _files(config: dict[str, Any]) -> dict[str, Any]:
@@ -74,4 +67,4 @@ def _files(config: dict[str, Any]) -> dict[str, Any]:
     if described.pop("quant_method", None) != "modelopt" or not _SIDE_FILE_KEYS & set(described):
         return {"config.json": config}
     beside = {"producer": {"name": "modelopt"}, "quantization": described}
-    return {"config.json": _without_a_format(config), "hf_quant_config.json": beside}
+    return {"config.json": unquantized(config), "hf_quant_config.json": beside}
