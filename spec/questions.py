@@ -13,17 +13,24 @@ Sizes are bytes and times are seconds.
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
+from roofproof.spec.cards import CARDS
+
 
 class Variable(NamedTuple):
-    """Marks an argument that `explore` searches over."""
+    """Marks an argument that `explore` can search over."""
 
     name: str  # in a claim
-    values: Sequence[int]  # ascending
-    edges: tuple[int, ...]  # a few that are tried with every pinned config
+    values: Sequence[Any]  # numbers ascend
+    edges: tuple[Any, ...] = ()  # a few that are tried with every pinned config
+    realistic: Sequence[Any] = ()  # under --realistic, where that narrows `values`
+    is_split: bool = False  # a number of GPUs, of which a model allows only a few
 
 
 class Usually(NamedTuple):
-    """Marks the value that `explore` gives an argument that a claim leaves out."""
+    """Marks the value that `explore` gives an argument that a claim leaves out.
+
+    Such an argument's variable varies only if the claim names it, or `--set` does.
+    """
 
     value: object
 
@@ -41,12 +48,19 @@ Config = Mapping[str, Any]
 Targets = str | Sequence[str]
 """LoRA targets: "all-linear", or names such as "q,v" or ["q_proj", "v_proj"]."""
 
-Tokens = Annotated[int, Variable("tokens", range(1, 2**24 + 1), edges=(1, 7, 2**24))]
-Degree = Annotated[int, Variable("degree", range(1, 128 + 1), edges=(1, 2, 4))]
-Bits = Annotated[int, Variable("bits", (4, 8, 16), edges=(4, 16))]
-Rank = Annotated[int, Variable("rank", range(1, 1024 + 1), edges=(1, 1024))]
-Gpu = Annotated[str, Usually("h100")]
+Tokens = Annotated[
+    int, Variable("tokens", range(1, 2**24 + 1), (1, 7, 2**24), range(512, 2**17 + 1))
+]
+Degree = Annotated[
+    int, Variable("degree", range(1, 129), (1, 2, 4), (1, 2, 4, 8, 16, 32), is_split=True)
+]
+Bits = Annotated[int, Variable("bits", (4, 8, 16), (4, 16))]
+Rank = Annotated[int, Variable("rank", range(1, 1025), (1, 1024), range(4, 257))]
 Sequences = Annotated[int, Usually(1)]
+Chats = Annotated[Sequences, Variable("chats", range(1, 4097), realistic=range(1, 257))]
+Batch = Annotated[Sequences, Variable("batch", range(1, 1025), realistic=range(1, 65))]
+Tp = Annotated[int, Variable("tp", range(1, 65), realistic=(1, 2, 4, 8), is_split=True)]
+Gpu = Annotated[str, Usually("h100"), Variable("gpu", tuple(CARDS))]
 
 Bound = Literal["arithmetic", "memory", "link"]  # "link" only under tensor parallelism
 
@@ -153,7 +167,7 @@ class Calculator(Protocol):
         config: Config,
         *,
         method: Annotated[str, Usually("lora")],
-        batch: Sequences,
+        batch: Batch,
         seq_len: Tokens,
         rank: Rank = 16,
         targets: Targets = "all-linear",
@@ -178,11 +192,11 @@ class Calculator(Protocol):
         *,
         gpu: Gpu,
         context: Tokens,
-        chats: Sequences,
+        chats: Chats,
         bits: Bits | None = None,
         quant: str | None = None,
         kv_bits: int | None = None,
-        tp: int = 1,
+        tp: Tp = 1,
         pp: int = 1,
         utilization: float = 0.92,
         max_num_seqs: int | None = None,
@@ -200,10 +214,10 @@ class Calculator(Protocol):
         *,
         gpu: Gpu,
         prompt: Tokens,
-        batch: int = 1,
+        batch: Batch = 1,
         bits: Bits | None = None,
         quant: str | None = None,
         kv_bits: int = 16,
-        tp: int = 1,
+        tp: Tp = 1,
     ) -> PassTimes:
         """The least time for a prefill and the next decode step, as `latency` prints it."""

@@ -52,6 +52,11 @@ class Argument(NamedTuple):
     default: object  # an option's default, or else the value that it usually has, or None
     variable: Variable | None
 
+    @property
+    def must_vary(self) -> bool:
+        """It has no value but its variable's."""
+        return not self.is_option and self.default is None
+
 
 class Question(NamedTuple):
     name: str

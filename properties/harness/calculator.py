@@ -78,7 +78,9 @@ class CalculatorSubject(Subject):
 
     def _ask_simply(self, question: str, config: Config) -> Any:
         required = QUESTIONS[question].required
-        usual = {a: a.variable.edges[1] if a.variable else a.default for a in required}
+        usual = {
+            a: a.variable.edges[1] if a.variable and a.must_vary else a.default for a in required
+        }
         given = [value for a, value in usual.items() if not a.by_keyword]
         keywords = {a.name: value for a, value in usual.items() if a.by_keyword}
         return self.ask(question, config, *given, **keywords)

@@ -1,27 +1,24 @@
 """A claim is a Python-like expression. simpleeval evaluates it: it is never run as Python."""
 
 import ast
-import math
-import operator
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import simpleeval
 
+from roofproof.properties.harness.arithmetic import ARITHMETIC, OPERATORS, UNITS
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 
-UNITS = {"MB": 10**6, "GB": 10**9, "MiB": 2**20, "GiB": 2**30}
-ARITHMETIC: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (min, max, abs, round, math.ceil, math.floor, math.gcd, math.lcm)
-}
+OTHER_CALCULATORS = ("exact", "course", "oracle")  # `exact.parameters` is one name
 _LONGEST = 2000
 _SYNTAX = (
     *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Name),
     *(ast.Call, ast.keyword, ast.Subscript, ast.Attribute, ast.Load, ast.Add, ast.Sub, ast.Mult),
     *(ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.boolop, ast.unaryop, ast.cmpop),
 )
+Functions = Mapping[str, Callable[..., Any]]
 
 
 class Claim:
@@ -40,7 +37,7 @@ class Claim:
                 f"cannot read the claim {show(text)}: {problem}; write one such as "
                 "'ulysses_bytes <= ring_bytes', with == for equality"
             ) from None
-        nodes = list(ast.walk(self._tree))
+        nodes = self._nodes = list(ast.walk(self._tree))
         for node in nodes:
             calls_a_value = isinstance(node, ast.Call) and not isinstance(node.func, ast.Name)
             if calls_a_value or not isinstance(node, _SYNTAX):
@@ -55,11 +52,29 @@ class Claim:
         self.numbers = {
             n.value for n in nodes if isinstance(n, ast.Constant) and type(n.value) is int
         }
+        # The parts that are evaluated only if an earlier one lets them be, with their text.
+        self.parts = {
+            part: " ".join((ast.get_source_segment(self.text, part) or "").split())
+            for node in nodes
+            for part in _conditional_children(node)
+            if not isinstance(part, ast.Constant)
+        }
+
+    @property
+    def entries(self) -> list["Claim"]:
+        """Each look-up in an answer, such as `serving_memory.fits`, on its own."""
+        return [Claim(ast.unparse(n)) for n in self._nodes if isinstance(n, ast.Subscript)]
+
+    def constants_compared_with(self, name: str) -> Iterator[Any]:
+        for node in self._nodes:
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            if any(isinstance(side, ast.Name) and side.id == name for side in sides):
+                yield from (value for value in map(constant, sides) if value is not None)
 
     def holds(
-        self, value_of: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
+        self, value_of: Callable[[str], Any], functions: Functions, reached: set[str] | None = None
     ) -> bool:
-        verdict = self.value(value_of, functions)
+        verdict = self.value(value_of, functions, reached)
         if not isinstance(verdict, bool):
             raise BadInputError(
                 f"a claim must be true or false, and this gives {show(verdict)}; "
@@ -68,14 +83,25 @@ class Claim:
         return verdict
 
     def value(
-        self, value_of: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
+        self, value_of: Callable[[str], Any], functions: Functions, reached: set[str] | None = None
     ) -> Any:
-        """Raises ZeroDivisionError if it has no value, and BadInputError if it is malformed."""
+        """Raises ZeroDivisionError if it has no value, and BadInputError if it is malformed.
+
+        Each of `parts` that is evaluated is added to `reached`.
+        """
         evaluator = simpleeval.SimpleEval(
-            simpleeval.DEFAULT_OPERATORS | _COMPARISONS,
+            OPERATORS,
             ARITHMETIC | dict(functions),
             lambda name: UNITS.get(name.id) or value_of(name.id),
         )
+        evaluators = evaluator.nodes
+
+        def noting(node: ast.expr) -> Any:
+            if reached is not None and node in self.parts:
+                reached.add(self.parts[node])
+            return evaluators[type(node)](node)
+
+        evaluator.nodes = dict.fromkeys(evaluators, noting)
         try:
             return evaluator.eval(self.text, self._tree)
         except BadInputError:
@@ -92,31 +118,30 @@ class Claim:
             raise BadInputError("cannot evaluate the claim: it nests too deeply") from None
 
 
+def constant(node: ast.expr) -> Any:
+    """The value of an expression that is the same for every example, or else None."""
+    expression = Claim(ast.unparse(node))
+    if expression.names <= UNITS.keys() and expression.called <= ARITHMETIC.keys():
+        with contextlib.suppress(ZeroDivisionError):
+            return expression.value(UNITS.get, {})
+    return None
+
+
+def _conditional_children(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.BoolOp):
+        return node.values[1:]
+    if isinstance(node, ast.IfExp):
+        return [node.body, node.orelse]
+    return node.comparators[1:] if isinstance(node, ast.Compare) else []
+
+
 class _KeysForAttributes(ast.NodeTransformer):
     """`answer.fits` is `answer["fits"]`, so that no claim reaches a Python attribute."""
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.Subscript:
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if node.attr.startswith("_"):
             raise BadInputError(f"a claim cannot hold .{node.attr}: no answer has such an entry")
-        return ast.Subscript(self.visit(node.value), ast.Constant(node.attr), ast.Load())
-
-
-def _but_for_rounding(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
-    """Floats that agree to 12 digits are equal: a last bit refutes nothing."""
-
-    def compared(a: Any, b: Any) -> bool:
-        kinds = {type(a), type(b)}
-        same = float in kinds and kinds <= {int, float} and math.isclose(a, b, rel_tol=1e-12)
-        return compare(a, a if same else b)
-
-    return compared
-
-
-_COMPARISONS = {
-    ast.Eq: _but_for_rounding(operator.eq),
-    ast.NotEq: _but_for_rounding(operator.ne),
-    ast.Lt: _but_for_rounding(operator.lt),
-    ast.LtE: _but_for_rounding(operator.le),
-    ast.Gt: _but_for_rounding(operator.gt),
-    ast.GtE: _but_for_rounding(operator.ge),
-}
+        if isinstance(node.value, ast.Name) and node.value.id in OTHER_CALCULATORS:
+            return ast.copy_location(ast.Name(f"{node.value.id}.{node.attr}", ast.Load()), node)
+        entry = ast.Subscript(self.visit(node.value), ast.Constant(node.attr), ast.Load())
+        return ast.copy_location(entry, node)

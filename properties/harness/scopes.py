@@ -111,7 +111,7 @@ def names_for(law: Law) -> set[str]:
 
 def check_when(when: str, names: Collection[str] | None) -> None:
     """With `names` as None, any name is allowed."""
-    from roofproof.properties.harness.claims import ARITHMETIC, UNITS
+    from roofproof.properties.harness.arithmetic import ARITHMETIC, UNITS
 
     claim = _claim(when)
     for name in sorted((claim.names | claim.called) & QUESTIONS.keys()):

@@ -63,6 +63,7 @@ class Worker:
         self._folder, self._inherited = Path.cwd(), dict[str, str]()
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
+        self.calls = 0  # into subjects, so far
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """The function, its arguments and its result are pickled."""
@@ -75,7 +76,7 @@ class Worker:
         try:
             with contextlib.suppress(BrokenPipeError):  # its death is reported below
                 _send(process.stdin, pickle.dumps((function, arguments)))
-            reply = self._inbox.reply(process)
+            reply = self._inbox.reply(process, self._count_a_call)
         except BaseException:
             self.kill()
             self.close()
@@ -96,6 +97,9 @@ class Worker:
         self._process = None
         with contextlib.suppress(BrokenPipeError):
             self._cleanup.close()
+
+    def _count_a_call(self) -> None:
+        self.calls += 1
 
     def _start(self) -> subprocess.Popen[bytes]:
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory())
@@ -134,7 +138,7 @@ class _Inbox:
         self._messages: queue.SimpleQueue[Call | _Reply | EOFError | None] = queue.SimpleQueue()
         threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
 
-    def reply(self, process: subprocess.Popen[bytes]) -> _Reply:
+    def reply(self, process: subprocess.Popen[bytes], on_call: Callable[[], None]) -> _Reply:
         call, deadline = None, None
         while True:
             try:
@@ -149,6 +153,8 @@ class _Inbox:
                 return message
             if isinstance(message, EOFError):
                 raise WorkerDiedError(call, hung=False)
+            if message and message.example is not None:
+                on_call()
             call, seconds = message, message and message.seconds
             deadline = time.monotonic() + seconds + _GRACE_SECONDS if seconds else None
 

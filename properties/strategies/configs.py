@@ -8,8 +8,8 @@ from roofproof.properties.harness.drawing import Choose, Dealer, Strategy, singl
 from roofproof.properties.strategies import covering, derived
 from roofproof.properties.strategies.covering import Style, with_keys
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
-from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL, PATTERNED_DEPTH, PATTERNS
-from roofproof.properties.strategies.keys import OMITTED, Drawn, Keys, flags, just, omitted
+from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL, steps_with
+from roofproof.properties.strategies.keys import OMITTED, Drawn, Keys, flags, just
 from roofproof.spec.arguments import choice
 from roofproof.spec.presets import PRESETS, preset
 from roofproof.spec.questions import Config
@@ -44,12 +44,7 @@ class Shapes:
     keys: Keys = field(default_factory=dict, hash=False)
 
     def steps(self, family: str) -> list[Keys]:
-        is_patterned = any(PATTERNS & step.keys() for step in FAMILIES[family])
-        keys = {**PATTERNED_DEPTH, **self.keys} if is_patterned else self.keys
-        return [
-            {name: key if key is omitted else keys.get(name, key) for name, key in step.items()}
-            for step in FAMILIES[family]
-        ]
+        return steps_with(family, self.keys)
 
 
 ANY_SHAPE = Shapes()

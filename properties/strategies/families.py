@@ -321,3 +321,13 @@ MULTIMODAL = {
         )
     },
 }
+
+
+def steps_with(family: str, keys: Keys) -> list[Keys]:
+    """The family's steps, with `keys` in place of its own wherever it has them."""
+    if any(PATTERNS & step.keys() for step in FAMILIES[family]):
+        keys = {**PATTERNED_DEPTH, **keys}
+    return [
+        {name: key if key is omitted else keys.get(name, key) for name, key in step.items()}
+        for step in FAMILIES[family]
+    ]

@@ -1,14 +1,17 @@
-"""Progress on standard error: a bar on a terminal, and a line for each slow law in a log."""
+"""Progress on standard error: live on a terminal, and a line now and then in a log."""
 
 import contextlib
+import threading
+import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
+from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from roofproof.properties.harness.outcome import Outcome
 
-_WORTH_A_LINE = 2  # seconds
+_WORTH_A_LINE, _BETWEEN_LINES = 2, 5  # seconds
 
 
 @contextlib.contextmanager
@@ -35,3 +38,29 @@ def showing_progress(
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield show
+
+
+@contextlib.contextmanager
+def showing_a_search(calls: Callable[[], int]) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call with each step's name. A short search shows nothing."""
+    console, ended = Console(stderr=True, markup=False, highlight=False), threading.Event()
+    steps, started = ["starting"], time.monotonic()
+
+    def line() -> str:
+        return f"[{time.monotonic() - started:.0f} s] {steps[-1]}, {calls():,} calls so far"
+
+    def show() -> None:
+        if console.is_terminal and not ended.wait(_WORTH_A_LINE):
+            with Live(console=console, get_renderable=line, transient=True, redirect_stdout=False):
+                ended.wait()
+        while not ended.wait(_BETWEEN_LINES):
+            if len(steps) > 1:
+                console.print(line(), soft_wrap=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield steps.append
+    finally:
+        ended.set()
+        thread.join()

@@ -1,65 +1,122 @@
 """The search for a function's largest error. It takes its examples and its oracle from a law."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
-import hypothesis
-from hypothesis import Phase
-
-from roofproof.exploring import space
-from roofproof.exploring.finding import Finding, finding_of
-from roofproof.properties.harness.attack import Attack
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.declaration import examples_of
-from roofproof.properties.harness.errors import DisagreementError
+from roofproof.exploring.asking import Calculators
+from roofproof.exploring.finding import Finding
+from roofproof.exploring.query import Query
+from roofproof.exploring.space import Point
+from roofproof.exploring.trials import Trials
+from roofproof.properties.harness.declaration import Law
+from roofproof.properties.harness.errors import (
+    DeclinedError,
+    DisagreementError,
+    NotApplicableError,
+    ViolationError,
+)
 from roofproof.properties.harness.settings import Example
+from roofproof.properties.harness.sweep import Sweep
 from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
 
+_IN_A_RECIPE = {"tokens": "seq_len", "batch": "batch", "rank": "rank"}
 
-def worst(
-    function: str, calculator: CalculatorSubject, fixed: Example, model: Config | None, count: int
-) -> Finding:
+
+def worst(trials: Trials) -> Finding:
+    query, space, calculators = trials.query, trials.space, trials.calculators
+    calculator = calculators.own
     laws = {law.needs[0]: law for law in all_laws().values() if law.measures_error}
-    function = choice("function", function, laws)
+    function = choice("function", query.worst, laws)
     law = laws[function]
-    if missing := calculator.lacks(function):
-        raise BadInputError(missing)
-    fields = {key: value for key, value in fixed.items() if key not in VARIABLES}
-    for unused in fixed.keys() - fields.keys() - law.domains.keys():
+    usable = _IN_A_RECIPE if "recipe" in law.domains else law.domains
+    for unused in sorted(query.settings.keys() & VARIABLES - usable.keys()):
         raise BadInputError(f"--set {unused} changes nothing for {function}; leave it out")
-    given = {key: fixed[key] for key in fixed.keys() & law.domains.keys()}
-    given |= {"config": model} if model else {}
-    domains = {**law.domains, **({"config": space.models(fields, ())} if fields else {})}
-    disagreements: list[tuple[DisagreementError, Example]] = []
+    assert law.models
+    if "model_type" not in query.settings:
+        space.families = [name for name in space.families if name in law.models.families(())]
+    uses_the_laws_configs = not (
+        query.models or query.realistic or query.settings.keys() - VARIABLES
+    )
+    points = [*_points(law, trials, uses_the_laws_configs)]
+    is_screened = "recipe" in law.domains and not uses_the_laws_configs
+    if is_screened:  # a real model's step takes up to a minute to trace
+        points.sort(key=lambda point: -_distance_from_exact(calculators, point.example))
+    disagreements: list[tuple[DisagreementError, Point]] = []
 
-    def judge(example: Example) -> None:
-        """A wrong figure steers the search. Any other violation ends it: no error is worse."""
-        distance = 0.0
+    def judge(point: Point) -> bool:
+        """A wrong figure is noted. Any other violation ends the search: no error is worse."""
+        calculator.example = point.example
         try:
-            law.judge(calculator, example)
+            law.judge(calculator, point.example)
         except DisagreementError as error:
-            disagreements.append((error, example))
-            distance = _distance(error)
-        if hypothesis.currently_in_test_context():
-            hypothesis.target(distance)
+            disagreements.append((error, point))
+        return True
 
-    attack = Attack(calculator, judge, given)
-    with attack.running():
-        if attack.none_fails(() if fields else law.pinned[: 1 if model else None]):
-            examples = examples_of(domains, calculator.settings, given)
-            attack.search(examples, count, phases=(Phase.generate, Phase.target))
-    found = finding_of(attack)
-    if disagreements and not found.counterexample:
-        error, found.counterexample = max(disagreements, key=lambda each: _distance(each[0]))
+    for point in points:
+        was_judged = trials.read(point, lambda _: judge(point))  # noqa: B023 - it is called at once
+        if trials.broken or (was_judged and is_screened):
+            break
+    found = trials.finding()
+    found.screened, found.is_exhaustive = len(points) * is_screened, False
+    if trials.broken:
+        found.counterexample, found.reason = trials.broken.point.example, str(trials.broken.broke)
+    elif disagreements:
+        error, point = max(disagreements, key=lambda each: _distance(each[0].got, each[0].want))
         share = (error.got - error.want) / error.want if error.want else None
-        found.reason = str(error)
+        found.counterexample, found.is_toy, found.reason = point.example, point.is_toy, str(error)
         found.values = {function: error.got, "oracle": error.want, "error": share}
     return found
 
 
-def _distance(error: DisagreementError) -> float:
+def _points(law: Law, trials: Trials, uses_the_laws_configs: bool) -> Iterator[Point]:
+    """The law's own arguments, but for those that the user set or asked to be realistic."""
+    query, space, count = trials.query, trials.space, trials.query.examples_per_case
+    sweep = Sweep(law, trials.calculators.own.settings, query.seed)
+    pinned = law.pinned if uses_the_laws_configs else ()
+    samples = filter(None, itertools.islice(space.samples(), 4 * (len(pinned) + count)))
+    configs = sweep.endless_configs(space.families) if uses_the_laws_configs else None
+    for turn, point in zip(range(-len(pinned), count), samples, strict=False):
+        chosen = _chosen(point, query)
+        fixed = {name: value for name, value in chosen.items() if name in law.domains}
+        if turn < 0:
+            example = pinned[turn] | fixed
+        else:
+            config = next(configs) if configs else point.example["config"]
+            example = sweep.example({"config": config, **fixed}, turn, turn)
+        if "recipe" in example:
+            own = {key: chosen[name] for name, key in _IN_A_RECIPE.items() if name in chosen}
+            example = example | {"recipe": example["recipe"] | own}
+        yield point._replace(example=example, is_toy=point.is_toy or uses_the_laws_configs)
+
+
+def _chosen(point: Point, query: Query) -> Example:
+    names = point.example.keys() & (VARIABLES if query.realistic else query.settings)
+    chosen = {name: point.example[name] for name in names}
+    if "degree" in chosen and "tokens" in chosen and "tokens" in query.searched:
+        chosen["tokens"] += -chosen["tokens"] % chosen["degree"]  # the oracle does not pad
+    return chosen
+
+
+def _distance_from_exact(calculators: Calculators, example: Example) -> float:
+    """Infinite where the calculator breaks, so that the law reports that."""
+    recipe = calculators.own.options_taken("training_memory", example["recipe"])
+    peaks = []
+    try:
+        for calculator in (calculators.own, calculators.of("exact.")):
+            calculator.example = example
+            sizes = calculator.training_memory(example["config"], **recipe)["bytes"]
+            peaks.append(sizes["total"] - sizes["overhead"])
+    except (DeclinedError, NotApplicableError):
+        return -1
+    except ViolationError:
+        return -1 if peaks else math.inf
+    return _distance(*peaks)
+
+
+def _distance(got: float, want: float) -> float:
     """As a factor, so that half counts as much as double."""
-    return abs(math.log(max(error.got, 1e-9) / max(error.want, 1e-9)))
+    return abs(math.log(max(got, 1e-9) / max(want, 1e-9)))

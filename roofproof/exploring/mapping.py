@@ -1,0 +1,97 @@
+"""The map of where a claim holds: one strip per value of one variable, along the other."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from roofproof.exploring.query import Case, Query
+from roofproof.exploring.space import SPLITS, Point
+from roofproof.exploring.trials import Trials
+from roofproof.spec.errors import BadInputError
+
+MODEL = "model"
+_MOST_STRIPS, _MOST_CELLS, _MOST_CELLS_OF_A_SPLIT = 16, 32, 128
+
+
+class Run(NamedTuple):
+    """Neighbouring values with one verdict, by their places on the axis."""
+
+    first: int
+    last: int
+    holds: bool | None
+
+
+class Axis(NamedTuple):
+    name: str
+    values: Sequence[Any]
+
+
+class Map(NamedTuple):
+    across: Axis
+    down: Axis | None
+    strips: list[list[Run]]  # one per value of `down`
+    model: str | None  # the one that it is drawn for, where models were drawn
+
+    @property
+    def is_sampled(self) -> bool:
+        return is_sampled(self.across)
+
+
+def is_sampled(axis: Axis) -> bool:
+    """Whether it is too long for every value to be tried."""
+    most = _MOST_CELLS_OF_A_SPLIT if axis.name in SPLITS or "heads" in axis.name else _MOST_CELLS
+    return isinstance(axis.values, range) and len(axis.values) > most
+
+
+def axes_of(query: Query) -> tuple[Axis, Axis | None]:
+    """The longest range goes across. Several models count as a variable, and go down."""
+    axes = [Axis(name, values) for name, values in query.domains.items() if len(values) > 1]
+    axes.sort(key=lambda axis: (axis.name not in query.searched, -len(axis.values)))
+    axes += [Axis(MODEL, [*query.models])] * (len(query.models) > 1)
+    if query.claim is None or not 1 <= len(axes) <= 2:
+        names = ", ".join(axis.name for axis in axes) if query.claim else ""
+        advice = f"this has {len(axes)}: {names}; fix some with --set" if names else "this has none"
+        raise BadInputError(f"--html maps a claim over one or two variables, and {advice}")
+    across, *others = axes
+    return across, _thinned(others[0], query) if others else None
+
+
+def _thinned(axis: Axis, query: Query) -> Axis:
+    """To its ends and its powers of two."""
+    if axis.name not in query.searched or len(axis.values) <= _MOST_STRIPS:
+        return axis
+    powers = [2**power for power in range(64) if 2**power in axis.values]
+    stride = -(-len(powers) // _MOST_STRIPS) or 1
+    return Axis(axis.name, sorted({axis.values[0], *powers[::stride], axis.values[-1]}))
+
+
+def case_at(query: Query, values: dict[str, Any]) -> Case:
+    model = values.get(MODEL, next(iter(query.models)))
+    return Case(model, {name: value for name, value in values.items() if name != MODEL})
+
+
+def strip(trials: Trials, axis: Axis, known: Sequence[int]) -> tuple[list[Run], Point | None]:
+    """Its runs, and a point of it that fails. `known` values are tried too."""
+    space, verdicts = trials.space, dict[int, bool | None]()
+
+    def point(index: int) -> Point | None:
+        return space.at({axis.name: index}, space.model)
+
+    def holds(index: int) -> bool | None:
+        fails = trials.fails(point(index))
+        return verdicts.setdefault(index, None if fails is None else not fails)
+
+    tried: Sequence[int] = range(len(axis.values))
+    if is_sampled(axis):
+        marks = {axis.values[0], axis.values[-1], *known, *(2**power for power in range(64))}
+        tried = sorted(axis.values.index(value) for value in marks if value in axis.values)
+    holds(tried[0])
+    for low, end in itertools.pairwise(tried):
+        while holds(low) != holds(high := end):
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if holds(middle) == holds(low) else (low, middle)
+            low = high
+    groups = itertools.groupby(sorted(verdicts), verdicts.get)
+    runs = [Run((places := [*group])[0], places[-1], verdict) for verdict, group in groups]
+    return runs, next((point(run.first) for run in runs if run.holds is False), None)
