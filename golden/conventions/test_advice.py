@@ -25,8 +25,8 @@ SAVINGS = [
     ],
 )
 def test_golden_changes_that_fit(model, recipe):
-    """`changes_that_fit` lists exactly the changes that fit, and offers the fewest extra GPUs only
-    if none does."""
+    """`changes_that_fit` lists exactly the changes that make a step fit. Only if there are none
+    does it suggest more GPUs, and then the fewest that fit."""
 
     def total(change):
         return impl.training_memory(preset(model), **recipe | change)["bytes"]["total"]

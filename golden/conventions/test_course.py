@@ -23,7 +23,7 @@ def test_golden_course_defaults(model, size):
 
 @law(authority="convention", pinned=[{"model": "llama-3.2-1b"}])
 def test_golden_course_exact_fit(model):
-    """In the course calculator, a workload fits if its total is exactly what the GPU offers."""
+    """In the course calculator, a workload fits if its total equals the GPU's usable memory."""
     total = course.serving_memory(preset(model))["bytes"]["total"]
     share = (total + 0.5) / (80 * 2**30)
     want = {"fits": True, "cards_needed": 1, "chats_that_fit": 1, "max_context": 8192}

@@ -76,8 +76,8 @@ def test_golden_course_printed_numbers(section, index, model, given, want):
 
 @law(authority="published", pinned=[{"degree": degree} for degree in range(2, 33)])
 def test_golden_course_traffic_ratio(degree):
-    """For qwen3-8b, the course's Ulysses sends 5/P of Ring's bytes, and from P = 4 to 8 it falls as
-    Ring rises."""
+    """For qwen3-8b, the course's Ulysses sends 5/P of Ring's bytes. From P = 4 to 8, Ulysses' bytes
+    fall and Ring's rise."""
     sent, at_4, at_8 = (
         context(preset("qwen3-8b"), 131072, ranks)["sent_per_layer"] for ranks in (degree, 4, 8)
     )
@@ -101,7 +101,7 @@ def test_golden_course_models(model, want):
 
 @law(authority="published", pinned=[{"want": CASES["slider"][0]["stops"]}])
 def test_golden_course_slider(want):
-    """The timeline has the course's slider stops, and its axis of 600 ms."""
+    """The `latency --html` timeline has the course's slider stops, and its 600 ms axis."""
     flip = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb")["first_arithmetic_prompt"]
     assert_matches("course/cases.json: slider", timeline.slider_stops(flip), want)
     longest = course.pass_times(preset("llama-3.1-8b"), gpu="a100-80gb", prompt=8000, extras=True)

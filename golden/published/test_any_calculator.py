@@ -39,7 +39,7 @@ LEAST_OUTSIDE_TORCH_GIB = min(each["row"]["non_torch_gib"] for each in LOGS)
     pinned=REAL_MODELS,
 )
 def test_real_models_parameters(calculator, config, row, **_):
-    """Real models have the parameters that transformers built for them."""
+    """For published models, the parameter count equals the one recorded from transformers."""
     calculator.assert_agrees(calculator.parameters(config), row["parameters"], "transformers built")
 
 
@@ -54,7 +54,7 @@ def test_real_models_parameters(calculator, config, row, **_):
     ],
 )
 def test_real_models_cache(calculator, config, row, tokens, **_):
-    """Real models have the cache that transformers held for them."""
+    """For published models, the cache size equals the one recorded from transformers."""
     got, want = calculator.kv_cache_bytes(config, tokens), row["cache_bytes"][str(tokens)]
     window = oracles.window(config) or tokens + 1
     one_more_token = want // (window - 1) if tokens >= window else 0  # at most, in a sliding layer
@@ -96,8 +96,8 @@ def test_weights_match_vllm_logs(calculator, config, row, **_):
 
 @law(authority="published", needs="serving_memory", pinned=LOGS)
 def test_the_cache_budget_is_possible(calculator, config, row, **_):
-    """The cache budget leaves room for what no engine can avoid, and is at most a quarter of the
-    GPU below what vLLM logged.
+    """The cache budget leaves room for the weights and the CUDA context, and is at most a quarter
+    of the GPU's memory below what vLLM logged.
 
     Engines differ in their activations and graphs. None can give the cache memory that CUDA does
     not see, or that the CUDA context takes.
@@ -146,7 +146,7 @@ def test_weights_match_published_checkpoints(calculator, config, row, **_):
     pinned=examples_of(FILE, "latency"),
 )
 def test_no_engine_beats_the_floor(calculator, config, row, **_):
-    """No published prefill or decode step is faster than the calculator's least time."""
+    """No published prefill or decode step is faster than the calculator's lower bound."""
     options = {name: row[name] for name in ("tp", "batch") if row[name] > 1}
     options |= {name: value for name, value in FORMATS[row["weights"]].items() if value != 16}
     require("quantization_config" not in config, "a calculator need not read a format")

@@ -18,7 +18,7 @@ from roofproof.properties.harness.declaration import law
 
 @law(authority="framework", pinned=[{"name": name} for name in MODELS])
 def test_golden_real_models(name):
-    """Real models have the parameters that transformers built for them."""
+    """For published models, the parameter count equals the one recorded from transformers."""
     pinned = MODELS[name]
     assert_matches(f"{FILE}: {name}", impl.parameters(pinned["config"]), pinned["parameters"])
 
@@ -32,7 +32,8 @@ def test_golden_checkpoint_sizes(entry, row):
 @law(authority="published", pinned=rows_of(FILE, "serving"))
 def test_golden_vllm_logs(entry, row):
     """Weights are within 2% of vLLM 0.19's logs, or 8% in MXFP4, which that release pads more.
-    Apart from the weights, the cache budget is within 1 GiB of the logged one less CUDA graphs."""
+    Given the logged weights, the cache budget is within 1 GiB of the logged one minus CUDA
+    graphs."""
     budget = estimated_budget(from_published(row))
     share = 0.08 if row.get("quantization") == "mxfp4" else 0.02
     logged = row["weights_gib"]
@@ -57,7 +58,8 @@ def test_golden_no_engine_beats_its_floor(entry, row):
     ],
 )
 def test_golden_published_shares(gpus, name):
-    """The shares of the floor that `latency` quotes are those of the published runs."""
+    """The fractions of roofline speed that `latency` quotes for real engines match the published
+    runs."""
     alike = [row for row in PUBLISHED["latency"] if (row["tp"] == 1) == (gpus == "one GPU")]
     shares = [found[name] for found in map(shares_of_the_floor, alike) if name in found]
     published = (math.floor(100 * min(shares)) / 100, math.ceil(100 * max(shares)) / 100)

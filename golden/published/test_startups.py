@@ -15,7 +15,8 @@ HALVES = [{"held_out": True}, {"held_out": False}]
 
 @law(authority="published", pinned=HALVES)
 def test_golden_budget_ranges_hold_the_logs(held_out):
-    """The range of the cache budget holds nine of ten start-up logs, with their weights or ours."""
+    """The cache budget's range contains the logged budget in nine of ten start-up logs, with their
+    weights or ours."""
     budgets = estimated_budgets(held_out=held_out)
     for each in (budgets, [budget.with_logged_weights() for budget in budgets]):
         misses = [budget.log["source"] for budget in each if not budget.holds]
@@ -34,7 +35,8 @@ def test_golden_budget_ranges_are_narrow(held_out):
 
 @law(authority="published", pinned=HALVES)
 def test_golden_budgets_of_recent_releases(held_out):
-    """Where CUDA graphs come out of the share, the budget's median error is under 0.5 GiB."""
+    """For vLLM releases that deduct CUDA graphs from the cache budget, the median error is under
+    0.5 GiB."""
     recent = [each for each in estimated_budgets(held_out=held_out) if counts_graphs(each.log)]
     error = statistics.median(abs(budget.with_logged_weights().error) for budget in recent)
     assert error < 0.5, f"the median error of {len(recent)} logs is {error:.2f} GiB"
@@ -42,7 +44,7 @@ def test_golden_budgets_of_recent_releases(held_out):
 
 @law(authority="published", pinned=rows_of(FILE, "pcie_pairs"))
 def test_golden_tensor_parallelism_over_pcie(entry, row):
-    """Two PCIe GPUs take 0.25 to 0.30 GiB each outside torch, and not the 2.1 of NVLink."""
+    """Two PCIe GPUs take 0.25 to 0.30 GiB each outside torch, not the 2.1 GiB of NVLink GPUs."""
     config = MODELS["meta-llama--Meta-Llama-3.1-8B"]["config"]
     # With one sequence, CUDA graphs add next to nothing to the overhead.
     memory = impl.serving_memory(config, gpu=row["gpu"], tp=row["tp"], max_num_seqs=1)

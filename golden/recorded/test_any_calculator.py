@@ -33,7 +33,7 @@ def asked(question, row, *arguments, **options):
 
 @recorded("parameters", "parameters_match_transformers", "parameters")
 def test_recorded_parameters(calculator, row, **_):
-    """The parameter count equals that of each model that transformers was recorded building."""
+    """The parameter count equals the one recorded from transformers."""
     got = asked(calculator.parameters, row)
     calculator.assert_agrees(got, row["parameters"], "transformers built")
 
@@ -54,14 +54,14 @@ def test_recorded_weight_bytes(calculator, row, **_):
 
 @recorded("kv_cache_bytes", "cache_matches_transformers", "cache")
 def test_recorded_cache(calculator, row, tokens, **_):
-    """The cache size equals what transformers was recorded holding."""
+    """The cache size equals the one recorded from transformers."""
     got = asked(calculator.kv_cache_bytes, row, tokens)
     calculator.assert_agrees(got, row["least_cache"], "transformers held", up_to=row["cache"])
 
 
 @recorded("lora_parameters", "adapters_match_peft", "adapters")
 def test_recorded_adapters(calculator, row, **_):
-    """The LoRA parameter count equals what peft was recorded training."""
+    """The LoRA parameter count equals the one recorded from peft."""
     is_dense = "active" not in row and "flops" in row
     require(calculator.settings.any_shape or is_dense, "peft treats each such family differently")
     calculator.assert_agrees(
@@ -71,21 +71,21 @@ def test_recorded_adapters(calculator, row, **_):
 
 @recorded("prefill_flops", "prefill_flops_match_torch", "flops")
 def test_recorded_prefill_flops(calculator, row, tokens, **_):
-    """Prefill FLOPs equal what torch was recorded counting."""
+    """Prefill FLOPs equal the count recorded from torch."""
     got = asked(calculator.prefill_flops, row, tokens)
     calculator.assert_agrees(got, row["flops"], "torch counted")
 
 
 @recorded("training_flops", "training_flops_match_torch", "training_flops")
 def test_recorded_training_flops(calculator, row, tokens, **_):
-    """Training FLOPs equal what torch was recorded counting in a forward and backward pass."""
+    """Training FLOPs equal the count recorded from torch for a forward and backward pass."""
     got, (least, most) = asked(calculator.training_flops, row, tokens), row["training_flops"]
     calculator.assert_agrees(got, least, "torch counted", up_to=most)
 
 
 @recorded("training_flops(causal)", "unmasked_training_flops_match_torch", "unmasked_flops")
 def test_recorded_unmasked_training_flops(calculator, row, tokens, **_):
-    """With causal=False, training FLOPs equal what torch was recorded counting."""
+    """With causal=False, training FLOPs equal the count recorded from torch."""
     got = asked(calculator.training_flops, row, tokens, causal=False)
     least, most = row["unmasked_flops"]
     calculator.assert_agrees(got, least, "torch counted", up_to=most)

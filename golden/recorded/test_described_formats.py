@@ -50,8 +50,9 @@ def nominal_bits(described):
     pinned=CHECKPOINTS,
 )
 def test_a_described_format_saves_its_bytes(calculator, config, row, **_):
-    """If a config's format changes the served weights at all, it saves what the real checkpoint
-    saves, less 0.6 bits per value at worst, and no more than its nominal bits could."""
+    """If the calculator reads `quantization_config`, the bytes saved against 16-bit weights are at
+    least the real checkpoint's saving minus 0.6 bits per value, and at most what the nominal bits
+    would save."""
     saved = served_weights(calculator, unquantized(config)) - served_weights(calculator, config)
     parameters = oracles.parameters(unquantized(config))
     if not saved:
@@ -73,8 +74,8 @@ def test_a_described_format_saves_its_bytes(calculator, config, row, **_):
     pinned=[each for each in examples_of(FILE, "families") if "paths" in each["row"]],
 )
 def test_unquantized_modules_are_found_by_their_paths(calculator, config, row, **_):
-    """If listing every matrix as unquantized, by its path in transformers, changes the served
-    weights at all, it gives the 16-bit weights."""
+    """If the calculator reads a config's list of unquantized modules, listing every matrix by its
+    path in transformers gives the 16-bit weights."""
     is_dense = "active" not in row
     require(calculator.settings.any_shape or is_dense, "engines differ on how experts are listed")
     listed, plain = [*row["paths"], "experts"], unquantized(config)
@@ -115,8 +116,8 @@ def in_4_bits(config, *ignored):
     ],
 )
 def test_an_ignored_parent_leaves_its_children_quantized(calculator, config, parent, child):
-    """compressed-tensors matches whole names: if listing a matrix in `ignore` changes the served
-    weights at all, listing the module that holds it does not."""
+    """compressed-tensors matches whole names, so listing a matrix's parent module in `ignore`
+    leaves the matrix quantized."""
     parents = [f"model.layers.{layer}.{parent}" for layer in range(config["num_hidden_layers"])]
     with_no_list, with_children, with_parents = (
         served_weights(calculator, in_4_bits(config, *listed))

@@ -89,7 +89,7 @@ def test_what_fits_starts_in_vllm(calculator, config, options, vllm, **_):
     pinned=[each for each in UNSPLIT if each["vllm"].get("least_blocks")],
 )
 def test_each_sequence_has_a_block_of_state(calculator, config, options, vllm, **_):
-    """A recurrent model does not fit unless its budget has a block for each of `max_num_seqs`."""
+    """A recurrent model fits only if its cache budget has at least `max_num_seqs` blocks."""
     vllm = VllmAnswer.from_json(vllm)
     needed = vllm.least_blocks * vllm.stages[0].block_bytes
     # A calculator may leave the block that vLLM keeps back out of its budget.
@@ -112,7 +112,8 @@ def test_each_sequence_has_a_block_of_state(calculator, config, options, vllm, *
     ],
 )
 def test_tensor_parallelism_over_pcie_takes_little(calculator, config, row, **_):
-    """A second PCIe GPU adds to the overhead at most 1 GiB more than vLLM logged outside torch.
+    """Going from one PCIe GPU to two raises the overhead by at most 1 GiB plus the non-torch memory
+    that vLLM logged.
 
     The logs have 0.25 to 0.30 GiB, where NVLink's buffers take about 2. The 1 GiB is for graphs and
     workspaces, which have no oracle.

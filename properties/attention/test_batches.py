@@ -105,7 +105,8 @@ def test_a_prefill_in_chunks_equals_it_whole(attention, workload, cut):
     examples=4,
 )
 def test_halves_merge_by_their_lse(attention, workload, cut):
-    """Attention over two parts of the keys, merged by their log-sum-exps, equals the whole."""
+    """Attending to two parts of the keys, and merging the results by their log-sum-exps, equals
+    attending to all the keys."""
     lengths, window = [n + 1 for n in workload["lengths"]], workload["window"]
     changes = {"q_lens": [1] * len(lengths), "lengths": lengths, "window": window and window + 1}
     contents, older, newer = contents_for(attention, workload | changes), [], []

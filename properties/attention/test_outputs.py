@@ -40,8 +40,8 @@ _IN_BF16 = {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0}
 
 @law(**AGAINST_THE_REFERENCE, workload=workloads_of(*EVERY_REGIME), examples=33)
 def test_paged_attention_is_within_the_bound(attention, workload):
-    """The output and the log-sum-exp are within twice the error of a reference that rounds as the
-    kernel may."""
+    """The error of the output and of the log-sum-exp is at most 2·x + 0.002, where x is the
+    reference's own error when it rounds what the kernel may round."""
     assert_within_bound(attention, contents_for(attention, workload))
 
 
@@ -110,7 +110,7 @@ def test_needle_returns_its_value(attention, workload, depth):
     examples=6,
 )
 def test_scores_keep_the_range_of_bf16(attention, workload):
-    """With a bf16 cache, a score that would overflow fp16 still picks its key."""
+    """With a bf16 cache, a key whose score would overflow fp16 still gets all the attention."""
     require(workload["layout"] != "latent", "a latent cache's values would move such scores")
     contents = contents_for(attention, workload | _IN_BF16)
     key, factor = _aim_the_queries(contents), 512  # the other scores stay as they were
@@ -141,7 +141,7 @@ def test_low_scores_still_attend(attention, workload):
     examples=4,
 )
 def test_faint_tokens_still_count(attention, workload):
-    """Tokens with 1/2,000 of their neighbour's weight still contribute their values."""
+    """Tokens with 1/2,000 of their neighbour's attention weight still contribute their values."""
     contents = contents_for(attention, workload)
     key = _aim_the_queries(contents)
     for _, keys, values in contents.requests:
@@ -158,7 +158,8 @@ def test_faint_tokens_still_count(attention, workload):
     examples=1,
 )
 def test_small_values_add_up_beside_a_large_one(attention, workload):
-    """Thousands of small values still count after one large one, as they do not in a bf16 sum."""
+    """Thousands of small values still contribute after one large one. A bf16 accumulator would lose
+    them."""
     contents, large = contents_for(attention, workload | _IN_BF16), 2.0**15
     for q, _, values in contents.requests:
         q.zero_()
@@ -177,7 +178,7 @@ def test_small_values_add_up_beside_a_large_one(attention, workload):
     examples=6,
 )
 def test_extreme_inputs_stay_within_the_bound(attention, workload, scaling):
-    """The bound holds when the scores, the values or the sinks are tiny or huge."""
+    """The error bound holds when the scores, the values or the sinks are tiny or huge."""
     if scaling == "sinks" and "sinks" in attention.supports.features:
         workload = workload | {"sinks": True, "alibi": False}
     contents = contents_for(attention, workload)

@@ -48,7 +48,8 @@ def test_poison_in_unused_rows_changes_nothing(attention, workload):
     examples=8,
 )
 def test_poison_behind_the_window_changes_nothing(attention, workload):
-    """Rows behind every query's window may be freed and hold NaN, and the output is the same."""
+    """NaN in the rows behind every query's window, which an engine may free, does not change the
+    output."""
     contents, device = contents_for(attention, workload), attention.settings.device
     kept = paged(contents, "nan", device=device)
     freed = paged(contents, "nan", device=device, frees_the_past=True)

@@ -46,7 +46,7 @@ SPLITS = [
     examples=25,
 )
 def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
-    """Splitting a sequence over P ranks divides the naive scores, and every term that is linear in
+    """Splitting a sequence over P ranks divides `naive_scores`, and every term that is linear in
     length, by exactly P."""
     whole = calculator.sequence_bytes(config, tokens, 1)
     doubled = calculator.sequence_bytes(config, 2 * tokens, 1)
@@ -92,7 +92,8 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     examples=25,
 )
 def test_sequence_terms_are_their_tensors(calculator, config, tokens):
-    """On one rank, each term equals the size of the 16-bit tensors that it stands for."""
+    """On one rank, each term is the size of its 16-bit tensors: for example, `logits` is 2 × tokens
+    × vocabulary bytes."""
     got, model = calculator.sequence_bytes(config, tokens, 1), oracles.dimensions(config)
     shapes = {
         "logits": [tokens, model.vocabulary],

@@ -22,7 +22,7 @@ from roofproof.spec.cards import CARDS
     effort="every key",
 )
 def test_prefill_flops_match_torch(calculator, config, tokens):
-    """Prefill FLOPs equal what torch counts in the real model, less the masked attention pairs."""
+    """Prefill FLOPs equal what torch counts in the real model, minus the masked attention pairs."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     got = calculator.prefill_flops(config, tokens)
     calculator.assert_agrees(got, oracles.prefill(config, tokens).flops, "torch counts")
@@ -60,7 +60,7 @@ TRACED = {"authority": "framework", "examples": 10}
     **TRACED,
 )
 def test_training_flops_match_torch(calculator, config, tokens):
-    """Training FLOPs equal what torch counts in a real forward and backward pass, less the masked
+    """Training FLOPs equal what torch counts in a real forward and backward pass, minus the masked
     attention pairs."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     got = calculator.training_flops(config, tokens)
@@ -71,7 +71,7 @@ def test_training_flops_match_torch(calculator, config, tokens):
     needs="training_flops(causal)", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, **TRACED
 )
 def test_unmasked_training_flops_match_torch(calculator, config, tokens):
-    """With causal=False, training FLOPs equal what torch counts with the full attention square."""
+    """With causal=False, training FLOPs equal what torch counts with no attention pair masked."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     got = calculator.training_flops(config, tokens, causal=False)
     _assert_trained(calculator, got, oracles.training(config, tokens).unmasked)

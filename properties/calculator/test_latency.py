@@ -76,8 +76,8 @@ def test_rates_follow_from_the_times(calculator, config, gpu, prompt):
     examples=10,
 )
 def test_the_first_arithmetic_prompt_is_the_first(calculator, config, gpu, options):
-    """A prefill is bound by arithmetic from `first_arithmetic_prompt` tokens on, and not before. If
-    that is null, it never is."""
+    """A prefill is compute-bound from `first_arithmetic_prompt` tokens on, and not before. If that
+    is null, it is never compute-bound."""
     options = calculator.options_taken("pass_times", options)
     options.pop("tp", None)  # a link may then bind some prompts and not others
 
@@ -161,7 +161,7 @@ def test_decode_reads_the_cache_once(calculator, config, tokens):
     effort="every key",
 )
 def test_the_timed_prefill_is_the_real_one(calculator, config, tokens):
-    """The prefill in `pass_times` does the FLOPs that torch counts."""
+    """The prefill FLOPs in `pass_times` equal what torch counts."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     got = calculator.pass_times(config, gpu="h100", prompt=tokens)["prefill"]["flops"]
     calculator.assert_agrees(
@@ -235,7 +235,7 @@ def test_decode_attends_the_whole_prompt(calculator, config, tokens):
     repeats="decode_attends_the_whole_prompt",
 )
 def test_the_timed_decode_is_the_real_one(calculator, config, tokens):
-    """The decode step in `pass_times` does the FLOPs that torch counts for that token."""
+    """The decode FLOPs in `pass_times` equal what torch counts for that token."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
     least, most = decode_bounds(config, oracles.training(config, tokens + 1).last_token)
@@ -252,8 +252,8 @@ def test_the_timed_decode_is_the_real_one(calculator, config, tokens):
     repeats="decode_reads_and_multiplies_each_weight_once",
 )
 def test_a_pass_reads_the_weights_that_it_uses(calculator, config, tokens):
-    """A pass moves at least the weights that one token multiplies, and at most all the weights with
-    its cache and activations."""
+    """A pass moves at least the bytes of the weights that one token uses, and at most those of all
+    the weights, its cache and its activations."""
     require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     times = calculator.pass_times(unquantized(config), gpu="h100", prompt=tokens)
     real, cache = oracles.training(config, tokens).last_token, oracles.prefill(config, tokens)

@@ -26,8 +26,8 @@ GPU = "h100"
     effort="few examples",
 )
 def test_expected_decode_is_no_faster_than_its_floor(calculator, config, prompt, batch):
-    """A decode step's seconds ≤ expected_seconds, and they are equal for a dense model or a batch
-    of one."""
+    """For a decode step, `seconds` ≤ `expected_seconds`. They are equal for a dense model or a
+    batch of one."""
     options = calculator.options_taken("pass_times", {"batch": batch})
     got = _decode(calculator, config, prompt, **options)
     is_routed = oracles.has_experts(config) and options.get("batch", 1) > 1
@@ -51,8 +51,8 @@ def test_expected_decode_is_no_faster_than_its_floor(calculator, config, prompt,
     effort="few examples",
 )
 def test_expected_decode_reads_the_experts_touched(calculator, config, prompt, batch):
-    """When each of B tokens picks k of E experts at random, the expected decode time is the bound
-    with E·(1 − (1 − k/E)^B) experts read in each layer."""
+    """When each of B tokens picks k of E experts at random, `expected_seconds` is the roofline time
+    with E·(1 − (1 − k/E)^B) experts read per layer."""
     plain, bandwidth = unquantized(config), find_card(GPU).bandwidth
     one, many = (_decode(calculator, plain, prompt, batch=n) for n in (1, batch))
     more = 2 * (oracles.parameters(config) - oracles.active_parameters(config))

@@ -66,7 +66,8 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
     examples=4,
 )
 def test_each_option_halves_its_part_of_a_step(calculator, config, option, value):
-    """8-bit weights, an 8-bit cache and tp = 2 each halve their part of a decode step's bytes."""
+    """In a decode step, 8-bit weights halve the bytes of the layers' weights, an 8-bit cache halves
+    the cache's bytes, and tp = 2 halves both."""
     require(not calculator.lacks(f"pass_times({option})"), "it takes no bits, quant, kv_bits or tp")
     require_a_wide_dense_model(config)
     require(option != "tp" or oracles.evenest_split(config) % 2 == 0, "2 must divide its sizes")
@@ -99,8 +100,8 @@ def test_each_option_halves_its_part_of_a_step(calculator, config, option, value
     examples=20,
 )
 def test_times_follow_under_any_options(calculator, config, gpu, prompt, options):
-    """Under any options together, no pass beats its floors, and every derived figure follows from
-    its FLOPs, bytes and seconds."""
+    """With any combination of options, no pass is faster than its roofline time, and every derived
+    figure follows from its FLOPs, bytes and seconds."""
     options = _taken(calculator, options)
     times = asked_under_a_split(
         calculator.pass_times, unquantized(config), gpu=gpu, prompt=prompt, **options
@@ -119,8 +120,8 @@ def test_times_follow_under_any_options(calculator, config, gpu, prompt, options
     examples=20,
 )
 def test_pass_options_combine(calculator, config, prompt, options):
-    """Each option scales its own part of a pass, whichever others are given: the batch and tp its
-    FLOPs, the format and tp its weights, and the batch, kv_bits and tp its cache."""
+    """Options combine independently. FLOPs scale with the batch and tp, weight bytes with the
+    format and tp, and cache bytes with the batch, kv_bits and tp."""
     options, plain = _taken(calculator, options), unquantized(config)
     require_a_wide_dense_model(config)
     tp, batch = options.get("tp", 1), options.get("batch", 1)

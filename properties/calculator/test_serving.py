@@ -67,8 +67,8 @@ def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     effort="every key",
 )
 def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
-    """Each concurrent sequence holds the cache that transformers holds. A follower of vLLM may keep
-    it in the checkpoint's own format, and a sparse indexer's keys in 8 bits."""
+    """Each concurrent sequence holds the cache that transformers holds. A calculator that follows
+    vLLM may use the checkpoint's cache format, and 8 bits for a sparse indexer's keys."""
     got = serve(calculator, config, gpu="h100", context=tokens, chats=chats)
     real = oracles.prefill(config, tokens)
     least, most = real.cache_bytes, real.cache_bytes_with_whole_windows
@@ -86,9 +86,9 @@ def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
 
 @law(authority="convention", needs="serving_memory", **WORKLOADS)
 def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workload):
-    """A workload fits if and only if its cache is within the budget, and the GPU offers over 75% of
-    its nominal memory. A follower of vLLM also needs its start-up cache, and may count whole
-    blocks."""
+    """A workload fits if and only if its cache is within the budget, and usable GPU memory is 75%
+    to 100% of nominal. A calculator that follows vLLM also needs room for `startup_cache_bytes`,
+    and may count whole blocks."""
     got = serve(calculator, config, **workload)
     nominal = find_card(workload["gpu"]).nominal_bytes
     shortest = workload | {"context": 1}
@@ -158,8 +158,8 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
     effort="every key",
 )
 def test_serving_holds_the_real_weights(calculator, config, bits):
-    """Served weights are transformers' parameters: the embedding and the head at 16 bits, and the
-    rest at `bits`. A follower of vLLM may add the buffers and padding that vLLM has."""
+    """Served weights are transformers' parameters: the embedding and the output head at 16 bits,
+    and the rest at `bits`. A calculator that follows vLLM may add vLLM's buffers and padding."""
     if calculator.lacks("serving_memory(bits)"):
         bits, answer = 16, serve(calculator, unquantized(config), **ONE_SEQUENCE)
     else:
@@ -213,8 +213,8 @@ def test_serving_memory_never_falls(calculator, config, **workload):
 
 @law(authority="mathematics", needs="serving_memory[cache_budget_range_bytes]", **WORKLOADS)
 def test_the_budget_lies_in_its_range(calculator, config, **workload):
-    """`cache_budget_range_bytes` is the lowest and the highest likely budget: it holds the budget,
-    and stays within what the weights leave of the GPU."""
+    """`cache_budget_range_bytes` contains `cache_budget_bytes`, and its upper end is at most the
+    GPU's memory minus the weights."""
     got = serve(calculator, config, **workload)
     (lowest, highest), budget = got["cache_budget_range_bytes"], got["cache_budget_bytes"]
     assert lowest <= budget <= highest, (

@@ -72,8 +72,8 @@ def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
     examples=10,
 )
 def test_an_fp8_cache_takes_half(calculator, config):
-    """An 8-bit cache is half the size of a 16-bit one. For a follower of vLLM, a sparse latent
-    cache keeps its rotary part at 16 bits, and has scales."""
+    """An 8-bit cache is half the size of a 16-bit one. For a calculator that follows vLLM, a sparse
+    latent cache keeps its rotary part at 16 bits, and has scales."""
     require(not keeps_a_state(config), "a recurrent state keeps its precision")
     wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
     got, half = narrow["bytes"]["kv_cache"], wide["bytes"]["kv_cache"] / 2
@@ -94,7 +94,7 @@ def test_an_fp8_cache_takes_half(calculator, config):
 )
 def test_ranks_share_the_weights(calculator, config, degree):
     """Each tensor-parallel rank holds its share of the matrices. Only norms, biases, routers and KV
-    heads may be replicated. A follower of vLLM may add its buffers and padding."""
+    heads may be replicated. A calculator that follows vLLM may add vLLM's buffers and padding."""
     model, counts = oracles.dimensions(config), oracles.parameters_by_split(config)
     split = served_split(calculator, unquantized(config), ONE_SEQUENCE, degree)
     require(split, "that split cannot run")
@@ -179,8 +179,8 @@ def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
     later_arguments={"config": TWO_LAYERS},
 )
 def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
-    """A GPU offers `utilization` times its memory, which may be anything from what CUDA sees to its
-    nominal size."""
+    """Usable memory is `utilization` times the GPU's memory, which may be taken as anything from
+    what CUDA sees to its nominal size."""
     card, share = find_card(gpu), percent / 100
     answer = serve(calculator, config, **ONE_SEQUENCE | {"gpu": gpu}, utilization=share)
     calculator.assert_agrees(
@@ -210,7 +210,7 @@ OPTIONS = {
 
 @law(**OPTIONS)
 def test_what_fits_follows_under_any_options(calculator, config, options, **workload):
-    """Under any options together, the parts sum to the total, and `fits`, `chats_that_fit` and
+    """With any combination of options, the parts sum to the total, and `fits`, `chats_that_fit` and
     `max_context` follow from the cache and its budget."""
     options = _taken(calculator, options)
 
@@ -236,8 +236,8 @@ def test_what_fits_follows_under_any_options(calculator, config, options, **work
 
 @law(**OPTIONS)
 def test_serving_options_combine(calculator, config, options, **workload):
-    """Each option scales its own part of serving memory, whichever others are given: the format and
-    tp the weights, kv_bits and tp the cache, and utilization what the GPU offers."""
+    """Options combine independently. Weights scale with the format and tp, the cache with kv_bits
+    and tp, and usable GPU memory with utilization."""
     options, model = _taken(calculator, options), oracles.dimensions(config)
     options.pop("pp", None)  # which stage is reported may change with the other options
 

@@ -33,7 +33,7 @@ RECIPES = {
 
 @law(authority="mathematics", needs="training_memory", **RECIPES)
 def test_training_buckets_sum_to_the_total(calculator, config, recipe):
-    """The buckets of a training step sum to its total."""
+    """The parts of a training step's `bytes` sum to its total."""
     recipe = calculator.options_taken("training_memory", recipe)
     answer = calculator.training_memory(config, **recipe)
     answer.get("notes")  # reading a key checks its form
@@ -148,7 +148,8 @@ def test_state_does_not_grow_with_the_sequence(calculator, config):
     **RECIPES,
 )
 def test_training_buckets_hold_their_tensors(calculator, config, recipe):
-    """Each bucket of a training step is within what its tensors can take, at 16 or at 32 bits."""
+    """Each part of a training step's `bytes` lies between the least and the most that its tensors
+    can take, at 16 or 32 bits."""
     recipe = calculator.options_taken("training_memory", recipe)
     got = calculator.training_memory(config, **recipe)
     weights, is_full = oracles.parameters(config), recipe["method"] == "full"
@@ -193,7 +194,8 @@ def test_training_buckets_hold_their_tensors(calculator, config, recipe):
     examples=4,
 )
 def test_overhead_is_added_as_given(calculator, config, recipe, overhead):
-    """The overhead is the one asked for, and changes no other bucket."""
+    """The reported overhead equals the `overhead` argument, which changes no other part of
+    `bytes`."""
     recipe = calculator.options_taken("training_memory", recipe)
     usual, got = (
         calculator.training_memory(config, **recipe, **given)["bytes"]
@@ -221,7 +223,8 @@ SPLIT_STEP["pinned"] = [{"config": preset("llama-3.1-8b"), "ranks": 4}]
     **SPLIT_STEP,
 )
 def test_fsdp_divides_the_state(calculator, config, ranks):
-    """Under FSDP each GPU keeps 1/n of a full fine-tuning's state, and under DDP all of it."""
+    """In full fine-tuning on n GPUs, each holds 1/n of `state_bytes` under FSDP, and all of it
+    under DDP."""
     require_a_wide_dense_model(config)
     step = {"method": "full", "batch": 1, "seq_len": 16}
     whole = calculator.training_memory(config, **step)["state_bytes"]
@@ -244,7 +247,7 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
 @law(authority="mathematics", needs="training_memory(degree)", **SPLIT_STEP)
 def test_a_shared_sequence_divides_the_activations(calculator, config, ranks):
     """When P GPUs share a long sequence, each holds between 0.9/P and 1.5/P of its activations and
-    logits. The rest is room for what they send."""
+    logits. The margin allows for communication buffers."""
     require_a_wide_dense_model(config)
     require(oracles.evenest_split(config) % ranks == 0, "the degree must divide its sizes")
     require(not oracles.window(config), "a window's mask is not split evenly")

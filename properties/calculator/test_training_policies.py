@@ -90,9 +90,9 @@ def test_the_peak_follows_cudas_autocast(calculator, config, recipe):
     effort="few examples",
 )
 def test_a_zero2_fit_has_room_for_deepspeed(calculator, config, recipe, gpu):
-    """Where a calculator returns `deepspeed_bytes`, what it says fits under zero2 has room for
-    ZeRO-2's state: for P parameters on n GPUs, 2P + 12P/n bytes, beside its activations and logits
-    or 2P/n bytes of gradients.
+    """If a calculator returns `deepspeed_bytes`, a step that it says fits under zero2 has room for
+    DeepSpeed's ZeRO-2: for P parameters on n GPUs, 2P + 12P/n + max(activations + logits, 2P/n)
+    bytes.
 
     Those are the figures of the ZeRO paper (Rajbhandari et al., 2020), with no buffers.
     """

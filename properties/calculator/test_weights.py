@@ -33,8 +33,8 @@ def test_parameters_match_transformers(calculator, config):
     examples=25,
 )
 def test_active_parameters_match_transformers(calculator, config):
-    """Active parameters are transformers' parameters, less the experts and any other layers that
-    one token does not visit."""
+    """Active parameters are transformers' parameters, minus the experts and any other layers that
+    one token does not use."""
     got, routed = calculator.active_parameters(config), oracles.active_parameters(config)
     matrices, with_norms = oracles.image_only_parameters(config)  # their norms may count or not
     calculator.assert_agrees(got, routed - with_norms, "one token visits", up_to=routed - matrices)

@@ -192,7 +192,8 @@ def test_low_scores_still_attend(kernel, scenario):
     effort="few examples",
 )
 def test_faint_tokens_still_count(kernel, scenario):
-    """2,000 tokens with 1/2,000 of one token's weight each contribute as much as that token."""
+    """2,000 tokens, each with 1/2,000 of one token's attention weight, together contribute as much
+    as that token."""
     faint = 2000
     step = step_for(kernel, scenario | {"lengths": [faint]})
     config, direction, rows = step["config"], _one_query_per_group(step)[0], cached_rows(step, 0)
