@@ -9,11 +9,13 @@ import importlib
 import importlib.util
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from roofproof.cli import COMMANDS
 from roofproof.spec.cards import CARDS
@@ -60,6 +62,17 @@ def test_the_readmes_sizing_commands_work(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^roofproof ((?:serve|train|latency|context) .*)", read(PAGES[0]), re.M)
     assert [cli(*command.split()).status for command in commands] == [0] * 4
+
+
+def test_the_example_workflows_commands_are_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    jobs = yaml.safe_load(read("examples/github-workflow.yml"))["jobs"]
+    scripts = [step.get("run", "") for job in jobs.values() for step in job["steps"]]
+    commands = [shlex.split(each)[1:] for each in scripts if each.startswith("roofproof ")]
+    assert [name for name, *_ in commands] == ["check", "check", "cost"]
+    for name, *arguments in commands:
+        command = importlib.import_module(f"roofproof.commands.{name}").command
+        assert command.make_context(name, arguments).params["summary"] == "$GITHUB_STEP_SUMMARY"
 
 
 @each_page
