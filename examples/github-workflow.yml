@@ -26,8 +26,7 @@ jobs:
       # Expected values come from transformers, so pin it.
       - name: Install roofproof
         run: pip install "$ROOFPROOF" torch==2.13.0 transformers==5.27.1
-      # Both jobs read [tool.roofproof] in pyproject.toml. If you keep both, give --families here
-      # and not there, since a kernel's check fails under --strict if it is given families.
+      # Both jobs take their other options from [tool.roofproof] in pyproject.toml.
       - name: Check the calculator
         run: roofproof check --calculator mycalc.py --strict --summary "$GITHUB_STEP_SUMMARY"
       - name: Keep the failing examples

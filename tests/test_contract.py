@@ -7,7 +7,9 @@ from typing import Annotated, TypedDict
 import pytest
 
 from roofproof import impl
-from roofproof.exploring.refuting import refute
+from roofproof.exploring.asking import Calculators
+from roofproof.exploring.query import Query
+from roofproof.exploring.searching import search_one
 from roofproof.properties.harness.calculator import CalculatorSubject
 from roofproof.properties.harness.claims import Claim
 from roofproof.properties.harness.declaration import law
@@ -82,5 +84,6 @@ def test_the_harness_takes_a_new_question_from_its_declaration(mine):
 
 
 def test_explore_takes_a_new_question_from_its_declaration(mine):
-    found = refute(Claim("transfer.seconds < 24"), mine, {}, PLAIN, 50)
+    query = Query(Claim("tokens < 4 or transfer.seconds < 24"), models={"plain": PLAIN})
+    found = search_one(Calculators(mine), query, *query.cases)
     assert (found.counterexample["tokens"], found.boundary) == (100, {"tokens": 99})

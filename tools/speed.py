@@ -29,6 +29,7 @@ from tools import engines, measured, releases
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
 
 _NO_GROWTH = 1.2  # times, which leaves room for noise and for arithmetic on longer integers
+_FITS, _TRAINS = "serving_memory(chats=16).fits", 'training_memory(gpu="h100").fits'
 
 
 class Figure(NamedTuple):
@@ -122,6 +123,12 @@ def figures(models: str | None) -> Iterator[Figure]:
     budgets = {
         ("explore", "ulysses_bytes <= ring_bytes", "--set", "degree=8"): (5, None),
         ("explore", "weight_bytes(4) < weight_bytes(8)"): (5, None),
+        ("explore", _FITS, "--model", "qwen3-32b", "--set", "tp=1,2,4,8"): (5, None),
+        ("explore", _TRAINS, "--model", "qwen3-8b", "--set", "tokens=4k", "--maximize", "batch"): (
+            5,
+            None,
+        ),
+        ("explore", "training_memory.bytes.total > weight_bytes(16)", "--realistic"): (5, None),
         ("train", "llama-3.1-8b", "--trace"): (30, 2),
         ("check",): (120, 4),
         ("cost",): (60, None),
@@ -135,15 +142,22 @@ def figures(models: str | None) -> Iterator[Figure]:
             yield Figure(f"`{shlex.join(arguments)}`", gigabytes, "GB", most_gb)
     yield from engine_figures()
     if models:
-        law = "cache_matches_transformers"
-        cost = cost_of("check", "--model", str(Path(models).resolve()), "--law", law)
-        yield Figure(
-            f"`{law}` on {len(load_configs(models))} real configs", cost.cpu_seconds, "CPU s", 60
-        )
+        yield from figures_on(models)
+
+
+def figures_on(models: str) -> Iterator[Figure]:
+    folder = ("--model", str(Path(models).resolve()))
+    law, on = "cache_matches_transformers", f"on {len(load_configs(models))} real configs"
+    yield Figure(f"`{law}` {on}", cost_of("check", *folder, "--law", law).cpu_seconds, "CPU s", 60)
+    for arguments in (("kv_cache_bytes < 10 * GB",), (_FITS, "--set", "tokens=32k"), (_FITS,)):
+        seconds = cost_of("explore", *arguments, *folder).seconds
+        yield Figure(f"`explore {shlex.join(arguments)}` {on}", seconds, "s", 15)
 
 
 @click.command()
-@click.option("--models", metavar="FOLDER", help="Real configs, to time a law on them too.")
+@click.option(
+    "--models", metavar="FOLDER", help="Real configs, to time a law and claims on them too."
+)
 def main(models: str | None) -> None:
     # pip compiles what it installs. In a checkout under PYTHONDONTWRITEBYTECODE, nothing would.
     for folder in ("", "spec", "impl", "properties", "golden"):

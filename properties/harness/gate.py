@@ -66,7 +66,9 @@ def _warnings(request: Request, outcomes: Sequence[Outcome]) -> Iterator[str]:
     met |= {name for names in declined.values() for name in names}
     met |= {each.model for each in outcomes if each.remarks.warnings}  # which say why
     asked = [model.name for model in request.models] or request.named_families
-    if unmet := [name for name in asked if name not in met]:
+    # A kernel has no model type, and may share [tool.roofproof] with a calculator.
+    has_a_calculator = any(subject.kind == "calculator" for subject in request.subjects)
+    if has_a_calculator and (unmet := [name for name in asked if name not in met]):
         yield f"No example of {listed(unmet)} held under any law."
     for kernel in (s.name for s in request.subjects if s.kind not in ("calculator", None)):
         own = [each for each in outcomes if each.subject == kernel]

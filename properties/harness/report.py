@@ -44,7 +44,7 @@ def coverage(outcomes: Sequence[Outcome]) -> Iterator[str]:
             laws = counted(len({each.name for each in sound}), "law")
             yield f"VERIFIED {subject}: {laws} held on {held}" + (f" of {of}" if types else "")
         else:
-            yield f"VERIFIED {subject}: nothing"
+            yield f"NOT VERIFIED {subject}: no law held"
         if gaps := [*_gaps(own)]:
             yield f"  not verified: {'; '.join(gaps)}"
         yield from _skips(own)

@@ -1,4 +1,4 @@
-"""Each family at the sizes and proportions of published models: about 0.1B to 1T parameters.
+"""Each family at the sizes and proportions of published models: about 0.1B to 1.5T parameters.
 
 A key that is not listed here keeps transformers' default, which is some published model's value.
 """
@@ -25,7 +25,7 @@ def _hidden(config: Drawn) -> Key:
         config["num_attention_heads"],
         _keys_of(config["model_type"]) & {*_COUNTS_OF_EXPERTS},
     )
-    sizes = [heads * size for size in (64, 128)]
+    sizes = [heads * size for size in (64, 128) if heads * size >= 1024 or size == 128]
     return just(*([size for size in sizes if size <= 8192 or not has_experts] or sizes[:1]))
 
 
@@ -74,7 +74,7 @@ def _window(config: Drawn) -> Key:
 
 
 _SIZES: dict[str, Key | Callable[[Drawn], Key]] = {
-    "num_attention_heads": just(16, 24, 28, 32, 40, 48, 64, 96, 128),
+    "num_attention_heads": just(8, 12, 16, 24, 28, 32, 40, 48, 64, 96, 128),
     KV: _kv_heads,
     "hidden_size": _hidden,
     HEAD: _head_dim,

@@ -57,7 +57,7 @@ def command(save: str | None, html: str | None, as_json: bool, **options: Any) -
     from roofproof.commands.explore_output import as_document, lines
     from roofproof.exploring.notes import notes
 
-    verdict, drawn = _search(_read_query(options), options, with_a_map=bool(html))
+    drawn, verdict = _search(_read_query(options), options, with_a_map=bool(html))
     if not verdict.total.examples:
         raise BadInputError(f"no example could be judged: {verdict.total.why_passed_over}")
     remarks, found = [*notes(verdict)], verdict.shown and verdict.shown.finding
@@ -105,12 +105,11 @@ def _read_query(options: dict[str, Any]) -> "Query":
 
 def _search(
     query: "Query", options: dict[str, Any], *, with_a_map: bool
-) -> tuple["Verdict", "Map | None"]:
+) -> tuple["Map | None", "Verdict"]:
     from roofproof.commands.progress import showing_a_search
-    from roofproof.exploring.mapping import axes_of
-    from roofproof.exploring.searching import Search
-    from roofproof.exploring.verdict import Verdict
-    from roofproof.properties.harness.isolation import Runner
+    from roofproof.exploring.mapping import axes_of, draw
+    from roofproof.exploring.searching import search
+    from roofproof.exploring.workers import Workers
     from roofproof.properties.harness.settings import Settings, checked_timeout
     from roofproof.subjects import BUILT_IN, subject_ref
 
@@ -121,15 +120,6 @@ def _search(
     # Under the quick profile, a law would not trace a model of a real depth.
     settings = Settings(seed=query.seed, timeout=timeout, profile="ci")
     subject = subject_ref("calculator", options["calculator"], settings)
-    with (
-        contextlib.closing(Runner(settings.device)) as runner,
-        showing_a_search(lambda: runner.worker.calls) as on_step,
-    ):
-        search = Search(runner, subject, on_step)
-        verdict = Verdict(query, search.results(query))
-        if not with_a_map or not verdict.total.examples:
-            return verdict, None
-        drawn, failure = search.map(query, verdict.results)
-    if failure and not (verdict.refuted or query.objective):
-        verdict = Verdict(query, [*verdict.results, failure])
-    return verdict, drawn
+    with contextlib.closing(Workers(subject)) as workers, showing_a_search(workers.status):
+        verdict = search(query, workers)
+        return draw(verdict, workers) if with_a_map and verdict.total.examples else (None, verdict)

@@ -41,26 +41,26 @@ def showing_progress(
 
 
 @contextlib.contextmanager
-def showing_a_search(calls: Callable[[], int]) -> Iterator[Callable[[str], None]]:
-    """Yields a function to call with each step's name. A short search shows nothing."""
+def showing_a_search(status: Callable[[], str]) -> Iterator[None]:
+    """A short search shows nothing."""
     console, ended = Console(stderr=True, markup=False, highlight=False), threading.Event()
-    steps, started = ["starting"], time.monotonic()
+    started = time.monotonic()
 
     def line() -> str:
-        return f"[{time.monotonic() - started:.0f} s] {steps[-1]}, {calls():,} calls so far"
+        return f"[{time.monotonic() - started:.0f} s] {status() or 'starting'}"
 
     def show() -> None:
         if console.is_terminal and not ended.wait(_WORTH_A_LINE):
             with Live(console=console, get_renderable=line, transient=True, redirect_stdout=False):
                 ended.wait()
         while not ended.wait(_BETWEEN_LINES):
-            if len(steps) > 1:
+            if status():
                 console.print(line(), soft_wrap=True)
 
     thread = threading.Thread(target=show, daemon=True)
     thread.start()
     try:
-        yield steps.append
+        yield
     finally:
         ended.set()
         thread.join()

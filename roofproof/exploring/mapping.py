@@ -1,13 +1,21 @@
 """The map of where a claim holds: one strip per value of one variable, along the other."""
 
+import dataclasses
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from roofproof.exploring.asking import Calculators
+from roofproof.exploring.finding import Finding
 from roofproof.exploring.query import Case, Query
-from roofproof.exploring.space import SPLITS, Point
+from roofproof.exploring.refuting import with_counterexample
+from roofproof.exploring.space import SPLITS, Point, Space
 from roofproof.exploring.trials import Trials
+from roofproof.exploring.verdict import Result, Verdict
+from roofproof.exploring.workers import Workers
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.questions import Config
 
 MODEL = "model"
 _MOST_STRIPS, _MOST_CELLS, _MOST_CELLS_OF_A_SPLIT = 16, 32, 128
@@ -65,13 +73,56 @@ def _thinned(axis: Axis, query: Query) -> Axis:
     return Axis(axis.name, sorted({axis.values[0], *powers[::stride], axis.values[-1]}))
 
 
-def case_at(query: Query, values: dict[str, Any]) -> Case:
+def draw(verdict: Verdict, workers: Workers) -> tuple[Map, Verdict]:
+    """The map tries other inputs than the search did. If only it finds one that fails, the
+    verdict changes."""
+    query, model = verdict.query, None
+    across, down = axes_of(query)
+    known = [f.place[across.name] for _, f in verdict.results if across.name in f.place]
+    if not query.models:
+        model, config = _model_to_map(verdict)
+        query = dataclasses.replace(query, models={model: config})
+    rows = [{down.name: value} for value in down.values] if down else [{}]
+    # Each value of a list is a case of its own, and so a strip of one cell.
+    is_searched = across.name in query.searched
+    columns = [{}] if is_searched else [{across.name: value} for value in across.values]
+    axis = across if is_searched else Axis("", [None])
+    cases = [_case_at(query, row | column) for row in rows for column in columns]
+    replies = workers.each(_strip, [(query, case, axis, known) for case in cases], "strips")
+    strips: list[list[Run]] = [[] for _ in rows]
+    for number, (case, reply) in enumerate(zip(cases, replies, strict=True)):
+        runs, failure = ([], reply) if isinstance(reply, Finding) else reply
+        row, start = divmod(number, len(columns))
+        strips[row] += [Run(start + run.first, start + run.last, run.holds) for run in runs]
+        if failure and not (verdict.refuted or query.objective):
+            case = case._replace(model=None) if model else case
+            verdict = Verdict(verdict.query, [*verdict.results, Result(case, failure)])
+    return Map(across, down, strips, model), verdict
+
+
+def _model_to_map(verdict: Verdict) -> tuple[str, Config]:
+    if verdict.shown and (example := verdict.shown.finding.example):
+        return "the first model that the search found", example["config"]
+    points = [
+        *filter(
+            None, itertools.islice(Space(verdict.query, verdict.results[0].case).samples(), 200)
+        )
+    ]
+    judged = (p for p in points if p.example["config"]["model_type"] in verdict.total.families)
+    config = min(judged, key=lambda point: point.is_toy, default=points[0]).example["config"]
+    return f"one drawn model: {json.dumps(config)}", config
+
+
+def _case_at(query: Query, values: dict[str, Any]) -> Case:
     model = values.get(MODEL, next(iter(query.models)))
     return Case(model, {name: value for name, value in values.items() if name != MODEL})
 
 
-def strip(trials: Trials, axis: Axis, known: Sequence[int]) -> tuple[list[Run], Point | None]:
-    """Its runs, and a point of it that fails. `known` values are tried too."""
+def _strip(
+    calculators: Calculators, query: Query, case: Case, axis: Axis, known: Sequence[int]
+) -> tuple[list[Run], Finding | None]:
+    """Its runs, and a counterexample if it has one. The `known` values are tried too."""
+    trials = Trials(query, case, calculators)
     space, verdicts = trials.space, dict[int, bool | None]()
 
     def point(index: int) -> Point | None:
@@ -94,4 +145,5 @@ def strip(trials: Trials, axis: Axis, known: Sequence[int]) -> tuple[list[Run], 
             low = high
     groups = itertools.groupby(sorted(verdicts), verdicts.get)
     runs = [Run((places := [*group])[0], places[-1], verdict) for verdict, group in groups]
-    return runs, next((point(run.first) for run in runs if run.holds is False), None)
+    failing = next((point(run.first) for run in runs if run.holds is False), None)
+    return runs, with_counterexample(trials.finding(), trials, failing) if failing else None

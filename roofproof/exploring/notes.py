@@ -5,9 +5,10 @@ from pathlib import PurePath
 
 from roofproof.exploring.fields import fields_of
 from roofproof.exploring.verdict import Result, Verdict
+from roofproof.properties.harness.gate import listed
 from roofproof.spec.arguments import show
 
-_MOST_NAMED = 16
+_MOST_FAMILIES_NAMED = 16
 _READ_THE_WEIGHTS_FORMAT = ("serving_memory", "pass_times")
 
 
@@ -27,7 +28,8 @@ def covered(verdict: Verdict) -> Iterator[str]:
         k: ends for k, ends in total.ranges.items() if not given or k in verdict.query.domains
     }
     if not given:
-        yield f"families ({len(total.families)}): {_named(sorted(total.families))}"
+        names = sorted(total.families)
+        yield f"families: {', '.join(names) if len(names) <= _MOST_FAMILIES_NAMED else len(names)}"
     spans = (f"{k}={low:,}" + f"..{high:,}" * (low < high) for k, (low, high) in ranges.items())
     if ranges:
         yield f"ranges: {', '.join(spans)}"
@@ -46,9 +48,9 @@ def notes(verdict: Verdict) -> Iterator[str]:
         yield f"{total.impossible_splits:,} splits that cannot run were left out."
     if not verdict.refuted:
         if total.declined:
-            yield f"The calculator declines these families: {_named(sorted(total.declined))}."
+            yield f"The calculator declines these families: {listed(sorted(total.declined))}."
         if total.untried:
-            yield f"More --examples would reach these families: {_named(sorted(total.untried))}."
+            yield f"More --examples would reach these families: {listed(sorted(total.untried))}."
     if screened := sum(each.finding.screened for each in verdict.results):
         yield (
             f"{screened:,} steps were compared with the exact calculator, and only the furthest "
@@ -79,12 +81,12 @@ def _on_given_models(verdict: Verdict) -> Iterator[str]:
             f"{short_name(name, models)} ({fields[name]['max_position_embeddings']:,})"
             for name in too_long
         )
-        yield f"That many tokens can be past the model's max_position_embeddings: {_named(limits)}."
+        yield f"That many tokens are past the max_position_embeddings of {listed([*limits])}."
     quantized = [short_name(n, models) for n in models if fields[n].get("quantization_config")]
     if quantized and any(use.question.name in _READ_THE_WEIGHTS_FORMAT for use in usage.uses):
         yield (
             "Unless the claim gives bits or quant, the weights follow the quantization_config of "
-            f"{_named(quantized)}."
+            f"{listed(quantized)}."
         )
 
 
@@ -101,9 +103,3 @@ def _on_an_extreme(verdict: Verdict) -> Iterator[str]:
         and (len(query.searched) > 1 or not query.models)
     ):
         yield "It is the best that the search found, and a better one may exist."
-
-
-def _named(names: Iterable[str]) -> str:
-    first = [*names]
-    more = f" and {len(first) - _MOST_NAMED} more" * (len(first) > _MOST_NAMED)
-    return ", ".join(first[:_MOST_NAMED]) + more

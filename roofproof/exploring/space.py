@@ -31,7 +31,8 @@ class Point(NamedTuple):
 
 class Space:
     def __init__(self, query: Query, case: Case) -> None:
-        self._query, self._usage, self.searched = query, query.usage, query.searched
+        self._query, self._usage = query, query.usage
+        self.searched = [name for name in query.searched if name not in case.listed]
         self.domains = query.domains | {name: [value] for name, value in case.listed.items()}
         self.model = query.models[case.model] if case.model is not None else None
         self._fields = [n for n in self.domains if n not in VARIABLES and n != "model_type"]

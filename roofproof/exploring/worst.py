@@ -20,10 +20,12 @@ from roofproof.properties.harness.settings import Example
 from roofproof.properties.harness.sweep import Sweep
 from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
+from roofproof.spec.cards import CARDS
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import VARIABLES
 
 _IN_A_RECIPE = {"tokens": "seq_len", "batch": "batch", "rank": "rank"}
+_LARGEST_GPU = max(card.memory_bytes for card in CARDS.values())
 
 
 def worst(trials: Trials) -> Finding:
@@ -44,7 +46,7 @@ def worst(trials: Trials) -> Finding:
     points = [*_points(law, trials, uses_the_laws_configs)]
     is_screened = "recipe" in law.domains and not uses_the_laws_configs
     if is_screened:  # a real model's step takes up to a minute to trace
-        points.sort(key=lambda point: -_distance_from_exact(calculators, point.example))
+        points.sort(key=lambda p: _rank(calculators, p.example, query.realistic), reverse=True)
     disagreements: list[tuple[DisagreementError, Point]] = []
 
     def judge(point: Point) -> bool:
@@ -101,8 +103,8 @@ def _chosen(point: Point, query: Query) -> Example:
     return chosen
 
 
-def _distance_from_exact(calculators: Calculators, example: Example) -> float:
-    """Infinite where the calculator breaks, so that the law reports that."""
+def _rank(calculators: Calculators, example: Example, realistic: bool) -> tuple[bool, float]:
+    """Whether a step is worth tracing, and how far the calculator is from the exact one there."""
     recipe = calculators.own.options_taken("training_memory", example["recipe"])
     peaks = []
     try:
@@ -111,10 +113,10 @@ def _distance_from_exact(calculators: Calculators, example: Example) -> float:
             sizes = calculator.training_memory(example["config"], **recipe)["bytes"]
             peaks.append(sizes["total"] - sizes["overhead"])
     except (DeclinedError, NotApplicableError):
-        return -1
-    except ViolationError:
-        return -1 if peaks else math.inf
-    return _distance(*peaks)
+        return False, -1
+    except ViolationError:  # the law will report it, if it is the calculator's
+        return (False, -1) if peaks else (True, math.inf)
+    return not realistic or peaks[1] <= _LARGEST_GPU, _distance(*peaks)
 
 
 def _distance(got: float, want: float) -> float:
