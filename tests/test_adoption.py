@@ -1,6 +1,7 @@
 """From a calculator with faults to a strict gate, by each of the three fronts."""
 
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -130,3 +131,20 @@ def test_pytest_takes_the_same_options(shell, project):
     where = ("-p", "roofproof.plugin", "--pyargs", "roofproof.properties")
     printed = shell("-q", *where, *flags, module="pytest").out
     assert "1 failed, 1 passed" in printed, printed
+
+
+def test_a_kernel_is_not_failed_for_the_families_of_the_projects_calculator(shell, project):
+    law = ("--law", "paged_attention_is_within_the_bound")
+    (project / "mykernel.py").write_text(
+        "from tests.faults.attention import SOUND_ATTENTION\n"
+        "attend = next(iter(SOUND_ATTENTION.values()))()"
+    )
+    result = shell(
+        "check",
+        "--attention",
+        "mykernel.py:attend",
+        *law,
+        "--json",
+        PYTHONPATH=str(Path(__file__).parents[1]),
+    )
+    assert (result.status, result.json["warnings"]) == (0, [])

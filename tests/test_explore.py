@@ -1,12 +1,20 @@
-"""`roofproof explore`."""
+"""`roofproof explore`: its search and its options. test_explore_verdicts.py has the verdicts."""
 
 import json
+from itertools import islice
 
 import pytest
 
 from roofproof import impl
+from roofproof.exploring.query import Query, Setting
+from roofproof.exploring.space import Space
 from roofproof.properties import oracles
+from roofproof.properties.harness.claims import Claim
+from roofproof.properties.oracles import calculator
 from roofproof.properties.strategies.edges import small
+from roofproof.properties.strategies.families import FAMILIES
+from roofproof.spec.presets import preset
+from roofproof.spec.schema import QUESTIONS
 
 
 def test_the_smallest_config_that_refutes_a_claim_is_saved(shell, tmp_path):
@@ -90,7 +98,26 @@ def test_the_worst_error_is_found(cli):
         (["9 ** 9 ** 9 > 1"], "cannot evaluate"),
         (["parameters = 1"], "== for equality"),
         (["parameters"], "true or false"),
-        (["10 ** 5000"], "true or false"),
+        (["10 ** 500"], "true or false"),
+        (["tokens ** 4000000 > 0"], "over 1,000 digits"),
+        (["round(tokens, -10 ** 9) >= 0"], "at most 1,000 digits"),
+        (["'%999999999d' % 1 == ''"], "not text"),
+        (["1e999 - 1e999 != 0"], "NaN"),
+        (["tokens < 100 or serving_memory(gpu='h1000').fits"], "did you mean h100"),
+        (["tokens > 0 or training_memory(method='lorra').state_bytes > 0"], "did you mean lora"),
+        (["tokens > 0 or serving_memory.fit"], "has no 'fit'"),
+        (["gpu != 'h1000'"], "did you mean h100"),
+        (["model_type != 'lama' or parameters > 0"], "did you mean llama"),
+        (["exact.paramters > 0"], "did you mean parameters"),
+        (["training_memory.fits"], "such as gpu="),
+        (["serving_memory.fits", "--set", "gpu=h100,h1000"], "did you mean h100"),
+        (["serving_memory.fits", "--set", "tp=2,,4"], "a value is missing"),
+        (["serving_memory.fits", "--set", "tokens=8k..1k"], "from low to high"),
+        (["--maximize", "serving_memory.fits"], "must give a finite number"),
+        (["--maximize", "tokens", "--minimize", "tokens"], "either --maximize or --minimize"),
+        (["--worst", "parameters", "--maximize", "tokens"], "--worst FUNCTION alone"),
+        (["parameters > 0", "--html", "map.html"], "this has none"),
+        (["tokens * chats * tp > 0", "--html", "map.html"], "this has 3"),
         (["kv_cache_bytes(1, tokens=2) > 0"], "cannot be given tokens="),
         (["parameters < 'a'"], "cannot evaluate"),
         (["serving_memory.fit"], "has no 'fit'"),
@@ -119,9 +146,9 @@ def test_variables_reach_the_functions_that_take_keywords(cli):
     assert "changes nothing" in cli("explore", "parameters > 0", "--set", "bits=4", *model).out
 
 
-def test_real_models_are_tried_too(cli):
-    found = cli("explore", "num_hidden_layers < 100", "--examples", 5, "--json").json
-    assert found["values"] == {"num_hidden_layers": 126}
+def test_the_presets_are_tried_too(cli):
+    found = cli("explore", "parameters != 8_030_261_248", "--json").json
+    assert found["counterexample"]["config"] == preset("llama-3.1-8b")
 
 
 def test_a_calculator_that_ends_the_process_refutes_the_claim_on_that_input(shell, tmp_path):
@@ -136,3 +163,82 @@ def test_a_config_with_a_bare_infinity_still_gives_json(cli, config_file):
     model = config_file(small(time_step_limit=[0, float("inf")]))
     found = cli("explore", "parameters < 0", "--model", model, "--json").json
     assert found["counterexample"]["config"]["time_step_limit"] == [0, "Infinity"]
+
+
+def test_every_given_model_is_tried(cli):
+    models = ("--model", "llama-3.1-70b", "--model", "qwen3-4b", "--model", "qwen3-32b")
+    found = cli("explore", "parameters < 10**10", *models, "--json").json
+    assert found["refuted_by"] == ["llama-3.1-70b", "qwen3-32b"]
+    assert [case["holds"] for case in found["cases"]] == [False, True, False]
+    assert found["counterexample"]["config"] == preset("llama-3.1-70b")
+
+
+def test_a_range_bounds_the_search_and_a_list_has_a_verdict_for_each(cli):
+    settings = ("--set", "tokens=1k..4k", "--set", "chats=1,2,3")
+    found = cli("explore", "tokens * chats < 6000", "--model", "qwen3-4b", *settings, "--json").json
+    assert [(case["set"], case["boundary"]) for case in found["cases"]] == [
+        ({"chats": 1}, {}),
+        ({"chats": 2}, {"tokens": 2999}),
+        ({"chats": 3}, {"tokens": 1999}),
+    ]
+    assert found["covered"]["ranges"]["tokens"] == [1024, 4096]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_realistic_counterexample_shrinks_no_further_than_real_sizes(cli, seed):
+    found = cli("explore", "kv_cache_bytes < 0", "--realistic", "--seed", seed, "--json").json
+    assert found["counterexample"]["tokens"] == 512
+    assert 10**8 < impl.parameters(found["counterexample"]["config"]) < 10**9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "value"),
+    [
+        (["kv_cache_bytes <= 10 * GB", "--maximize", "tokens"], 10**10 // 131_072),
+        (["--minimize", "abs(tokens - 12_345) + rank"], 1),
+        (["serving_memory(context=2**17, chats=16).fits", "--minimize", "tp"], 4),
+        (["tokens * chats <= 50_000", "--maximize", "chats", "--set", "tokens=100..9k"], 500),
+    ],
+)
+def test_an_extreme_is_exact_on_one_model(cli, arguments, value):
+    result = cli("explore", *arguments, "--model", "llama-3.1-8b", "--json")
+    assert (result.status, result.json["extreme"]["value"]) == (0, value)
+
+
+def test_an_extreme_needs_an_input_where_the_claim_holds(cli):
+    result = cli("explore", "parameters < 5", "--maximize", "tokens", "--model", "qwen3-4b")
+    assert (result.status, result.out.split()[0]) == (1, "NONE")
+
+
+def test_the_oracle_answers_every_function_that_it_has_as_the_exact_calculator_does(
+    cli, config_file
+):
+    names = [name for name in QUESTIONS if hasattr(calculator, name) and name != "training_memory"]
+    claim = " and ".join(f"oracle.{name} == {name}" for name in names)
+    settings = [
+        word for each in ("tokens=9", "degree=2", "bits=8", "rank=3") for word in ("--set", each)
+    ]
+    result = cli("explore", claim, "--model", config_file(small()), *settings)
+    assert (len(names), result.status) == (10, 0), result
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_realistic_model_is_of_a_real_size_and_transformers_builds_it(family):
+    query = Query(
+        Claim("parameters > 0"), settings={"model_type": Setting([family])}, realistic=True
+    )
+    configs = [p.example["config"] for p in islice(Space(query, *query.cases).samples(), 20)]
+    assert all(5e7 < impl.parameters(config) < 2e12 for config in configs)
+    assert oracles.parameters(configs[0]) == impl.parameters(configs[0])
+
+
+def test_a_long_search_shows_its_progress_apart_from_its_answer(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("roofproof.commands.progress._BETWEEN_LINES", 0.05)
+    (tmp_path / "slow.py").write_text(
+        "import time\ndef parameters(config): return time.sleep(0.1) or 1"
+    )
+    result = cli(
+        "explore", "parameters > 0", "--calculator", tmp_path / "slow.py", "--examples", 8, "--json"
+    )
+    assert result.json["holds"]
+    assert "calls to the calculator" in result.err

@@ -1,6 +1,7 @@
 """`--html`, in a real browser."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -164,3 +165,42 @@ def test_a_subjects_escape_character_does_not_reach_checks_page(shell, tmp_path)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert r"\x1b[2J" in page
     assert "\x1b" not in page
+
+
+def test_the_map_draws_each_boundary_where_serve_puts_it(opened, cli):
+    ranges = ("--set", "tokens=1k..128k", "--set", "chats=1,8,64")
+    tab, _ = opened(cli, "explore", "serving_memory.fits", "--model", "qwen3-8b", *ranges, status=1)
+    assert tab.locator(".strip").first.locator(".edge, .false").count() == 0
+    for row, chats in ((1, 8), (2, 64)):
+        most = impl.serving_memory(preset("qwen3-8b"), chats=chats)["max_context"]
+        cells = tab.locator("tbody tr").nth(row).locator("td").all_inner_texts()
+        assert cells == [f"{chats}", f"1,024 to {most:,}", f"{most + 1:,} to 131,072"]
+        strip = tab.locator(".strip").nth(row)
+        whole, holds, edge = (
+            x.bounding_box() for x in (strip, strip.locator(".holds"), strip.locator(".edge"))
+        )
+        assert holds["width"] / whole["width"] == pytest.approx(
+            math.log2(most / 1024) / 7, abs=0.01
+        )
+        assert edge["x"] == pytest.approx(holds["x"] + holds["width"], abs=2)
+
+
+def test_a_map_of_one_variable_leaves_out_the_splits_that_cannot_run(opened, cli):
+    claim = ("ulysses_bytes <= ring_bytes", "--set", "tokens=1k")
+    tab, _ = opened(cli, "explore", *claim, "--model", "qwen3-32b", status=1)
+    assert tab.locator("tbody td").all_inner_texts() == ["1; 16; 32; 64", "2; 4; 8"]
+    assert tab.locator(".strip .no-answer").first.get_attribute("title") == "no answer: degree 3"
+
+
+def test_a_map_of_models_shows_their_names_as_text(opened, cli, config_file):
+    models = ("--model", config_file(preset("qwen3-4b"), f"{MARKUP}.json"), "--model", "qwen3-32b")
+    tab, _ = opened(cli, "explore", "parameters < 10**10", *models, status=1)
+    first, second = (row.locator("td").all_inner_texts() for row in tab.locator("tbody tr").all())
+    assert (MARKUP in first[0], first[1:], second) == (True, ["yes", ""], ["qwen3-32b", "", "yes"])
+
+
+def test_a_claim_that_only_the_map_refutes_is_refuted(opened, cli):
+    search = ("explore", "tokens * 3 != 1536", "--model", "qwen3-4b", "--examples", 2)
+    assert cli(*search).status == 0
+    tab, found = opened(cli, *search, status=1)
+    assert (found["counterexample"]["tokens"], tab.locator(".strip .edge").count()) == (512, 2)

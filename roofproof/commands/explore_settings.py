@@ -8,7 +8,7 @@ from typing import Any
 from roofproof.commands.options import number
 from roofproof.exploring.fields import FIELDS, USUAL_FIELDS
 from roofproof.exploring.query import Setting
-from roofproof.spec.arguments import bit_width, count, show, suggestion
+from roofproof.spec.arguments import LARGEST_COUNT, bit_width, count, show, suggestion
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import VARIABLES
@@ -62,4 +62,4 @@ def _value(name: str, text: str) -> Any:
     value = number(text) if value is text and text[0].isdigit() else value
     if name in _LARGEST:
         return count("it", value, maximum=_LARGEST[name])
-    return count("it", value, minimum=0) if type(value) is int else value
+    return count("it", value, minimum=-LARGEST_COUNT) if type(value) is int else value

@@ -1,0 +1,146 @@
+"""`explore` says HOLDS only where the search has earned it."""
+
+import pytest
+
+from roofproof.properties.strategies.edges import small
+
+
+@pytest.fixture
+def explore(cli, tmp_path):
+    """The JSON answer. `source` is a calculator's, which may use `impl` and `math`."""
+
+    def run(claim, *options, source=None):
+        if source:
+            (tmp_path / "mine.py").write_text(f"import math\nfrom roofproof import impl\n{source}")
+            options += ("--calculator", tmp_path / "mine.py")
+        result = cli("explore", claim, *options, "--json")
+        assert result.status == (0 if result.json["holds"] else 1)
+        return result.json
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("claim", "family"),
+    [
+        ("parameters < 10**9", "llama"),
+        ("parameters < 500e9", "llama"),
+        ("num_hidden_layers < 16 or kv_cache_bytes(1) < 20_000", "deepseek_v2"),
+        ("tokens < 10**9", "gpt2"),
+    ],
+)
+def test_a_claim_that_is_true_only_of_toys_is_refuted(explore, claim, family, seed):
+    assert explore(claim, "--set", f"model_type={family}", "--seed", seed)["holds"] is False
+
+
+def test_what_was_covered_is_said(explore):
+    covered = explore("kv_cache_bytes > 0")["covered"]
+    assert (len(covered["families"]), covered["untried"]) == (61, [])
+    assert covered["ranges"]["tokens"] == [1, 2**24]
+    assert covered["ranges"]["hidden_size"] == [8, 16384]
+    assert explore("kv_cache_bytes > 0", "--examples", 8)["covered"]["untried"]
+
+
+@pytest.mark.parametrize(
+    ("claim", "part"),
+    [
+        ("num_hidden_layers < 1000 or parameters < 0", "parameters < 0"),
+        ("parameters < 0 if hidden_size > 10**6 else True", "parameters < 0"),
+        ("not (tokens < 0 < exact.parameters)", "exact.parameters"),
+        ("tokens > 2 or 1 / (tokens // 3) > 0", "1 / (tokens // 3) > 0"),
+    ],
+)
+def test_a_part_that_was_not_tested_makes_it_inconclusive(explore, claim, part):
+    found = explore(claim, "--examples", 60)
+    assert (found["holds"], found["unreached"]) == (None, [part])
+
+
+@pytest.mark.parametrize(
+    "declined",
+    ["tokens > 10", "impl.parameters(config) > 10**8 and config['model_type'] != 'gpt2'"],
+)
+def test_a_calculator_that_mostly_declines_makes_it_inconclusive(explore, declined):
+    source = (
+        f"def kv_cache_bytes(config, tokens):\n if {declined}: raise NotImplementedError\n return 1"
+    )
+    found = explore("kv_cache_bytes > 0", source=source)
+    assert (found["holds"], bool(found["doubts"])) == (None, True)
+
+
+def test_a_calculator_of_one_family_is_judged_on_that_family_and_says_so(explore):
+    source = (
+        "def parameters(c):\n if c['model_type'] != 'phi': raise NotImplementedError\n return 1"
+    )
+    found = explore("parameters > 0", source=source)
+    assert (found["holds"], found["covered"]["families"]) == (True, ["phi"])
+    assert found["examples"] > 200
+    assert len(found["covered"]["declined"]) == 60
+
+
+@pytest.mark.parametrize(
+    ("answer", "named"),
+    [("math.nan", "nan"), ("math.inf", "inf"), ("None", "None"), ("math.log(-1)", "ValueError")],
+)
+def test_a_calculator_that_breaks_in_one_corner_refutes_any_claim_there(explore, answer, named):
+    source = f"def kv_cache_bytes(config, tokens): return {answer} if tokens > 5000 else 1"
+    found = explore("not kv_cache_bytes < 0", source=source)
+    assert (found["counterexample"]["tokens"], found["boundary"]) == (5001, {"tokens": 5000})
+    assert named in found["reason"]
+
+
+def test_nan_in_an_entry_that_the_contract_lacks_refutes_too(explore):
+    source = "def pass_times(config, **_): return {'own': math.nan}"
+    assert "nan" in explore("pass_times.own != 0", source=source)["reason"]
+
+
+def test_a_hang_refutes_the_claim(explore):
+    source = "def parameters(config):\n while True: pass"
+    assert "did not return" in explore("parameters > 0", "--timeout", 0.2, source=source)["reason"]
+
+
+def test_only_a_split_that_must_run_may_not_be_refused(explore):
+    source = "def serving_memory(config, *, tp=1, **_): return {'fits': math.sqrt(1 - tp) == 0}"
+    settings = ("--model", "llama-3.1-8b", "--set", "tp=1,2,3,16")
+    cases = explore("serving_memory.fits", *settings, source=source)["cases"]
+    assert [case["holds"] for case in cases] == [True, False, None, None]
+
+
+def test_an_error_on_invalid_input_is_not_the_calculators_fault(explore):
+    source = "def kv_cache_bytes(config, tokens): return math.sqrt(tokens) + 1"
+    found = explore("kv_cache_bytes(tokens - 2) > 0", "--model", "qwen3-4b", source=source)
+    assert (found["holds"], found["passed_over"]) == (True, 1)
+
+
+def test_a_gpu_that_only_the_users_calculator_knows_is_no_mistake(explore):
+    source = "def peak_flops(gpu, dtype): return {'tpu-v5e': 197e12}[gpu]"
+    assert explore("peak_flops('tpu-v5e') > 0", "--examples", 5, source=source)["holds"]
+
+
+def test_no_drawn_quantization_decides_a_claim(explore):
+    claim = "pass_times(quant='fp8').decode.bytes <= 1.01 * pass_times.decode.bytes + MB"
+    assert explore(claim)["holds"]
+
+
+def test_a_given_models_quantization_is_pointed_out(explore, config_file):
+    model = config_file(small(quantization_config={"quant_method": "fp8"}))
+    notes = explore("pass_times.ridge > 0", "--model", model)["notes"]
+    assert any("quantization_config" in note for note in notes)
+
+
+def test_a_model_that_cannot_be_judged_is_named_and_half_of_them_is_too_many(
+    cli, explore, config_file
+):
+    folder = config_file({"name": "a package"}, "models/package.json").parent
+    config_file(small(), "models/one.json")
+    assert explore("parameters > 0", "--model", folder)["holds"] is None
+    config_file(small("qwen3"), "models/two.json")
+    result = cli("explore", "parameters > 0", "--model", folder)
+    assert (result.status, "package  not judged" in result.out) == (0, True)
+
+
+def test_a_crash_on_one_model_leaves_the_others_their_verdicts(explore):
+    source = "import os\ndef parameters(c): return os._exit(1) if c['hidden_size'] == 2560 else 1"
+    models = ("--model", "qwen3-4b", "--model", "qwen3-8b")
+    found = explore("parameters > 0", *models, source=source)
+    assert [case["holds"] for case in found["cases"]] == [False, True]
