@@ -111,6 +111,10 @@ def test_the_worst_error_is_found(cli):
         (["exact.paramters > 0"], "did you mean parameters"),
         (["training_memory.fits"], "such as gpu="),
         (["serving_memory.fits", "--set", "gpu=h100,h1000"], "did you mean h100"),
+        (["pass_times.decode.bound != 'compute'"], "choose from arithmetic"),
+        (["serving_memory.fits", "--set", "kv_bits=8"], "serving_memory(kv_bits=...)"),
+        (["serving_memory.fits", "--set", "context=8k"], "did you mean tokens"),
+        (["parameters > 0", "--set", "model_type=1..3"], "unknown model_type"),
         (["serving_memory.fits", "--set", "tp=2,,4"], "a value is missing"),
         (["serving_memory.fits", "--set", "tokens=8k..1k"], "from low to high"),
         (["--maximize", "serving_memory.fits"], "must give a finite number"),
@@ -195,6 +199,7 @@ def test_a_realistic_counterexample_shrinks_no_further_than_real_sizes(cli, seed
     ("arguments", "value"),
     [
         (["kv_cache_bytes <= 10 * GB", "--maximize", "tokens"], 10**10 // 131_072),
+        (["tokens % 1000 == 0 and kv_cache_bytes < 10 * GB", "--maximize", "tokens"], 76_000),
         (["--minimize", "abs(tokens - 12_345) + rank"], 1),
         (["serving_memory(context=2**17, chats=16).fits", "--minimize", "tp"], 4),
         (["tokens * chats <= 50_000", "--maximize", "chats", "--set", "tokens=100..9k"], 500),

@@ -144,3 +144,47 @@ def test_a_crash_on_one_model_leaves_the_others_their_verdicts(explore):
     models = ("--model", "qwen3-4b", "--model", "qwen3-8b")
     found = explore("parameters > 0", *models, source=source)
     assert [case["holds"] for case in found["cases"]] == [False, True]
+
+
+def test_nan_in_an_objective_is_shrunk_to_where_it_starts(explore):
+    source = "def kv_cache_bytes(config, tokens): return math.nan if tokens > 5000 else tokens"
+    found = explore(
+        "tokens > 99", "--maximize", "kv_cache_bytes", "--model", "qwen3-4b", source=source
+    )
+    assert (found["counterexample"]["tokens"], "nan" in found["reason"]) == (5001, True)
+
+
+def test_an_answer_may_hold_numpy_values(explore):
+    source = "import numpy\ndef pass_times(config, **_): return {'own': numpy.int64(1)}"
+    assert explore("pass_times.own < 2", "--examples", 4, source=source)["holds"]
+
+
+def test_toys_alone_earn_nothing(explore):
+    assert explore("parameters < 1e12", "--examples", 1)["holds"] is None
+
+
+def test_each_variable_that_is_left_at_its_default_is_named(explore):
+    notes = explore("pass_times.ridge > chats - 5000", "--model", "qwen3-4b", "--examples", 4)[
+        "notes"
+    ]
+    assert "defaults: gpu='h100', batch=1, tp=1." in notes[0]
+
+
+def test_a_field_that_the_model_does_not_read_is_pointed_out(cli, explore, config_file):
+    notes = explore("parameters > 0", "--model", "qwen3-4b", "--set", "sliding_window=64")["notes"]
+    assert notes == ["--set sliding_window does not change the shape of qwen3-4b."]
+    gpt2 = config_file({"model_type": "gpt2", "n_layer": 12})
+    cli(
+        "explore", "parameters > 0", "--model", gpt2, "--set", "num_hidden_layers=2"
+    ).assert_refused("n_layer")
+
+
+def test_a_realistic_model_stays_so_when_its_width_is_set(explore):
+    settings = ("--set", "model_type=llama", "--set", "hidden_size=8192")
+    assert explore("head_dim <= 256", "--realistic", *settings)["holds"]
+
+
+def test_a_map_over_a_field_tries_only_valid_models(explore, tmp_path):
+    settings = ("--set", "model_type=llama", "--set", "num_attention_heads=8..64", "--realistic")
+    claim = "num_attention_heads % num_key_value_heads == hidden_size % num_attention_heads == 0"
+    assert explore(claim, *settings, "--html", tmp_path / "map.html")["holds"]

@@ -35,7 +35,7 @@ class Claim:
             problem = getattr(error, "msg", "it nests too deeply")
             raise BadInputError(
                 f"cannot read the claim {show(text)}: {problem}; write one such as "
-                "'ulysses_bytes <= ring_bytes', with == for equality"
+                "'ulysses_bytes <= ring_bytes', with == for equality and 8192 for 8k"
             ) from None
         nodes = self._nodes = list(ast.walk(self._tree))
         for node in nodes:
@@ -65,10 +65,18 @@ class Claim:
         """Each look-up in an answer, such as `serving_memory.fits`, on its own."""
         return [Claim(ast.unparse(n)) for n in self._nodes if isinstance(n, ast.Subscript)]
 
+    def divisors_of(self, name: str) -> Iterator[Any]:
+        """The 1000 in `tokens % 1000`."""
+        for node in self._nodes:
+            match node:
+                case ast.BinOp(ast.Name(dividend), ast.Mod(), divisor) if dividend == name:
+                    yield constant(divisor)
+
     def constants_compared_with(self, name: str) -> Iterator[Any]:
+        """`name` may also be that of an answer's entry."""
         for node in self._nodes:
             sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
-            if any(isinstance(side, ast.Name) and side.id == name for side in sides):
+            if any(_last_name(side) == name for side in sides):
                 yield from (value for value in map(constant, sides) if value is not None)
 
     def holds(
@@ -124,6 +132,13 @@ def constant(node: ast.expr) -> Any:
     if expression.names <= UNITS.keys() and expression.called <= ARITHMETIC.keys():
         with contextlib.suppress(ZeroDivisionError):
             return expression.value(UNITS.get, {})
+    return None
+
+
+def _last_name(node: ast.expr) -> object:
+    match node:
+        case ast.Name(name) | ast.Subscript(slice=ast.Constant(name)):
+            return name
     return None
 
 

@@ -59,13 +59,14 @@ def _headline(verdict: Verdict) -> str:
     judged = f"{examples:,} example{'s' * (examples != 1)}"
     if query.objective:
         claim = query.objective.text + f", where {claim}" * bool(query.claim)
+    kind = "cases" if query.lists or not query.models else "models"
     if verdict.refuted:
-        kind = "cases" if query.lists or not query.models else "models"
         return f"REFUTED{f' for {len(verdict.refuted)} of {cases} {kind}' * (cases > 1)}: {claim}"
     if verdict.holds is None:
         return f"INCONCLUSIVE after {judged}: {claim}"
     if not query.objective:
-        return f"HOLDS on {judged}: {claim}"
+        share = f", for {cases - len(verdict.undecided)} of {cases} {kind}"
+        return f"HOLDS on {judged}{share * bool(verdict.undecided)}: {claim}"
     if not (verdict.shown and (extreme := verdict.shown.finding.extreme)):
         return f"NONE of {judged} has the claim true: {claim}"
     return f"{'LARGEST' if query.sign > 0 else 'SMALLEST'} is {_figure(extreme.value)}: {claim}"

@@ -11,7 +11,7 @@ from roofproof.exploring.query import Setting
 from roofproof.spec.arguments import LARGEST_COUNT, bit_width, count, show, suggestion
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.schema import VARIABLES
+from roofproof.spec.schema import QUESTIONS, VARIABLES
 
 # Drawing the KV heads tries every divisor, and drawing a layer pattern lists every layer.
 _LARGEST = {"num_attention_heads": 2**16, "num_hidden_layers": 100_000}
@@ -25,8 +25,7 @@ def read_settings(texts: Iterable[str]) -> dict[str, Setting]:
         if not equals or not value:
             raise BadInputError(f"--set takes NAME=VALUE, such as degree=8, not {show(text)}")
         if name not in (*VARIABLES, *FIELDS):
-            hint = suggestion(name, (*VARIABLES, *USUAL_FIELDS))
-            raise BadInputError(f"--set: unknown name {show(name)}; {hint}")
+            raise BadInputError(f"--set: unknown name {show(name)}; {_hint(name)}")
         try:
             settings[name] = _setting(name, value)
         except BadInputError as error:
@@ -34,10 +33,19 @@ def read_settings(texts: Iterable[str]) -> dict[str, Setting]:
     return settings
 
 
+def _hint(name: str) -> str:
+    for question in QUESTIONS.values():
+        for argument in (each for each in question.arguments if each.name == name):
+            if argument.variable:
+                return f"did you mean {argument.variable.name}?"
+            return f"give it in the claim, as in {question.name}({name}=...)"
+    return suggestion(name, (*VARIABLES, *USUAL_FIELDS))
+
+
 def _setting(name: str, text: str) -> Setting:
     if text.startswith(("[", "{", '"')):  # JSON, whose commas are its own
         return Setting([_value(name, text)])
-    if ".." not in text or name == "gpu":
+    if ".." not in text or name in ("gpu", "model_type"):
         values = (_value(name, item.strip()) for item in text.split(","))
         return Setting([*{repr(value): value for value in values}.values()])
     low, high = (_value(name, end.strip()) for end in text.split("..", 1))
@@ -52,13 +60,15 @@ def _value(name: str, text: str) -> Any:
     if not text:
         raise BadInputError("a value is missing")
     if name == "gpu":
-        find_card(text)
-        return text
+        card = find_card(text)
+        return text if text.lower().endswith(".toml") else card.name
     if name in VARIABLES:
         return bit_width("it", number(text)) if name == "bits" else number(text)
     value: Any = text
     with contextlib.suppress(ValueError, RecursionError):
-        value = json.loads(text)
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    if name == "model_type":
+        return str(value)
     value = number(text) if value is text and text[0].isdigit() else value
     if name in _LARGEST:
         return count("it", value, maximum=_LARGEST[name])

@@ -31,6 +31,12 @@ class _Climb:
         fails = self.trials.fails(point)
         return None if fails is None else not fails
 
+    def breaks(self, point: Point | None) -> bool | None:
+        answers = self._score(point), self.trials.fails(point)
+        if point and self.trials.of(point).broke:
+            return True
+        return None if None in answers else False
+
     def along(self, axis: str) -> None:
         """To the best value on this axis, and to the lowest of those that tie."""
         space = self.trials.space
@@ -44,11 +50,13 @@ class _Climb:
         is_short = size <= (max(_SHORT_AXIS, self.trials.query.examples_per_case // 3))
         for index in range(size) if is_short else (0, size - 1):
             tries(index)
-        step = 0 if is_short else 1 << (self.best.picks.get(axis, 0) + 1).bit_length() - 1
-        while step:
-            here = self.best.picks.get(axis, 0)
-            step = step * 2 if tries(here + step) and tries(here + 3 * step) else step
-            step //= 1 if self.best.picks.get(axis, 0) != here or tries(here - step) else 2
+        for stride in [] if is_short else [*self.trials.query.usage.strides(axis), 1]:
+            # Steps double while they help, and halve when they do not.
+            steps = 1 << (self.best.picks.get(axis, 0) // stride + 1).bit_length() - 1
+            while steps:
+                here = self.best.picks.get(axis, 0)
+                has_moved = tries(here + steps * stride) or tries(here - steps * stride)
+                steps = steps * 2 if has_moved else steps // 2
         if axis in self.best.picks:
             self.best, _ = lowest(self.trials, self.best, axis, self.ties)
             self.score = self._score(self.best) or 0
@@ -77,8 +85,8 @@ def extreme(trials: Trials) -> Finding:
                 climb.along(axis)
     found = trials.finding()
     if trials.broken:
-        return with_counterexample(found, trials, trials.broken.point)
+        return with_counterexample(found, trials, trials.broken.point, climb.breaks)
     if climb.best:
         found.extreme = Extreme(trials.query.sign * climb.score, climb.best.example)
-        found.values, found.is_toy = trials.of(climb.best).names.values, climb.best.is_toy
+        found.values, found.point = trials.of(climb.best).names.values, climb.best
     return found

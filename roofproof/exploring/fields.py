@@ -8,7 +8,7 @@ from roofproof.impl.families import read_model
 from roofproof.impl.model import Attention, Mlp, Model
 from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.keys import omitted
-from roofproof.spec.errors import BadInputError
+from roofproof.spec.errors import BadInputError, NotCoveredError
 from roofproof.spec.questions import Config
 
 USUAL_FIELDS = (
@@ -33,6 +33,14 @@ def model_of(config: Config) -> Model | None:
     with contextlib.suppress(BadInputError):
         return read_model(config)
     return None
+
+
+def is_invalid(config: Config) -> bool:
+    try:
+        read_model(config)
+    except BadInputError as error:
+        return not isinstance(error, NotCoveredError)
+    return False
 
 
 def fields_of(config: Config) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from roofproof.exploring.fields import fields_of
+from roofproof.exploring.space import Point
 from roofproof.properties.harness.settings import Example
 
 REAL_SIZES = ""  # tallied beside the claim's parts, none of which has this text
@@ -28,10 +29,11 @@ class Finding:
     families: set[str] = field(default_factory=set)
     ranges: Ranges = field(default_factory=dict)
     is_exhaustive: bool = False
+    needs_real_sizes: bool = False  # since its models were drawn
     judged_in: Counter[str] = field(default_factory=Counter)  # by the part that they reached
     unjudged_in: Counter[str] = field(default_factory=Counter)
     counterexample: Example | None = None
-    is_toy: bool = False
+    point: Point | None = None  # of the counterexample or the extreme, but for a crash or a hang
     values: dict[str, Any] = field(default_factory=dict)
     reason: str | None = None  # where the calculator broke, or disagreed with its oracle
     boundary: dict[str, int] = field(default_factory=dict)  # just below it, where the claim holds
@@ -56,7 +58,10 @@ class Finding:
                 self.examples
             )
             return share + self.why_passed_over
-        if 0 < self.unjudged_in[REAL_SIZES] >= self.judged_in[REAL_SIZES]:
+        judged, unjudged = self.judged_in[REAL_SIZES], self.unjudged_in[REAL_SIZES]
+        if self.needs_real_sizes and not judged + unjudged:
+            return "no model of production size was tried"
+        if self.needs_real_sizes and judged <= unjudged:
             return f"most models of production size had no answer: {self.why_passed_over}"
         return None
 

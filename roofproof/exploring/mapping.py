@@ -15,7 +15,7 @@ from roofproof.exploring.trials import Trials
 from roofproof.exploring.verdict import Result, Verdict
 from roofproof.exploring.workers import Workers
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.questions import Config
+from roofproof.spec.schema import VARIABLES
 
 MODEL = "model"
 _MOST_STRIPS, _MOST_CELLS, _MOST_CELLS_OF_A_SPLIT = 16, 32, 128
@@ -74,59 +74,80 @@ def _thinned(axis: Axis, query: Query) -> Axis:
 
 
 def draw(verdict: Verdict, workers: Workers) -> tuple[Map, Verdict]:
-    """The map tries other inputs than the search did. If only it finds one that fails, the
-    verdict changes."""
-    query, model = verdict.query, None
-    across, down = axes_of(query)
+    """The map tries other inputs than the search did, so it may refute a case too."""
+    across, down = axes_of(verdict.query)
+    query, picks, model = _models_to_map(verdict)
     known = [f.place[across.name] for _, f in verdict.results if across.name in f.place]
-    if not query.models:
-        model, config = _model_to_map(verdict)
-        query = dataclasses.replace(query, models={model: config})
     rows = [{down.name: value} for value in down.values] if down else [{}]
     # Each value of a list is a case of its own, and so a strip of one cell.
     is_searched = across.name in query.searched
     columns = [{}] if is_searched else [{across.name: value} for value in across.values]
     axis = across if is_searched else Axis("", [None])
     cases = [_case_at(query, row | column) for row in rows for column in columns]
-    replies = workers.each(_strip, [(query, case, axis, known) for case in cases], "strips")
+    replies = workers.each(_strip, [(query, case, picks, axis, known) for case in cases], "strips")
     strips: list[list[Run]] = [[] for _ in rows]
+    unanswered = [Run(0, len(axis.values) - 1, None)]
     for number, (case, reply) in enumerate(zip(cases, replies, strict=True)):
-        runs, failure = ([], reply) if isinstance(reply, Finding) else reply
+        runs, failure = (unanswered, reply) if isinstance(reply, Finding) else reply
         row, start = divmod(number, len(columns))
         strips[row] += [Run(start + run.first, start + run.last, run.holds) for run in runs]
-        if failure and not (verdict.refuted or query.objective):
-            case = case._replace(model=None) if model else case
-            verdict = Verdict(verdict.query, [*verdict.results, Result(case, failure)])
+        if failure and not query.objective:
+            verdict = Verdict(
+                verdict.query, [_with(each, case, failure) for each in verdict.results]
+            )
     return Map(across, down, strips, model), verdict
 
 
-def _model_to_map(verdict: Verdict) -> tuple[str, Config]:
-    if verdict.shown and (example := verdict.shown.finding.example):
-        return "the first model that the search found", example["config"]
-    points = [
-        *filter(
-            None, itertools.islice(Space(verdict.query, verdict.results[0].case).samples(), 200)
-        )
-    ]
-    judged = (p for p in points if p.example["config"]["model_type"] in verdict.total.families)
-    config = min(judged, key=lambda point: point.is_toy, default=points[0]).example["config"]
-    return f"one drawn model: {json.dumps(config)}", config
+def _with(result: Result, strip: Case, failure: Finding) -> Result:
+    (model, listed), found = result
+    is_in_it = model in (None, strip.model) and all(strip.listed[k] == v for k, v in listed.items())
+    if found.counterexample or not is_in_it:
+        return result
+    return Result(
+        result.case, dataclasses.replace(failure, examples=found.examples + failure.examples)
+    )
+
+
+def _models_to_map(verdict: Verdict) -> tuple[Query, dict[str, int], str | None]:
+    """Of drawn models, the map shows one. Where a field varies, so do the sizes that follow it."""
+    query = verdict.query
+    if query.models:
+        return query, {}, None
+    samples = Space(query, verdict.results[0].case).samples()
+    drawn = [*filter(None, itertools.islice(samples, 200))]
+    judged = [p for p in drawn if p.example["config"]["model_type"] in verdict.total.families]
+    found = [each.finding.point for each in verdict.results if each.finding.point]
+    point = [*found, *sorted(judged, key=lambda each: each.is_toy), *drawn][0]
+    config = point.example["config"]
+    if any(len(values) > 1 for name, values in query.domains.items() if name not in VARIABLES):
+        return query, point.picks, f"models like {json.dumps(config)}"
+    settings = {name: each for name, each in query.settings.items() if name in VARIABLES}
+    return (
+        dataclasses.replace(query, models={"": config}, settings=settings),
+        {},
+        json.dumps(config),
+    )
 
 
 def _case_at(query: Query, values: dict[str, Any]) -> Case:
-    model = values.get(MODEL, next(iter(query.models)))
+    model = values.get(MODEL, next(iter(query.models), None))
     return Case(model, {name: value for name, value in values.items() if name != MODEL})
 
 
 def _strip(
-    calculators: Calculators, query: Query, case: Case, axis: Axis, known: Sequence[int]
+    calculators: Calculators,
+    query: Query,
+    case: Case,
+    picks: dict[str, int],
+    axis: Axis,
+    known: Sequence[int],
 ) -> tuple[list[Run], Finding | None]:
     """Its runs, and a counterexample if it has one. The `known` values are tried too."""
     trials = Trials(query, case, calculators)
     space, verdicts = trials.space, dict[int, bool | None]()
 
     def point(index: int) -> Point | None:
-        return space.at({axis.name: index}, space.model)
+        return space.at(picks | {axis.name: index}, space.model)
 
     def holds(index: int) -> bool | None:
         fails = trials.fails(point(index))
@@ -146,4 +167,6 @@ def _strip(
     groups = itertools.groupby(sorted(verdicts), verdicts.get)
     runs = [Run((places := [*group])[0], places[-1], verdict) for verdict, group in groups]
     failing = next((point(run.first) for run in runs if run.holds is False), None)
-    return runs, with_counterexample(trials.finding(), trials, failing) if failing else None
+    if failing is None:
+        return runs, None
+    return runs, with_counterexample(trials.finding(), trials, failing, trials.fails)

@@ -57,7 +57,7 @@ def draw(
             if name in given and key.cases != just(OMITTED).cases:
                 key = just(given[name])
             elif name == _HEADS and key.cases != just(OMITTED).cases:
-                key = _heads_to_suit(key, given, split)
+                key = _heads_to_suit(key, given, split, is_real)
             config[name] = pick(name, key.cases)
             if config[name] is OMITTED:
                 del config[name]
@@ -82,7 +82,7 @@ def pinned(families: Collection[str], *, only_real: bool) -> list[tuple[Config, 
     return [(config, is_real) for config, is_real in every if config["model_type"] in families]
 
 
-def _heads_to_suit(key: Key, given: Mapping[str, Any], split: int) -> Key:
+def _heads_to_suit(key: Key, given: Mapping[str, Any], split: int, is_real: bool) -> Key:
     kv_heads, hidden = (given.get(name) for name in ("num_key_value_heads", "hidden_size"))
     group = kv_heads if isinstance(kv_heads, int) and kv_heads > 0 else 1
     if group == split == 1 and not hidden:
@@ -90,5 +90,8 @@ def _heads_to_suit(key: Key, given: Mapping[str, Any], split: int) -> Key:
     step, usual = math.lcm(group, split), [n for case in key.cases for n in case]
     for counts in ([n for n in usual if n % step == 0], [step * n for n in (1, 2, 4)], [group]):
         if fitting := [n for n in counts if not isinstance(hidden, int) or hidden % n == 0]:
-            return just(*fitting)
+            usual_size = [
+                n for n in fitting if isinstance(hidden, int) and 64 <= hidden // n <= 128
+            ]
+            return just(*(is_real and usual_size) or fitting)
     return key

@@ -4,8 +4,9 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.fields import fields_of
@@ -88,10 +89,11 @@ class _Entries:
 
 def _noted(term: str, answer: Any, form: Answer | None, values: dict[str, Any]) -> Any:
     """`form` is None for an entry that the contract does not have."""
+    answer = answer.item() if isinstance(answer, np.generic) else answer
     if form is not None:
         plain = checked(term, answer, form)
         answer = plain if isinstance(form, Field) else answer
-    elif isinstance(answer, Real) and not isinstance(answer, int) and not math.isfinite(answer):
+    elif isinstance(answer, float) and not math.isfinite(answer):
         raise ViolationError(f"{term} returned {answer}, not a finite number")
     if isinstance(answer, Mapping):
         return _Entries(term, answer, form if isinstance(form, Mapping) else {}, values)

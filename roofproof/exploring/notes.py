@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from roofproof.exploring.fields import fields_of
+from roofproof.exploring.fields import fields_of, model_of, with_fields
 from roofproof.exploring.verdict import Result, Verdict
 from roofproof.properties.harness.gate import listed
 from roofproof.spec.arguments import show
+from roofproof.spec.questions import Config
+from roofproof.spec.schema import VARIABLES
 
 _MOST_FAMILIES_NAMED = 16
 _READ_THE_WEIGHTS_FORMAT = ("serving_memory", "pass_times")
@@ -27,7 +29,9 @@ def covered(verdict: Verdict) -> Iterator[str]:
     ranges = {
         k: ends for k, ends in total.ranges.items() if not given or k in verdict.query.domains
     }
-    if not given:
+    if given:
+        yield f"models: {listed([short_name(name, given) for name in given])}"
+    else:
         names = sorted(total.families)
         yield f"families: {', '.join(names) if len(names) <= _MOST_FAMILIES_NAMED else len(names)}"
     spans = (f"{k}={low:,}" + f"..{high:,}" * (low < high) for k, (low, high) in ranges.items())
@@ -56,12 +60,34 @@ def notes(verdict: Verdict) -> Iterator[str]:
             f"{screened:,} steps were compared with the exact calculator, and only the furthest "
             "from it was traced."
         )
-    if any(each.finding.is_toy for each in verdict.results):
+    if any(found.counterexample and not found.point for _, found in verdict.results):
+        yield "After a crash or a hang, the input is not shrunk, so a smaller one may fail too."
+    if any(found.point and found.point.is_toy for _, found in verdict.results):
         yield "That model is a toy. --realistic draws only production sizes."
+    yield from _on_fields_without_effect(verdict)
     yield from _on_given_models(verdict)
     yield from _on_an_extreme(verdict)
-    if not verdict.refuted and not total.is_exhaustive and not query.objective:
-        yield "A search is no proof."
+    if not verdict.refuted and not total.is_exhaustive:
+        better = ": a better input may exist, such as in a narrow region" * bool(verdict.shown)
+        yield f"A search is no proof{better}."
+
+
+def _on_fields_without_effect(verdict: Verdict) -> Iterator[str]:
+    query = verdict.query
+
+    def changes_nothing(config: Config, name: str) -> bool:
+        values = {repr(v): v for v in (fields_of(config).get(name), *query.domains[name][:2])}
+        read = [
+            model_of(with_fields(config, {} if v is None else {name: v})) for v in values.values()
+        ]
+        bare = [model and model._replace(config={}) for model in read]
+        return len(bare) > 1 and all(each and each == bare[0] for each in bare)
+
+    for name in (each for each in query.domains if each not in (*VARIABLES, "model_type")):
+        if same := [
+            short_name(m, query.models) for m, c in query.models.items() if changes_nothing(c, name)
+        ]:
+            yield f"--set {name} does not change the shape of {listed(same)}."
 
 
 def _on_given_models(verdict: Verdict) -> Iterator[str]:
@@ -76,7 +102,7 @@ def _on_given_models(verdict: Verdict) -> Iterator[str]:
     if not models or verdict.query.worst:
         return
     too_long = {str(each.case.model): None for each in verdict.results if is_too_long(each)}
-    if too_long and "max_position_embeddings" not in usage.fields:
+    if too_long and "max_position_embeddings" not in {*usage.fields, *verdict.query.settings}:
         limits = (
             f"{short_name(name, models)} ({fields[name]['max_position_embeddings']:,})"
             for name in too_long
@@ -97,9 +123,3 @@ def _on_an_extreme(verdict: Verdict) -> Iterator[str]:
         values = query.domains[name]
         if isinstance(values, range) and any(each.get(name) == values[-1] for each in examples):
             yield f"{name}={values[-1]:,} is the top of its range, which --set can raise."
-    if (
-        examples
-        and not verdict.total.is_exhaustive
-        and (len(query.searched) > 1 or not query.models)
-    ):
-        yield "It is the best that the search found, and a better one may exist."

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from roofproof.exploring import models
-from roofproof.exploring.fields import fields_of, with_fields
+from roofproof.exploring.fields import fields_of, is_invalid, with_fields
 from roofproof.exploring.query import Case, Query
 from roofproof.properties.harness.claims import constant
 from roofproof.properties.harness.settings import Example
@@ -16,7 +16,7 @@ from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
 
 SPLITS = [name for name, variable in VARIABLES.items() if variable.is_split]
-_SIZE = "size of the model"
+SIZE = "size of the model"
 _LARGEST_SPLIT = 1024  # for which heads are drawn to suit
 _Index = Callable[[str, Sequence[Sequence[Any]]], int]  # into the cases, laid end to end
 
@@ -95,6 +95,7 @@ class Space:
         own = [n for n in fields_of(config).values() if type(n) is int] if name == "tokens" else []
         powers = [2**power for power in range(values[-1].bit_length())]
         numbers = [values[0], values[-1], *_with_neighbours(self._usage.marks(name))]
+        numbers += [-(-n // step) * step for step in self._usage.strides(name) for n in powers]
         numbers += [*powers[::4], *powers[2::4], *powers[1::2], *_with_neighbours([*own, *powers])]
         return [values.index(n) for n in dict.fromkeys(numbers) if n in values]
 
@@ -115,14 +116,14 @@ class Space:
 
     def _of_drawn_models(self, is_dropped: Callable[[str], bool]) -> Iterator[Point | None]:
         """Each family in turn, at a toy size and a real one in alternation."""
-        yield self._drawn({_SIZE: 0}, lambda _, cases: 0, corner=0)
-        yield self._drawn({_SIZE: 1}, lambda _, cases: sum(map(len, cases)) - 1, corner=1)
+        yield self._drawn({SIZE: 0}, lambda _, cases: 0, corner=0)
+        yield self._drawn({SIZE: 1}, lambda _, cases: sum(map(len, cases)) - 1, corner=1)
         for turn in itertools.count():
             left = [(i, name) for i, name in enumerate(self.families) if not is_dropped(name)]
             if not left:
                 return
             for number, _ in left:
-                yield self._drawn({"model_type": number, _SIZE: (number + turn) % 2}, self._any)
+                yield self._drawn({"model_type": number, SIZE: (number + turn) % 2}, self._any)
 
     def _drawn(
         self, fixed: dict[str, int], index: _Index, corner: int | None = None
@@ -170,13 +171,14 @@ class Space:
         config = base
         if base is None:
             family = pick("model_type", [self.families])
-            is_toy = not (self._query.realistic or pick(_SIZE, [[False, True]]))
+            is_toy = not (self._query.realistic or pick(SIZE, [[False, True]]))
         given = {name: pick(name, [self.domains[name]]) for name in self._fields}
         if base is None:
             config = models.draw(pick, family, not is_toy, given, self._usage.fields, self._split)
         elif self.model is not None:
             renamed = dict(zip(["model_type"], self.domains.get("model_type", ()), strict=False))
             config = with_fields(base, given | renamed)
+            config = None if given and is_invalid(config) and not is_invalid(base) else config
         workload = {n: pick(n, [values]) for n, values in self.domains.items() if n in VARIABLES}
         if config is None:
             return None

@@ -91,20 +91,22 @@ class Trials:
         wanted, counted = self.query.examples_per_case, 0
         pinned = [point for point in self.space.pinned() if point][: wanted // 4]
         tries = 4 * wanted + _DECLINES_TO_DROP_A_FAMILY * len(self.space.families)
-        for _, point in zip(range(tries), self.space.samples(self._is_dropped), strict=False):
+        for number, point in zip(range(tries), self.space.samples(self._is_dropped), strict=False):
             if point is not None:
                 before = len(self)
                 yield point
                 trial = self.of(point)
                 is_left_out = self._is_of_a_declined_family(trial) or self._cannot_run(trial)
                 counted += len(self) > before and not is_left_out
-            if counted >= wanted - len(pinned) or self.has_hung:
+            none_is_valid = not len(self) and number > 2 * len(self.space.families) + wanted // 10
+            if counted >= wanted - len(pinned) or self.has_hung or none_is_valid:
                 break
         yield from pinned
 
     def finding(self) -> Finding:
         """The tally of the trials so far."""
-        found, reasons = Finding(), Counter[str]()
+        found = Finding(needs_real_sizes=bool(self.space.families) and not self.query.worst)
+        reasons = Counter[str]()
         for trial in self._trials.values():
             if self._is_of_a_declined_family(trial):
                 found.declined[trial.family] = str(trial.unjudged)
@@ -112,8 +114,7 @@ class Trials:
                 found.impossible_splits += 1
                 found.why_passed_over = str(trial.unjudged)
             else:
-                is_drawn_real = self.space.families and not trial.point.is_toy
-                parts = [*trial.names.reached, *[REAL_SIZES] * bool(is_drawn_real)]
+                parts = [*trial.names.reached, *[REAL_SIZES] * (not trial.point.is_toy)]
                 (found.unjudged_in if trial.unjudged else found.judged_in).update(parts)
                 if trial.unjudged:
                     found.passed_over += 1

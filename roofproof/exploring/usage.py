@@ -55,12 +55,13 @@ class Usage:
         self.may_be_set = self.variables | _variables(left_out)
 
     def assumed(self, in_use: Collection[str]) -> dict[str, object]:
-        """The arguments that every calculator needs, and that nothing gives a value."""
+        """The arguments that nothing gives a value, apart from options that are no variable."""
         return {
             argument.name: argument.default
             for use in self.uses
             for argument in use.left_out
-            if not argument.is_option and not _variables([argument]) & {*in_use}
+            if argument.default is not None and (argument.variable or not argument.is_option)
+            if not _variables([argument]) & {*in_use}
         }
 
     def marks(self, variable: str) -> set[int]:
@@ -69,6 +70,11 @@ class Usage:
         marks = {int(n) for n in compared if isinstance(n, int | float) and 0 < n < 2**52}
         written = {n for each in self.expressions for n in each.numbers if n < 2**32}
         return marks | written if variable == "tokens" else marks
+
+    def strides(self, variable: str) -> list[int]:
+        """A claim that takes a remainder may hold only at multiples of its divisor."""
+        divisors = (n for each in self.expressions for n in each.divisors_of(variable))
+        return sorted({n for n in divisors if type(n) is int and n > 1})
 
     def milliseconds(self, in_use: Collection[str]) -> float:
         """About how long one example takes."""

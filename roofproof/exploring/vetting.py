@@ -3,13 +3,22 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from roofproof.exploring.asking import Calculators, InvalidInputError
-from roofproof.exploring.fields import FIELDS, USUAL_FIELDS, fields_of
+from roofproof.exploring.fields import (
+    FIELDS,
+    FIELDS_BY_FAMILY,
+    USUAL_FIELDS,
+    fields_of,
+    is_invalid,
+    with_fields,
+)
 from roofproof.exploring.names import Names
 from roofproof.exploring.query import Query
 from roofproof.exploring.space import Space
 from roofproof.exploring.usage import Use, question_of
+from roofproof.impl.serving import ExactServingMemory
 from roofproof.properties.harness.arithmetic import ARITHMETIC, UNITS
 from roofproof.properties.harness.claims import OTHER_CALCULATORS, constant
 from roofproof.properties.harness.errors import (
@@ -23,6 +32,7 @@ from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.presets import preset
+from roofproof.spec.questions import Bound
 from roofproof.spec.schema import VARIABLES
 from roofproof.subjects import EXACT
 
@@ -33,6 +43,11 @@ _PLAIN_WORKLOAD |= {"chats": 1, "batch": 1, "tp": 1}
 
 def vet(calculators: Calculators, query: Query) -> None:
     _vet_names(query, calculators)
+    if query.worst:
+        from roofproof.exploring.worst import law_for  # the laws import torch
+
+        law_for(query)
+    _vet_set_fields(query)
     _vet_compared_names(query)
     samples = (Space(query, case).samples() for case in query.cases[:8])
     points = [point for each in samples for point in itertools.islice(each, 3) if point]
@@ -81,12 +96,25 @@ def _refuse(
     raise BadInputError(f"{problem}; {hint}{listing} {', '.join(known)}")
 
 
+def _vet_set_fields(query: Query) -> None:
+    """A family that spells a size in its own way does not take the usual spelling beside it."""
+    for (model, config), name in itertools.product(query.models.items(), USUAL_FIELDS[1:]):
+        own = FIELDS_BY_FAMILY.get(str(config.get("model_type")), {name})
+        if name in query.settings and name not in {*own, *config}:
+            changes = (with_fields(config, {name: query.domains[name][end]}) for end in (0, -1))
+            if any(map(is_invalid, changes)) and not is_invalid(config):
+                others = ", ".join(sorted(own & config.keys() - {"model_type"}))
+                raise BadInputError(f"--set: {model} has no {name}; it has {others}")
+
+
 def _vet_compared_names(query: Query) -> None:
     """`gpu != 'h1000'` would be true of every example."""
     given = [str(config.get("model_type")) for config in query.models.values()]
     known = {
         "gpu": [*VARIABLES["gpu"].values, *query.domains.get("gpu", ())],
         "model_type": [*FAMILIES, *MULTIMODAL, *given],
+        "bound": [*get_args(Bound)],
+        "verdict": [*get_args(ExactServingMemory.__annotations__["verdict"])],
     }
     for expression, (name, choices) in itertools.product(query.usage.expressions, known.items()):
         for value in expression.constants_compared_with(name):

@@ -28,15 +28,18 @@ _IN_A_RECIPE = {"tokens": "seq_len", "batch": "batch", "rank": "rank"}
 _LARGEST_GPU = max(card.memory_bytes for card in CARDS.values())
 
 
-def worst(trials: Trials) -> Finding:
-    query, space, calculators = trials.query, trials.space, trials.calculators
-    calculator = calculators.own
+def law_for(query: Query) -> Law:
     laws = {law.needs[0]: law for law in all_laws().values() if law.measures_error}
-    function = choice("function", query.worst, laws)
-    law = laws[function]
+    law = laws[choice("function", query.worst, laws)]
     usable = _IN_A_RECIPE if "recipe" in law.domains else law.domains
     for unused in sorted(query.settings.keys() & VARIABLES - usable.keys()):
-        raise BadInputError(f"--set {unused} changes nothing for {function}; leave it out")
+        raise BadInputError(f"--set {unused} changes nothing for {query.worst}; leave it out")
+    return law
+
+
+def worst(trials: Trials) -> Finding:
+    query, space, calculators = trials.query, trials.space, trials.calculators
+    law, calculator = law_for(query), calculators.own
     assert law.models
     if "model_type" not in query.settings:
         space.families = [name for name in space.families if name in law.models.families(())]
@@ -65,12 +68,13 @@ def worst(trials: Trials) -> Finding:
     found = trials.finding()
     found.screened, found.is_exhaustive = len(points) * is_screened, False
     if trials.broken:
-        found.counterexample, found.reason = trials.broken.point.example, str(trials.broken.broke)
+        found.point, found.reason = trials.broken.point, str(trials.broken.broke)
+        found.counterexample = found.point.example
     elif disagreements:
         error, point = max(disagreements, key=lambda each: _distance(each[0].got, each[0].want))
         share = (error.got - error.want) / error.want if error.want else None
-        found.counterexample, found.is_toy, found.reason = point.example, point.is_toy, str(error)
-        found.values = {function: error.got, "oracle": error.want, "error": share}
+        found.counterexample, found.point, found.reason = point.example, point, str(error)
+        found.values = {law.needs[0]: error.got, "oracle": error.want, "error": share}
     return found
 
 
