@@ -51,7 +51,8 @@ jobs:
       # --summary overwrites its file, and each step has its own. So keep to one command per step.
       - name: Check the kernel
         run: roofproof check --attention mykernel.py:attend --strict --summary "$GITHUB_STEP_SUMMARY"
-      # Create cost.json once, with --save in place of --compare, and commit it.
+      # Write shapes.toml as docs/cost.md shows. Create cost.json once, with --save in place of
+      # --compare, and commit both.
       - name: Compare its work with the committed counts
         run: >-
           roofproof cost --attention mykernel.py:attend --shapes shapes.toml

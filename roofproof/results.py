@@ -15,7 +15,8 @@ def summary_markdown(gate: Gate, replay: report.Replay) -> str:
     sections = {
         "What was verified": report.coverage(gate.outcomes),
         "Failures": [*report.explain_failures(gate.outcomes, replay), *gate.problems],
-        "Warnings": [*gate.warnings, *gate.notes],
+        "Warnings": gate.warnings,
+        "Notes": gate.notes,
         "Known failures": report.explain_known(gate.outcomes),
         "To replay": [replay(None)],
     }

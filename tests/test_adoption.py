@@ -148,3 +148,23 @@ def test_a_kernel_is_not_failed_for_the_families_of_the_projects_calculator(shel
         PYTHONPATH=str(Path(__file__).parents[1]),
     )
     assert (result.status, result.json["warnings"]) == (0, [])
+
+
+def test_an_entry_whose_bug_is_fixed_is_pointed_out_and_fails_nothing(shell, project):
+    entry = f'[{CACHE}]\nreason = "Windows."\nmodel_types = ["mistral"]\nwhen = "tokens > sliding_window"'
+    (project / "known.toml").write_text(entry)
+    assert "excused nothing" not in shell("check", "--law", CACHE).out
+    (project / "mycalc.py").write_text("from roofproof.impl import kv_cache_bytes")
+    fixed = shell("check", "--law", CACHE)
+    assert (fixed.status, "tokens > sliding_window excused nothing" in fixed.out) == (0, True)
+
+
+def test_explore_says_that_it_did_not_ask_the_projects_calculator(shell, project):
+    claim = ("explore", "kv_cache_bytes(1) > 0", "--model", "qwen3-4b")
+    assert "For yours, give --calculator mycalc.py" in shell(*claim).out
+    assert "For yours" not in shell(*claim, "--calculator", "mycalc.py").out
+
+
+def test_a_file_inside_a_package_is_told_to_be_named_as_a_module(shell, tmp_path):
+    (tmp_path / "kv.py").write_text("from . import sizes")
+    shell("explore", "parameters > 0", "--calculator", "kv.py").assert_refused("as a module")

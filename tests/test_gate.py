@@ -230,7 +230,7 @@ def test_a_given_model_is_tried_at_its_window_and_its_limit(config_file):
 def test_the_report_opens_with_what_was_verified_and_gives_one_cause_once():
     target = having(parameters=impl.parameters, serving_memory=raising(KeyError("gpu")))
     lines = printed(gate_of(target, **LLAMA))
-    assert lines[0].startswith("VERIFIED SimpleNamespace: 3 laws held on")
+    assert lines[0].startswith("PARTLY VERIFIED SimpleNamespace: 3 laws held on")
     assert lines[1].startswith("  not verified: ")
     assert sum("SKIPPED" in line for line in lines) <= 2
     assert sum("KeyError" in line for line in lines) == 1

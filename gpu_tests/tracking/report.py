@@ -66,7 +66,7 @@ def _notes(run: Run, timed: list[Measurement], points: float | None) -> Iterable
     if timed:
         yield (
             "Peers are timed on attention alone. sdpa and flex read a 16-bit copy of an 8-bit "
-            f"cache, and {CONTROL} is a control, and no rival."
+            f"cache, and {CONTROL} only shows whether the machine's speed changed."
         )
     left_out = {peer: why for each in timed for peer, why in each.extra["peers_left_out"].items()}
     yield from (f"The peer {peer} was left out: {why}." for peer, why in left_out.items())

@@ -40,7 +40,7 @@ class CalculatorSubject(Subject):
 
     def lacks(self, need: str) -> str | None:
         if need in OPT_INS:
-            return None if getattr(self.settings, need) else f"it is opt-in: ask with --{need}"
+            return None if getattr(self.settings, need) else f"--{need} was not given"
         question, keyword, key = read_need(need)
         if not callable(getattr(self.target, question, None)):
             near = self._misspelling_of(question, 0.75)

@@ -28,7 +28,12 @@ def judge_run(request: Request, outcomes: Sequence[Outcome]) -> Gate:
     problems = []
     has_failed = any(each.status == "failed" for each in outcomes)
     if not has_failed and not any(each.held for each in outcomes):
-        problems.append("Nothing was exercised: no example of any law held, so the check fails.")
+        why = (
+            "Every example was excused"
+            if any(e.excused for e in outcomes)
+            else "Nothing was exercised"
+        )
+        problems.append(f"{why}: no example of any law held, so the check fails.")
     for name in request.named_laws:
         own = [each for each in outcomes if each.name == name]
         if own and all(each.remarks.lacks for each in own):
@@ -41,7 +46,19 @@ def judge_run(request: Request, outcomes: Sequence[Outcome]) -> Gate:
     if request.strict and warnings:
         problems.append(f"--strict fails the check for {counted(len(warnings), 'warning')}.")
     notes = [*dict.fromkeys(note for each in outcomes for note in each.remarks.notes)]
-    return Gate(outcomes, problems, warnings, notes)
+    return Gate(outcomes, problems, warnings, [*notes, *_idle_entries(outcomes)])
+
+
+def _idle_entries(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """A note and no warning, since a search may well miss the failures within a scope."""
+    used = {(e.subject, x["scope"], x["reason"]) for e in outcomes for x in e.excused}
+    for each in outcomes:
+        for scope, reason in each.remarks.scopes_that_held:
+            if (each.subject, scope, reason) not in used:
+                yield (
+                    f"The known failure of {each.name} for {scope} excused nothing. If its bug is "
+                    "fixed, remove the entry, or it will hide the next one."
+                )
 
 
 def _warnings(request: Request, outcomes: Sequence[Outcome]) -> Iterator[str]:

@@ -40,6 +40,7 @@ class Remarks:
     declining: str = ""  # the function that declined
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
     observations: list[Observation] = field(default_factory=list)
+    scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
     stale_entries: list[int] = field(default_factory=list)  # by their place among the law's
 
 

@@ -42,7 +42,8 @@ def coverage(outcomes: Sequence[Outcome]) -> Iterator[str]:
             of = counted(len(models), "model") if models else counted(len(types), "model type")
             held = counted(sum(each.held for each in sound), "example")
             laws = counted(len({each.name for each in sound}), "law")
-            yield f"VERIFIED {subject}: {laws} held on {held}" + (f" of {of}" if types else "")
+            partly = "PARTLY " * any(each.status == "failed" for each in own)
+            yield f"{partly}VERIFIED {subject}: {laws} held on {held}" + f" of {of}" * bool(types)
         else:
             yield f"NOT VERIFIED {subject}: no law held"
         if gaps := [*_gaps(own)]:

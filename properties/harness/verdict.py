@@ -189,6 +189,12 @@ def _remark_on(run: LawRun, remarks: Remarks) -> None:
         remarks.declined_families = sorted(map(str, declined))
         question = getattr(run.subject, "last_question", "")
         remarks.declining = f"{run.subject.name}.{question}" if question else run.subject.name
+    if not (run.model or attack.failure):
+        remarks.scopes_that_held = [
+            (entry.scope, entry.reason)
+            for entry in run.own_entries
+            if entry.scope and any(map(entry.covers, attack.held))
+        ]
     if run.settings.write_known:
         _observe(run, remarks)
 

@@ -162,3 +162,5 @@ def _changed(history: Report) -> Iterator[str]:
             f"CHANGED {each['name']} {where} commit {short_commit(each)} (run {each['run']}): from "
             f"{each['before'] * 1e6:,.1f} to {each['after'] * 1e6:,.1f} µs ({each['change']:+.1%})"
         )
+        if each["commit"] and each["commit"] == each["previous_commit"] and not each["gradual"]:
+            yield "  The run before had the same commit, so look to the machine or uncommitted edits."

@@ -57,7 +57,7 @@ def seed(text: str) -> int:
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--tolerance", type=percentage, help="How far off a calculator may be, as in 2%.")
 @click.option("--known-failures", metavar="FILE", help="TOML: the failures to excuse.")
-@file_option("--write-known", help="Write the narrowest known failures that make this run pass.")
+@file_option("--write-known", help="Write scoped known failures that make this run pass.")
 @click.option("--strict/--no-strict", help="Fail on any warning.")
 @click.option(
     "--any-shape",
@@ -67,9 +67,9 @@ def seed(text: str) -> int:
 @click.option(
     "--tight",
     is_flag=True,
-    help="Hold a kernel to the accuracy of 16-bit queries, and a calculator to vLLM's state pool.",
+    help="A stricter error bound for the fused step; vLLM's recurrent state for a calculator.",
 )
-@click.option("--vllm", is_flag=True, help="Also ask real vLLM, on drawn configs.")
+@click.option("--vllm", is_flag=True, help="Also ask real vLLM, on generated configs.")
 @click.option("--device", metavar="cpu|cuda", help="For kernels [cuda if there is one].")
 @click.option("--timeout", type=float, help="Seconds per call [20; 120 for a kernel].")
 @click.option("--jobs", type=number, help="Worker processes [2].")
@@ -79,7 +79,7 @@ def seed(text: str) -> int:
 @json_option
 @click.pass_context
 def command(context: click.Context, /, **options: Any) -> int:
-    """Attack a calculator or a kernel with the laws; with none named, everything built in."""
+    """Run the laws on a calculator or a kernel; with none named, everything built in."""
     started = time.perf_counter()
     options |= project_defaults(context)
 
@@ -114,6 +114,8 @@ def command(context: click.Context, /, **options: Any) -> int:
     else:
         seconds = time.perf_counter() - started
         verdict = f"The check {'passes' if gate.is_green else 'fails'}. To replay: {replay(None)}"
+        if file and gate.is_green:  # a replay would warn of each TODO
+            verdict = f"Next, edit {file}, and check with --known-failures {shlex.quote(file)}."
         totals = f"{report.totals(finished)} in {seconds:.0f} s"
         print_lines([*report.explain_run(gate, replay), "", verdict, totals])
     return 0 if gate.is_green else 1

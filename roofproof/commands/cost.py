@@ -89,7 +89,10 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     else:
         shapes = read_shapes(options["shapes"], kind)
     if baseline and not any(shape.name in baseline.shapes for shape in shapes):
-        raise BadInputError(f"{options['compare']} has no shape in common with this run")
+        raise BadInputError(
+            f"{options['compare']} has no shape in common with this run; give the --shapes that it "
+            "was saved with"
+        )
     settings = Settings(timeout=checked_timeout(options["timeout"]))
     kernel = subject_ref(kind, reference or TRITON, settings)
     costs = count_shapes(kernel, shapes, lambda name: click.echo(f"counted {name}", err=True))

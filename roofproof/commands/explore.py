@@ -6,6 +6,7 @@ import click
 
 from roofproof.commands.options import file_option, html_option, json_option, number
 from roofproof.commands.output import print_json, print_lines, print_notes, write_file
+from roofproof.commands.project import projects_calculator
 from roofproof.configs import load_configs
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
@@ -32,9 +33,9 @@ _SECONDS_FOR_A_BUILT_IN = 120  # its first answer may have to import transformer
     "--model",
     "models",
     multiple=True,
-    help="Try this model, or each in this folder, in place of drawn ones. Repeatable.",
+    help="Try this model, or each in this folder, in place of generated ones. Repeatable.",
 )
-@click.option("--realistic", is_flag=True, help="Draw only production-sized models and workloads.")
+@click.option("--realistic", is_flag=True, help="Only production-sized models and workloads.")
 @click.option(
     "--set",
     "settings",
@@ -45,7 +46,7 @@ _SECONDS_FOR_A_BUILT_IN = 120  # its first answer may have to import transformer
 @click.option("--maximize", metavar="EXPR", help="Find its largest value where the claim holds.")
 @click.option("--minimize", metavar="EXPR", help="Find its smallest value where the claim holds.")
 @click.option("--worst", metavar="FUNCTION", help="In place of a claim: find its largest error.")
-@click.option("--calculator", metavar="REF", default="exact", help="Whose functions [exact].")
+@click.option("--calculator", metavar="REF", help="Whose functions [exact].")
 @click.option("--examples", type=number, help="How many to try per case [up to 400].")
 @click.option("--seed", type=int, default=0, help="[0]")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Per call of your calculator [20].")
@@ -57,10 +58,15 @@ def command(save: str | None, html: str | None, as_json: bool, **options: Any) -
     from roofproof.commands.explore_output import as_document, lines
     from roofproof.exploring.notes import notes
 
-    drawn, verdict = _search(_read_query(options), options, with_a_map=bool(html))
+    query, asked = _read_query(options), options["calculator"]
+    drawn, verdict = _search(query, asked or "exact", options["timeout"], with_a_map=bool(html))
     if not verdict.total.examples:
         raise BadInputError(f"no example could be judged: {verdict.total.why_passed_over}")
     remarks, found = [*notes(verdict)], verdict.shown and verdict.shown.finding
+    if not asked and (own := projects_calculator()):
+        remarks.insert(
+            0, f"This asked the built-in calculator. For yours, give --calculator {own}."
+        )
     if save and found and found.example:
         write_file(save, json.dumps(found.example["config"], indent=2) + "\n")
         remarks.append(f"The config is saved as {save}.")
@@ -104,7 +110,7 @@ def _read_query(options: dict[str, Any]) -> "Query":
 
 
 def _search(
-    query: "Query", options: dict[str, Any], *, with_a_map: bool
+    query: "Query", calculator: str, timeout: float | None, *, with_a_map: bool
 ) -> tuple["Map | None", "Verdict"]:
     from roofproof.commands.progress import showing_a_search
     from roofproof.exploring.mapping import axes_of, draw
@@ -115,11 +121,11 @@ def _search(
 
     if with_a_map:
         axes_of(query)  # so that it refuses before a long search
-    usual = _SECONDS_FOR_A_BUILT_IN if options["calculator"] in BUILT_IN else None
-    timeout = checked_timeout(options["timeout"]) or usual
+    usual = _SECONDS_FOR_A_BUILT_IN if calculator in BUILT_IN else None
+    timeout = checked_timeout(timeout) or usual
     # Under the quick profile, a law would not trace a model of a real depth.
     settings = Settings(seed=query.seed, timeout=timeout, profile="ci")
-    subject = subject_ref("calculator", options["calculator"], settings)
+    subject = subject_ref("calculator", calculator, settings)
     with contextlib.closing(Workers(subject)) as workers, showing_a_search(workers.status):
         verdict = search(query, workers)
         return draw(verdict, workers) if with_a_map and verdict.total.examples else (None, verdict)

@@ -8,10 +8,11 @@ from typing import Any
 from roofproof.commands.options import number
 from roofproof.exploring.fields import FIELDS, USUAL_FIELDS
 from roofproof.exploring.query import Setting
+from roofproof.exploring.usage import hint_for_an_argument
 from roofproof.spec.arguments import LARGEST_COUNT, bit_width, count, show, suggestion
 from roofproof.spec.cards import find_card
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.schema import QUESTIONS, VARIABLES
+from roofproof.spec.schema import VARIABLES
 
 # Drawing the KV heads tries every divisor, and drawing a layer pattern lists every layer.
 _LARGEST = {"num_attention_heads": 2**16, "num_hidden_layers": 100_000}
@@ -25,21 +26,13 @@ def read_settings(texts: Iterable[str]) -> dict[str, Setting]:
         if not equals or not value:
             raise BadInputError(f"--set takes NAME=VALUE, such as degree=8, not {show(text)}")
         if name not in (*VARIABLES, *FIELDS):
-            raise BadInputError(f"--set: unknown name {show(name)}; {_hint(name)}")
+            hint = hint_for_an_argument(name) or suggestion(name, (*VARIABLES, *USUAL_FIELDS))
+            raise BadInputError(f"--set: unknown name {show(name)}; {hint}")
         try:
             settings[name] = _setting(name, value)
         except BadInputError as error:
             raise BadInputError(f"--set {name}: {error}") from None
     return settings
-
-
-def _hint(name: str) -> str:
-    for question in QUESTIONS.values():
-        for argument in (each for each in question.arguments if each.name == name):
-            if argument.variable:
-                return f"did you mean {argument.variable.name}?"
-            return f"give it in the claim, as in {question.name}({name}=...)"
-    return suggestion(name, (*VARIABLES, *USUAL_FIELDS))
 
 
 def _setting(name: str, text: str) -> Setting:

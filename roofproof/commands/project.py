@@ -1,5 +1,6 @@
 """`[tool.roofproof]` in the user's pyproject.toml, as defaults for a command's options."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,28 @@ _FILES = ("known_failures", "write_known", "junit", "html", "summary")
 _MAYBE_FILES = (*SUBJECTS, "extra_laws", "models")
 
 
-def project_defaults(context: click.Context) -> dict[str, Any]:
-    """For the options that the command line leaves out. A subject there replaces those here."""
+def _project() -> tuple[Path | None, dict[str, Any]]:
     candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     path = next(filter(Path.is_file, candidates), None)
     tools = read_toml(path).get("tool") if path else None
     table = tools.get("roofproof", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise BadInputError(f"{path}: tool.roofproof must be a table")
+    return path, table
+
+
+def projects_calculator() -> str | None:
+    """Only for a hint, so a file that cannot be read has none."""
+    with contextlib.suppress(BadInputError):
+        path, table = _project()
+        if path and "calculator" in table:
+            return _from_here("calculator", str(table["calculator"]), path.parent)
+    return None
+
+
+def project_defaults(context: click.Context) -> dict[str, Any]:
+    """For the options that the command line leaves out. A subject there replaces those here."""
+    path, table = _project()
     options = {
         name.lstrip("-").replace("_", "-"): option
         for option in context.command.params

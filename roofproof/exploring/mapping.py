@@ -38,7 +38,7 @@ class Map(NamedTuple):
     across: Axis
     down: Axis | None
     strips: list[list[Run]]  # one per value of `down`
-    model: str | None  # the one that it is drawn for, where models were drawn
+    model: str | None  # what it is drawn for, unless several models are an axis
 
     @property
     def is_sampled(self) -> bool:
@@ -84,7 +84,9 @@ def draw(verdict: Verdict, workers: Workers) -> tuple[Map, Verdict]:
     columns = [{}] if is_searched else [{across.name: value} for value in across.values]
     axis = across if is_searched else Axis("", [None])
     cases = [_case_at(query, row | column) for row in rows for column in columns]
-    replies = workers.each(_strip, [(query, case, picks, axis, known) for case in cases], "strips")
+    replies = workers.each(
+        _strip, [(query, case, picks, axis, known) for case in cases], "rows of the map"
+    )
     strips: list[list[Run]] = [[] for _ in rows]
     unanswered = [Run(0, len(axis.values) - 1, None)]
     for number, (case, reply) in enumerate(zip(cases, replies, strict=True)):
@@ -112,7 +114,7 @@ def _models_to_map(verdict: Verdict) -> tuple[Query, dict[str, int], str | None]
     """Of drawn models, the map shows one. Where a field varies, so do the sizes that follow it."""
     query = verdict.query
     if query.models:
-        return query, {}, None
+        return query, {}, next(iter(query.models)) if len(query.models) == 1 else None
     samples = Space(query, verdict.results[0].case).samples()
     drawn = [*filter(None, itertools.islice(samples, 200))]
     judged = [p for p in drawn if p.example["config"]["model_type"] in verdict.total.families]

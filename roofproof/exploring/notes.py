@@ -63,7 +63,7 @@ def notes(verdict: Verdict) -> Iterator[str]:
     if any(found.counterexample and not found.point for _, found in verdict.results):
         yield "After a crash or a hang, the input is not shrunk, so a smaller one may fail too."
     if any(found.point and found.point.is_toy for _, found in verdict.results):
-        yield "That model is a toy. --realistic draws only production sizes."
+        yield "That model is a toy. --realistic keeps to production sizes."
     yield from _on_fields_without_effect(verdict)
     yield from _on_given_models(verdict)
     yield from _on_an_extreme(verdict)

@@ -33,6 +33,16 @@ def positional(question: Question) -> list[str]:
     return [argument.name for argument in question.required if not argument.by_keyword]
 
 
+def hint_for_an_argument(name: str) -> str | None:
+    """For someone who has taken a function's argument for a variable."""
+    for question in QUESTIONS.values():
+        for argument in (each for each in question.arguments if each.name == name):
+            if argument.variable:
+                return f"did you mean {argument.variable.name}?"
+            return f"it is no variable, so give it in the claim: {question.name}({name}=...)"
+    return None
+
+
 class Usage:
     def __init__(self, expressions: Sequence[Claim]) -> None:
         self.expressions = expressions

@@ -1,6 +1,7 @@
 """Finds a query's mistakes before the search, even in a part that no example would reach."""
 
 import contextlib
+import difflib
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import get_args
@@ -17,7 +18,7 @@ from roofproof.exploring.fields import (
 from roofproof.exploring.names import Names
 from roofproof.exploring.query import Query
 from roofproof.exploring.space import Space
-from roofproof.exploring.usage import Use, question_of
+from roofproof.exploring.usage import Use, hint_for_an_argument, question_of
 from roofproof.impl.serving import ExactServingMemory
 from roofproof.properties.harness.arithmetic import ARITHMETIC, UNITS
 from roofproof.properties.harness.claims import OTHER_CALCULATORS, constant
@@ -80,6 +81,8 @@ def _vet_names(query: Query, calculators: Calculators) -> None:
         else FIELDS
     )
     for name in sorted(usage.fields - fields):
+        if hint := hint_for_an_argument(name):
+            raise BadInputError(f"unknown name {show(name)}; {hint}")
         usual = [field for field in USUAL_FIELDS if field in fields]
         others = [f"{calculator}.FUNCTION" for calculator in OTHER_CALCULATORS]
         known = [*own, *others, *VARIABLES, *UNITS, *usual, "the config's other fields"]
@@ -89,8 +92,6 @@ def _vet_names(query: Query, calculators: Calculators) -> None:
 def _refuse(
     problem: str, name: str, listing: str, known: Sequence[str], others: Iterable[str] = ()
 ) -> None:
-    import difflib
-
     near = [] if question_of(name) else difflib.get_close_matches(name, [*known, *others], 1)
     hint = "".join(f"did you mean {each}? " for each in near)
     raise BadInputError(f"{problem}; {hint}{listing} {', '.join(known)}")
