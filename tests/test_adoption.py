@@ -151,8 +151,8 @@ def test_a_kernel_is_not_failed_for_the_families_of_the_projects_calculator(shel
 
 
 def test_an_entry_whose_bug_is_fixed_is_pointed_out_and_fails_nothing(shell, project):
-    entry = f'[{CACHE}]\nreason = "Windows."\nmodel_types = ["mistral"]\nwhen = "tokens > sliding_window"'
-    (project / "known.toml").write_text(entry)
+    scope = 'model_types = ["mistral"]\nwhen = "tokens > sliding_window"'
+    (project / "known.toml").write_text(f'[{CACHE}]\nreason = "Windows."\n{scope}')
     assert "excused nothing" not in shell("check", "--law", CACHE).out
     (project / "mycalc.py").write_text("from roofproof.impl import kv_cache_bytes")
     fixed = shell("check", "--law", CACHE)

@@ -126,6 +126,7 @@ def test_the_worst_error_is_found(cli):
         (["parameters < 'a'"], "cannot evaluate"),
         (["serving_memory.fit"], "has no 'fit'"),
         (["serving_memory(gpus=2).fits"], "gpus"),
+        (["tokens" + "+1" * 300 + " > 0"], "nests too deeply"),
         (["(" * 500 + "1" + ")" * 500], "cannot read"),
         (["ulysses_bytes > 0", "--set", "degree=3", "--model", "qwen3-4b"], "must divide"),
         (["active_parameters > 0", "--calculator", "course"], "course has no active_parameters"),

@@ -188,3 +188,8 @@ def test_a_map_over_a_field_tries_only_valid_models(explore, tmp_path):
     settings = ("--set", "model_type=llama", "--set", "num_attention_heads=8..64", "--realistic")
     claim = "num_attention_heads % num_key_value_heads == hidden_size % num_attention_heads == 0"
     assert explore(claim, *settings, "--html", tmp_path / "map.html")["holds"]
+
+
+def test_a_guard_does_not_hide_that_a_family_is_declined(explore):
+    found = explore("tokens < 100 or training_memory.state_bytes > 0")
+    assert (found["holds"], "mamba" in found["covered"]["declined"]) == (True, True)

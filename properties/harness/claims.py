@@ -12,7 +12,7 @@ from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 
 OTHER_CALCULATORS = ("exact", "course", "oracle")  # `exact.parameters` is one name
-_LONGEST = 2000
+_LONGEST, _DEEPEST = 2000, 150
 _SYNTAX = (
     *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Name),
     *(ast.Call, ast.keyword, ast.Subscript, ast.Attribute, ast.Load, ast.Add, ast.Sub, ast.Mult),
@@ -28,6 +28,8 @@ class Claim:
             raise BadInputError(f"a claim may have at most {_LONGEST:,} characters")
         try:
             tree = ast.parse(self.text, mode="eval").body
+            if _depth(tree) > _DEEPEST:
+                raise RecursionError
             self._tree = _KeysForAttributes().visit(tree)
         except BadInputError:
             raise
@@ -59,6 +61,9 @@ class Claim:
             for part in _conditional_children(node)
             if not isinstance(part, ast.Constant)
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Claim, (self.text,)
 
     @property
     def entries(self) -> list["Claim"]:
@@ -133,6 +138,10 @@ def constant(node: ast.expr) -> Any:
         with contextlib.suppress(ZeroDivisionError):
             return expression.value(UNITS.get, {})
     return None
+
+
+def _depth(node: ast.AST) -> int:
+    return 1 + max(map(_depth, ast.iter_child_nodes(node)), default=0)
 
 
 def _last_name(node: ast.expr) -> object:

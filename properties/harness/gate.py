@@ -28,12 +28,9 @@ def judge_run(request: Request, outcomes: Sequence[Outcome]) -> Gate:
     problems = []
     has_failed = any(each.status == "failed" for each in outcomes)
     if not has_failed and not any(each.held for each in outcomes):
-        why = (
-            "Every example was excused"
-            if any(e.excused for e in outcomes)
-            else "Nothing was exercised"
-        )
-        problems.append(f"{why}: no example of any law held, so the check fails.")
+        is_excused = any(each.excused for each in outcomes)
+        lead = "Every example was excused" if is_excused else "Nothing was exercised"
+        problems.append(f"{lead}: no example of any law held, so the check fails.")
     for name in request.named_laws:
         own = [each for each in outcomes if each.name == name]
         if own and all(each.remarks.lacks for each in own):

@@ -163,4 +163,4 @@ def _changed(history: Report) -> Iterator[str]:
             f"{each['before'] * 1e6:,.1f} to {each['after'] * 1e6:,.1f} µs ({each['change']:+.1%})"
         )
         if each["commit"] and each["commit"] == each["previous_commit"] and not each["gradual"]:
-            yield "  The run before had the same commit, so look to the machine or uncommitted edits."
+            yield "  The run before had the same commit: suspect noise, or uncommitted edits."

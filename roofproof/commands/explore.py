@@ -60,7 +60,7 @@ def command(save: str | None, html: str | None, as_json: bool, **options: Any) -
 
     query, asked = _read_query(options), options["calculator"]
     drawn, verdict = _search(query, asked or "exact", options["timeout"], with_a_map=bool(html))
-    if not verdict.total.examples:
+    if not (verdict.total.examples or verdict.refuted):
         raise BadInputError(f"no example could be judged: {verdict.total.why_passed_over}")
     remarks, found = [*notes(verdict)], verdict.shown and verdict.shown.finding
     if not asked and (own := projects_calculator()):

@@ -87,9 +87,8 @@ def _rows(verdict: Verdict) -> Iterator[str]:
     results = [*verdict.results]
     holding = [r for r in results if verdict.holds_in(r.finding) and not r.finding.extreme]
     if len(holding) > _MOST_ROWS_THAT_HOLD:
-        results = sorted(
-            (r for r in results if r not in holding), key=verdict.undecided.__contains__
-        )
+        others = (r for r in results if r.finding.extreme or not verdict.holds_in(r.finding))
+        results = sorted(others, key=lambda each: verdict.holds_in(each.finding) is None)
     width = max((len(_label(verdict, each)) for each in results), default=0)
     for each in results:
         yield f"{_label(verdict, each):{width}}  {_row(verdict, each)}"

@@ -9,6 +9,7 @@ from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 
 _SHORT_AXIS = 16  # every value of it is tried
+_MOST_ROUNDS = 8  # along a ridge, each round could gain a little for a long time
 
 
 class _Climb:
@@ -47,7 +48,7 @@ class _Climb:
 
         assert self.best
         size = self.best.sizes[axis]
-        is_short = size <= (max(_SHORT_AXIS, self.trials.query.examples_per_case // 3))
+        is_short = size <= max(_SHORT_AXIS, self.trials.query.examples_per_case // 3)
         for index in range(size) if is_short else (0, size - 1):
             tries(index)
         for stride in [] if is_short else [*self.trials.query.usage.strides(axis), 1]:
@@ -78,7 +79,9 @@ def extreme(trials: Trials) -> Finding:
         if trials.broken:
             break
     most_trials = len(trials) + 2 * trials.query.examples_per_case
-    while climb.best and climb.best.example != before and not trials.broken:
+    for _ in range(_MOST_ROUNDS):
+        if not climb.best or climb.best.example == before or trials.broken:
+            break
         before = climb.best.example
         for axis in sorted(climb.best.picks, key=lambda name: name not in searched):
             if axis in climb.best.picks and (axis in searched or len(trials) < most_trials):

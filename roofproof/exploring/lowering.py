@@ -20,10 +20,9 @@ def lowest(trials: Trials, point: Point, axis: str, test: Test) -> tuple[Point, 
             point = probe
             break
         low, below = index + 1, below if passes is None else probe
-    high, gap = (
-        point.picks.get(axis, 0),
-        _WIDEST_GAP if point.sizes.get(axis, 0) <= _SHORT_AXIS else 2,
-    )
+    high = point.picks.get(axis, 0)
+    gap = _WIDEST_GAP if point.sizes.get(axis, 0) <= _SHORT_AXIS else 2
+    # A bisection that steps over points with no answer.
     while low < high:
         middle = (low + high) // 2
         for index in range(middle, min(high, middle + gap)):

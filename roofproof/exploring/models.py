@@ -90,8 +90,9 @@ def _heads_to_suit(key: Key, given: Mapping[str, Any], split: int, is_real: bool
     step, usual = math.lcm(group, split), [n for case in key.cases for n in case]
     for counts in ([n for n in usual if n % step == 0], [step * n for n in (1, 2, 4)], [group]):
         if fitting := [n for n in counts if not isinstance(hidden, int) or hidden % n == 0]:
-            usual_size = [
-                n for n in fitting if isinstance(hidden, int) and 64 <= hidden // n <= 128
+            is_sized = is_real and isinstance(hidden, int)
+            of_usual_size = [
+                n for n in fitting if is_sized and 64 <= given["hidden_size"] // n <= 128
             ]
-            return just(*(is_real and usual_size) or fitting)
+            return just(*(of_usual_size or fitting))
     return key

@@ -27,6 +27,8 @@ class Names:
     def __init__(self, calculators: Calculators, example: Example) -> None:
         self._calculators, self._example, self._answers = calculators, example, dict[str, Any]()
         self.values: dict[str, Any] = {}  # of the terms that were read
+        self.asking = ""  # the function that was asked last
+        self.answered: set[str] = set()
         self.reached: set[str] = set()  # the conditional parts that were evaluated
 
     def holds(self, claim: Claim) -> bool:
@@ -63,7 +65,9 @@ class Names:
         term = f"{function}({', '.join(written)})" if written else function
         if term not in self._answers:
             given = dict(zip(first, arguments, strict=False)) | options
+            self.asking = function
             self._answers[term] = self._calculators.ask(function, self._example, given)
+            self.answered.add(function)
         return _noted(term, self._answers[term], question.answer, self.values)
 
 

@@ -84,10 +84,9 @@ def _on_fields_without_effect(verdict: Verdict) -> Iterator[str]:
         return len(bare) > 1 and all(each and each == bare[0] for each in bare)
 
     for name in (each for each in query.domains if each not in (*VARIABLES, "model_type")):
-        if same := [
-            short_name(m, query.models) for m, c in query.models.items() if changes_nothing(c, name)
-        ]:
-            yield f"--set {name} does not change the shape of {listed(same)}."
+        same = [model for model, config in query.models.items() if changes_nothing(config, name)]
+        if names := [short_name(model, query.models) for model in same]:
+            yield f"--set {name} does not change the shape of {listed(names)}."
 
 
 def _on_given_models(verdict: Verdict) -> Iterator[str]:

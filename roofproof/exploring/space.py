@@ -16,7 +16,7 @@ from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
 
 SPLITS = [name for name, variable in VARIABLES.items() if variable.is_split]
-SIZE = "size of the model"
+_SIZE = "size of the model"
 _LARGEST_SPLIT = 1024  # for which heads are drawn to suit
 _Index = Callable[[str, Sequence[Sequence[Any]]], int]  # into the cases, laid end to end
 
@@ -48,15 +48,11 @@ class Space:
         )
         # Serving counts a multimodal model's encoders, which a drawn config does not show.
         serves = any(use.question.name == "serving_memory" for use in self._usage.uses)
-        (family,), fields = (
-            self.domains.get("model_type", [None]),
-            [*self._fields, *self._usage.fields],
-        )
-        self.families = (
-            []
-            if self.model is not None
-            else models.families_with(family, fields, multimodal=not serves)
-        )
+        self.families: list[str] = []
+        if self.model is None:
+            (family,) = self.domains.get("model_type", [None])
+            fields = [*self._fields, *self._usage.fields]
+            self.families = models.families_with(family, fields, multimodal=not serves)
 
     @property
     def size(self) -> float:
@@ -116,14 +112,14 @@ class Space:
 
     def _of_drawn_models(self, is_dropped: Callable[[str], bool]) -> Iterator[Point | None]:
         """Each family in turn, at a toy size and a real one in alternation."""
-        yield self._drawn({SIZE: 0}, lambda _, cases: 0, corner=0)
-        yield self._drawn({SIZE: 1}, lambda _, cases: sum(map(len, cases)) - 1, corner=1)
+        yield self._drawn({_SIZE: 0}, lambda _, cases: 0, corner=0)
+        yield self._drawn({_SIZE: 1}, lambda _, cases: sum(map(len, cases)) - 1, corner=1)
         for turn in itertools.count():
             left = [(i, name) for i, name in enumerate(self.families) if not is_dropped(name)]
             if not left:
                 return
             for number, _ in left:
-                yield self._drawn({"model_type": number, SIZE: (number + turn) % 2}, self._any)
+                yield self._drawn({"model_type": number, _SIZE: (number + turn) % 2}, self._any)
 
     def _drawn(
         self, fixed: dict[str, int], index: _Index, corner: int | None = None
@@ -171,7 +167,7 @@ class Space:
         config = base
         if base is None:
             family = pick("model_type", [self.families])
-            is_toy = not (self._query.realistic or pick(SIZE, [[False, True]]))
+            is_toy = not (self._query.realistic or pick(_SIZE, [[False, True]]))
         given = {name: pick(name, [self.domains[name]]) for name in self._fields}
         if base is None:
             config = models.draw(pick, family, not is_toy, given, self._usage.fields, self._split)

@@ -1,7 +1,7 @@
 """Tries points, once each, and tells the truth about what they covered."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -43,7 +43,8 @@ class Trials:
     def __init__(self, query: Query, case: Case, calculators: Calculators) -> None:
         self.query, self.space, self.calculators = query, Space(query, case), calculators
         self._trials: dict[str, Trial] = {}
-        self._declines, self._answered = Counter[str](), set[str]()
+        self._declines = defaultdict[str, Counter[str]](Counter)  # by family, and then by function
+        self._answered = defaultdict[str, set[str]](set)
         self.broken: Trial | None = None  # the last on which a calculator broke
 
     def __len__(self) -> int:
@@ -72,9 +73,9 @@ class Trials:
             trial.broke, self.broken = error, trial
         except (NotApplicableError, DeclinedError, OracleError) as error:
             trial.unjudged = error.with_traceback(None)
-            self._declines[trial.family] += isinstance(error, DeclinedError)
+            self._declines[trial.family][trial.names.asking] += isinstance(error, DeclinedError)
         else:
-            self._answered.add(trial.family)
+            self._answered[trial.family] |= {*trial.names.answered, trial.names.asking}
             return result
         return None
 
@@ -96,7 +97,7 @@ class Trials:
                 before = len(self)
                 yield point
                 trial = self.of(point)
-                is_left_out = self._is_of_a_declined_family(trial) or self._cannot_run(trial)
+                is_left_out = self._times_declined(trial.family) or self._cannot_run(trial)
                 counted += len(self) > before and not is_left_out
             none_is_valid = not len(self) and number > 2 * len(self.space.families) + wanted // 10
             if counted >= wanted - len(pinned) or self.has_hung or none_is_valid:
@@ -108,8 +109,8 @@ class Trials:
         found = Finding(needs_real_sizes=bool(self.space.families) and not self.query.worst)
         reasons = Counter[str]()
         for trial in self._trials.values():
-            if self._is_of_a_declined_family(trial):
-                found.declined[trial.family] = str(trial.unjudged)
+            if self._times_declined(trial.family):
+                found.declined |= {trial.family: str(trial.unjudged)} if trial.unjudged else {}
             elif self._cannot_run(trial):
                 found.impossible_splits += 1
                 found.why_passed_over = str(trial.unjudged)
@@ -134,15 +135,13 @@ class Trials:
         values: dict[str, Any] = fields_of(example["config"]) | example
         return ((name, (values[name],) * 2) for name in names if type(values.get(name)) is int)
 
-    def _is_never_answered(self, family: str) -> bool:
-        return bool(self.space.families) and family not in self._answered
+    def _times_declined(self, family: str) -> int:
+        """By a function that has never answered for that family, among drawn models."""
+        declines = self._declines[family].items() if self.space.families else ()
+        return sum(n for function, n in declines if function not in self._answered[family])
 
     def _is_dropped(self, family: str) -> bool:
-        declines = self._declines[family]
-        return self._is_never_answered(family) and declines >= _DECLINES_TO_DROP_A_FAMILY
-
-    def _is_of_a_declined_family(self, trial: Trial) -> bool:
-        return isinstance(trial.unjudged, DeclinedError) and self._is_never_answered(trial.family)
+        return self._times_declined(family) >= _DECLINES_TO_DROP_A_FAMILY
 
     def _cannot_run(self, trial: Trial) -> bool:
         """A split that cannot run is no example, where the search itself chose it or the toy."""

@@ -75,11 +75,8 @@ def _vet_names(query: Query, calculators: Calculators) -> None:
             )
     for name in sorted(usage.called - {*usage.functions, *ARITHMETIC}):
         _refuse(f"unknown function {show(name)}", name, "known are", [*own, *ARITHMETIC])
-    fields = (
-        set().union(*map(fields_of, query.models.values()), query.settings)
-        if query.models
-        else FIELDS
-    )
+    of_the_models = {name for config in query.models.values() for name in fields_of(config)}
+    fields = {*of_the_models, *query.settings} if query.models else FIELDS
     for name in sorted(usage.fields - fields):
         if hint := hint_for_an_argument(name):
             raise BadInputError(f"unknown name {show(name)}; {hint}")

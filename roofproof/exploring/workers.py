@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.finding import Finding
+from roofproof.properties.harness.gate import counted
 from roofproof.properties.harness.isolation import Runner
 from roofproof.properties.harness.loading import load_calculator
 from roofproof.properties.harness.plan import SubjectRef
@@ -15,6 +16,7 @@ from roofproof.properties.harness.worker import WorkerDiedError
 
 _Result = TypeVar("_Result")
 _MOST_WORKERS = 2  # each may hold its own torch and transformers
+_QUIET = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # torch warns at each trace on a fake process group
 _STEPS_PER_WORKER = 8  # fewer would not repay its start
 
 
@@ -23,14 +25,14 @@ class Workers:
 
     def __init__(self, subject: SubjectRef) -> None:
         self._subject, count = subject, min(_MOST_WORKERS, os.cpu_count() or 1)
-        self._runners = [Runner(subject.settings.device) for _ in range(count)]
+        self._runners = [Runner(subject.settings.device, environment=_QUIET) for _ in range(count)]
         self._what, self._done, self._total = "", 0, 0
 
     def status(self) -> str:
         """Empty until a search is under way. Another thread may ask."""
         calls = sum(runner.worker.calls for runner in self._runners)
         steps = f"{self._done} of {self._total} {self._what} done, " * (self._total > 1)
-        return f"{steps}{calls:,} calls to the calculator" if self._what else ""
+        return f"{steps}{counted(calls, 'call')} to the calculator" if self._what else ""
 
     def each(
         self, function: Callable[..., _Result], steps: Sequence[tuple[Any, ...]], what: str = ""

@@ -72,16 +72,15 @@ def _ticks(axis: Axis) -> Iterator[tuple[float, str]]:
         places = [axis.values.index(2**power) for power in range(64) if 2**power in axis.values]
     most = _MOST_TICKS if isinstance(axis.values[0], int) else 4
     for place in places[:: math.ceil(len(places) / most)]:
-        value, middle = (
-            axis.values[place],
-            (_position(axis, place) + _position(axis, place + 1)) / 2,
-        )
-        units = [
-            (u, 2**p)
-            for u, p in (("M", 20), ("k", 10))
-            if type(value) is int and value and not value % 2**p
-        ]
-        yield middle, f"{value // units[0][1]:,}{units[0][0]}" if units else _shown(axis, place)
+        middle = (_position(axis, place) + _position(axis, place + 1)) / 2
+        yield middle, _brief(axis.values[place]) or _shown(axis, place)
+
+
+def _brief(value: object) -> str | None:
+    for suffix, unit in (("M", 2**20), ("k", 2**10)):
+        if type(value) is int and value and value % unit == 0:
+            return f"{value // unit:,}{suffix}"
+    return None
 
 
 def _shown(axis: Axis, place: int) -> str:
