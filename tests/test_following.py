@@ -10,6 +10,7 @@ from roofproof import impl
 from roofproof.golden.data import document
 from roofproof.golden.vllm import rows
 from roofproof.golden.vllm.shorthand import expanded
+from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import FOLLOWS_VLLM
 from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.vllm import ask_vllm, asking, client, is_set_up
@@ -32,6 +33,20 @@ OPT_IN = [name for name in OF_FOLLOWERS if {"vllm", "tight"} & {*all_laws()[name
 def statuses(calculator, laws, **settings):
     results = outcomes("calculator", calculator, laws=laws, **settings)
     return {e.name: e.reason if e.status == "failed" else e.status for e in results}
+
+
+def test_the_bound_on_weights_allows_for_the_padding_of_narrow_experts():
+    """Real vLLM 0.35.0 holds 110,856,224 bytes for this model, 3.9% more than its parameters."""
+    sizes = {
+        "hidden_size": 384,
+        "intermediate_size": 5,
+        "num_hidden_layers": 2,
+        "vocab_size": 59297,
+    }
+    heads = {"num_attention_heads": 6, "num_key_value_heads": 6}
+    experts = {"n_routed_experts": 64, "num_experts_per_tok": 3, "moe_intermediate_size": 6}
+    config = {"model_type": "deepseek_v2", "first_k_dense_replace": 1, **sizes, **heads, **experts}
+    assert 110_856_224 < vllm_bounds.weight_bytes(config)[1] < 1.1 * 110_856_224
 
 
 def test_an_independent_follower_passes():

@@ -25,11 +25,14 @@ def weight_bytes(config: Config) -> tuple[float, float]:
     padded_vocabulary = 2 * 64 * (2 * hidden + per_layer_inputs)
     per_token = 4 * _setting(config, "index_topk") + 2 * per_layer_inputs
     buffers = _rope_table_bytes(config) + per_token * _BATCHED_TOKENS + 2**16
+    # On an H100 it pads each expert's width to a multiple of 32, even on one GPU.
+    width = oracles.setting(config, "moe_intermediate_size", "intermediate_size") or 0
+    padding = padded_vocabulary + _bytes_of_wider_experts(config, -width % 32)
     # It loads a head wherever the checkpoint has one, and a nested config may not say.
     may_be_untied = "text_config" in config and "tie_word_embeddings" not in config
     return (
         parameters - (0 if _generates(config) else head),
-        1.01 * parameters + padded_vocabulary + buffers + may_be_untied * head,
+        1.01 * parameters + padding + buffers + may_be_untied * head,
     )
 
 
@@ -44,11 +47,9 @@ def unquantized_bytes(config: Config) -> int:
 def bytes_that_a_split_adds(config: Config) -> int:
     """On each rank. vLLM pads its part of an expert's width to a multiple of up to 128, and may
     leave a model whole where transformers has no plan for splitting it."""
-    text = oracles.text_config(config)
-    if not text.base_model_tp_plan:
+    if not oracles.text_config(config).base_model_tp_plan:
         return 2 * oracles.parameters(config)
-    experts = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 0
-    return int(2 * _layers(config) * experts * 3 * 128 * text.hidden_size)
+    return _bytes_of_wider_experts(config, 128)
 
 
 def cache_bytes(config: Config, tokens: int, least: int, most: int) -> tuple[int, int]:
@@ -72,6 +73,11 @@ def sparse_latent_fp8_bytes(config: Config, tokens: int) -> tuple[int, int]:
     least = _layers(config) * (latent + whole_scales) + _indexers(config) * width
     most = _layers(config) * (latent + _scale_bytes(rank) + width + _scale_bytes(width))
     return tokens * least, tokens * most
+
+
+def _bytes_of_wider_experts(config: Config, more_width: int) -> int:
+    experts = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 0
+    return int(2 * _layers(config) * experts * 3 * more_width * _setting(config, "hidden_size"))
 
 
 def _rope_table_bytes(config: Config) -> float:
