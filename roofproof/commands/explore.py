@@ -21,9 +21,7 @@ _EPILOG = f"""CLAIM may use a calculator's functions, a config's fields, and the
 {", ".join(VARIABLES)}.
 
 \b
-Examples:
-  roofproof explore "serving_memory(chats=16).fits" --model qwen3-32b --set tp=1,2,4
-  roofproof explore "ulysses_bytes <= ring_bytes" --set degree=8 --realistic"""
+Example: roofproof explore "serving_memory(chats=16).fits" --model qwen3-32b --set tp=1,2,4"""
 _SECONDS_FOR_A_BUILT_IN = 120  # its first answer may have to import transformers
 
 
