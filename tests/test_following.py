@@ -49,6 +49,32 @@ def test_the_bound_on_weights_allows_for_the_padding_of_narrow_experts():
     assert 110_856_224 < vllm_bounds.weight_bytes(config)[1] < 1.1 * 110_856_224
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        {
+            "model_type": "opt",
+            "num_hidden_layers": 1,
+            "hidden_size": 24,
+            "num_attention_heads": 1,
+            "ffn_dim": 8,
+            "vocab_size": 5,
+            "word_embed_proj_dim": 13165,
+        },
+        {
+            "model_type": "nemotron_h",
+            "hybrid_override_pattern": "M*E",
+            "hidden_size": 64,
+            "vocab_size": 64,
+            "moe_intermediate_size": 11,
+            "moe_latent_size": 24250,
+        },
+    ],
+)
+def test_the_bound_on_weights_pads_at_the_width_that_a_tensor_really_has(config):
+    assert impl.serving_memory(config)["bytes"]["weights"] <= vllm_bounds.weight_bytes(config)[1]
+
+
 def test_an_independent_follower_passes():
     got = statuses(Follower(), SERVING, families=("llama",))
     assert set(got.values()) == {"passed", "skipped"}, got

@@ -22,7 +22,8 @@ def weight_bytes(config: Config) -> tuple[float, float]:
     hidden = oracles.text_config(config).hidden_size
     head = 2 * oracles.text_config(config).vocab_size * hidden
     per_layer_inputs = _setting(config, "hidden_size_per_layer_input") * _layers(config)
-    padded_vocabulary = 2 * 64 * (2 * hidden + per_layer_inputs)
+    embedding_width = max(hidden, _setting(config, "word_embed_proj_dim"))
+    padded_vocabulary = 2 * 64 * (2 * embedding_width + per_layer_inputs)
     per_token = 4 * _setting(config, "index_topk") + 2 * per_layer_inputs
     buffers = _rope_table_bytes(config) + per_token * _BATCHED_TOKENS + 2**16
     # On an H100 it pads each expert's width to a multiple of 32, even on one GPU.
@@ -77,7 +78,9 @@ def sparse_latent_fp8_bytes(config: Config, tokens: int) -> tuple[int, int]:
 
 def _bytes_of_wider_experts(config: Config, more_width: int) -> int:
     experts = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 0
-    return int(2 * _layers(config) * experts * 3 * more_width * _setting(config, "hidden_size"))
+    # Some families project to another size before their experts.
+    inputs = max(_setting(config, n) for n in ("hidden_size", "moe_latent_size", "moe_hidden_size"))
+    return int(2 * _layers(config) * experts * 3 * more_width * inputs)
 
 
 def _rope_table_bytes(config: Config) -> float:
