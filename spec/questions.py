@@ -125,7 +125,7 @@ class Calculator(Protocol):
         vision encoders and draft layers are left out."""
 
     def active_parameters(self, config: Config) -> float:
-        """`parameters`, less the experts and any other layers that one token does not visit."""
+        """`parameters`, minus the experts and any other layers that one token does not use."""
 
     def weight_bytes(self, config: Config, bits: Bits) -> float:
         """The embedding and the output head at 16 bits and all else at `bits`, with no scales."""
@@ -135,20 +135,20 @@ class Calculator(Protocol):
         Recurrent state is as transformers keeps it."""
 
     def lora_parameters(self, config: Config, rank: Rank) -> float:
-        """The parameters that peft trains for `all-linear`. Only dense models are judged."""
+        """The parameters that peft trains for `all-linear`. Only dense models are checked."""
 
     def prefill_flops(self, config: Config, tokens: Tokens) -> float:
-        """The FLOPs of a prefill's matrix products: attended pairs only, active experts, the head
-        on the last token, latent attention expanded. Recurrent models are not judged."""
+        """The FLOPs of a prefill's matrix products: unmasked query-key pairs, active experts,
+        the head on the last token, latent attention expanded. Recurrent models are not checked."""
 
     def training_flops(self, config: Config, tokens: Tokens, *, causal: bool = True) -> float:
         """The FLOPs of one sequence's forward and backward pass, as MFU counts them: every weight
         trained, no recomputation, the head on every token, no embedding look-up. With `causal`,
-        attended pairs only; without it, the full square. Recurrent models are not judged."""
+        only unmasked query-key pairs; without it, all. Recurrent models are not checked."""
 
     def decode_flops(self, config: Config, tokens: Tokens) -> float:
         """The FLOPs of one new token after that many. Its own key may be left out, and latent
-        attention may be expanded or absorbed. Recurrent models are not judged."""
+        attention may be expanded or absorbed. Recurrent models are not checked."""
 
     def peak_flops(self, gpu: Gpu, dtype: Annotated[str, Usually("bf16")]) -> float:
         """A GPU's dense FLOPs per second, for `"bf16"` or `"fp8"`."""
@@ -220,4 +220,4 @@ class Calculator(Protocol):
         kv_bits: int = 16,
         tp: Tp = 1,
     ) -> PassTimes:
-        """The least time for a prefill and the next decode step, as `latency` prints it."""
+        """The roofline time of a prefill and the next decode step, as `latency` prints it."""

@@ -7,6 +7,7 @@ from typing import Any
 from roofproof.exploring.finding import Finding
 from roofproof.exploring.notes import covered, short_name
 from roofproof.exploring.verdict import Result, Verdict
+from roofproof.properties.harness.gate import counted
 from roofproof.spec.arguments import show
 
 _MOST_ROWS_THAT_HOLD = 12  # more would bury those that do not
@@ -56,7 +57,7 @@ def lines(verdict: Verdict) -> Iterator[str]:
 def _headline(verdict: Verdict) -> str:
     query, examples, cases = verdict.query, verdict.total.examples, len(verdict.results)
     claim = query.claim.text if query.claim else f"{query.worst} agrees with its oracle"
-    judged = f"{examples:,} example{'s' * (examples != 1)}"
+    judged = counted(examples, "example")
     if query.objective:
         claim = query.objective.text + f", where {claim}" * bool(query.claim)
     kind = "cases" if query.lists or not query.models else "models"

@@ -1,4 +1,4 @@
-"""Tries points, once each, and tells the truth about what they covered."""
+"""Tries points, once each, and counts what they covered."""
 
 import json
 from collections import Counter, defaultdict
