@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from roofproof.properties.harness.errors import ViolationError
+from roofproof.harness.errors import ViolationError
 from roofproof.spec.files import read_json, read_toml
 
 FOLDER = Path(__file__).parent

@@ -5,7 +5,7 @@ import pytest
 from roofproof.gpu_tests.support import rounds, timing
 from roofproof.gpu_tests.support.inputs import inputs_for
 from roofproof.gpu_tests.support.machine import ceilings, clocks
-from roofproof.properties.harness.errors import DeclinedError, ViolationError
+from roofproof.harness.errors import DeclinedError, ViolationError
 
 
 @pytest.mark.benchmark(group="attention", timer=timing.CLOCK.read)

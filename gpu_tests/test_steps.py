@@ -8,7 +8,7 @@ import torch
 from roofproof import impl
 from roofproof.gpu_tests.support import timing
 from roofproof.gpu_tests.support.machine import ceilings, clocks
-from roofproof.properties.harness.errors import NotApplicableError
+from roofproof.harness.errors import NotApplicableError
 from roofproof.properties.oracles.models import build
 from roofproof.properties.oracles.peaks import measured_peak, ready_step
 from roofproof.properties.oracles.trainee import materialize, on_meta

@@ -2,9 +2,9 @@
 
 from xml.etree import ElementTree
 
-from roofproof.properties.harness.gate import Gate
-from roofproof.properties.harness.outcome import Outcome
-from roofproof.properties.harness.report import explain_failure, tally
+from roofproof.harness.reporting.report import explain_failure, tally
+from roofproof.harness.running.gate import Gate
+from roofproof.harness.running.outcome import Outcome
 from roofproof.text import printable
 
 

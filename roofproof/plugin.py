@@ -11,8 +11,8 @@ import pytest
 
 from roofproof.commands import check
 from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
-from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.plan import Trial
+from roofproof.harness.declaring.law import Law
+from roofproof.harness.running.plan import Trial
 from roofproof.pytest_run import PytestRun
 from roofproof.spec.errors import BadInputError
 from roofproof.subjects import TRITON, subject_ref

@@ -9,12 +9,12 @@ import pytest
 
 from roofproof.commands.check import replay_command, request_options
 from roofproof.commands.outputs import prepare_outputs
-from roofproof.properties.harness.gate import judge_run
-from roofproof.properties.harness.isolation import Runner
-from roofproof.properties.harness.outcome import Outcome
-from roofproof.properties.harness.plan import Trial, plan
-from roofproof.properties.harness.report import explain_failure
-from roofproof.properties.harness.worker import in_a_worker
+from roofproof.harness.reporting.report import explain_failure
+from roofproof.harness.running.gate import judge_run
+from roofproof.harness.running.outcome import Outcome
+from roofproof.harness.running.plan import Trial, plan
+from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.worker import in_a_worker
 from roofproof.request import read_request
 from roofproof.results import summary_markdown, write_known_failures
 from roofproof.spec.writing import write_file

@@ -9,13 +9,13 @@ from typing import Any
 
 from roofproof.compat.devices import choose_device
 from roofproof.configs import load_configs
+from roofproof.harness.declaring.law import Law, laws_in, users_laws
+from roofproof.harness.declaring.needs import KIND_NAMES
+from roofproof.harness.known.entries import KnownFailures, read_known_failures
+from roofproof.harness.known.scopes import Facts
+from roofproof.harness.running.plan import GivenModel, Request, SubjectRef
+from roofproof.harness.settings import PROFILES, Settings, checked_timeout
 from roofproof.impl.families.heads import names_another_head
-from roofproof.properties.harness.declaration import Law, laws_in, users_laws
-from roofproof.properties.harness.known import KnownFailures, read_known_failures
-from roofproof.properties.harness.needs import KIND_NAMES
-from roofproof.properties.harness.plan import GivenModel, Request, SubjectRef
-from roofproof.properties.harness.scopes import Facts
-from roofproof.properties.harness.settings import PROFILES, Settings, checked_timeout
 from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
 from roofproof.properties.strategies import derived
 from roofproof.properties.strategies.configs import EVERY_FAMILY

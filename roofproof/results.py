@@ -1,9 +1,9 @@
 """The files that a run leaves: a Markdown summary, and the known failures that it found."""
 
 from roofproof import markdown
-from roofproof.properties.harness import report
-from roofproof.properties.harness.gate import Gate
-from roofproof.properties.harness.plan import Request
+from roofproof.harness.reporting import report
+from roofproof.harness.running.gate import Gate
+from roofproof.harness.running.plan import Request
 from roofproof.request import all_laws, earlier_known_failures
 from roofproof.spec.files import read_text, read_toml
 from roofproof.spec.writing import locked, write_file
@@ -31,7 +31,7 @@ def write_known_failures(
     gate: Gate, request: Request, known_failures: str | None, file: str
 ) -> list[str]:
     """Updates the file, and returns the notes on that."""
-    from roofproof.properties.harness.writing import updated_known_failures
+    from roofproof.harness.known.writing import updated_known_failures
 
     with locked(file):
         earlier = earlier_known_failures(known_failures, file)

@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from roofproof.properties.harness.plan import SubjectRef
-from roofproof.properties.harness.settings import Settings
+from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.settings import Settings
 
 EXACT, COURSE, TRITON = "exact", "course", "triton"
 BUILT_IN = {

@@ -15,12 +15,12 @@ from typing import Any
 import pytest
 
 from roofproof.commands import check
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.running.plan import Trial
+from roofproof.harness.workers.isolation import why_not
+from roofproof.harness.workers.worker import in_a_worker
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import require
-from roofproof.properties.harness.isolation import why_not
-from roofproof.properties.harness.plan import Trial
-from roofproof.properties.harness.worker import in_a_worker
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.recipes import recipes
 from roofproof.properties.strategies.scenarios import scenarios

@@ -1,6 +1,6 @@
 """How figures and users' words are shown, in tables and in pages alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -27,3 +27,12 @@ def yes_or_no(answer: bool) -> str:
 def short_commit(run: Mapping[str, object]) -> str:
     commit = str(run["commit"] or "unknown")
     return (commit[:10] if len(commit) > 12 else commit) + "-dirty" * bool(run.get("dirty"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -10,9 +10,9 @@ import torch
 
 from roofproof import impl
 from roofproof.configs import load_configs
+from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.impl.families import FAMILIES
 from roofproof.properties import oracles
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles import peaks
 from roofproof.properties.oracles.forward import LONGEST_RECURRENT
 from roofproof.spec.errors import BadInputError

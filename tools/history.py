@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from roofproof.properties.harness.scopes import Facts
+from roofproof.harness.known.scopes import Facts
 from tools import measured, releases
 
 TARGET = 10  # of the 11 that are not held out

@@ -17,12 +17,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from roofproof.properties.harness.declaration import Law, laws_in
-from roofproof.properties.harness.errors import DeclinedError, NotApplicableError
-from roofproof.properties.harness.loading import load
-from roofproof.properties.harness.plan import SubjectRef, plan
-from roofproof.properties.harness.settings import Example
-from roofproof.properties.harness.verdict import run_law
+from roofproof.harness.declaring.law import Law, laws_in
+from roofproof.harness.errors import DeclinedError, NotApplicableError
+from roofproof.harness.running.loading import load
+from roofproof.harness.running.plan import SubjectRef, plan
+from roofproof.harness.running.verdict import run_law
+from roofproof.harness.settings import Example
 from roofproof.request import read_request
 from tools.mutants import IMPL, Mutant, mutants
 

@@ -16,7 +16,7 @@ import jinja2
 
 from roofproof.golden.data import document
 from roofproof.golden.published import estimates, rows, startups, training_ranges
-from roofproof.properties.harness.declaration import AUTHORITIES
+from roofproof.harness.declaring.law import AUTHORITIES
 from roofproof.request import all_laws
 from roofproof.spec.schema import QUESTIONS, Answer, Field
 from roofproof.spec.writing import write_file

@@ -15,12 +15,12 @@ import torch
 from hypothesis import strategies as st
 
 from roofproof.golden.data import FOLDER
+from roofproof.harness.errors import NotApplicableError
+from roofproof.harness.running.sweep import Sweep
+from roofproof.harness.sampling.search import search
+from roofproof.harness.settings import Settings
 from roofproof.properties import oracles
 from roofproof.properties.calculator.timing import decode_bounds
-from roofproof.properties.harness.errors import NotApplicableError
-from roofproof.properties.harness.search import search
-from roofproof.properties.harness.settings import Settings
-from roofproof.properties.harness.sweep import Sweep
 from roofproof.properties.oracles import peaks
 from roofproof.properties.oracles.compressed import compressed_model
 from roofproof.properties.oracles.models import build

@@ -12,9 +12,9 @@ from typing import Any
 
 from roofproof.golden.data import FOLDER, document
 from roofproof.golden.vllm.rows import DEFAULTS_FILE, FILE, config_of
+from roofproof.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.sampling.cases import Dealer, models_of
 from roofproof.properties.calculator.following import answer_of_vllm
-from roofproof.properties.harness.drawing import Dealer, models_of
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
 from roofproof.properties.strategies.deployments import checkpoints, deployment
 from roofproof.spec.writing import write_file

@@ -16,8 +16,8 @@ import click
 import torch
 
 from roofproof.compat.devices import prepare_device
-from roofproof.properties.harness.isolation import run
-from roofproof.properties.harness.plan import plan
+from roofproof.harness.running.plan import plan
+from roofproof.harness.workers.isolation import run
 from roofproof.request import read_request
 from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS

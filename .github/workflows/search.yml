@@ -56,7 +56,7 @@ jobs:
       - run: make vllm-search PROFILE=ci SEED="$SEED" SUMMARY="$GITHUB_STEP_SUMMARY"
       - name: The oracle's own tests, which skip where vLLM is not set up
         if: ${{ !cancelled() }}
-        run: .venv/bin/pytest tests/test_live_vllm.py
+        run: .venv/bin/pytest tests/properties/test_live_vllm.py
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

@@ -2,7 +2,7 @@
 
 from roofproof import impl
 from roofproof.golden.data import assert_matches
-from roofproof.properties.harness.declaration import law
+from roofproof.harness.declaring.law import law
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 

@@ -2,7 +2,7 @@
 
 from roofproof.golden.conventions.configs import HYBRID, LATENT, MIXTRAL, SQUARE, compressed
 from roofproof.golden.data import built_in
-from roofproof.properties.harness.declaration import law
+from roofproof.harness.declaring.law import law
 from roofproof.properties.strategies.edges import small
 
 FRACTIONS = (

@@ -1,8 +1,8 @@
 """What the course calculator does where the course itself is silent."""
 
 from roofproof.golden.data import assert_matches
+from roofproof.harness.declaring.law import law
 from roofproof.impl import course
-from roofproof.properties.harness.declaration import law
 from roofproof.spec.presets import preset
 
 

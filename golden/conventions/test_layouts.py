@@ -9,8 +9,8 @@ from roofproof.golden.conventions.configs import (
     compressed,
 )
 from roofproof.golden.data import assert_matches
+from roofproof.harness.declaring.law import law
 from roofproof.impl.formats.served import as_served, stored, stored_bytes
-from roofproof.properties.harness.declaration import law
 
 
 def in_groups(bits, group, zero_bits):

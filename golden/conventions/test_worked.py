@@ -14,7 +14,7 @@ from roofproof.golden.conventions.configs import (
     compressed,
 )
 from roofproof.golden.data import assert_matches, built_in
-from roofproof.properties.harness.declaration import law
+from roofproof.harness.declaring.law import law
 from roofproof.properties.strategies.edges import small
 from roofproof.spec.presets import preset
 

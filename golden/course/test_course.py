@@ -4,9 +4,9 @@ import functools
 import operator
 
 from roofproof.golden.data import assert_matches, document
+from roofproof.harness.declaring.law import law
 from roofproof.impl import course
 from roofproof.impl.course import timeline
-from roofproof.properties.harness.declaration import law
 from roofproof.spec.presets import preset
 
 CASES = document("course/cases.json")

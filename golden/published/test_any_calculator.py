@@ -10,6 +10,8 @@ from roofproof.golden.published.rows import (
     measured_seconds,
     trainer_recipe,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, RefusedError, require
 from roofproof.properties import oracles
 from roofproof.properties.calculator.serving import (
     asked_under_a_split,
@@ -17,8 +19,6 @@ from roofproof.properties.calculator.serving import (
     serve,
     serve_under_a_split,
 )
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import DeclinedError, RefusedError, require
 from roofproof.spec.cards import GIB, find_card
 
 REAL_MODELS = [

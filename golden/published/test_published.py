@@ -12,9 +12,9 @@ from roofproof.golden.published.estimates import (
 )
 from roofproof.golden.published.rows import FILE, MODELS, PUBLISHED, config_of, measured_seconds
 from roofproof.golden.published.startups import from_published
+from roofproof.harness.declaring.law import law
 from roofproof.impl.families import read_model
 from roofproof.impl.formulas.published_speeds import RUNS, Kind
-from roofproof.properties.harness.declaration import law
 
 
 @law(authority="framework", pinned=[{"name": name} for name in MODELS])

@@ -7,7 +7,7 @@ from roofproof.golden.data import assert_near, rows_of
 from roofproof.golden.published.estimates import estimated_budgets
 from roofproof.golden.published.rows import MODELS
 from roofproof.golden.published.startups import FILE, card_of, counts_graphs
-from roofproof.properties.harness.declaration import law
+from roofproof.harness.declaring.law import law
 from roofproof.spec.cards import GIB
 
 HALVES = [{"held_out": True}, {"held_out": False}]

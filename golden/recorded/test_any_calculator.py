@@ -4,14 +4,14 @@ Each law repeats a live one on many more configs than a run has time to ask the 
 """
 
 from roofproof.golden.data import examples_of
-from roofproof.properties import oracles
-from roofproof.properties.calculator.peaks import assert_peak, master_step
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import (
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import (
     DeclinedError,
     ViolationError,
     require,
 )
+from roofproof.properties import oracles
+from roofproof.properties.calculator.peaks import assert_peak, master_step
 
 FILE = "recorded/recorded.json"
 

@@ -7,6 +7,8 @@ such a config. Each of those counts as declining. What it does read, it must rea
 from roofproof.golden.data import examples_of
 from roofproof.golden.published import rows as published
 from roofproof.golden.recorded.test_any_calculator import FILE
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, RefusedError, ViolationError, require
 from roofproof.properties import oracles
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
@@ -14,8 +16,6 @@ from roofproof.properties.calculator.serving import (
     require_its_own_answer,
     serve,
 )
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import DeclinedError, RefusedError, ViolationError, require
 from roofproof.properties.strategies.configs import unquantized
 from roofproof.spec.presets import preset
 

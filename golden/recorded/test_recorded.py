@@ -7,8 +7,8 @@ import contextlib
 
 from roofproof import impl
 from roofproof.golden.data import assert_matches, assert_near, rows_of
+from roofproof.harness.declaring.law import law
 from roofproof.impl.formats.served import stored_bytes
-from roofproof.properties.harness.declaration import law
 from roofproof.spec.errors import NotCoveredError
 
 FILE = "recorded/recorded.json"

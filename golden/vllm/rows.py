@@ -4,8 +4,8 @@ from typing import Any
 
 from roofproof.golden.data import document
 from roofproof.golden.vllm.shorthand import expanded
+from roofproof.harness.settings import Example
 from roofproof.properties.calculator.serving import is_multimodal
-from roofproof.properties.harness.settings import Example
 
 FILE, DEFAULTS_FILE = "vllm/rows.json", "vllm/defaults.json"
 MODELS = {

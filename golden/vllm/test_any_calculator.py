@@ -2,6 +2,7 @@
 
 from roofproof.golden.data import rows_of
 from roofproof.golden.vllm.rows import examples
+from roofproof.harness.declaring.law import law
 from roofproof.properties.calculator import following
 from roofproof.properties.calculator.following import SHARE
 from roofproof.properties.calculator.serving import (
@@ -10,7 +11,6 @@ from roofproof.properties.calculator.serving import (
     is_multimodal,
     offered_bytes,
 )
-from roofproof.properties.harness.declaration import law
 from roofproof.properties.oracles.vllm import VllmAnswer
 from roofproof.spec.cards import GIB
 from roofproof.spec.presets import preset

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
 from roofproof.compat.torch_memory import poisoned_allocations
+from roofproof.contracts.device import DeviceSubject
 from roofproof.gpu_tests.support.inputs import Inputs, fingerprint, inputs_for
 from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.properties.harness.device import DeviceSubject
-from roofproof.properties.harness.errors import (
+from roofproof.harness.errors import (
     DeclinedError,
     LimitError,
     RefusedError,
     ViolationError,
 )
-from roofproof.properties.harness.loading import load
-from roofproof.properties.harness.plan import SubjectRef
+from roofproof.harness.running.loading import load
+from roofproof.harness.running.plan import SubjectRef
 from roofproof.properties.watching.counts import (
     LINE_BYTES,
     Counts,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from roofproof.compat.absent_gpu import H200
 from roofproof.gpu_tests.cost.counting import Interpreted, Uncounted, compile_launches, interpret
 from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.properties.harness.isolation import Runner
-from roofproof.properties.harness.plan import SubjectRef
-from roofproof.properties.harness.worker import WorkerDiedError
+from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from roofproof.gpu_tests.support.machine import describe
 from roofproof.gpu_tests.support.session import Results, run_benchmarks
 from roofproof.gpu_tests.support.setbacks import PEER_CALL, Setbacks
 from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.properties.harness.isolation import Runner
-from roofproof.properties.harness.plan import SubjectRef
-from roofproof.properties.harness.worker import WorkerDiedError
+from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.questions import METHODS
 
 STEPS = (*(f"train-{method}" for method in METHODS), "prefill", "decode")

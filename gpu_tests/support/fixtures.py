@@ -7,13 +7,13 @@ from typing import cast
 import pytest
 import torch
 
+from roofproof.contracts.device import DeviceSubject
 from roofproof.gpu_tests.support.cases import cases
 from roofproof.gpu_tests.support.machine import ceilings, describe
 from roofproof.gpu_tests.support.setbacks import Setbacks
 from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.properties.harness.device import DeviceSubject
-from roofproof.properties.harness.loading import load
-from roofproof.properties.harness.plan import SubjectRef
+from roofproof.harness.running.loading import load
+from roofproof.harness.running.plan import SubjectRef
 from roofproof.spec.errors import BadInputError
 
 

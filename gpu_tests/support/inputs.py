@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from roofproof.compat.torch_memory import untouched
+from roofproof.contracts.attention import AttentionSubject
+from roofproof.contracts.device import DeviceSubject
+from roofproof.contracts.fused_step import POOLS, KernelSubject, PagedKernelSubject
 from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.properties.attention.judging import assert_answer_within_bound
-from roofproof.properties.fused_step.steps import assert_stored, assert_within_bound
-from roofproof.properties.harness.attention import AttentionSubject
-from roofproof.properties.harness.device import DeviceSubject
-from roofproof.properties.harness.errors import DeclinedError
-from roofproof.properties.harness.kernel import POOLS, KernelSubject, PagedKernelSubject
+from roofproof.harness.errors import DeclinedError
+from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
+from roofproof.properties.kernels.fused_step.steps import assert_stored, assert_within_bound
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload, declared_by

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from roofproof.gpu_tests.support import dense
 from roofproof.gpu_tests.support.runs import CONTROL
-from roofproof.properties.harness.errors import DeclinedError
+from roofproof.harness.errors import DeclinedError
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.problem import Problem
 from roofproof.spec.attention.step import Step

@@ -17,16 +17,16 @@ from scipy import stats
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from roofproof.compat.devices import lost_device
+from roofproof.contracts.device import DeviceSubject
+from roofproof.contracts.subject import Subject
 from roofproof.gpu_tests.support import timing
 from roofproof.gpu_tests.support.inputs import Inputs
 from roofproof.gpu_tests.support.peers import Peer, peers
 from roofproof.gpu_tests.support.setbacks import PEER_CALL, SetbackError, Setbacks
 from roofproof.gpu_tests.support.timing import CaptureError, Timed
-from roofproof.properties.attention.judging import assert_answer_within_bound
-from roofproof.properties.harness.device import DeviceSubject
-from roofproof.properties.harness.errors import DeclinedError, ViolationError, describe
-from roofproof.properties.harness.guard import Call, announced
-from roofproof.properties.harness.subject import Subject
+from roofproof.harness.errors import DeclinedError, ViolationError, describe
+from roofproof.harness.guard import Call, announced
+from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.spec.attention.problem import Attended, Problem
 
 _SECONDS_FOR_A_PEER = 120  # it may have to compile

@@ -12,7 +12,7 @@ import pytest
 
 from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
 from roofproof.gpu_tests.support.setbacks import SetbackError, Setbacks
-from roofproof.properties.harness.errors import (
+from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
     ViolationError,

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from roofproof.properties.harness.errors import ViolationError, describe
+from roofproof.harness.errors import ViolationError, describe
 
 # Several times any L2. Reading it also takes long enough for the host to queue the replay.
 _FLUSH_BYTES = 2**29

@@ -16,8 +16,8 @@ from roofproof.compat.devices import lost_device, prepare_device
 from roofproof.gpu_tests.support.cases import Case, cases
 from roofproof.gpu_tests.support.inputs import StepInputs
 from roofproof.gpu_tests.support.timing import CaptureError, Timed
-from roofproof.properties.fused_step.steps import assert_within_bound
-from roofproof.properties.harness.errors import ViolationError, describe
+from roofproof.harness.errors import ViolationError, describe
+from roofproof.properties.kernels.fused_step.steps import assert_within_bound
 from roofproof.spec.attention.step import Step, shape_of
 
 if TYPE_CHECKING:

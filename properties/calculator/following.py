@@ -3,14 +3,14 @@
 import inspect
 from typing import Any
 
-from roofproof.properties.calculator.serving import SPLITS
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import (
+from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.errors import (
     HungError,
     RefusedError,
     ViolationError,
     require,
 )
+from roofproof.properties.calculator.serving import SPLITS
 from roofproof.properties.oracles.vllm import VllmAnswer, ask_vllm
 from roofproof.spec.questions import Config
 

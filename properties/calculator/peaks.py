@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from roofproof.properties import oracles
-from roofproof.properties.harness.answers import CheckedDict
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import (
+from roofproof.contracts.answers import CheckedDict
+from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.errors import (
     DeclinedError,
     DisagreementError,
     NotApplicableError,
@@ -14,6 +13,7 @@ from roofproof.properties.harness.errors import (
     ViolationError,
     require,
 )
+from roofproof.properties import oracles
 from roofproof.spec.questions import Config
 
 DEEPEST_QUICK = 8  # layers; a real model's trace takes seconds

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from roofproof.properties import oracles
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import (
+from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.errors import (
     NotApplicableError,
     RefusedError,
     ViolationError,
     require,
 )
+from roofproof.properties import oracles
 from roofproof.properties.strategies.configs import UNIFORM, unquantized
 from roofproof.properties.strategies.families import MULTIMODAL
 from roofproof.spec.questions import Config

@@ -1,7 +1,7 @@
 """The KV cache."""
 
+from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
 from roofproof.properties.strategies.workloads import any_lengths, lengths

@@ -2,10 +2,10 @@
 
 import math
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases
-from roofproof.properties.harness.errors import require
 from roofproof.properties.oracles import traffic
 from roofproof.properties.strategies.configs import (
     UNIFORM,

@@ -1,10 +1,10 @@
 """FLOPs, as MFU counts them."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator.timing import decode_bounds, require_plain_cache
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases, singly
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
 from roofproof.properties.strategies.workloads import any_lengths, cached_lengths, lengths

@@ -3,6 +3,8 @@
 import itertools
 import math
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
 from roofproof.properties import oracles
 from roofproof.properties.calculator.timing import (
     PASSES,
@@ -12,8 +14,6 @@ from roofproof.properties.calculator.timing import (
     require_keys,
     require_plain_cache,
 )
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, PLAIN, on_edge_configs, small
 from roofproof.properties.strategies.shapes import PRODUCTION

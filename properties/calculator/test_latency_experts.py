@@ -1,9 +1,9 @@
 """The expected decode time of a mixture of experts, beside its floor."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, NotApplicableError, require
+from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases, ranked
-from roofproof.properties.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.properties.strategies.configs import configs, unquantized
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.properties.strategies.shapes import TRACEABLE

@@ -1,11 +1,11 @@
 """Prefill and decode time under each option that a calculator takes, and under several at once."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator.serving import asked_under_a_split, require_a_wide_dense_model
 from roofproof.properties.calculator.timing import PASSES, assert_times_follow
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases, singly
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION

@@ -2,6 +2,7 @@
 
 import math
 
+from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
 from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import (
@@ -15,7 +16,6 @@ from roofproof.properties.calculator.serving import (
     serve,
     served_split,
 )
-from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.configs import configs, unquantized
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
 from roofproof.properties.strategies.workloads import (

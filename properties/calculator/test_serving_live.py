@@ -1,8 +1,8 @@
 """A follower of vLLM against vLLM itself, on drawn configs. These run only under `--vllm`."""
 
+from roofproof.harness.declaring.law import law
 from roofproof.properties.calculator import following
 from roofproof.properties.calculator.serving import FOLLOWS_VLLM
-from roofproof.properties.harness.declaration import law
 from roofproof.properties.strategies.deployments import checkpoints, deployments, split_deployments
 from roofproof.properties.strategies.servable import SERVABLE
 

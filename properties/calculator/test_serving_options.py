@@ -1,5 +1,8 @@
 """Serving memory under each option that a calculator takes."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import (
@@ -16,9 +19,6 @@ from roofproof.properties.calculator.serving import (
     serve_under_a_split,
     served_split,
 )
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases, singly
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import DEEP, PRODUCTION

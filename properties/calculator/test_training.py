@@ -2,11 +2,11 @@
 
 import itertools
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases
 from roofproof.properties import oracles
 from roofproof.properties.calculator.serving import require_a_wide_dense_model
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import cases
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.recipes import recipes, trained_configs

@@ -2,10 +2,10 @@
 
 import functools
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.sampling.cases import ranked, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator.peaks import assert_peak, require_quick_to_trace
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import ranked, singly
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import (

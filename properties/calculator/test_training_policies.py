@@ -1,5 +1,8 @@
 """Fine-tuning memory under the precision rules of FSDP2, CUDA's autocast and DeepSpeed."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, NotApplicableError, require
+from roofproof.harness.sampling.cases import ranked
 from roofproof.properties import oracles
 from roofproof.properties.calculator.peaks import (
     assert_peak,
@@ -7,9 +10,6 @@ from roofproof.properties.calculator.peaks import (
     master_step,
     require_quick_to_trace,
 )
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.drawing import ranked
-from roofproof.properties.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.recipes import (

@@ -1,8 +1,8 @@
 """Parameters, weight bytes and adapters."""
 
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
 from roofproof.properties import oracles
-from roofproof.properties.harness.declaration import law
-from roofproof.properties.harness.errors import require
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.workloads import bit_widths, ranks

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from roofproof.contracts.answers import CheckedDict
+from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.errors import ViolationError, require
 from roofproof.properties import oracles
-from roofproof.properties.harness.answers import CheckedDict
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import ViolationError, require
 from roofproof.properties.oracles.backward import LastToken
 from roofproof.spec.cards import Card
 from roofproof.spec.questions import Config

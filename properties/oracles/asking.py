@@ -12,8 +12,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from roofproof.compat.transformers_tracing import no_warnings_about_drawn_configs
 from roofproof.compat.versions import MisfitError
-from roofproof.properties.harness.errors import NotApplicableError, OracleError, describe
-from roofproof.properties.harness.settings import SHARED_ANSWERS
+from roofproof.harness.errors import NotApplicableError, OracleError, describe
+from roofproof.harness.settings import SHARED_ANSWERS
 from roofproof.spec.questions import Config
 
 _Arguments = ParamSpec("_Arguments")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from roofproof.properties.harness.errors import require
+from roofproof.harness.errors import require
 from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.flops import NeededFlops
 from roofproof.properties.oracles.forward import runnable, token_ids

@@ -5,8 +5,8 @@ Where the contract allows several conventions, each answer here is the framework
 
 from typing import Any
 
+from roofproof.harness.errors import require
 from roofproof.properties import oracles
-from roofproof.properties.harness.errors import require
 from roofproof.properties.oracles import peaks, traffic
 from roofproof.spec.arguments import amount, bit_width, count, flag
 from roofproof.spec.errors import SplitError

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from roofproof.compat.versions import installed
-from roofproof.properties.harness.errors import NotApplicableError, OracleError, require
+from roofproof.harness.errors import NotApplicableError, OracleError, require
 from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.flops import NeededFlops
 from roofproof.properties.oracles.models import is_recurrent, setting, shared_model

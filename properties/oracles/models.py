@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from roofproof.compat.transformers_tracing import configs_are_not_printed
-from roofproof.properties.harness.errors import NoOracleError, require
+from roofproof.harness.errors import NoOracleError, require
 from roofproof.properties.oracles.asking import oracle, remembered
 from roofproof.properties.oracles.shapes import NoInitialValues
 from roofproof.spec.questions import Config

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from roofproof.properties.harness.errors import require
+from roofproof.harness.errors import require
 from roofproof.properties.oracles.models import read_config, text_config
 from roofproof.properties.oracles.shapes import NoInitialValues
 from roofproof.spec.questions import Config

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from roofproof.properties.harness.errors import require
+from roofproof.harness.errors import require
 from roofproof.properties.oracles.asking import oracle
 from roofproof.spec.attention.step import Step, pool_rows, projections, read_rows, shape_of
 

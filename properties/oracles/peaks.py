@@ -18,7 +18,7 @@ from roofproof.compat.torch_tracing import (
     grouped_products_in_fp32,
 )
 from roofproof.compat.transformers_tracing import sequences_are_not_packed
-from roofproof.properties.harness.errors import NotApplicableError, require
+from roofproof.harness.errors import NotApplicableError, require
 from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.buckets import BucketedBytes
 from roofproof.properties.oracles.layer_sample import LayerSample

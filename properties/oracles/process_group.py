@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from roofproof.properties.harness.errors import describe, require
+from roofproof.harness.errors import describe, require
 
 _Result = TypeVar("_Result")
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from roofproof.compat.bitsandbytes_import import import_bitsandbytes
-from roofproof.properties.harness.errors import require
+from roofproof.harness.errors import require
 from roofproof.properties.oracles.adapters import with_adapters
 from roofproof.properties.oracles.asking import oracle
 from roofproof.properties.oracles.forward import with_fixed_rope

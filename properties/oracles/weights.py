@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from roofproof.properties.harness.errors import require
+from roofproof.harness.errors import require
 from roofproof.properties.oracles.asking import oracle, remembered, shared
 from roofproof.properties.oracles.models import (
     build,

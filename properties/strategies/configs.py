@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from roofproof.properties.harness.drawing import Choose, Dealer, Strategy, singly, strategy_of
+from roofproof.harness.sampling.cases import Choose, Dealer, Strategy, singly, strategy_of
 from roofproof.properties.strategies import covering, derived
 from roofproof.properties.strategies.covering import Style, with_keys
 from roofproof.properties.strategies.edges import EDGE_CONFIGS

@@ -5,7 +5,7 @@ The structure of each is fixed by a *style*, and the seed picks the values.
 
 from collections.abc import Callable, Iterator, Sequence
 
-from roofproof.properties.harness.drawing import Choose, Dealer
+from roofproof.harness.sampling.cases import Choose, Dealer
 from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, Keys, Values
 
 Style = Callable[[str, Key], Sequence[Values]]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from roofproof.properties.harness.drawing import (
+from roofproof.harness.sampling.cases import (
     Choose,
     Dealer,
     Strategy,

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from roofproof.properties.harness.drawing import Choose
-from roofproof.properties.harness.errors import NoOracleError
+from roofproof.harness.errors import NoOracleError
+from roofproof.harness.sampling.cases import Choose
 from roofproof.properties.oracles.forward import can_run
 from roofproof.properties.strategies.keys import Drawn
 

@@ -5,7 +5,7 @@ Each is a plain small model with one awkward thing, so that it explains itself w
 
 from typing import Any
 
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.settings import Example
 from roofproof.spec.presets import preset
 
 

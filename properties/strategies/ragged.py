@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.settings import Example
 from roofproof.spec.attention.problem import LAYOUTS, STRIDED
 from roofproof.spec.attention.supports import EIGHT_BIT, Supports
 

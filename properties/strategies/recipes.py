@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from roofproof.properties.harness.drawing import Choose, by_cases, singly
+from roofproof.harness.sampling.cases import Choose, by_cases, singly
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.keys import Drawn

@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from roofproof.properties.harness.drawing import Choose, Strategy, by_cases, singly
-from roofproof.properties.harness.settings import Example, Settings
+from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
+from roofproof.harness.settings import Example, Settings
 from roofproof.properties.strategies.ragged import Workload, simpler
 from roofproof.spec.attention.problem import STRIDED
 from roofproof.spec.attention.supports import EIGHT_BIT, FEATURES, KEYWORDS, Supports

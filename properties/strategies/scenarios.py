@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from roofproof.properties.harness.drawing import Choose, Strategy, by_cases, singly
-from roofproof.properties.harness.settings import Example, Settings
+from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
+from roofproof.harness.settings import Example, Settings
 from roofproof.properties.strategies.generator import DISTRIBUTIONS, SPREADS, draw_lengths
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_SPARK_SHAPES, MUSE_WINDOW, Shape
 

@@ -6,7 +6,7 @@ They have a dozen layers or more, so that small buffers weigh about what they do
 from collections.abc import Callable
 from typing import Any
 
-from roofproof.properties.harness.drawing import Choose
+from roofproof.harness.sampling.cases import Choose
 
 Drawn = dict[str, Any]
 # vLLM never ties these families' heads, so a tied checkpoint would lack a weight that it needs.

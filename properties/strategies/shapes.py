@@ -1,6 +1,6 @@
 """Sizes for the laws that need a model of some particular proportions."""
 
-from roofproof.properties.harness.drawing import Strategy
+from roofproof.harness.sampling.cases import Strategy
 from roofproof.properties.strategies.configs import COMMON, Shapes, configs
 from roofproof.properties.strategies.keys import just, numbers
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from roofproof.harness.sampling.cases import Choose, by_cases, cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.harness.drawing import Choose, by_cases, cases, singly
 from roofproof.properties.oracles.forward import LONGEST_RECURRENT
 from roofproof.spec.questions import Config
 

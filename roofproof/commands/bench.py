@@ -79,7 +79,7 @@ def _setup(options: dict[str, Any]) -> "Setup":
     from roofproof.gpu_tests.support.bench import STEPS, Setup
     from roofproof.gpu_tests.support.cases import cases
     from roofproof.gpu_tests.support.shapes import read_shapes
-    from roofproof.properties.harness.settings import Settings, checked_timeout
+    from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
 
     if options["versus"] == TRITON and kind != "kernel":

@@ -9,14 +9,14 @@ from roofproof.commands.options import file_option, html_option, json_option, nu
 from roofproof.commands.output import print_json, print_lines
 from roofproof.commands.project import SUBJECTS, project_defaults
 from roofproof.commands.references import subject_option
-from roofproof.properties.harness.outcome import Outcome
-from roofproof.properties.harness.settings import PROFILES
+from roofproof.harness.running.outcome import Outcome
+from roofproof.harness.settings import PROFILES
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.writing import write_file
 
 if TYPE_CHECKING:
-    from roofproof.properties.harness.gate import Gate
+    from roofproof.harness.running.gate import Gate
 
 _REPLAYED = (
     *SUBJECTS,
@@ -86,10 +86,10 @@ def command(context: click.Context, /, **options: Any) -> int:
     options |= project_defaults(context)
 
     from roofproof.commands.progress import showing_progress
-    from roofproof.properties.harness import report
-    from roofproof.properties.harness.gate import Gate, judge_run
-    from roofproof.properties.harness.plan import plan
-    from roofproof.properties.harness.scheduling import run_all
+    from roofproof.harness.reporting import report
+    from roofproof.harness.running.gate import Gate, judge_run
+    from roofproof.harness.running.plan import plan
+    from roofproof.harness.workers.scheduling import run_all
     from roofproof.request import read_request
 
     request = read_request(**request_options(options))
@@ -125,8 +125,8 @@ def request_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_reports(gate: "Gate", options: dict[str, Any]) -> None:
+    from roofproof.harness.reporting import report
     from roofproof.junit import junit_xml
-    from roofproof.properties.harness import report
     from roofproof.results import summary_markdown
 
     replay = functools.partial(replay_command, options)

@@ -77,7 +77,7 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     from roofproof.gpu_tests.cost.run import count_shapes
     from roofproof.gpu_tests.support.cases import cases
     from roofproof.gpu_tests.support.shapes import read_shapes
-    from roofproof.properties.harness.settings import Settings, checked_timeout
+    from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
 
     kind, reference = named_kernel(options)

@@ -87,7 +87,7 @@ def command(save: str | None, html: str | None, as_json: bool, **options: Any) -
 def _read_query(options: dict[str, Any]) -> "Query":
     from roofproof.commands.explore_settings import read_settings
     from roofproof.exploring.query import Query
-    from roofproof.properties.harness.claims import Claim
+    from roofproof.harness.claims.claim import Claim
 
     claim, worst = options["claim"], options["worst"]
     objectives = [options[name] for name in ("maximize", "minimize") if options[name] is not None]
@@ -116,7 +116,7 @@ def _search(
     from roofproof.exploring.mapping import axes_of, draw
     from roofproof.exploring.searching import search
     from roofproof.exploring.workers import Workers
-    from roofproof.properties.harness.settings import Settings, checked_timeout
+    from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import BUILT_IN, subject_ref
 
     if with_a_map:

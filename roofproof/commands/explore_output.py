@@ -7,8 +7,8 @@ from typing import Any
 from roofproof.exploring.finding import Finding
 from roofproof.exploring.notes import covered, short_name
 from roofproof.exploring.verdict import Result, Verdict
-from roofproof.properties.harness.gate import counted
 from roofproof.spec.arguments import show
+from roofproof.text import counted
 
 _MOST_ROWS_THAT_HOLD = 12  # more would bury those that do not
 

@@ -8,7 +8,7 @@ from roofproof.commands.output import print_json, print_table
 @json_option
 def command(as_json: bool) -> None:
     """List the laws, with the authority of each and what it needs of a subject."""
-    from roofproof.properties.harness.needs import KIND_NAMES, SUBJECT_KINDS
+    from roofproof.harness.declaring.needs import KIND_NAMES, SUBJECT_KINDS
     from roofproof.request import all_laws
 
     laws = all_laws().values()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from roofproof.properties.harness.outcome import Outcome
+from roofproof.harness.running.outcome import Outcome
 
 _WORTH_A_LINE, _BETWEEN_LINES = 2, 5  # seconds
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from roofproof.commands.output import print_table
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.vllm import ask_vllm
 from roofproof.spec.questions import Config
 from roofproof.text import gib

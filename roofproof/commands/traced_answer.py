@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.impl.model import Model
 from roofproof.impl.training.deepspeed import SizedStep
 from roofproof.impl.training.fitting import verdict
 from roofproof.impl.training.notes import notes_on_several_gpus
 from roofproof.impl.training.uncertainty import total_range
 from roofproof.properties import oracles
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.peaks import Progress, TracedStep, traced_step
 from roofproof.spec.arguments import amount
 from roofproof.spec.cards import find_card

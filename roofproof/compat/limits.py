@@ -8,7 +8,12 @@ _NEEDS_A_GPU = ("torch.cuda", "torch.cuda.*", "triton.*.driver")
 _INTERPRETERS_OWN = ("triton.runtime.interpreter", "roofproof.compat.*")
 _BENEATH_A_KERNEL = (
     *("triton.*", "numpy.*", "torch.*", "contextlib"),
-    *("roofproof.compat.*", "roofproof.properties.*"),
+    *(
+        "roofproof.compat.*",
+        "roofproof.properties.*",
+        "roofproof.contracts.*",
+        "roofproof.harness.*",
+    ),
 )
 # It raises AssertionError and ValueError for what the compiler or a GPU would refuse too.
 _GAPS = (NotImplementedError, AttributeError, TypeError, LookupError)

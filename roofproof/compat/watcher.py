@@ -17,7 +17,13 @@ Mask = NDArray[np.bool_]
 Addresses = NDArray[np.int64]
 # An "atomic" reads and writes in one step, as an add, an exchange or a compare-and-swap does.
 AccessKind = Literal["load", "store", "atomic", "atomic load", "atomic store"]
-_BENEATH_A_KERNEL = ("triton.", "roofproof.compat.", "roofproof.properties.")
+_BENEATH_A_KERNEL = (
+    "triton.",
+    "roofproof.compat.",
+    "roofproof.properties.",
+    "roofproof.contracts.",
+    "roofproof.harness.",
+)
 
 
 class Access(NamedTuple):

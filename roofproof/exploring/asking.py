@@ -5,17 +5,17 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.exploring.fields import fields_of
 from roofproof.exploring.usage import positional, question_of
-from roofproof.properties.harness.calculator import CalculatorSubject
-from roofproof.properties.harness.errors import (
+from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
     RefusedError,
     ViolationError,
 )
-from roofproof.properties.harness.loading import load_calculator
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.running.loading import load_calculator
+from roofproof.harness.settings import Example
 from roofproof.spec.errors import BadInputError, SplitError
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import Question

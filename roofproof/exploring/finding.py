@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from roofproof.exploring.fields import fields_of
 from roofproof.exploring.space import Point
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.settings import Example
 
 REAL_SIZES = ""  # tallied beside the claim's parts, none of which has this text
 Ranges = dict[str, tuple[int, int]]

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from roofproof.contracts.answers import checked
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.fields import fields_of
 from roofproof.exploring.usage import positional, question_of
-from roofproof.properties.harness.answers import checked
-from roofproof.properties.harness.arithmetic import ARITHMETIC
-from roofproof.properties.harness.claims import Claim
-from roofproof.properties.harness.errors import NotApplicableError, ViolationError, require
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.claims.arithmetic import ARITHMETIC
+from roofproof.harness.claims.claim import Claim
+from roofproof.harness.errors import NotApplicableError, ViolationError, require
+from roofproof.harness.settings import Example
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import VARIABLES, Answer, Field

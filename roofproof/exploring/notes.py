@@ -5,10 +5,10 @@ from pathlib import PurePath
 
 from roofproof.exploring.fields import fields_of, model_of, with_fields
 from roofproof.exploring.verdict import Result, Verdict
-from roofproof.properties.harness.gate import listed
 from roofproof.spec.arguments import show
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
+from roofproof.text import listed
 
 _MOST_FAMILIES_NAMED = 16
 _READ_THE_WEIGHTS_FORMAT = ("serving_memory", "pass_times")

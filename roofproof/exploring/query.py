@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from roofproof.exploring.usage import Usage
-from roofproof.properties.harness.claims import Claim
+from roofproof.harness.claims.claim import Claim
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES

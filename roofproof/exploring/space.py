@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from roofproof.exploring import models
 from roofproof.exploring.fields import fields_of, is_invalid, with_fields
 from roofproof.exploring.query import Case, Query
-from roofproof.properties.harness.claims import constant
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.claims.claim import constant
+from roofproof.harness.settings import Example
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
 

@@ -12,14 +12,14 @@ from roofproof.exploring.finding import REAL_SIZES, Finding, widened
 from roofproof.exploring.names import Names
 from roofproof.exploring.query import Case, Query
 from roofproof.exploring.space import SPLITS, Point, Space
-from roofproof.properties.harness.errors import (
+from roofproof.harness.errors import (
     DeclinedError,
     HungError,
     NotApplicableError,
     OracleError,
     ViolationError,
 )
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.settings import Example
 from roofproof.spec.arguments import show
 
 _Result = TypeVar("_Result")

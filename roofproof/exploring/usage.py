@@ -4,8 +4,8 @@ import ast
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from roofproof.properties.harness.arithmetic import UNITS
-from roofproof.properties.harness.claims import Claim
+from roofproof.harness.claims.arithmetic import UNITS
+from roofproof.harness.claims.claim import Claim
 from roofproof.spec.schema import QUESTIONS, VARIABLES, Argument, Question
 
 # The exact calculator's, roughly. A verdict for a GPU makes it try many more training steps.

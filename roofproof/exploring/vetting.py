@@ -19,16 +19,16 @@ from roofproof.exploring.names import Names
 from roofproof.exploring.query import Query
 from roofproof.exploring.space import Space
 from roofproof.exploring.usage import Use, hint_for_an_argument, question_of
-from roofproof.impl.serving import ExactServingMemory
-from roofproof.properties.harness.arithmetic import ARITHMETIC, UNITS
-from roofproof.properties.harness.claims import OTHER_CALCULATORS, constant
-from roofproof.properties.harness.errors import (
+from roofproof.harness.claims.arithmetic import ARITHMETIC, UNITS
+from roofproof.harness.claims.claim import OTHER_CALCULATORS, constant
+from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
     OracleError,
     ViolationError,
 )
-from roofproof.properties.harness.settings import Example
+from roofproof.harness.settings import Example
+from roofproof.impl.serving import ExactServingMemory
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError

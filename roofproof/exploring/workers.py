@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.finding import Finding
-from roofproof.properties.harness.gate import counted
-from roofproof.properties.harness.isolation import Runner
-from roofproof.properties.harness.loading import load_calculator
-from roofproof.properties.harness.plan import SubjectRef
-from roofproof.properties.harness.worker import WorkerDiedError
+from roofproof.harness.running.loading import load_calculator
+from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.worker import WorkerDiedError
+from roofproof.text import counted
 
 _Result = TypeVar("_Result")
 _MOST_WORKERS = 2  # each may hold its own torch and transformers

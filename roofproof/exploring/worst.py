@@ -9,15 +9,15 @@ from roofproof.exploring.finding import Finding
 from roofproof.exploring.query import Query
 from roofproof.exploring.space import Point
 from roofproof.exploring.trials import Trials
-from roofproof.properties.harness.declaration import Law
-from roofproof.properties.harness.errors import (
+from roofproof.harness.declaring.law import Law
+from roofproof.harness.errors import (
     DeclinedError,
     DisagreementError,
     NotApplicableError,
     ViolationError,
 )
-from roofproof.properties.harness.settings import Example
-from roofproof.properties.harness.sweep import Sweep
+from roofproof.harness.running.sweep import Sweep
+from roofproof.harness.settings import Example
 from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
 from roofproof.spec.cards import CARDS

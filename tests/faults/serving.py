@@ -160,7 +160,7 @@ DRAWN_FOLLOWER_FAULTS = {
     ),
 }
 
-# Only real vLLM catches these, so tests/test_live_vllm.py tries them where it is set up.
+# Only real vLLM catches these, so tests/properties/test_live_vllm.py tries them where it is set up.
 LIVE_FAULTS = {
     "weights 2% high": altering(
         "weights_match_vllm", "serving_memory", "bytes.weights", lambda n, **_: n * 1.02

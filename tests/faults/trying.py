@@ -3,9 +3,9 @@
 import dataclasses
 
 from roofproof.compat.devices import prepare_device
-from roofproof.properties.harness.isolation import run
-from roofproof.properties.harness.plan import SubjectRef, Trial
-from roofproof.properties.harness.settings import Settings
+from roofproof.harness.running.plan import SubjectRef, Trial
+from roofproof.harness.settings import Settings
+from roofproof.harness.workers.isolation import run
 from roofproof.request import all_laws
 from tests.faults.attention import ATTENTION_FAULTS
 from tests.faults.calculators import CALCULATOR_FAULTS

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.vllm.answer import VllmAnswer
 from roofproof.properties.oracles.vllm.checkpoints import checkpoint_of
 from roofproof.properties.oracles.vllm.client import send

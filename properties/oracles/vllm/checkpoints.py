@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from roofproof.properties.harness.errors import NotApplicableError
+from roofproof.harness.errors import NotApplicableError
 from roofproof.properties.strategies.configs import unquantized
 from roofproof.spec.questions import Config
 

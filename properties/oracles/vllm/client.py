@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from roofproof.properties.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.properties.oracles.vllm.gpus import Device
 
 VARIABLE = "ROOFPROOF_VLLM"

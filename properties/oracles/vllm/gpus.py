@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from roofproof.properties.harness.errors import NotApplicableError
+from roofproof.harness.errors import NotApplicableError
 from roofproof.spec.cards import Card
 
 _A100 = (8, 0)

@@ -1,0 +1,128 @@
+"""What the kernel laws share: making a step, rearranging its pool, and judging its output."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from roofproof.compat.torch_memory import untouched
+from roofproof.contracts.fused_step import POOLS, KernelSubject
+from roofproof.harness.errors import ViolationError
+from roofproof.properties.kernels.attention import judging
+from roofproof.properties.strategies.generator import lay_out, make_step
+from roofproof.properties.strategies.problems import PRODUCTION_POOL
+from roofproof.properties.strategies.scenarios import Scenario
+from roofproof.spec.attention import bound, reference
+from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, shape_of, to_e4m3
+
+ATTENTION_REFERENCE, RERUN_TOLERANCE = judging.ATTENTION_REFERENCE, judging.RERUN_TOLERANCE
+NAN_BYTE = 0x7F
+_INT32_RANGE = 2**31
+_WIDEST_TABLE = 8192  # with pages of one token, more room would take gigabytes
+
+
+def make_scenario(scenario: Scenario, device: str = "cpu") -> Step:
+    options = dict(scenario)
+    return make_step(Shape(**options.pop("shape")), **options, device=device)
+
+
+def step_for(kernel: KernelSubject, scenario: Scenario) -> Step:
+    kernel.require_shape(Shape(**scenario["shape"]))
+    return make_scenario(scenario, kernel.settings.device)
+
+
+def cached_rows(step: Step, request: int) -> torch.Tensor:
+    return pool_rows(step, request, 0, int(step["seq_lens"][request]))
+
+
+def assert_close(got: torch.Tensor, want: torch.Tensor, tolerance: float, what: str) -> None:
+    if problem := bound.mismatch(got, want, tolerance):
+        raise ViolationError(f"{what} {problem}")
+
+
+def assert_within_bound(
+    step: Step,
+    output: torch.Tensor,
+    what: str = "the output",
+    tolerance: Callable[[Step], float] = bound.output_tolerance,
+) -> None:
+    """The reference attends the entries that the kernel itself stored in `step`."""
+    want = reference.attend(step).bfloat16()
+    if not want.isfinite().all():
+        raise ViolationError("the kernel left NaN in the rows that it should have stored")
+    assert_close(output, want, tolerance(step), what)
+
+
+def assert_step_within_bounds(kernel: KernelSubject, step: Step) -> None:
+    """Runs the step, and judges what it stores and what it returns."""
+    wanted = reference.new_entries(step)
+    output = kernel(step)
+    assert_stored(step, wanted)
+    assert_within_bound(step, output)
+
+
+def assert_stored(step: Step, wanted: tuple[torch.Tensor, torch.Tensor]) -> None:
+    for name, want in zip(POOLS, wanted, strict=True):
+        got, rounded = read_rows(step[name], step["cache_loc"]), to_e4m3(want).float()
+        assert_close(got, rounded, bound.STORED_TOLERANCE, f"what is stored in {name}")
+
+
+def add_margins(step: Step, fill: int) -> list[torch.Tensor]:
+    """Puts a page of `fill` on each side of each pool, and returns the padded pools."""
+    wholes = []
+    for name in POOLS:
+        pool = step[name].view(torch.uint8)
+        margin = torch.full_like(pool[:1], fill)
+        wholes.append(torch.cat([margin, pool, margin]))
+        step[name] = wholes[-1][1:-1].view(E4M3)
+    return wholes
+
+
+def with_pages_moved(
+    step: Step, destinations: torch.Tensor, new_pool: Callable[[str], torch.Tensor]
+) -> Step:
+    """The same step, with page i at `destinations[i]` of pools of bytes from `new_pool`."""
+    page_size, table = shape_of(step).page_size, step["page_table"]
+    page, offset = step["cache_loc"] // page_size, step["cache_loc"] % page_size
+    moved = step | {
+        "page_table": torch.where(table < 0, table, destinations[table.long()].int()),
+        "cache_loc": destinations[page] * page_size + offset,
+    }
+    for name in POOLS:
+        pool = new_pool(name)
+        pool[destinations] = step[name].view(torch.uint8)
+        moved[name] = pool.view(E4M3)
+    return moved
+
+
+def with_pages_past_int32(step: Step) -> Step:
+    """Memory that is never touched costs nothing on a CPU. A GPU needs 6 GiB."""
+    pages, page_bytes = len(step["k_cache"]), step["k_cache"][0].numel()
+    first = -(-_INT32_RANGE // page_bytes)
+    pool_bytes = (first + pages) * page_bytes
+    # An offset that wraps lands 2 GiB before its pool. That is allocated too, so nothing crashes.
+    memory = step["qkv"].new_empty(_INT32_RANGE + 2 * pool_bytes, dtype=torch.uint8)
+    pools = memory[_INT32_RANGE:].view(2, first + pages, *step["k_cache"].shape[1:])
+    destinations = first + torch.arange(pages, device=memory.device)
+    return with_pages_moved(step, destinations, lambda name: pools[POOLS.index(name)])
+
+
+def production_step(shape: Shape, batch: int, length: int, room: int) -> Step:
+    """Its indices are real, and its pages end a pool of production size. All else is zero."""
+    each = -(-(length + shape.q_len) // shape.page_size)
+    entry = (shape.page_size, shape.num_kv_heads, shape.head_dim)
+    pages = max(-(-PRODUCTION_POOL // math.prod(entry)), each * batch)
+    own = torch.arange(pages - each * batch, pages).view(batch, each)
+    step = make_step(shape, [0]) | lay_out(shape, [length] * batch, own)
+    spare = max(0, min(room // shape.page_size, _WIDEST_TABLE) - each)
+    step["page_table"] = torch.nn.functional.pad(step["page_table"], (0, spare), value=-1)
+    step["config"]["kv_scale"] = 1.0
+    step["qkv"] = untouched((batch, shape.q_len, shape.qkv_width), torch.bfloat16)
+    return step | {name: untouched((pages, *entry), E4M3) for name in POOLS}
+
+
+def refill(step: Step, contents: Step) -> None:
+    """Overwrites a step's tensors where they lie, as a server does between replays."""
+    for key, tensor in step.items():
+        if isinstance(tensor, torch.Tensor):
+            tensor.copy_(contents[key])

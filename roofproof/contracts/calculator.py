@@ -1,0 +1,192 @@
+"""A calculator as the laws see it: guarded calls, checked answers, and comparisons."""
+
+import copy
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+from roofproof.contracts.answers import checked
+from roofproof.contracts.subject import Subject
+from roofproof.harness.declaring.needs import OPT_INS, read_need
+from roofproof.harness.errors import (
+    DeclinedError,
+    DisagreementError,
+    HungError,
+    ViolationError,
+)
+from roofproof.spec.questions import Config
+from roofproof.spec.schema import QUESTIONS
+
+_FLOAT_NOISE = 1e-9
+
+
+class CalculatorSubject(Subject):
+    """Has a method for each question of the contract, whether or not its target answers it."""
+
+    last_question = ""
+
+    def __getattr__(self, question: str) -> Callable[..., Any]:
+        if question not in QUESTIONS:
+            raise AttributeError(f"spec/questions.py has no question {question!r}")
+        return functools.partial(self._answer, question)
+
+    @property
+    def questions(self) -> list[str]:
+        """Those that the target answers."""
+        return [name for name in QUESTIONS if not self.lacks(name)]
+
+    def lacks(self, need: str) -> str | None:
+        if need in OPT_INS:
+            return None if getattr(self.settings, need) else f"--{need} was not given"
+        question, keyword, key = read_need(need)
+        if not callable(getattr(self.target, question, None)):
+            near = self._misspelling_of(question, 0.75)
+            return f"{self.name} has no {question}" + (
+                f"; is {near} meant to be it?" if near else ""
+            )
+        if keyword and not self.takes(question, keyword):
+            return f"{self.name}.{question} takes no {keyword}"
+        if key and key not in self._answer_keys(question):
+            return f"{self.name}.{question} returns no {key}"
+        return None
+
+    def misspellings(self) -> list[str]:
+        missing = (name for name in QUESTIONS if self.lacks(name))
+        return [str(self.lacks(name)) for name in missing if self._misspelling_of(name, 0.88)]
+
+    def declines_everything(self) -> bool:
+        """About the question that it was last asked."""
+        from roofproof.properties.strategies.configs import real_and_drawn_configs
+
+        question = self.last_question
+        if not question:  # it lacks an option that the law passes, so it was never called
+            return False
+        return not any(self._answers(question, config) for config in real_and_drawn_configs())
+
+    def _answers(self, question: str, config: Config) -> bool:
+        """Whether it does anything but decline the simplest call for that model."""
+        try:
+            self._ask_simply(question, config)
+        except DeclinedError:
+            return False
+        except ViolationError:
+            pass
+        return True
+
+    def _ask_simply(self, question: str, config: Config) -> Any:
+        required = QUESTIONS[question].required
+        usual = {
+            a: a.variable.edges[1] if a.variable and a.must_vary else a.default for a in required
+        }
+        given = [value for a, value in usual.items() if not a.by_keyword]
+        keywords = {a.name: value for a, value in usual.items() if a.by_keyword}
+        return self.ask(question, config, *given, **keywords)
+
+    @functools.cached_property
+    def _answer_keys(self) -> Callable[[str], set[str]]:
+        return functools.cache(self._keys_of_a_first_answer)
+
+    def _keys_of_a_first_answer(self, question: str) -> set[str]:
+        """Whatever goes wrong here is left for the laws that need no such key to find."""
+        from roofproof.properties.strategies.configs import real_and_drawn_configs
+
+        families = self.settings.families
+        for config in real_and_drawn_configs():
+            if families and config["model_type"] not in families:
+                continue
+            try:
+                answer = self._ask_simply(question, config)
+            except HungError:
+                break
+            except (DeclinedError, ViolationError):
+                continue
+            return set(answer) if isinstance(answer, Mapping) else set()
+        return set()
+
+    def options_taken(self, question: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Less those that the target has no keyword for, so that the rest can still be judged."""
+        optional = {argument.name for argument in QUESTIONS[question].options}
+        return {k: v for k, v in options.items() if k not in optional or self.takes(question, k)}
+
+    def takes(self, question: str, keyword: str) -> bool:
+        keywords = self._keywords(question)
+        return keywords is None or keyword in keywords
+
+    def ask(self, question: str, config: Config, /, *arguments: Any, **options: Any) -> Any:
+        """The target's answer, just as it gave it. A question about no model ignores `config`."""
+        self.last_question, name = question, f"{self.name}.{question}"
+        own_config, own_options = copy.deepcopy(config), copy.deepcopy(options)
+        given = (own_config, *arguments) if QUESTIONS[question].takes_config else arguments
+        answer = self.call(name, lambda: getattr(self.target, question)(*given, **own_options))
+        if repr(own_config) != repr(config):
+            raise ViolationError(f"{name} changed the config that it was given")
+        return answer
+
+    def assert_agrees(
+        self,
+        got: float,
+        want: float,
+        source: str,
+        *,
+        up_to: float | None = None,
+        within: float = 0,
+        of: str = "",
+    ) -> None:
+        """Requires want ≤ got ≤ up_to, give or take `within` or the user's tolerance.
+
+        A failure reads "CALCULATOR.QUESTION gives GOT for OF; SOURCE WANT".
+        """
+        highest = want if up_to is None else up_to
+        slack = self.settings.tolerance
+        if not all(isinstance(number, Integral) for number in (got, want, highest)):
+            slack += _FLOAT_NOISE
+        too_low = want - got > max(within, slack * abs(want))
+        if too_low or got - highest > max(within, slack * abs(highest)):
+            nearest = want if got < want else highest
+            off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
+            raise DisagreementError(
+                f"{self.name}.{self.last_question} gives {figure(got)}{of and f' for {of}'}; "
+                f"{source} {figure(nearest)}{off}",
+                got,
+                nearest,
+            )
+
+    @functools.cached_property
+    def _keywords(self) -> Callable[[str], set[str] | None]:
+        return functools.cache(lambda question: _keywords_of(getattr(self.target, question)))
+
+    def _misspelling_of(self, question: str, cutoff: float) -> str | None:
+        names = (name for name in dir(self.target) if not name.startswith("_"))
+        for name in difflib.get_close_matches(question, {*names} - {*QUESTIONS}, cutoff=cutoff):
+            is_nearest = difflib.get_close_matches(name, QUESTIONS, 1) == [question]
+            if is_nearest and callable(getattr(self.target, name, None)):
+                return name
+        return None
+
+    def _answer(self, question: str, /, *arguments: Any, **options: Any) -> Any:
+        for keyword in options:
+            if reason := self.lacks(f"{question}({keyword})"):
+                raise DeclinedError(reason)
+        config, *others = arguments if QUESTIONS[question].takes_config else ({}, *arguments)
+        answer = self.ask(question, config, *others, **options)
+        return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer)
+
+
+def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
+    """None if it takes any."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a compiled function may have no signature
+        return None
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else {*parameters}
+
+
+def figure(number: float) -> str:
+    return f"{number:,}" if isinstance(number, Integral) else f"{number:,.12g}"
+
+
+def _percentage(share: float) -> str:
+    return f"{share:+,.0%}" if 1 <= abs(share) < 1e9 else f"{share * 100:+.3g}%"

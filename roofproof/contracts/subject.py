@@ -1,0 +1,62 @@
+"""What every subject has in common, as a law sees it."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from roofproof.harness.guard import Call, announced, guarded_call
+from roofproof.harness.known.entries import KnownFailures
+from roofproof.harness.running.counterexamples import Attachments
+from roofproof.harness.settings import Example, Settings
+
+
+@dataclass
+class Subject:
+    """On its own, it stands for roofproof's built-in parts, which the golden files pin."""
+
+    name: str
+    target: Any = None
+    settings: Settings = field(default_factory=Settings)
+    known_failures: KnownFailures = field(default_factory=dict)
+    unavailable: str | None = None  # why every law must be skipped here
+    example: Example = field(default_factory=dict, init=False)  # the one being tried
+    attachments: Attachments = field(default_factory=dict, init=False)  # of that example
+
+    default_timeout: ClassVar[float] = 20
+
+    def lacks(self, need: str) -> str | None:
+        """Why a law that needs this must be skipped, or None."""
+        return None
+
+    def misspellings(self) -> list[str]:
+        """What it seems meant to offer, under a name that is slightly off."""
+        return []
+
+    def declines_everything(self) -> bool:
+        """A subject may cover nothing that one law draws, and still be sound."""
+        return True
+
+    def why_skipped(self, needs: Iterable[str]) -> str | None:
+        return self.unavailable or next(filter(None, map(self.lacks, needs)), None)
+
+    def undeclared(self) -> list[str]:
+        """What its contract has and it does not declare, and so goes untested."""
+        return []
+
+    def declared(self, examples: Iterable[Example]) -> dict[str, bool]:
+        """Each thing that it declares, and whether any of these examples has it."""
+        return {}
+
+    def in_each_variant(self, judge: Callable[[], None]) -> None:
+        """Judges one example. A subject that is several in one, as by autotuning, repeats that."""
+        judge()
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """Sets up what this kind of subject needs in order to run, and undoes it afterwards."""
+        return contextlib.nullcontext()
+
+    def call(self, name: str, call: Callable[[], Any]) -> Any:
+        seconds = self.settings.timeout or self.default_timeout
+        with announced(Call(name, self.example, seconds)):
+            return guarded_call(name, call, seconds)

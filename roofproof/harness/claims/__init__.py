@@ -1,0 +1,1 @@
+"""The expression language of `explore` and of a known failure's `when`."""

@@ -1,0 +1,1 @@
+"""The `@law` decorator, and how declared laws are found."""

@@ -1,0 +1,1 @@
+"""Known failures: reading them, matching them to examples, and writing them."""

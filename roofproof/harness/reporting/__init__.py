@@ -1,0 +1,1 @@
+"""The report of a run, and its text, Markdown, JSON and JUnit forms."""

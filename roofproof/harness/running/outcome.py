@@ -1,0 +1,71 @@
+"""How one law ended on one subject."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, get_args
+
+from roofproof.harness.errors import Blame
+from roofproof.harness.settings import Example
+
+if TYPE_CHECKING:
+    from roofproof.harness.known.entries import KnownFailure
+
+Status = Literal["passed", "failed", "known", "skipped"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+class Excused(TypedDict):
+    """What one entry of the known failures excused."""
+
+    reason: str
+    scope: str  # empty for the whole law
+    examples: int
+    first: str  # the first violation's message
+
+
+class Observation(NamedTuple):
+    """One example, as `--write-known` needs it."""
+
+    family: str | None
+    conditions: frozenset[str]  # those that it satisfies, of the ones that a scope may use
+    violation: str | None
+    example: str = ""  # as JSON, for a violation
+
+
+@dataclass
+class Remarks:
+    """What the verdict on a whole run needs to know, beyond an outcome's JSON."""
+
+    warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
+    notes: list[str] = field(default_factory=list)
+    lacks: bool = False  # the subject lacks something that the law needs
+    lost_device: bool = False  # so its worker must end
+    declined_families: list[str] = field(default_factory=list)  # in every example
+    declining: str = ""  # the function that declined
+    declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
+    observations: list[Observation] = field(default_factory=list)
+    scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
+    stale_entries: list["KnownFailure"] = field(default_factory=list)
+    stopped_early: bool = False  # at an excused hang or fault
+
+
+@dataclass
+class Outcome:
+    """Apart from `remarks`, the fields are the keys of a law in `check --json`."""
+
+    name: str
+    statement: str
+    subject: str
+    status: Status
+    model: str | None = None
+    examples: int = 0  # judged: they held, were excused, or failed
+    declined: int = 0
+    reason: str | None = None
+    counterexample: Example | None = None
+    saved: str | None = None
+    seconds: float = field(default=0.0, compare=False)
+    blame: Blame | None = None  # for a failure
+    authority: str | None = None
+    held: int = 0
+    families: list[str] = field(default_factory=list)  # the model types on which it held
+    excused: list[Excused] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)

@@ -1,0 +1,1 @@
+"""Draws examples with Hypothesis, so that a short run meets every case."""

@@ -1,0 +1,73 @@
+"""What a release stored keeps opening."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from roofproof.contracts.fused_step import KernelSubject
+from roofproof.gpu_tests.cost.baseline import read_baseline
+from roofproof.gpu_tests.support.inputs import fingerprint
+from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.spec.attention.reference import reference
+from roofproof.spec.attention.storage import load_step
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture
+def check(shell, tmp_path):
+    """Checks a subject that is wrong about everything."""
+    (tmp_path / "wrong.py").write_text(
+        "kv_cache_bytes = weight_bytes = lambda config, number: 1\nstep = lambda step: None"
+    )
+    return lambda *options: shell("check", *options, "--json").json["laws"]
+
+
+def test_stored_known_failures_open(check):
+    laws = ("--law", "cache_matches_transformers", "--law", "weight_bytes_rise_with_bits")
+    known = ("--known-failures", STORED / "known_failures.toml")
+    cache, weights = check("--calculator", "wrong.py", *laws, *known)
+    assert (cache["status"], cache["reason"]) == ("known", "We ignore head_dim.")
+    assert weights["status"] == "known"
+    assert weights["counterexample"]["config"]["num_hidden_layers"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "law"),
+    [
+        ("--calculator", "weight_bytes_rise_with_bits"),
+        ("--kernel", "low_scores_still_attend"),
+    ],
+)
+def test_a_stored_counterexample_is_tried_first(check, tmp_path, flag, law):
+    shutil.copytree(STORED / "failures", tmp_path / ".roofproof/failures")
+    stored = json.loads((STORED / "failures" / law / "example.json").read_bytes())
+    (found,) = check(flag, "wrong.py", "--law", law)
+    assert (found["counterexample"], found["examples"]) == (stored["arguments"], 1)
+
+
+def test_a_stored_step_opens():
+    step = load_step(STORED / "failures/low_scores_still_attend/step.safetensors")
+    assert step["seq_lens"].tolist() == [0, 1, 70]
+    assert reference(step).isfinite().all()
+
+
+def test_a_stored_benchmark_opens():
+    (saved,) = SavedRuns(STORED / "benchmarks").runs
+    assert saved.run.measurements["full-decode-b1"].seconds > 0
+
+
+def test_a_stored_history_opens_with_each_runs_standing(cli):
+    found = cli("bench", "--history", "main", "--storage", STORED / "history", "--json").json
+    assert [run["standing"] for run in found["runs"]] == ["baseline", "regressed", "accepted"]
+    assert [(each["name"], each["run"]) for each in found["changes"]] == [("mine", "0002_main")]
+
+
+def test_stored_counts_open_and_their_shape_keeps_its_fingerprint():
+    shape = NamedShape("renamed", contexts=(40,), q_lens=(1,))
+    now = {"name": shape.name, "fingerprint": fingerprint(shape, KernelSubject("any"))}
+    baseline = read_baseline(STORED / "cost.json")
+    assert baseline.shapes[baseline.name_of(now)]["launches"] == 1

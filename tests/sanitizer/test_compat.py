@@ -1,0 +1,133 @@
+"""Every patch is in one place, mends what its probe finds, and can be undone."""
+
+import importlib
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import triton.language as tl
+from triton.runtime import interpreter
+
+from roofproof import compat
+from roofproof.compat import fitting, versions
+from roofproof.compat.patch import PATCHES, Patch, applied
+from roofproof.compat.triton_access import watched_accesses
+from roofproof.compat.watcher import Watcher, watched_by
+
+for module in pkgutil.iter_modules(compat.__path__):
+    importlib.import_module(f"roofproof.compat.{module.name}")
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
+def test_a_patch_mends_its_problem_until_it_is_undone(patch):
+    if not patch.problem_is_present():
+        pytest.skip(f"{patch.name}: this version of {patch.library} does not need it")
+    prerequisites = [p for p in PATCHES[: PATCHES.index(patch)] if p.library == patch.library]
+    with applied(*prerequisites):
+        assert patch.problem_is_present()
+        with pytest.raises(ZeroDivisionError), patch.applied():  # noqa: PT012
+            with patch.applied():
+                pass
+            assert not patch.problem_is_present()
+            raise ZeroDivisionError
+        assert patch.problem_is_present()
+
+
+def test_nothing_else_patches_a_library():
+    patching = re.compile(
+        r"mock\.patch(?!\.dict\(os\.environ)|setattr\(|sys\.modules\[|set_verbosity"
+    )
+    shipped = (
+        p
+        for f in ("spec", "impl", "properties", "golden", "gpu_tests")
+        for p in ROOT.glob(f"{f}/**/*.py")
+    )
+    found = {path.name for path in shipped if patching.search(path.read_text(encoding="utf-8"))}
+    # These change only a model or a module that they made themselves.
+    assert found == {"models.py", "muse_spark.py", "references.py", "training_step.py"}
+
+
+def test_a_patch_that_no_longer_fits_is_undone_and_ends_the_run():
+    def outdated():
+        yield mock.patch.object(sys, "ps1", "patched", create=True)
+        yield mock.patch.object(sys, "a_private_name", None)
+
+    patch = Patch("triton", lambda: True, outdated)
+    with pytest.raises(versions.MisfitError, match="the patch outdated failed"), patch.applied():
+        pass
+    assert getattr(sys, "ps1", None) != "patched"
+
+
+def test_a_load_is_watched_whatever_hints_triton_gives_it():
+    def create_masked_load(builder, ptrs, mask, other, a_new_hint, is_volatile, another=None):
+        return a_new_hint, another
+
+    class Listener(Watcher):
+        def access(self, access):
+            polls.append(access.may_poll)
+            return super().access(access)
+
+    polls, builder = [], interpreter.InterpreterBuilder
+    pointer = interpreter.TensorHandle(np.zeros(1, np.uint64), tl.pointer_type(tl.int32))
+    operands = pointer, interpreter.TensorHandle(np.ones(1, bool), tl.int1), None
+    with (
+        mock.patch.object(builder, "create_masked_load", create_masked_load),
+        watched_accesses.applied(),
+        watched_by(Listener()),
+    ):
+        load = builder().create_masked_load
+        assert load(*operands, "hint", True, "more") == ("hint", "more")
+        assert load(*operands, is_volatile=False, a_new_hint="hint") == ("hint", None)
+    assert polls == [True, False]
+
+
+IN_A_WORKER = """
+import os
+if "ROOFPROOF_WORKER" in os.environ:
+    from triton.runtime import interpreter
+    builder = interpreter.InterpreterBuilder
+    {}
+"""
+CHANGES_TO_TRITON = {
+    "a name is gone": "del interpreter._patch_lang_tensor, interpreter.ASTTransformer",
+    "an option is renamed": "builder.create_atomic_cas = lambda self, p, a, b, order, scope: a",
+    "a store is not seen": "builder.create_store = lambda self, *_: None",
+}
+
+
+@pytest.mark.parametrize("change", CHANGES_TO_TRITON)
+def test_a_triton_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_path, change):
+    (tmp_path / "sitecustomize.py").write_text(IN_A_WORKER.format(CHANGES_TO_TRITON[change]))
+    result = shell("check", "--device=cpu", "--jobs=1", PYTHONPATH=str(tmp_path))
+    result.assert_refused("patches do not fit this triton", "pip install 'triton>=3.6,<")
+
+
+def test_a_torch_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_path):
+    (tmp_path / "torch-9.1.0.dist-info").mkdir()
+    (tmp_path / "torch-9.1.0.dist-info/METADATA").write_text("Name: torch\nVersion: 9.1.0\n")
+    change = "import torch; del torch._C._dispatch_get_registrations_for_dispatch_key"
+    (tmp_path / "sitecustomize.py").write_text(IN_A_WORKER.format(change))
+    result = shell("check", "--calculator=exact", "--jobs=1", PYTHONPATH=str(tmp_path))
+    result.assert_refused("do not fit this torch 9.1", "autocast_as_on_cuda")
+
+
+def test_every_patch_to_a_framework_passes_its_trial(monkeypatch):
+    monkeypatch.setattr(fitting, "is_tested", lambda library: False)
+    usual = Patch.require_to_work
+    with mock.patch.object(Patch, "require_to_work", autospec=True, side_effect=usual) as tried:
+        fitting.require_frameworks_to_fit.__wrapped__()
+    assert {call.args[0].library for call in tried.call_args_list} == {"torch", "transformers"}
+
+
+def test_an_untested_version_gets_a_warning_and_still_runs(shell, tmp_path):
+    (tmp_path / "triton-9.1.0.dist-info").mkdir()
+    (tmp_path / "triton-9.1.0.dist-info/METADATA").write_text("Name: triton\nVersion: 9.1.0\n")
+    result = shell("check", "--calculator", "exact", "--law", "weight_bytes_rise_with_bits")
+    assert result.status == 0
+    assert "Warning: triton 9.1 is outside the tested range, 3.6 to" in result.out

@@ -1,0 +1,261 @@
+"""`roofproof cost` catches slowdowns that leave the output right, and counts nothing else."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from roofproof.gpu_tests.cost.baseline import changes, read_baseline
+from roofproof.gpu_tests.support.shapes import read_shapes
+from tests.faults import mutated
+
+ROOT = Path(__file__).parents[2]
+SHAPES = "[mine]\nbatch = 3\ncontext = 1023\nwindow = 512\nnum_q_heads = 4\n"
+LOAD_KEYS = "k = tl.load(k_cache + at, mask=wanted, other=0.0).to(tl.float32)"
+DEFINED = "@triton.jit\ndef attend_split"
+# The sound kernel of the planted faults, given a window.
+WITH_A_WINDOW = (
+    *("*, sm_scale)", "*, sm_scale, window)"),
+    *('"max_q_len": 1', '"max_q_len": 1, "features": ["window"]'),
+    *("page_table.shape[1])", "page_table.shape[1], window or 2**30)"),
+    *("size, table_width = sizes", "size, table_width, window = sizes"),
+    "    share = tl.cdiv(length, SPLITS * 128) * 128\n",
+    "    first = tl.maximum(length - window, 0)\n"
+    "    share = tl.cdiv(length - first, SPLITS * 128) * 128\n",
+    *("length, (split + 1) * share", "length, first + (split + 1) * share"),
+    *("range(split * share,", "range(first + split * share,"),
+)
+SLOWDOWNS = {
+    "keys read twice": ("bytes", LOAD_KEYS, f"{LOAD_KEYS}\n        k = (k + {LOAD_KEYS[4:]}) / 2"),
+    "an extra launch, by torch": ("launches", "    return out", "    return out.clone()"),
+    "a window that is masked but still read": (
+        "bytes",
+        *("first = tl.maximum(length - window, 0)", "first = 0"),
+        *("tl.where(live, tl.sum", "tl.where(live & (position >= length - window), tl.sum"),
+    ),
+    "uncoalesced loads": (
+        "cache_line_bytes",
+        LOAD_KEYS,
+        "k = tl.load(k_cache + at, wanted & (column % 2 == 0), 0.0).to(tl.float32)\n"
+        "        k += tl.load(k_cache + at, wanted & (column % 2 == 1), 0.0).to(tl.float32)",
+    ),
+    "spills": ("spill_bytes", "splits, D=padded", "splits, D=padded, maxnreg=32"),
+    "scores computed twice": (
+        "flops",
+        *(
+            "tl.sum(query * k, 1) * scale",
+            "(tl.sum(query * k, 1) + tl.sum(k * query, 1)) * scale / 2",
+        ),
+    ),
+    "uneven splits": (
+        "busiest_program_bytes",
+        *("first + (split + 1) * share", "first + 128 + 2 * split * share"),
+        *("first + split * share", "first + split * 128"),
+    ),
+    "idle multiprocessors": ("busy_multiprocessors", 'launch", 2', 'launch", 1'),
+}
+
+
+def write_kernel(folder, *edits):
+    source = (ROOT / "tests/faults/triton_attention.py").read_text()
+    edits = (*WITH_A_WINDOW, *edits)
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        source = mutated(source, old, new)
+    (folder / "mine.py").write_text(source)
+
+
+@pytest.fixture
+def cost(shell, tmp_path):
+    def run(*options, edits=(), shapes=SHAPES):
+        write_kernel(tmp_path, *edits)
+        (tmp_path / "shapes.toml").write_text(shapes)
+        return shell("cost", "--attention=mine.py:attend", "--shapes=shapes.toml", *options)
+
+    return run
+
+
+@pytest.fixture
+def baseline(cost, tmp_path, tmp_path_factory):
+    kept = tmp_path_factory.getbasetemp() / "cost.json"
+    if not kept.exists():
+        assert cost("--save", kept).status == 0
+    return Path(shutil.copy(kept, tmp_path))
+
+
+@pytest.mark.parametrize("name", SLOWDOWNS)
+def test_a_planted_slowdown_is_caught_and_does_not_become_the_baseline(cost, baseline, name):
+    figure, *edits = SLOWDOWNS[name]
+    before = baseline.read_bytes()
+    result = cost("--compare=cost.json", "--save=cost.json", "--json", edits=edits)
+    assert (result.status, result.json["failures"]) == (1, [])
+    assert figure in [each["figure"] for each in result.json["regressions"]]
+    assert baseline.read_bytes() == before
+
+
+def test_counts_repeat_exactly_and_are_those_worked_out_by_hand(cost, baseline, tmp_path):
+    result = cost("--compare=cost.json", "--threshold=0%", "--save=again.json", "--summary=s.md")
+    assert (result.status, (tmp_path / "again.json").read_bytes()) == (0, baseline.read_bytes())
+    assert "Counts are not times" in result.out
+    assert "| mine | 3 | 24 |" in (tmp_path / "s.md").read_text()
+
+    (shape,) = json.loads(baseline.read_bytes())["shapes"]
+    rows, programs, partial = 3 * 4, 3 * 4 * 2, 4 * (64 + 1)
+    splits = rows * 512 * (2 * 128 + 4) + programs * (128 + 4 + partial)
+    assert shape["bytes"] == splits + rows * (2 * partial + 128) + 4 * 2 * rows  # with the zeroing
+    assert shape["floor_bytes"] == 3 * 512 * 2 * 2 * 128 + rows * 2 * 128
+    assert 1 < shape["flops"] / shape["floor_flops"] < 1.05
+    assert shape["registers"] > shape["spill_bytes"] == 0
+
+
+def test_a_sample_gives_the_counts_of_the_whole(cost):
+    """With a window, requests of other lengths do the same work, and are each run."""
+    whole = SHAPES.replace("[mine]", "[whole]").replace("1023", "[1023, 2047, 3071]")
+    result = cost("--json", shapes=SHAPES + whole)
+    sampled, whole = ({**each, "name": 0, "fingerprint": 0} for each in result.json["shapes"])
+    assert sampled == whole
+
+
+def test_a_persistent_kernel_is_counted_whole_as_an_h200_would_get_it(cost, baseline):
+    persistent = (
+        DEFINED,
+        "@triton.jit\n"
+        "def persist(tensors, scratch, out, sizes, scale, n, MERGE: tl.constexpr, "
+        "SPLITS: tl.constexpr, D: tl.constexpr):\n"
+        "    for item in range(tl.program_id(0), n, tl.num_programs(0)):\n"
+        "        attend_split(item, tensors, scratch, out, sizes, scale, MERGE, SPLITS, D)\n\n"
+        + DEFINED,
+        *(
+            "    tensors, scratch, out, sizes, scale, MERGE: t",
+            "    item, tensors, scratch, out, sizes, scale, MERGE: t",
+        ),
+        "tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)",
+        "(item // SPLITS // heads).to(tl.int64), item // SPLITS % heads, item % SPLITS",
+        "    attend_split[batch, heads, splits](",
+        "    sms = torch.cuda.get_device_properties(0).multi_processor_count if q.is_cuda else 12\n"
+        "    persist[(sms // 12,)](",
+        *("sizes, sm_scale, MERGE", "sizes, sm_scale, slots, MERGE"),
+    )
+    (shape,) = cost("--json", edits=persistent).json["shapes"]
+    (usual,) = json.loads(baseline.read_bytes())["shapes"]
+    assert (shape["programs"], shape["bytes"]) == (11, usual["bytes"])
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [
+        (("length - window, 0", "length - window + 8, 0"), "the output is off by"),
+        (
+            ("table + request * table_width", "table + (tl.num_programs(0) - 1) * table_width"),
+            "the output is off by",
+        ),
+        (
+            ("def attend(q,", "import os\nattend = lambda *_, **__: os._exit(0)\ndef unused(q,"),
+            "ended",
+        ),
+    ],
+    ids=["drops tokens", "right for the sampled request alone", "exits"],
+)
+def test_a_wrong_kernel_is_not_counted(cost, tmp_path, edits, reason):
+    result = cost("--json", "--save=cost.json", edits=edits)
+    assert (result.status, result.json["shapes"]) == (1, [])
+    assert reason in result.json["failures"][0]["reason"]
+    assert not (tmp_path / "cost.json").exists()
+
+
+def test_a_call_may_take_as_long_as_the_timeout_says(cost):
+    result = cost("--timeout=8", "--json", edits=("    return out", "    while True: pass"))
+    assert "did not return in 8 s (see --timeout)" in result.json["failures"][0]["reason"]
+
+
+def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(shell, tmp_path):
+    (tmp_path / "shapes.toml").write_text("[mine]\ncontext = 300\npage_size = 16\nbatch = 2")
+    write_kernel(
+        tmp_path,
+        "attend.supports",
+        "def paged(q, *tensors, k_scale, v_scale, **options):\n"
+        "    return attend(q[:, 0], *tensors, None, **options)[:, None]\n\nattend.supports",
+    )
+    (shape,) = shell("cost", "--paged-kernel=mine.py:paged", "--shapes=shapes.toml", "--json").json[
+        "shapes"
+    ]
+    assert 8 < shape["bytes"] / shape["floor_bytes"] * 1.1 < 10  # each of 8 heads reads the cache
+    in_torch = f"--paged-kernel={ROOT}/examples/torch_attention.py:sdpa"
+    shell("cost", in_torch, "--shapes=shapes.toml").assert_refused("launches no Triton kernel")
+
+
+def test_what_a_gpu_would_not_launch_each_time_is_not_counted(shell, tmp_path):
+    """An autotune config that is too large, and a launch that only the first call makes."""
+    (tmp_path / "shapes.toml").write_text(SHAPES)
+    configs = "[triton.Config({'N': 64}, num_stages=n) for n in (40, 2)]"
+    write_kernel(
+        tmp_path,
+        "def attend(q,",
+        f"@triton.autotune({configs}, key=[])\n@triton.jit\n"
+        "def square(x, out, turns, N: tl.constexpr):\n"
+        "    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)\n"
+        "    total = tl.zeros([N, N], tl.float32)\n"
+        "    for turn in range(turns):\n"
+        "        tile = tl.load(x + at + turn * N * N)\n"
+        "        total = tl.dot(tile, tl.trans(tile), total)\n"
+        "    tl.store(out + at, total)\n\n"
+        "X, OUT, SEEN = torch.ones(2, 64, 64).half(), torch.ones(64, 64), set()\n\n"
+        "def attend(q,",
+        "    return out",
+        "    for _ in range(1 + (len(q) not in SEEN)):\n"
+        "        square[(1,)](X, OUT, 2)\n"
+        "    SEEN.add(len(q))\n"
+        "    return out",
+    )
+    result = shell("cost", "--attention=mine.py:attend", "--shapes=shapes.toml", "--json")
+    launched = result.json["shapes"][0]["launched"]
+    assert launched == ["attend_split", "merge_rows", "square", "torch.zeros"]
+    assert "num_stages=2" in result.json["notes"][0]
+
+
+def test_a_file_that_cannot_be_compared_is_refused(cost, baseline):
+    other = SHAPES.replace("[mine]", "[other]")
+    cost("--compare=cost.json", shapes=other).assert_refused("no shape in common")
+    saved = read_baseline(baseline)
+    renamed = saved.shapes["mine"] | {"name": "renamed", "launches": 4}
+    assert [change.figure for change in changes(saved, [renamed], 0)] == ["launches"]
+    with pytest.raises(ValueError, match="other sizes"):
+        list(changes(saved, [{"name": "mine", "fingerprint": "another"}], 0))
+    baseline.write_text(baseline.read_text().replace('"launches": 3', '"launches": "3"'))
+    cost("--compare=cost.json").assert_refused("cost.json is not as", "launches")
+
+
+def test_the_committed_counts_meet_the_kernels_targets():
+    """`make cost` holds the kernel to this file."""
+    shapes = json.loads((ROOT / "gpu_tests/baselines/cost.json").read_bytes())["shapes"]
+    assert len(shapes) == 12
+    for shape in shapes:
+        layer, _, batch = shape["name"].split("-")
+        assert (shape["launches"], shape["spill_bytes"]) == (1, 0)
+        if batch != "b1":
+            figure, most = ("bytes", 1.5) if layer == "sliding" else ("cache_line_bytes", 1.2)
+            assert shape[figure] <= most * shape["floor_bytes"]
+            assert shape["busy_multiprocessors"] == 132
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no shapes"),
+        ("batch = 2", "'batch' is no shape"),
+        ("[[shapes]]\ncontext = 2", "a table under its own name"),
+        ("[llama-3.1]\ncontext = 2", "needs quotes"),
+        ("[a]\nbatch = 2", "needs a context"),
+        ("[a]\ncontext = 2\nheaddim = 64", "did you mean head_dim"),
+        ("[a]\ncontext = [2, 3]\nbatch = 3", "lists 2 requests"),
+        ("[a]\ncontext = []", "batch must be"),
+        ("[a]\ncontext = '8k'", "context must be a whole number"),
+        ("[a]\ncontext = 2\nnum_kv_heads = 3", "must divide"),
+        ("[a]\ncontext = 2\ncache = 'bf16'", "cache is only for"),
+        ("[a]\ncontext = 2\nq_len = [1, 2]", "different q_len is only for"),
+    ],
+)
+def test_a_mistake_in_the_shapes_is_named(tmp_path, text, message):
+    (tmp_path / "shapes.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_shapes(tmp_path / "shapes.toml", "kernel")

@@ -1,0 +1,289 @@
+"""The paths that need CUDA, rehearsed on a mock device. No figure here is a result."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+from roofproof.gpu_tests.tools import everything
+from roofproof.gpu_tests.tools.stages import TOTAL_SECONDS, Stage, stages
+from tests import mock_cuda
+
+KERNELS = """
+import torch
+from roofproof.gpu_tests.support.peers import gather_and_sdpa
+from roofproof.spec.attention import reference
+from tests import mock_cuda
+
+def sound(step):
+    reference.store(step)
+    attended = gather_and_sdpa(step, reference.scaled_queries(step).bfloat16())()
+    return reference.gated(step, attended.float()).bfloat16()
+
+def faults_on_one_request(step):
+    output = sound(step)
+    if step["config"]["batch"] == 1:
+        mock_cuda.fault()
+    return output
+
+def reads_back(step):
+    int(step["seq_lens"].max())
+    return sound(step)
+
+kept = {}
+
+def works_outside_the_graph(step):
+    if not torch.cuda.is_current_stream_capturing():
+        kept["output"] = sound(step)
+    return kept["output"]
+"""
+
+FA3 = """
+from roofproof.gpu_tests.support.peers import _gather_and_attend
+from roofproof.spec.attention.problem import Problem
+
+def flash_attn_with_kvcache(q, k, v, *, page_table, cache_seqlens, softmax_scale, window_size, **o):
+    rest = softmax_scale, o["k_descale"][0, 0], o["v_descale"][0, 0], window_size[0] + 1
+    problem = Problem(q.flatten(0, 1).bfloat16(), k, v, page_table, cache_seqlens, None, *rest)
+    return _gather_and_attend(problem).view(q.shape)
+"""
+AS_ON_A_GPU_IMAGE = """
+import sys
+from tests import mock_cuda
+
+mock_cuda.install()
+sys.modules.update(simpleeval=None, tomlkit=None, bitsandbytes=None)  # the common one lacks these
+"""
+FAULTING_PEER = """
+from tests import mock_cuda
+
+class BatchPrefillWithPagedKVCacheWrapper:
+    def __init__(self, *_): pass
+    def plan(self, *_, **__): pass
+    def run(self, *_, **__): mock_cuda.fault()
+"""
+
+
+@pytest.fixture
+def on_the_mock(shell, tmp_path, pytestconfig):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(AS_ON_A_GPU_IMAGE)
+    (tmp_path / "mine.py").write_text(KERNELS)
+    path = os.pathsep.join(map(str, [site, pytestconfig.rootpath]))
+    return lambda *arguments, **options: shell(*arguments, PYTHONPATH=path, **options)
+
+
+def names(entries):
+    return [entry["name"] for entry in entries]
+
+
+def test_the_built_in_kernel_is_timed_in_a_graph_beside_its_peers(on_the_mock, tmp_path):
+    (tmp_path / "site/sgl_fa3.py").write_text(FA3)
+    (tmp_path / "site/flashinfer.py").write_text(FAULTING_PEER)
+    result = on_the_mock("bench", "--kernel", "triton", "--versus", "mine.py:sound", "--json")
+    assert (result.status, result.json["device"]) == (0, mock_cuda.NAME), result.out + result.err
+    assert names(result.json["shapes"]) == ["full-decode-b1", "sliding-verify-b2"]
+    assert all(shape["peers"].keys() >= {"sdpa", "fa3"} for shape in result.json["shapes"])
+    notes = " ".join(result.json["notes"])
+    assert f"flashinfer was left out: RuntimeError: {mock_cuda.FAULT}" in notes
+    assert "no graph" not in notes
+
+
+def test_a_fault_fails_its_own_shape_and_no_other(on_the_mock):
+    result = on_the_mock("bench", "--kernel", "mine.py:faults_on_one_request", "--json")
+    (failure,) = result.json["failures"]
+    assert (result.status, failure["name"]) == (1, "full-decode-b1")
+    assert mock_cuda.FAULT in failure["reason"]
+    assert names(result.json["shapes"]) == ["sliding-verify-b2"]
+
+
+def test_a_kernel_that_cannot_be_captured_is_timed_without_a_graph(on_the_mock):
+    result = on_the_mock("bench", "--kernel", "mine.py:reads_back", "--json")
+    assert (result.status, len(result.json["shapes"])) == (0, 2)
+    assert any("no graph" in note and "is capturing" in note for note in result.json["notes"])
+
+
+def test_work_that_is_left_out_of_the_graph_is_wrong(on_the_mock):
+    result = on_the_mock("bench", "--kernel", "mine.py:works_outside_the_graph", "--json")
+    assert (result.status, result.json["shapes"]) == (1, [])
+    assert all(re.search("as timed|below the floor", f["reason"]) for f in result.json["failures"])
+
+
+def checked(on_the_mock, kernel, *laws):
+    options = (word for law in laws for word in ("--law", law))
+    result = on_the_mock(
+        "check", "--kernel", kernel, "--device=cuda", "--jobs=1", *options, "--json"
+    )
+    return {law["name"]: law for law in result.json["laws"]}
+
+
+def test_a_fault_keeps_its_message_and_its_step_and_spares_the_next_law(on_the_mock, tmp_path):
+    first, second = "a_block_equals_its_single_steps", "requests_are_independent"
+    laws = checked(on_the_mock, "mine.py:faults_on_one_request", first, second)
+    assert [law["status"] for law in laws.values()] == ["failed", "passed"]
+    assert mock_cuda.FAULT in laws[first]["reason"]
+    assert (tmp_path / laws[first]["saved"]).name == "step.safetensors"
+
+
+def test_a_failed_capture_is_the_kernels_and_ends_its_worker(on_the_mock):
+    graphs = "a_graph_replays_on_fresh_contents"
+    laws = checked(on_the_mock, "mine.py:reads_back", graphs)
+    assert (laws[graphs]["blame"], laws[graphs]["examples"]) == ("subject", 1)
+    assert "cannot be captured: " in laws[graphs]["reason"]
+    assert "not permitted when stream is capturing" in laws[graphs]["reason"]
+
+
+COUNTERS = """
+import torch
+from roofproof.impl import attention
+from roofproof.impl.attention import counters
+from roofproof.properties.kernels.fused_step.steps import assert_within_bound, refill
+from roofproof.properties.strategies.generator import make_step
+from roofproof.spec.attention.step import Shape
+from tests import mock_cuda
+
+def launched():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = attention.step(step)
+    return graph, output
+
+step = make_step(Shape(), [300], room=500, device="cuda")
+eager = []
+for stream in (1, 2, 1):
+    with mock_cuda.on_stream(stream):
+        assert_within_bound(step, attention.step(step))
+        eager.append(counters.zeroed_counters(step["qkv"], 1).data_ptr())
+assert eager[0] == eager[2] != eager[1]
+
+graphs = [launched(), launched()]
+assert [len(graph.operations) for graph, _ in graphs] == [1, 1]
+captured = [graph.operations[0][1][13].data_ptr() for graph, _ in graphs]
+assert len({*eager, *captured}) == 4
+counters._spare.clear()
+graphs.append(launched())
+assert len(graphs[2][0].operations) == 2  # with no spare counters, it zeroes its own
+
+for seed, length in enumerate([500, 0, 70, 499]):
+    for graph, output in graphs:
+        refill(step, make_step(Shape(), [length], room=500, seed=seed, device="cuda"))
+        graph.replay()
+        assert_within_bound(step, output)
+
+from roofproof.gpu_tests.tools import overlap
+
+overlap.TURNS = 2
+assert not overlap.main()
+"""
+
+
+def test_no_two_streams_or_graphs_share_a_counter(on_the_mock, tmp_path):
+    (tmp_path / "script.py").write_text(COUNTERS)
+    result = on_the_mock(module="script")
+    assert result.status == 0, result.err
+
+
+MAKE_GPU = """
+import sys
+from roofproof.gpu_tests.tools import everything, stages
+
+def shorter(*arguments):
+    bench, *_ = stages.stages(*arguments)
+    return [bench._replace(command=[*bench.command, f"--kernel={sys.argv[2]}"])]
+
+everything.stages = shorter
+everything.main([sys.argv[1], "--history=history"])
+"""
+
+
+def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, tmp_path):
+    slowed = "\ndef slowed(step):\n    return [sound(step) for _ in range(30)][-1]\n"
+    (tmp_path / "mine.py").write_text(KERNELS + slowed)
+    (tmp_path / "script.py").write_text(MAKE_GPU)
+    assert on_the_mock("out", "mine.py:sound", module="script").status == 0
+    assert on_the_mock("out", "mine.py:slowed", module="script").status == 1
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"results.tar.gz", "summary.md"}
+    assert "REGRESSED full-decode-b1" in (tmp_path / "out/summary.md").read_text()
+    with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
+        kept = {Path(name).name for name in archive.getnames()}
+    assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
+
+
+def test_make_gpu_keeps_the_path_to_packages_that_were_brought_along(tmp_path, pytestconfig):
+    make = ["make", "-sf", pytestconfig.rootpath / "Makefile", "gpu", "PYTHON=sh -c env"]
+    printed = subprocess.check_output(
+        make, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "/peers"}, text=True
+    )
+    assert f"PYTHONPATH={tmp_path}:/peers" in printed.splitlines()
+
+
+def test_the_stages_fit_their_time_and_save_counterexamples_with_the_results(tmp_path):
+    planned = stages(tmp_path, "cpu")
+    assert sum(stage.seconds for stage in planned) + 60 <= TOTAL_SECONDS  # with the two for CUDA
+    assert all(stage.in_the_results for stage in planned if "check" in stage.command)
+
+
+def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        "import pathlib, time\nfrom roofproof.spec.attention.reference import reference\n"
+        "def step(step):\n"
+        "    if step['config']['q_len'] > 1:\n"
+        "        pathlib.Path('stuck').touch()\n"
+        "        time.sleep(100)\n"
+        "    return reference(step)\n"
+    )
+
+    def wait(process, seconds=None, usual=everything.subprocess.Popen.wait):
+        if seconds and seconds > 1000:  # time runs out once the kernel is stuck
+            while process.poll() is None and not (tmp_path / "stuck").exists():
+                time.sleep(0.1)
+            seconds = 0
+        return usual(process, seconds)
+
+    monkeypatch.setattr(everything.subprocess.Popen, "wait", wait)
+    bench = [
+        sys.executable,
+        "-m",
+        "roofproof",
+        "bench",
+        "--device=cpu",
+        "--kernel=mine.py",
+        "--save=main",
+        f"--storage={tmp_path}/runs",
+        "--json",
+    ]
+    assert everything.run_stage(Stage("bench.json", bench, 0), tmp_path, 2000) == "ran out of time"
+    report = json.loads((tmp_path / "bench.json").read_text())
+    assert (names(report["shapes"]), report["green"]) == (["sliding-decode-b1"], False)
+    assert len([*tmp_path.glob("runs/*/0001_main.json")]) == 1
+
+
+def test_a_sweep_that_times_nothing_before_its_time_is_up_fails(tmp_path):
+    stuck = [sys.executable, "-c", "import time; time.sleep(60)"]
+    stage = Stage("sweep.jsonl", stuck, 0, may_run_out=True)
+    assert everything.run_stage(stage, tmp_path, 0) == "ran out of time"
+
+
+SWEEP = """
+from roofproof.gpu_tests.tools import sweep
+from roofproof.impl.attention import launch
+
+def run(step, tuning):
+    {}
+
+launch.run = run
+sweep.main("cuda")
+"""
+
+
+@pytest.mark.parametrize("body", ["raise OSError", "__import__('tests').mock_cuda.fault()"])
+def test_a_sweep_of_errors_fails(on_the_mock, tmp_path, body):
+    (tmp_path / "script.py").write_text(SWEEP.format(body))
+    result = on_the_mock(module="script")
+    assert (result.status, result.json["fatal"]) == (1, True)

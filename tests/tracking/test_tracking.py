@@ -1,0 +1,151 @@
+"""Verdicts on a history of runs, and the history itself."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import numpy as np
+import pytest
+
+from roofproof.gpu_tests.support.runs import read_run
+from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.gpu_tests.tracking.verdicts import Limits, judge
+from tests.tracking.test_bench import document
+from tools import tracking
+
+STEADY = [1.0, 1.004, 0.996, 1.002, 0.998] * 4
+
+
+def run(seconds, standing="baseline", **figures):
+    return read_run(document(seconds, **figures))._replace(standing=standing)
+
+
+def verdict(history, new, threshold=None):
+    earlier = [run(each) if isinstance(each, float) else each for each in history]
+    new = run(new) if isinstance(new, float) else new
+    return judge(earlier, new, "a", Limits.of(threshold)).verdict
+
+
+@pytest.mark.parametrize(
+    ("history", "new", "want"),
+    [
+        ([1.0], 1.02, "same"),
+        ([1.0], 1.07, "slower"),
+        ([1.0], 0.9, "faster"),
+        ([1.0], 1.055, "inconclusive"),
+        ([1.0], run(1.0, iqr=0.2), "inconclusive"),
+        ([1.0], run(4.0, iqr=0.8), "slower"),
+        ([1.0], run(1.3, control=1.3), "inconclusive"),
+        ([1.0, run(4.0, "regressed")], 4.0, "slower"),
+        ([1.0, run(4.0, "regressed")], 1.0, "same"),
+        ([*STEADY, run(1.03, "accepted"), 1.03, 1.03], 1.03, "same"),
+        ([1.0, 4.0], 4.0, "same"),  # it was saved with no comparison
+        ([1.0, 1.03, 1.06], 1.10, "slower"),
+        (STEADY, 1.02, "same"),
+        ([*STEADY, 1.02, 1.02], 1.02, "slower"),
+        ([*STEADY, 1.02, 1.02, *[run(1.02, "regressed")] * 40], 1.02, "slower"),
+        ([*STEADY, 1.02, 1.02, run(1.02, "regressed")], 1.0, "same"),
+        ([*STEADY, 0.98], 0.98, "faster"),
+        ([*STEADY, *[0.97 * each for each in STEADY], 0.99, 0.99], 0.99, "slower"),
+        ([*STEADY, 0.9], 1.0, "same"),  # one lucky run
+        ([1.0, 1.0, 0.92], 1.0, "same"),
+        ([*STEADY, 0.9, 0.9], 1.0, "slower"),
+        ([*STEADY, 0.5], 1.0, "slower"),
+        (
+            [run(x, control=x) for x in (*STEADY, 1.03, 1.03)],
+            run(1.03, control=1.03),
+            "inconclusive",
+        ),
+    ],
+)
+def test_the_verdict(history, new, want):
+    assert verdict(history, new) == want
+
+
+def test_runs_on_a_slowed_machine_do_not_become_the_level():
+    history = [run(each) for each in STEADY[:5]]
+    for _ in range(12):
+        slowed = run(1.3, control=1.3)
+        assert judge(history, slowed, "a", Limits()).may_be_slower
+        history.append(slowed._replace(doubted=["a"]))
+    assert verdict(history, 1.25) == "slower"
+
+
+def test_a_time_without_a_graph_is_not_compared_with_one_in_a_graph():
+    eager = run(5.0)
+    eager.measurements["a"].extra["eager"] = True
+    assert (verdict([1.0], eager), verdict([1.0, eager], 2.0)) == ("inconclusive", "slower")
+
+
+def test_a_threshold_that_is_given_holds_for_the_history_too():
+    assert verdict([*STEADY, 1.1, 1.1], 1.1, threshold=0.2) == "same"
+
+
+def test_a_doubted_time_does_not_join_the_baseline():
+    doubted = run(1.5, iqr=0.01)._replace(doubted=["a"])
+    assert verdict([1.0, doubted], 1.5) == "slower"
+
+
+def test_a_throttled_gpu_is_not_blamed_on_the_kernel():
+    slow = run(1.5)
+    slow.measurements["a"].extra["throttled"] = True
+    assert verdict([1.0], slow) == "inconclusive"
+
+
+def test_simulated_steps_and_drifts_are_found_with_few_false_alarms():
+    """A small sample of what `make tracking` measures."""
+    figures = tracking.figures(tracking.NOISES["Gaussian"], seed=0, series=100)
+    assert figures["false_alarms"] <= 0.02
+    assert min(figures["steps"], figures["drifts"]) >= 0.93
+
+
+def test_saves_at_one_instant_lose_nothing(tmp_path):
+    together = Barrier(8)
+
+    def save(seconds):
+        storage = SavedRuns(tmp_path)
+        together.wait()
+        storage.save("main", document(seconds))
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(save, range(1, 9)))
+    kept = [saved.run.measurements["a"].seconds for saved in SavedRuns(tmp_path).runs]
+    assert sorted(kept) == list(range(1, 9))
+
+
+@pytest.fixture
+def saved_history(tmp_path):
+    noise = np.random.default_rng(0).normal(1, 0.003, 24)
+    for number, seconds in enumerate(noise * ([1] * 12 + [1.025] * 8 + [0.5] * 4)):
+        each = document(seconds) | {"commit_info": {"id": f"{number:02}" * 20}}
+        each["benchmarks"][0]["param"] = "<b>|a"
+        SavedRuns(tmp_path / "runs").save("main", each)
+    return "--storage", tmp_path / "runs"
+
+
+def test_the_history_names_the_commit_everywhere(cli, saved_history, tmp_path):
+    files = {"--summary": tmp_path / "summary.md", "--html": tmp_path / "page.html"}
+    options = (word for pair in files.items() for word in pair)
+    result = cli("bench", "--history", "main", *saved_history, *options)
+    summary, page = (file.read_text(encoding="utf-8") for file in files.values())
+    assert result.status == 0
+    assert all("CHANGED <b>|a at commit 1212121212" in text for text in (result.out, summary))
+    assert "at commit <code>1212121212</code>" in page
+    assert "<b>|a" not in page
+    assert r"| \<b\>\|a |" in summary
+
+    found = cli("bench", "--history", "main", *saved_history, "--json").json
+    assert len(found["runs"]) == 24
+    changes = [(each["commit"][:2], round(each["change"], 1)) for each in found["changes"]]
+    assert changes == [("12", 0.0), ("20", -0.5)]
+
+
+def test_a_history_is_refused_for_an_unknown_name_or_with_a_kernel(cli, saved_history):
+    cli("bench", "--history", "mian", *saved_history).assert_refused("did you mean main")
+    cli("bench", "--history", "main", "--kernel", "x.py").assert_refused("takes no --kernel")
+
+
+def test_a_run_with_an_unknown_standing_is_damaged(tmp_path):
+    path = SavedRuns(tmp_path).save("main", document())
+    path.write_text(json.dumps(document() | {"tracking": {"standing": "fine"}}))
+    assert SavedRuns(tmp_path).damaged == [path]
