@@ -21,7 +21,7 @@ NEWEST_TRITON := .roofproof/newest-triton
 OLDEST := 'torch==2.11.*' 'triton==3.6.*' 'transformers==5.17.*'
 LIVE_LAWS := weights_match_vllm startup_cache_matches_vllm splits_match_vllm
 
-.PHONY: check search test lint cost docs engines accuracy speed strength history tracking gpu
+.PHONY: check search test test-nightly lint cost docs engines accuracy speed strength history tracking gpu
 .PHONY: vllm-env vllm vllm-search newest-triton newest oldest
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
@@ -32,6 +32,9 @@ search: $(INSTALLED)  ## The same on a fresh seed, and with more examples. It pr
 
 test: $(EXAMPLES)  ## Every law, and the tests of the tool itself
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-nightly: $(EXAMPLES)  ## The slow variants that `make test` leaves out
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m nightly
 
 lint: $(INSTALLED)  ## Style, types and import direction
 	$(BIN)/ruff check
@@ -51,7 +54,7 @@ engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each findi
 newest-triton: $(INSTALLED)  ## The interpreter's patches, a sound kernel and an unsafe one
 	rm -rf $(NEWEST_TRITON)
 	$(BIN)/pip install --quiet --no-deps --target $(NEWEST_TRITON) triton
-	PYTHONPATH="$(CURDIR)/$(NEWEST_TRITON)" $(BIN)/pytest --numprocesses 2 --dist worksteal \
+	PYTHONPATH="$(CURDIR)/$(NEWEST_TRITON)" $(BIN)/pytest --numprocesses 2 --dist worksteal -m "" \
 		tests/sanitizer/test_interpreter.py tests/sanitizer/test_compat.py \
 		"tests/properties/test_planted_faults.py::test_a_safe_triton_kernel_passes[Triton, merged behind a counter]" \
 		"tests/properties/test_planted_faults.py::test_a_planted_fault_is_caught[unsafe: the counter is relaxed]"

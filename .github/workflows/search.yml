@@ -64,13 +64,13 @@ jobs:
           path: .roofproof/failures
           include-hidden-files: true
 
-  engines:
+  slow:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
-        target: [engines, history]
+        target: [engines, history, test-nightly]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
