@@ -95,7 +95,7 @@ tracking: $(INSTALLED)  ## False alarms and finds of `bench --compare`, on simul
 gpu:  ## The benchmarks against their history, the kernel laws, a sweep and compute-sanitizer
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
-		-m roofproof.gpu_tests.tools.everything "$(OUT)" --device $(DEVICE) \
+		-m roofproof.tracking.gpu.everything "$(OUT)" --device $(DEVICE) \
 		--history "$(HISTORY)" $(if $(filter yes,$(ACCEPT)),--accept)
 
 $(INSTALLED): constraints.txt pyproject.toml

@@ -2,13 +2,13 @@
 
 import pytest
 
-from roofproof.gpu_tests.support import rounds, timing
-from roofproof.gpu_tests.support.inputs import inputs_for
-from roofproof.gpu_tests.support.machine import ceilings, clocks
+from roofproof.contracts.inputs import inputs_for
 from roofproof.harness.errors import DeclinedError, ViolationError
+from roofproof.tracking.timing import rounds, timer
+from roofproof.tracking.timing.machine import ceilings, clocks
 
 
-@pytest.mark.benchmark(group="attention", timer=timing.CLOCK.read)
+@pytest.mark.benchmark(group="attention", timer=timer.CLOCK.read)
 def test_attention(timed_kernel, other_kernel, setbacks, benchmark, shape):
     device, graph = timed_kernel.settings.device, not setbacks.eager
     inputs, best = inputs_for(shape, timed_kernel), ceilings(device)

@@ -6,8 +6,6 @@ import pytest
 import torch
 
 from roofproof import impl
-from roofproof.gpu_tests.support import timing
-from roofproof.gpu_tests.support.machine import ceilings, clocks
 from roofproof.harness.errors import NotApplicableError
 from roofproof.properties.oracles.models import build
 from roofproof.properties.oracles.peaks import measured_peak, ready_step
@@ -17,10 +15,12 @@ from roofproof.spec.cards import Card
 from roofproof.spec.presets import preset
 from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import Recipe
+from roofproof.tracking.timing import timer
+from roofproof.tracking.timing.machine import ceilings, clocks
 
 TINY = small("qwen3", hidden_size=64, intermediate_size=128, head_dim=16, vocab_size=256)
 WORKLOADS = {"cuda": (preset("qwen3-1.7b"), 2048), "cpu": (TINY | {"num_hidden_layers": 2}, 32)}
-pytestmark = pytest.mark.benchmark(group="steps", timer=timing.CLOCK.read)
+pytestmark = pytest.mark.benchmark(group="steps", timer=timer.CLOCK.read)
 
 
 @pytest.mark.parametrize("method", METHODS, ids="train-{}".format)
@@ -61,9 +61,9 @@ def test_pass(timed_device, benchmark, name):
 
 
 def _time_against(floor_seconds, call, benchmark, device):
-    timed = timing.Timed(call, device, graph=False)
-    timing.record_rounds(benchmark, timed.seconds, timing.rounds_for(timed.seconds()))
-    timing.hold_to_floor(benchmark, floor_seconds)
+    timed = timer.Timed(call, device, graph=False)
+    timer.record_rounds(benchmark, timed.seconds, timer.rounds_for(timed.seconds()))
+    timer.hold_to_floor(benchmark, floor_seconds)
     benchmark.extra_info.update(clocks(device))
 
 

@@ -216,9 +216,10 @@ def install():
     torch.Generator, torch.compile, torch.compiler.reset = Generator, _has_no_compiler, lambda: None
     _launch_through_the_interpreter()
 
-    from roofproof.gpu_tests.support import cases, machine, timing
+    from roofproof.tracking import cases
+    from roofproof.tracking.timing import machine, timer
 
-    timing._FLUSH_BYTES, timing._SECONDS_PER_BENCHMARK = 2**10, 0
+    timer._FLUSH_BYTES, timer._SECONDS_PER_BENCHMARK = 2**10, 0
     machine._COPY_BYTES["cuda"], machine._MATRIX_SIDE["cuda"] = 2**20, 128
     cases.cases = lambda _: [cases.Case("full", 1, 1, 130), cases.Case("sliding", 2, 8, 40)]
     Placement().__enter__()

@@ -15,11 +15,11 @@ import torch
 import triton
 
 from roofproof.compat.triton_compile import compiling_only, target_an_absent_gpu
-from roofproof.gpu_tests.tools.sweep import neighbours
 from roofproof.impl.attention.launch import prepare
 from roofproof.impl.attention.plan import Target, Tuning, default_tuning
 from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
+from roofproof.tracking.gpu.sweep import neighbours
 
 # Each with the tokens that its page table holds. A long cache has splits to merge, and with a very
 # long one, verify has programs enough to pack two heads in each.

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from roofproof.gpu_tests.support.runs import CONTROL, Measurement, Run
-from roofproof.gpu_tests.tracking.verdicts import Limits, changes, judge
+from roofproof.tracking.history.runs import CONTROL, Measurement, Run
+from roofproof.tracking.history.verdicts import Limits, changes, judge
 from tools import measured
 
 NOISE, SHAPES, EARLIER_RUNS = 0.0063, 17, 25  # the built-in benchmarks are 12 shapes and 5 steps

@@ -10,8 +10,8 @@ from roofproof.compat.devices import choose_device
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:
-    from roofproof.gpu_tests.support.bench import Bench, Setup
-    from roofproof.gpu_tests.support.storage import Saved, SavedRuns
+    from roofproof.tracking.history.storage import Saved, SavedRuns
+    from roofproof.tracking.timing.bench import Bench, Setup
 
 _OF_A_TIMED_RUN = (
     *("attention", "kernel", "paged_kernel", "shapes", "timeout", "versus"),
@@ -48,8 +48,8 @@ def command(**options: Any) -> int:
         raise BadInputError("--accept needs --compare NAME or --save NAME")
     setup = _setup(options)
 
-    from roofproof.gpu_tests.support.bench import started
-    from roofproof.gpu_tests.support.storage import SavedRuns
+    from roofproof.tracking.history.storage import SavedRuns
+    from roofproof.tracking.timing.bench import started
 
     saved = SavedRuns(options["storage"])
     if options["accept"] and options["save"] is None:
@@ -76,11 +76,11 @@ def _setup(options: dict[str, Any]) -> "Setup":
         raise BadInputError("--shapes and --versus are for a kernel, and not for --only steps")
     device = choose_device(options["device"])
 
-    from roofproof.gpu_tests.support.bench import STEPS, Setup
-    from roofproof.gpu_tests.support.cases import cases
-    from roofproof.gpu_tests.support.shapes import read_shapes
+    from roofproof.contracts.shapes import read_shapes
     from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
+    from roofproof.tracking.cases import cases
+    from roofproof.tracking.timing.bench import STEPS, Setup
 
     if options["versus"] == TRITON and kind != "kernel":
         raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
@@ -121,10 +121,10 @@ def _conclude(
     interrupted: bool = False,
 ) -> bool:
     """Judges, saves and reports what has been timed. Returns whether the run passes."""
-    from roofproof.gpu_tests.support.storage import SavedRuns
-    from roofproof.gpu_tests.tracking.conclusion import Conclusion
-    from roofproof.gpu_tests.tracking.history import history
-    from roofproof.gpu_tests.tracking.verdicts import Limits
+    from roofproof.tracking.history.conclusion import Conclusion
+    from roofproof.tracking.history.storage import SavedRuns
+    from roofproof.tracking.history.timeline import history
+    from roofproof.tracking.history.verdicts import Limits
 
     limits, name, accept = Limits.of(options["threshold"]), options["save"], options["accept"]
     conclusion, shown = Conclusion(bench, earlier, limits), earlier
@@ -140,9 +140,9 @@ def _conclude(
 
 
 def _show_history(options: dict[str, Any]) -> int:
-    from roofproof.gpu_tests.support.storage import SavedRuns
-    from roofproof.gpu_tests.tracking.history import history
-    from roofproof.gpu_tests.tracking.verdicts import Limits
+    from roofproof.tracking.history.storage import SavedRuns
+    from roofproof.tracking.history.timeline import history
+    from roofproof.tracking.history.verdicts import Limits
 
     for key in filter(options.get, _OF_A_TIMED_RUN):
         raise BadInputError(f"--history times nothing, so it takes no --{key.replace('_', '-')}")

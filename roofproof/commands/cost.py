@@ -7,18 +7,18 @@ from roofproof.commands.kernel_options import kernel_options, named_kernel
 from roofproof.commands.options import file_option, json_option, percentage
 from roofproof.commands.output import print_json, print_lines, print_notes, print_table
 from roofproof.commands.outputs import is_the_same_file
-from roofproof.gpu_tests.cost.baseline import (
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.writing import write_file
+from roofproof.tracking.counting.baseline import (
     Baseline,
     as_text,
     changes,
     read_baseline,
     triton_version,
 )
-from roofproof.spec.errors import BadInputError
-from roofproof.spec.writing import write_file
 
 if TYPE_CHECKING:
-    from roofproof.gpu_tests.cost.run import Costs
+    from roofproof.tracking.counting.run import Costs
 
 _NOT_TIMES = "Counts are not times: a kernel that does less can still be slower on a GPU."
 _TITLE = "As launched on an H200. In brackets, each figure over its floor"
@@ -74,11 +74,11 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     import importlib.util
 
     from roofproof.compat.versions import compatibility_warnings
-    from roofproof.gpu_tests.cost.run import count_shapes
-    from roofproof.gpu_tests.support.cases import cases
-    from roofproof.gpu_tests.support.shapes import read_shapes
+    from roofproof.contracts.shapes import read_shapes
     from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
+    from roofproof.tracking.cases import cases
+    from roofproof.tracking.counting.run import count_shapes
 
     kind, reference = named_kernel(options)
     if importlib.util.find_spec("triton") is None:

@@ -78,7 +78,7 @@ def test_only_one_function_writes_a_file_that_outlives_a_run():
     # The rest write only in a temporary folder, or to a pipe.
     assert {str(path.relative_to(ROOT)) for path in others} == {
         "spec/writing.py",
-        "gpu_tests/tools/everything.py",
+        "roofproof/tracking/gpu/everything.py",
         "impl/built/meta.py",
         "properties/oracles/asking.py",
         "properties/oracles/models.py",

@@ -157,7 +157,7 @@ def test_the_collectives_run_under_torchrun(monkeypatch):
         *torchrun,
         "--nproc-per-node=2",
         "-m",
-        "roofproof.gpu_tests.tools.collectives",
+        "roofproof.tracking.gpu.collectives",
         "cpu",
     ]
     printed = subprocess.check_output(command, text=True, timeout=300)

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
-from roofproof.gpu_tests.cost.baseline import read_baseline
-from roofproof.gpu_tests.support.inputs import fingerprint
-from roofproof.gpu_tests.support.shapes import NamedShape
-from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.contracts.inputs import fingerprint
+from roofproof.contracts.shapes import NamedShape
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
+from roofproof.tracking.counting.baseline import read_baseline
+from roofproof.tracking.history.storage import SavedRuns
 
 STORED = Path(__file__).parents[1] / "stored"
 

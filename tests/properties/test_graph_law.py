@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from roofproof.contracts.fused_step import KernelSubject
-from roofproof.gpu_tests.support.peers import gather_and_sdpa
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.settings import Settings
 from roofproof.request import all_laws
 from roofproof.spec.attention import reference
+from roofproof.tracking.timing.peers import gather_and_sdpa
 from tests.mock_cuda import RecordedGraph
 
 

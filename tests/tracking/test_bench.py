@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from roofproof.compat.devices import prepare_device
-from roofproof.gpu_tests.support import cases, peers
-from roofproof.gpu_tests.support.runs import read_run, regressions
-from roofproof.gpu_tests.support.storage import SavedRuns
-from roofproof.gpu_tests.tools.sweep import sweep
+from roofproof.tracking import cases
+from roofproof.tracking.gpu.sweep import sweep
+from roofproof.tracking.history.runs import read_run, regressions
+from roofproof.tracking.history.storage import SavedRuns
+from roofproof.tracking.timing import peers
 
 KERNELS = """
 import os, random, threading, time, torch
@@ -220,9 +221,9 @@ def test_each_contract_is_timed(shell, tmp_path, pytestconfig, kernel, shapes, s
 
 def test_a_time_below_the_floor_is_an_error(bench, tmp_path):
     stopped_clock = (
-        "from roofproof.gpu_tests.support.timing import Timed\nTimed.seconds = lambda self: 1e-9\n"
+        "from roofproof.tracking.timing.timer import Timed\nTimed.seconds = lambda self: 1e-9\n"
     )
-    measured = "from roofproof.gpu_tests.support.machine import ceilings\nceilings('cpu')\n"
+    measured = "from roofproof.tracking.timing.machine import ceilings\nceilings('cpu')\n"
     (tmp_path / "mine.py").write_text(KERNELS + measured + stopped_clock)
     result = bench("steady")
     assert result.status == 1

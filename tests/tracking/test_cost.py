@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from roofproof.gpu_tests.cost.baseline import changes, read_baseline
-from roofproof.gpu_tests.support.shapes import read_shapes
+from roofproof.contracts.shapes import read_shapes
+from roofproof.tracking.counting.baseline import changes, read_baseline
 from tests.faults import mutated
 
 ROOT = Path(__file__).parents[2]

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from roofproof.gpu_tests.tools import everything
-from roofproof.gpu_tests.tools.stages import TOTAL_SECONDS, Stage, stages
+from roofproof.tracking.gpu import everything
+from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
 from tests import mock_cuda
 
 KERNELS = """
 import torch
-from roofproof.gpu_tests.support.peers import gather_and_sdpa
+from roofproof.tracking.timing.peers import gather_and_sdpa
 from roofproof.spec.attention import reference
 from tests import mock_cuda
 
@@ -45,7 +45,7 @@ def works_outside_the_graph(step):
 """
 
 FA3 = """
-from roofproof.gpu_tests.support.peers import _gather_and_attend
+from roofproof.tracking.timing.peers import _gather_and_attend
 from roofproof.spec.attention.problem import Problem
 
 def flash_attn_with_kvcache(q, k, v, *, page_table, cache_seqlens, softmax_scale, window_size, **o):
@@ -176,7 +176,7 @@ for seed, length in enumerate([500, 0, 70, 499]):
         graph.replay()
         assert_within_bound(step, output)
 
-from roofproof.gpu_tests.tools import overlap
+from roofproof.tracking.gpu import overlap
 
 overlap.TURNS = 2
 assert not overlap.main()
@@ -191,7 +191,7 @@ def test_no_two_streams_or_graphs_share_a_counter(on_the_mock, tmp_path):
 
 MAKE_GPU = """
 import sys
-from roofproof.gpu_tests.tools import everything, stages
+from roofproof.tracking.gpu import everything, stages
 
 def shorter(*arguments):
     bench, *_ = stages.stages(*arguments)
@@ -271,7 +271,7 @@ def test_a_sweep_that_times_nothing_before_its_time_is_up_fails(tmp_path):
 
 
 SWEEP = """
-from roofproof.gpu_tests.tools import sweep
+from roofproof.tracking.gpu import sweep
 from roofproof.impl.attention import launch
 
 def run(step, tuning):

@@ -5,13 +5,13 @@ import os
 import pytest
 
 from roofproof.compat.torch_memory import HostWatcher
-from roofproof.gpu_tests.support import dense, peers
-from roofproof.gpu_tests.support.cases import Case
-from roofproof.gpu_tests.support.inputs import StepInputs
+from roofproof.contracts.inputs import StepInputs
 from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload
 from roofproof.spec.attention.problem import Attended
+from roofproof.tracking.cases import Case
+from roofproof.tracking.timing import dense, peers
 from tools import releases
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -61,7 +61,7 @@ def test_flex_is_given_each_requests_own_blocks_and_reads_them_in_place():
 
 VLLM_PEER = """
 from roofproof.compat.devices import faithful_to_a_gpu
-from roofproof.gpu_tests.support import peers
+from roofproof.tracking.timing import peers
 from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.spec.attention.problem import Attended
 from tests.tracking.test_peers import PROBLEMS

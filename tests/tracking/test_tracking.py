@@ -7,9 +7,9 @@ from threading import Barrier
 import numpy as np
 import pytest
 
-from roofproof.gpu_tests.support.runs import read_run
-from roofproof.gpu_tests.support.storage import SavedRuns
-from roofproof.gpu_tests.tracking.verdicts import Limits, judge
+from roofproof.tracking.history.runs import read_run
+from roofproof.tracking.history.storage import SavedRuns
+from roofproof.tracking.history.verdicts import Limits, judge
 from tests.tracking.test_bench import document
 from tools import tracking
 

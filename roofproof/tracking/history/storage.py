@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from pytest_benchmark.utils import get_machine_id
 
-from roofproof.gpu_tests.support.runs import Run, read_run
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
 from roofproof.spec.writing import locked, write_file
+from roofproof.tracking.history.runs import Run, read_run
 
 
 class Saved(NamedTuple):

@@ -15,7 +15,7 @@ from roofproof.compat.torch_memory import untouched
 from roofproof.contracts.attention import AttentionSubject
 from roofproof.contracts.device import DeviceSubject
 from roofproof.contracts.fused_step import POOLS, KernelSubject, PagedKernelSubject
-from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.errors import DeclinedError
 from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.properties.kernels.fused_step.steps import assert_stored, assert_within_bound

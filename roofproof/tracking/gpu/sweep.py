@@ -1,6 +1,6 @@
 """Times the built-in kernel under launch settings near its defaults.
 
-python -m roofproof.gpu_tests.tools.sweep cuda > sweep.jsonl
+python -m roofproof.tracking.gpu.sweep cuda > sweep.jsonl
 
 It stops with status 1 if a setting is wrong or faults, or if a shape's default cannot run.
 """
@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from roofproof.compat.absent_gpu import H200
 from roofproof.compat.devices import lost_device, prepare_device
-from roofproof.gpu_tests.support.cases import Case, cases
-from roofproof.gpu_tests.support.inputs import StepInputs
-from roofproof.gpu_tests.support.timing import CaptureError, Timed
+from roofproof.contracts.inputs import StepInputs
 from roofproof.harness.errors import ViolationError, describe
 from roofproof.properties.kernels.fused_step.steps import assert_within_bound
 from roofproof.spec.attention.step import Step, shape_of
+from roofproof.tracking.cases import Case, cases
+from roofproof.tracking.timing.timer import CaptureError, Timed
 
 if TYPE_CHECKING:
     from roofproof.impl.attention.plan import Tuning

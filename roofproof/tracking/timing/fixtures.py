@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from roofproof.contracts.device import DeviceSubject
-from roofproof.gpu_tests.support.cases import cases
-from roofproof.gpu_tests.support.machine import ceilings, describe
-from roofproof.gpu_tests.support.setbacks import Setbacks
-from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.spec.errors import BadInputError
+from roofproof.tracking.cases import cases
+from roofproof.tracking.timing.machine import ceilings, describe
+from roofproof.tracking.timing.retries import Setbacks
 
 
 class BenchmarkFixtures:

@@ -10,8 +10,6 @@ from unittest import mock
 
 import pytest
 
-from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures
-from roofproof.gpu_tests.support.setbacks import SetbackError, Setbacks
 from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
@@ -19,6 +17,8 @@ from roofproof.harness.errors import (
     describe,
 )
 from roofproof.spec.errors import BadInputError
+from roofproof.tracking.timing.fixtures import BenchmarkFixtures
+from roofproof.tracking.timing.retries import SetbackError, Setbacks
 
 _ENVIRONMENT = {
     "PYTEST_ADDOPTS": "",
@@ -39,10 +39,11 @@ class Results(NamedTuple):
 def run_benchmarks(fixtures: BenchmarkFixtures, selection: str) -> Results:
     """`selection` is an expression for pytest's -k, with `attention` or `steps` in it."""
     listener, support = _Listener(), Path(__file__).parent
-    files = [support.parent / f"test_{name}.py" for name in _FILES if name in selection]
+    tests = support.parents[1] / "gpu_tests"
+    files = [tests / f"test_{name}.py" for name in _FILES if name in selection]
     with tempfile.TemporaryDirectory() as scratch:
         arguments = [
-            *map(str, files or [support.parent]),
+            *map(str, files or [tests]),
             *("-c", str(support / "pytest.ini"), "-k", selection),
             *("-p", "pytest_benchmark.plugin", "-p", "no:cacheprovider", "--assert=plain"),
             f"--rootdir={support.parents[1]}",

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from roofproof.gpu_tests.support import dense
-from roofproof.gpu_tests.support.runs import CONTROL
 from roofproof.harness.errors import DeclinedError
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.problem import Problem
 from roofproof.spec.attention.step import Step
+from roofproof.tracking.history.runs import CONTROL
+from roofproof.tracking.timing import dense
 
 __all__ = ["CONTROL", "Peer", "Ready", "gather_and_sdpa", "peers"]
 # Without these, importing vLLM reports its usage and asks a server for FlashInfer's kernels.

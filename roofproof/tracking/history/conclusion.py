@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from roofproof.gpu_tests.support.bench import Bench
-from roofproof.gpu_tests.support.runs import read_run
-from roofproof.gpu_tests.support.storage import Saved, SavedRuns
-from roofproof.gpu_tests.tracking.report import measured, poor_baselines
-from roofproof.gpu_tests.tracking.verdicts import Limits, judge
+from roofproof.tracking.history.figures import measured, poor_baselines
+from roofproof.tracking.history.runs import read_run
+from roofproof.tracking.history.storage import Saved, SavedRuns
+from roofproof.tracking.history.verdicts import Limits, judge
+from roofproof.tracking.timing.bench import Bench
 
 _STANDINGS = {
     "baseline": ".",

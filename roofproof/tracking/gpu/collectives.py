@@ -1,6 +1,6 @@
 """Ulysses and Ring attention over NCCL, against the exact formulas. On a CPU it uses gloo.
 
-torchrun --standalone --nproc-per-node gpu -m roofproof.gpu_tests.tools.collectives cuda
+torchrun --standalone --nproc-per-node gpu -m roofproof.tracking.gpu.collectives cuda
 """
 
 import json

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from roofproof.gpu_tests.support.cases import score
-from roofproof.gpu_tests.support.runs import CONTROL, Measurement, Run
-from roofproof.gpu_tests.tracking.verdicts import Judged, Limits
+from roofproof.tracking.cases import score
+from roofproof.tracking.history.runs import CONTROL, Measurement, Run
+from roofproof.tracking.history.verdicts import Judged, Limits
 
 _OF_A_SHAPE = ("share_of_copy_bandwidth", "peers", "versus", "clocks")
 

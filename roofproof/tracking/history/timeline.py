@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from roofproof.gpu_tests.support.storage import Saved
-from roofproof.gpu_tests.tracking.verdicts import Limits, changes
+from roofproof.tracking.history.storage import Saved
+from roofproof.tracking.history.verdicts import Limits, changes
 
 
 def history(runs: Sequence[Saved], limits: Limits) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cpuinfo
 import torch
 
-from roofproof.gpu_tests.support.timing import Timed
+from roofproof.tracking.timing.timer import Timed
 
 # A kernel that only reads can beat a copy, and a short one can beat a long, hot matmul. A floor
 # must lie below both. A CPU's caches and bf16 units are far faster than what is measured here.

@@ -19,9 +19,9 @@ import click
 
 from roofproof import markdown
 from roofproof.compat.devices import choose_device
-from roofproof.gpu_tests.support.machine import device_name
-from roofproof.gpu_tests.tools.stages import TOTAL_SECONDS, Stage, stages
 from roofproof.spec.errors import BadInputError
+from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
+from roofproof.tracking.timing.machine import device_name
 
 _GRACE_SECONDS = 8  # for an interrupted stage to write what it has
 _LOG_LINES = 20

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-from roofproof.gpu_tests.support.machine import device_name
-from roofproof.gpu_tests.support.storage import SavedRuns
+from roofproof.tracking.history.storage import SavedRuns
+from roofproof.tracking.timing.machine import device_name
 
 TOTAL_SECONDS = 570  # a command on a borrowed GPU often has ten minutes
-_TOOLS = "roofproof.gpu_tests.tools"
+_TOOLS = "roofproof.tracking.gpu"
 
 
 class Stage(NamedTuple):

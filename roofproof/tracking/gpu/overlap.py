@@ -1,6 +1,6 @@
 """Overlaps steps of the built-in kernel on two streams, and holds each to what it gives alone.
 
-python -m roofproof.gpu_tests.tools.overlap
+python -m roofproof.tracking.gpu.overlap
 
 The order of a merge is fixed, so every output must have the very same bits.
 """
@@ -9,9 +9,9 @@ import sys
 
 import torch
 
-from roofproof.gpu_tests.support.cases import Case, cases
-from roofproof.gpu_tests.support.inputs import StepInputs
+from roofproof.contracts.inputs import StepInputs
 from roofproof.impl import attention
+from roofproof.tracking.cases import Case, cases
 
 TURNS = 20
 

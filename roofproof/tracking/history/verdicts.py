@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median, median_high
 from typing import Literal, NamedTuple
 
-from roofproof.gpu_tests.support.runs import Measurement, Regression, Run, noise_between, outgrown
-from roofproof.gpu_tests.tracking import series
+from roofproof.tracking.history import series
+from roofproof.tracking.history.runs import Measurement, Regression, Run, noise_between, outgrown
 
 Verdict = Literal["same", "slower", "faster", "inconclusive"]
 _MOST_RUNS, _MOST_RETRIES = 60, 10

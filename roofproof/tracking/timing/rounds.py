@@ -18,16 +18,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from roofproof.compat.devices import lost_device
 from roofproof.contracts.device import DeviceSubject
+from roofproof.contracts.inputs import Inputs
 from roofproof.contracts.subject import Subject
-from roofproof.gpu_tests.support import timing
-from roofproof.gpu_tests.support.inputs import Inputs
-from roofproof.gpu_tests.support.peers import Peer, peers
-from roofproof.gpu_tests.support.setbacks import PEER_CALL, SetbackError, Setbacks
-from roofproof.gpu_tests.support.timing import CaptureError, Timed
 from roofproof.harness.errors import DeclinedError, ViolationError, describe
 from roofproof.harness.guard import Call, announced
 from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.spec.attention.problem import Attended, Problem
+from roofproof.tracking.timing import timer
+from roofproof.tracking.timing.peers import Peer, peers
+from roofproof.tracking.timing.retries import PEER_CALL, SetbackError, Setbacks
+from roofproof.tracking.timing.timer import CaptureError, Timed
 
 _SECONDS_FOR_A_PEER = 120  # it may have to compile
 _SUSPICIOUSLY_QUICK = 0.97
@@ -55,8 +55,8 @@ class Contender:
 
     def run(self, *, is_judged: bool) -> float:
         seconds, output = self._guarded(self._seconds_and_output)
-        timing.assert_above_floor(seconds, self._floor_seconds)
-        timing.assert_timers_are_untouched(self._kernel.name)
+        timer.assert_above_floor(seconds, self._floor_seconds)
+        timer.assert_timers_are_untouched(self._kernel.name)
         self._plain(self._timed.output)
         # A round that skips its work is a quick one.
         if is_judged or seconds < _SUSPICIOUSLY_QUICK * self._quickest_judged:
@@ -138,7 +138,7 @@ def time_in_turn(
             return ready[name].seconds()
 
     first = sum(each.run(is_judged=False) for each in contenders)
-    rounds = timing.rounds_for(first + sum(map(peers_turn, ready)))
+    rounds = timer.rounds_for(first + sum(map(peers_turn, ready)))
     judged, turns = {secrets.randbelow(rounds), rounds - 1}, iter(range(rounds))
 
     def one_round() -> float:
@@ -150,7 +150,7 @@ def time_in_turn(
             each.samples.append(each.run(is_judged=turn in judged))
         return contenders[0].samples[-1]
 
-    timing.record_rounds(benchmark, one_round, rounds)
+    timer.record_rounds(benchmark, one_round, rounds)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
 from roofproof.compat.torch_memory import poisoned_allocations
 from roofproof.contracts.device import DeviceSubject
-from roofproof.gpu_tests.support.inputs import Inputs, fingerprint, inputs_for
-from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.contracts.inputs import Inputs, fingerprint, inputs_for
+from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.errors import (
     DeclinedError,
     LimitError,

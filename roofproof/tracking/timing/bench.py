@@ -10,17 +10,17 @@ from pytest_benchmark.plugin import pytest_benchmark_generate_machine_info
 from pytest_benchmark.utils import get_commit_info
 
 from roofproof.compat.versions import compatibility_warnings
-from roofproof.gpu_tests.support.cases import cases
-from roofproof.gpu_tests.support.fixtures import BenchmarkFixtures, loaded_kernel, prepare_timing
-from roofproof.gpu_tests.support.inputs import fingerprint
-from roofproof.gpu_tests.support.machine import describe
-from roofproof.gpu_tests.support.session import Results, run_benchmarks
-from roofproof.gpu_tests.support.setbacks import PEER_CALL, Setbacks
-from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.contracts.inputs import fingerprint
+from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.workers.isolation import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.questions import METHODS
+from roofproof.tracking.cases import cases
+from roofproof.tracking.timing.fixtures import BenchmarkFixtures, loaded_kernel, prepare_timing
+from roofproof.tracking.timing.machine import describe
+from roofproof.tracking.timing.retries import PEER_CALL, Setbacks
+from roofproof.tracking.timing.session import Results, run_benchmarks
 
 STEPS = (*(f"train-{method}" for method in METHODS), "prefill", "decode")
 

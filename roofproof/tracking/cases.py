@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
-from roofproof.gpu_tests.support.inputs import step_for
-from roofproof.gpu_tests.support.shapes import NamedShape
+from roofproof.contracts.inputs import step_for
+from roofproof.contracts.shapes import NamedShape
 from roofproof.properties.strategies.generator import draw_lengths, longest_length
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW, Step
 

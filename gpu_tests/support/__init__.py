@@ -1,1 +1,0 @@
-"""What the benchmarks share: shapes, timing, peers, and saved runs."""

@@ -1,0 +1,1 @@
+"""Tracks a kernel's performance: counts of its work, timings, and their history."""

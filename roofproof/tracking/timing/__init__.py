@@ -1,0 +1,1 @@
+"""Times a kernel against its floor and its peers. `roofproof bench` is the front."""
