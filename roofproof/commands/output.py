@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from roofproof.document import Document, Table
 from roofproof.text import printable
 
 _MOST_ROWS_FOR_RICH = 200  # it takes about a millisecond per row
@@ -23,9 +24,9 @@ def print_table(
 ) -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as RichTable
 
-    table = Table(
+    table = RichTable(
         box=box.SIMPLE_HEAD if header else None, show_header=bool(header), show_edge=False
     )
     body = [[printable(cell) for cell in row] for row in rows]
@@ -65,3 +66,11 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_notes(notes: Iterable[str]) -> None:
     print_lines(f"Note: {note}" for note in notes)
+
+
+def print_document(document: Document) -> None:
+    for section in document.sections:
+        if not isinstance(section, Table):
+            print_lines(section.lines)
+        elif section.rows:
+            print_table(section.title, section.header, section.rows, numeric=section.numeric)
