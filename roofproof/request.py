@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from roofproof.compat.devices import choose_device
 from roofproof.configs import load_configs
 from roofproof.harness.declaring.law import Law, laws_in, users_laws
 from roofproof.harness.declaring.needs import KIND_NAMES
@@ -19,6 +18,7 @@ from roofproof.impl.families.heads import names_another_head
 from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
 from roofproof.properties.strategies import derived
 from roofproof.properties.strategies.configs import EVERY_FAMILY
+from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.subjects import COURSE, EXACT, TRITON, own_known_failures, subject_ref

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from roofproof.cli import main
-from roofproof.compat.devices import prepare_device
+from roofproof.sanitizer.devices import prepare_device
 
 prepare_device()  # some tests import Triton kernels into this process
 

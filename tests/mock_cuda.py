@@ -171,12 +171,12 @@ def _launch_through_the_interpreter():
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime.interpreter import InterpretedFunction
 
-    from roofproof.compat.triton_interpreter import mended_interpreter
+    from roofproof.sanitizer.interpreter.patched import patched_interpreter
 
     usual = InterpretedFunction.run
 
     def run(*args, **kwargs):
-        with torch._C.DisableTorchFunction(), _disable_current_modes(), mended_interpreter():
+        with torch._C.DisableTorchFunction(), _disable_current_modes(), patched_interpreter():
             usual(*args, **kwargs)
 
     def launch(*args, **kwargs):
@@ -187,7 +187,7 @@ def _launch_through_the_interpreter():
         else:
             run(*args, **kwargs)
 
-    with mended_interpreter():  # its probes launch kernels of their own
+    with patched_interpreter():  # its probes launch kernels of their own
         InterpretedFunction.run = launch
 
 

@@ -9,12 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 
-from roofproof.compat.devices import prepare_device
 from roofproof.compat.patch import applied
-from roofproof.compat.watcher import watched_by
 from roofproof.properties.strategies.problems import paged, random_contents
 from roofproof.properties.strategies.ragged import Workload
-from roofproof.properties.watching.bounds import Bounds
+from roofproof.sanitizer.checks.bounds import Bounds
+from roofproof.sanitizer.devices import prepare_device
+from roofproof.sanitizer.watcher import watched_by
 from roofproof.spec.attention.problem import as_bits
 
 WORKLOADS = (
@@ -27,8 +27,8 @@ def main() -> None:
     prepare_device("cpu")
     from vllm_attention import unified
 
-    from roofproof.compat import triton_language, triton_numbers, triton_speed
-    from roofproof.compat.triton_interpreter import mended_interpreter
+    from roofproof.sanitizer.interpreter import language, numbers, speed
+    from roofproof.sanitizer.interpreter.patched import patched_interpreter
 
     problems = [paged(random_contents(each), "zero") for each in WORKLOADS]
 
@@ -45,15 +45,15 @@ def main() -> None:
 
     def baseline() -> contextlib.AbstractContextManager[None]:
         return applied(
-            *(triton_numbers.float_conversion, triton_numbers.bf16_arithmetic),
-            triton_language.run_time_loop_bounds,
-            triton_speed.no_unreported_overflow_checks,
-            triton_speed.language_patched_once_per_launch,
+            *(numbers.float_conversion, numbers.bf16_arithmetic),
+            language.run_time_loop_bounds,
+            speed.no_unreported_overflow_checks,
+            speed.language_patched_once_per_launch,
         )
 
     results = set[bytes]()
     ratios = [
-        timed(baseline) / timed(mended_interpreter, lambda: watched_by(Bounds())) for _ in range(7)
+        timed(baseline) / timed(patched_interpreter, lambda: watched_by(Bounds())) for _ in range(7)
     ]
     if len(results) > 1:
         sys.exit("The two interpreters give different bits, so their times mean nothing.")

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 import triton
 
-from roofproof.compat.triton_compile import compiling_only, target_an_absent_gpu
 from roofproof.impl.attention.launch import prepare
 from roofproof.impl.attention.plan import Target, Tuning, default_tuning
 from roofproof.properties.strategies.generator import make_step
+from roofproof.sanitizer.triton_compile import compiling_only, target_an_absent_gpu
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
 from roofproof.tracking.gpu.sweep import neighbours
 

@@ -15,10 +15,10 @@ from typing import Any
 import click
 import torch
 
-from roofproof.compat.devices import prepare_device
 from roofproof.harness.running.plan import plan
 from roofproof.harness.workers.isolation import run
 from roofproof.request import read_request
+from roofproof.sanitizer.devices import prepare_device
 from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS

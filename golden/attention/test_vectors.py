@@ -2,9 +2,9 @@
 
 import torch
 
+from roofproof.contracts.fused_step_judging import assert_close
 from roofproof.golden.data import FOLDER, document
 from roofproof.harness.declaring.law import law
-from roofproof.properties.kernels.fused_step.steps import assert_close
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import read_rows
 from roofproof.spec.attention.storage import load_step

@@ -8,8 +8,6 @@ import torch
 import triton
 import triton.language as tl
 
-from roofproof.compat.devices import NeedsInterpreterError
-from roofproof.compat.triton_interpreter import mended_interpreter
 from roofproof.impl.attention.counters import forget_counters, zeroed_counters
 from roofproof.impl.attention.kernels import attend_split, merge_splits
 from roofproof.impl.attention.plan import (
@@ -23,6 +21,8 @@ from roofproof.impl.attention.plan import (
     merge_tree,
     plan,
 )
+from roofproof.sanitizer.devices import NeedsInterpreterError
+from roofproof.sanitizer.interpreter.patched import patched_interpreter
 from roofproof.spec.attention.step import Shape, Step, shape_of
 from roofproof.spec.attention.validation import validate
 from roofproof.spec.errors import NotCoveredError
@@ -49,7 +49,7 @@ def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) 
     _check_covered(step, validate(step))
     device = step["qkv"].device
     target = target or target_of(step["qkv"])
-    with mended_interpreter() if _INTERPRETED else torch.cuda.device(device):
+    with patched_interpreter() if _INTERPRETED else torch.cuda.device(device):
         output, launches = prepare(step, target, tuning)
         try:
             for launch in launches:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from roofproof.compat.torch_memory import untouched
 from roofproof.properties.strategies.ragged import Workload
+from roofproof.sanitizer.torch_memory import untouched
 from roofproof.spec.attention.problem import FORMATS, Problem, as_bits, copy_problem, rounded_to
 from roofproof.spec.attention.supports import EIGHT_BIT
 

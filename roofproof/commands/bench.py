@@ -6,7 +6,7 @@ from roofproof.commands import bench_output
 from roofproof.commands.kernel_options import kernel_options, named_kernel
 from roofproof.commands.options import file_option, html_option, json_option, percentage
 from roofproof.commands.references import subject_option
-from roofproof.compat.devices import choose_device
+from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import torch
 
 from roofproof.commands.building import showing_steps
 from roofproof.commands.traced_answer import position_limit, traced_answer
-from roofproof.compat.devices import choose_device
 from roofproof.compat.torch_tracing import no_tracebacks_from_fake_tensors
 from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.impl.model import Model
 from roofproof.properties.oracles.peaks import Progress, measured_peak, traced_peak
 from roofproof.properties.oracles.trainee import needs_eager_attention
+from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe

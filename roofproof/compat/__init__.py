@@ -1,5 +1,6 @@
-"""Every patch to Triton, torch, transformers or bitsandbytes, and the versions that were tested.
+"""The patches to torch, transformers and bitsandbytes, and the versions that were tested.
 
 A patch has a probe for the problem that it mends, is applied only where the probe finds it, and
-is undone when its `with` block ends. No other code may patch those libraries.
+is undone when its `with` block ends. The sanitizer patches Triton in the same way, and no other
+code may patch a library.
 """

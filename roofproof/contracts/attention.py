@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from roofproof.compat.torch_memory import poisoned_allocations
 from roofproof.contracts.device import LARGEST_SAVED_POOL, DeviceSubject
 from roofproof.harness.errors import ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.ragged import Workload, declared_by
+from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.spec.attention.problem import Attended, Problem, copy_problem
 from roofproof.spec.attention.storage import save_problem
 from roofproof.spec.attention.supports import (

@@ -7,17 +7,17 @@ from typing import Any, ClassVar, TypeVar
 
 import torch
 
-from roofproof.compat.devices import (
+from roofproof.contracts.subject import Subject
+from roofproof.harness.errors import DeviceLostError, LimitError, ViolationError
+from roofproof.sanitizer.checks.bounds import Bounds, Tuning
+from roofproof.sanitizer.devices import (
     NeedsInterpreterError,
     faithful_to_a_gpu,
     lacked_the_interpreter,
     lost_device,
 )
-from roofproof.compat.limits import limit_behind
-from roofproof.compat.watcher import watched_by
-from roofproof.contracts.subject import Subject
-from roofproof.harness.errors import DeviceLostError, LimitError, ViolationError
-from roofproof.properties.watching.bounds import Bounds, Tuning
+from roofproof.sanitizer.limits import limit_behind
+from roofproof.sanitizer.watcher import watched_by
 from roofproof.spec.arguments import show
 
 LARGEST_SAVED_POOL = 2**27

@@ -11,17 +11,17 @@ import psutil
 import torch
 from torch import Tensor
 
-from roofproof.compat.torch_memory import untouched
 from roofproof.contracts.attention import AttentionSubject
+from roofproof.contracts.attention_judging import assert_answer_within_bound
 from roofproof.contracts.device import DeviceSubject
 from roofproof.contracts.fused_step import POOLS, KernelSubject, PagedKernelSubject
+from roofproof.contracts.fused_step_judging import assert_stored, assert_within_bound
 from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.errors import DeclinedError
-from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
-from roofproof.properties.kernels.fused_step.steps import assert_stored, assert_within_bound
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload, declared_by
+from roofproof.sanitizer.torch_memory import untouched
 from roofproof.spec.attention import floor, reference
 from roofproof.spec.attention.problem import FORMATS, Problem, as_bits
 from roofproof.spec.attention.step import Shape, Step, shape_of

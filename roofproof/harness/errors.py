@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from typing import Literal
 
-from roofproof.compat.limits import unwrapped
+from roofproof.sanitizer.limits import unwrapped
 
 Blame = Literal["subject", "oracle", "roofproof"]
 
@@ -94,7 +94,7 @@ def describe(error: BaseException) -> str:
         for frame, line in frames
     ]
     if any(module.startswith("triton.") for module, _, _ in places):
-        beneath_a_kernel = ("triton.", "numpy.", "roofproof.compat.")
+        beneath_a_kernel = ("triton.", "numpy.", "roofproof.compat.", "roofproof.sanitizer.")
         places = [each for each in places if not each[0].startswith(beneath_a_kernel)]
     place = f" ({places[-1][1]}, line {places[-1][2]})" if places else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"

@@ -8,8 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from roofproof.compat.devices import faithful_to_a_gpu, interpreter_is_on
 from roofproof.harness.errors import describe
+from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
 from roofproof.spec.attention.storage import load_step, save_step
 from roofproof.spec.writing import WriteError
 from tests.faults import mutated, plain_kernel

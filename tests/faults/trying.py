@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from roofproof.compat.devices import prepare_device
 from roofproof.harness.running.plan import SubjectRef, Trial
 from roofproof.harness.settings import Settings
 from roofproof.harness.workers.isolation import run
 from roofproof.request import all_laws
+from roofproof.sanitizer.devices import prepare_device
 from tests.faults.attention import ATTENTION_FAULTS
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS

@@ -5,13 +5,13 @@ import torch
 import triton
 import triton.language as tl
 
-from roofproof.compat.devices import faithful_to_a_gpu, prepare_device
-from roofproof.compat.watcher import Watcher, watched_by
 from roofproof.impl import attention
 from roofproof.impl.attention.launch import INTERPRETER, prepare, run
 from roofproof.impl.attention.numbers import decode_e4m3, encode_e4m3
 from roofproof.impl.attention.plan import Target, default_tuning, plan
 from roofproof.properties.strategies.generator import make_step
+from roofproof.sanitizer.devices import faithful_to_a_gpu, prepare_device
+from roofproof.sanitizer.watcher import Watcher, watched_by
 from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, shape_of, to_e4m3
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import SAFETY_LAWS
@@ -62,7 +62,7 @@ def test_decoding_without_the_type_is_exact():
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="it tests the interpreter")
-def test_the_mended_interpreter_rounds_as_a_gpu_does():
+def test_the_patched_interpreter_rounds_as_a_gpu_does():
     values = torch.randn(1024, generator=torch.Generator().manual_seed(0)) * 200
     assert_same(converted(values, E4M3, "cast"), to_e4m3(values))
     assert_same(converted(values, torch.bfloat16, "bf16"), values.bfloat16() ** 2 + 1.5)

@@ -12,14 +12,15 @@ import pytest
 import triton.language as tl
 from triton.runtime import interpreter
 
-from roofproof import compat
+from roofproof import compat, sanitizer
 from roofproof.compat import fitting, versions
 from roofproof.compat.patch import PATCHES, Patch, applied
-from roofproof.compat.triton_access import watched_accesses
-from roofproof.compat.watcher import Watcher, watched_by
+from roofproof.sanitizer.interpreter.access import watched_accesses
+from roofproof.sanitizer.watcher import Watcher, watched_by
 
-for module in pkgutil.iter_modules(compat.__path__):
-    importlib.import_module(f"roofproof.compat.{module.name}")
+for package in (compat, sanitizer):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,7 +51,7 @@ def test_nothing_else_patches_a_library():
     )
     found = {path.name for path in shipped if patching.search(path.read_text(encoding="utf-8"))}
     # These change only a model or a module that they made themselves.
-    assert found == {"models.py", "muse_spark.py", "references.py", "training_step.py"}
+    assert found == {"models.py", "muse_spark.py", "training_step.py"}
 
 
 def test_a_patch_that_no_longer_fits_is_undone_and_ends_the_run():

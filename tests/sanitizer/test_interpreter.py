@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton.language as tl
 
-from roofproof.compat.devices import faithful_to_a_gpu
+from roofproof.sanitizer.devices import faithful_to_a_gpu
 from tests.faults import edited
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import ARRIVE, BARRIER, BOUNDS, COUNTER, OFFSETS, RACES, kernel

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from roofproof.compat.devices import prepare_device
+from roofproof.sanitizer.devices import prepare_device
 from roofproof.tracking import cases
 from roofproof.tracking.gpu.sweep import sweep
 from roofproof.tracking.history.runs import read_run, regressions

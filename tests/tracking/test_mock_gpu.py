@@ -143,7 +143,7 @@ COUNTERS = """
 import torch
 from roofproof.impl import attention
 from roofproof.impl.attention import counters
-from roofproof.properties.kernels.fused_step.steps import assert_within_bound, refill
+from roofproof.contracts.fused_step_judging import assert_within_bound, refill
 from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention.step import Shape
 from tests import mock_cuda

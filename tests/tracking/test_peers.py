@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from roofproof.compat.torch_memory import HostWatcher
+from roofproof.contracts.attention_judging import assert_answer_within_bound
 from roofproof.contracts.inputs import StepInputs
-from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
 from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload
+from roofproof.sanitizer.torch_memory import HostWatcher
 from roofproof.spec.attention.problem import Attended
 from roofproof.tracking.cases import Case
 from roofproof.tracking.timing import dense, peers
@@ -60,9 +60,9 @@ def test_flex_is_given_each_requests_own_blocks_and_reads_them_in_place():
 
 
 VLLM_PEER = """
-from roofproof.compat.devices import faithful_to_a_gpu
+from roofproof.sanitizer.devices import faithful_to_a_gpu
 from roofproof.tracking.timing import peers
-from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
+from roofproof.contracts.attention_judging import assert_answer_within_bound
 from roofproof.spec.attention.problem import Attended
 from tests.tracking.test_peers import PROBLEMS
 

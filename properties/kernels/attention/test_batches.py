@@ -2,10 +2,7 @@
 
 import torch
 
-from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
-from roofproof.harness.sampling.cases import cases
-from roofproof.properties.kernels.attention.judging import (
+from roofproof.contracts.attention_judging import (
     assert_same,
     between_two_runs,
     contents_for,
@@ -13,6 +10,9 @@ from roofproof.properties.kernels.attention.judging import (
     problem_for,
     where,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases
 from roofproof.properties.strategies.problems import Dense
 from roofproof.properties.strategies.regimes import (
     SHORT,

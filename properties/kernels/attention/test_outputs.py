@@ -4,10 +4,7 @@ import math
 
 import torch
 
-from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
-from roofproof.harness.sampling.cases import cases, ranked
-from roofproof.properties.kernels.attention.judging import (
+from roofproof.contracts.attention_judging import (
     ATTENTION_REFERENCE,
     assert_finite,
     assert_within_bound,
@@ -15,6 +12,9 @@ from roofproof.properties.kernels.attention.judging import (
     problem_for,
     where,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
+from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.properties.strategies.problems import with_common_prefix
 from roofproof.properties.strategies.regimes import (
     EVERY_REGIME,

@@ -2,16 +2,15 @@
 
 import torch
 
-from roofproof.compat.torch_memory import allocating_at_most
-from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import LimitError, ViolationError, require
-from roofproof.harness.sampling.cases import ranked
-from roofproof.properties.kernels.attention.judging import (
+from roofproof.contracts.attention_judging import (
     assert_same,
     between_two_runs,
     contents_for,
     problem_for,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import LimitError, ViolationError, require
+from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.strategies.problems import PRODUCTION_POOL, paged, with_far_pages
 from roofproof.properties.strategies.regimes import (
     SHORT,
@@ -21,6 +20,7 @@ from roofproof.properties.strategies.regimes import (
     whole_tiles,
     workloads_of,
 )
+from roofproof.sanitizer.torch_memory import allocating_at_most
 from roofproof.spec.attention.problem import STRIDED, as_bits, copy_problem
 
 MATHEMATICS = {"authority": "mathematics", "effort": "few examples"}

@@ -2,11 +2,11 @@
 
 import functools
 
+from roofproof.contracts.attention_judging import contents_for, problem_for
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
-from roofproof.properties.kernels.attention import safety
-from roofproof.properties.kernels.attention.judging import contents_for, problem_for
-from roofproof.properties.kernels.attention.safety import (
+from roofproof.properties.kernels import safety
+from roofproof.properties.kernels.safety import (
     PRODUCTION_HEADS,
     PRODUCTION_REQUESTS,
     PRODUCTION_TOKENS,

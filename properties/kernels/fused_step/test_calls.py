@@ -3,9 +3,7 @@
 import torch
 
 from roofproof.contracts.fused_step import POOLS
-from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import DeviceLostError, ViolationError
-from roofproof.properties.kernels.fused_step.steps import (
+from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
     RERUN_TOLERANCE,
     assert_close,
@@ -14,6 +12,8 @@ from roofproof.properties.kernels.fused_step.steps import (
     refill,
     step_for,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeviceLostError, ViolationError
 from roofproof.properties.strategies.generator import lay_out
 from roofproof.properties.strategies.scenarios import (
     SHORT_EDGES,

@@ -5,9 +5,7 @@ import math
 import torch
 
 from roofproof.contracts.fused_step import POOLS
-from roofproof.harness.declaring.law import law
-from roofproof.harness.sampling.cases import ranked
-from roofproof.properties.kernels.fused_step.steps import (
+from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
     NAN_BYTE,
     RERUN_TOLERANCE,
@@ -18,6 +16,8 @@ from roofproof.properties.kernels.fused_step.steps import (
     with_pages_moved,
     with_pages_past_int32,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.strategies.scenarios import (
     SHORT,
     SHORT_EDGES,

@@ -1,8 +1,8 @@
 """The suite's own references, held against independent ones."""
 
+from roofproof.contracts.fused_step_judging import assert_close, make_scenario
 from roofproof.harness.declaring.law import law
 from roofproof.harness.settings import Settings
-from roofproof.properties.kernels.fused_step.steps import assert_close, make_scenario
 from roofproof.properties.oracles.muse_spark import muse_spark_step
 from roofproof.properties.strategies.scenarios import (
     FAR_POSITIONS,

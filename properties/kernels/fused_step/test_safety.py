@@ -2,10 +2,11 @@
 
 import torch
 
+from roofproof.contracts.fused_step_judging import production_step, step_for
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
-from roofproof.properties.kernels.attention import safety
-from roofproof.properties.kernels.attention.safety import (
+from roofproof.properties.kernels import safety
+from roofproof.properties.kernels.safety import (
     PRODUCTION_HEADS,
     PRODUCTION_REQUESTS,
     PRODUCTION_TOKENS,
@@ -13,7 +14,6 @@ from roofproof.properties.kernels.attention.safety import (
     USUAL_ROOM,
     WATCHED,
 )
-from roofproof.properties.kernels.fused_step.steps import production_step, step_for
 from roofproof.properties.strategies.problems import TABLE_TOKENS
 from roofproof.properties.strategies.scenarios import (
     AT_THE_WINDOW,

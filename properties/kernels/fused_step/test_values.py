@@ -4,9 +4,7 @@ import math
 
 import torch
 
-from roofproof.harness.declaring.law import law
-from roofproof.harness.sampling.cases import cases, ranked
-from roofproof.properties.kernels.fused_step.steps import (
+from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
     assert_close,
     assert_step_within_bounds,
@@ -14,6 +12,8 @@ from roofproof.properties.kernels.fused_step.steps import (
     cached_rows,
     step_for,
 )
+from roofproof.harness.declaring.law import law
+from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.properties.strategies.scenarios import (
     AT_THE_WINDOW,
     EVERY_MUSE_SPARK_SHAPE,

@@ -4,14 +4,15 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from roofproof.compat.fitting import require_frameworks_to_fit, require_triton_to_fit
-from roofproof.compat.triton_cache import keep_tritons_cache_writable
+from roofproof.compat.fitting import require_frameworks_to_fit
 from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.contracts.subject import Subject
 from roofproof.harness.guard import Call, announced
 from roofproof.harness.references import resolve
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.workers.worker import in_a_worker
+from roofproof.sanitizer.fitting import require_triton_to_fit
+from roofproof.sanitizer.triton_cache import keep_tritons_cache_writable
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import QUESTIONS
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofproof.compat.devices import NeedsInterpreterError
 from roofproof.compat.versions import MisfitError, compatibility_warnings
 from roofproof.contracts.subject import Subject
 from roofproof.harness.declaring.law import Law
@@ -30,6 +29,7 @@ from roofproof.harness.running.attack import Failure
 from roofproof.harness.running.outcome import Excused, Outcome, Remarks, Status
 from roofproof.harness.running.plan import GivenModel
 from roofproof.harness.running.trying import LawRun
+from roofproof.sanitizer.devices import NeedsInterpreterError
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.writing import WriteError
 

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from roofproof.compat.devices import NeedsInterpreterError, environment_for
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.references import is_imported, reference_to
 from roofproof.harness.running.loading import load
@@ -12,6 +11,7 @@ from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.plan import SubjectRef, Trial
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.workers.worker import Worker, WorkerDiedError
+from roofproof.sanitizer.devices import NeedsInterpreterError, environment_for
 from roofproof.spec.errors import BadInputError
 
 _Result = TypeVar("_Result")

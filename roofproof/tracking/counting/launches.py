@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from roofproof.compat.absent_gpu import H200, cuda_claimed, h200_described
-from roofproof.compat.torch_memory import poisoned_allocations
 from roofproof.contracts.device import DeviceSubject
 from roofproof.contracts.inputs import Inputs, fingerprint, inputs_for
 from roofproof.contracts.shapes import NamedShape
@@ -19,17 +17,19 @@ from roofproof.harness.errors import (
 )
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.plan import SubjectRef
-from roofproof.properties.watching.counts import (
+from roofproof.sanitizer.absent_gpu import H200, cuda_claimed, h200_described
+from roofproof.sanitizer.checks.counts import (
     LINE_BYTES,
     Counts,
     HostCounts,
     Sample,
     UnevenLaunchError,
 )
+from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:
-    from roofproof.compat.triton_compile import Compiled
+    from roofproof.sanitizer.triton_compile import Compiled
 
 _EVERY_LAUNCH = range(2**31)
 _MINIATURE_CONTEXTS, _MINIATURE_Q_LEN = (37, 150), 16
@@ -63,7 +63,7 @@ def interpret(
 
 def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Uncounted":
     """In a worker that has TRITON_INTERPRET=0."""
-    from roofproof.compat.triton_compile import compiling_only
+    from roofproof.sanitizer.triton_compile import compiling_only
 
     with _on_an_absent_h200(ref, interpret=False) as kernel, compiling_only() as launches:
         try:
@@ -78,7 +78,7 @@ def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Un
 
 @contextlib.contextmanager
 def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[DeviceSubject]:
-    from roofproof.compat.triton_compile import target_an_absent_gpu
+    from roofproof.sanitizer.triton_compile import target_an_absent_gpu
 
     target_an_absent_gpu(interpret=interpret)
     with h200_described.applied():

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from roofproof.compat.absent_gpu import H200
 from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.workers.isolation import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
+from roofproof.sanitizer.absent_gpu import H200
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile_launches, interpret
 
 if TYPE_CHECKING:
-    from roofproof.compat.triton_compile import Compiled
+    from roofproof.sanitizer.triton_compile import Compiled
 
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",

@@ -18,7 +18,7 @@ from pathlib import Path
 import click
 
 from roofproof import markdown
-from roofproof.compat.devices import choose_device
+from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
 from roofproof.tracking.timing.machine import device_name

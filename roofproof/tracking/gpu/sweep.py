@@ -11,11 +11,11 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from roofproof.compat.absent_gpu import H200
-from roofproof.compat.devices import lost_device, prepare_device
+from roofproof.contracts.fused_step_judging import assert_within_bound
 from roofproof.contracts.inputs import StepInputs
 from roofproof.harness.errors import ViolationError, describe
-from roofproof.properties.kernels.fused_step.steps import assert_within_bound
+from roofproof.sanitizer.absent_gpu import H200
+from roofproof.sanitizer.devices import lost_device, prepare_device
 from roofproof.spec.attention.step import Step, shape_of
 from roofproof.tracking.cases import Case, cases
 from roofproof.tracking.timing.timer import CaptureError, Timed

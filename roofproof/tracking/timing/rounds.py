@@ -16,13 +16,13 @@ import torch
 from scipy import stats
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from roofproof.compat.devices import lost_device
+from roofproof.contracts.attention_judging import assert_answer_within_bound
 from roofproof.contracts.device import DeviceSubject
 from roofproof.contracts.inputs import Inputs
 from roofproof.contracts.subject import Subject
 from roofproof.harness.errors import DeclinedError, ViolationError, describe
 from roofproof.harness.guard import Call, announced
-from roofproof.properties.kernels.attention.judging import assert_answer_within_bound
+from roofproof.sanitizer.devices import lost_device
 from roofproof.spec.attention.problem import Attended, Problem
 from roofproof.tracking.timing import timer
 from roofproof.tracking.timing.peers import Peer, peers

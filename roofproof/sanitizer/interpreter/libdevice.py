@@ -9,7 +9,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from roofproof.compat.limits import InterpreterLimitError
+from roofproof.sanitizer.limits import InterpreterLimitError
 
 _AS_IN_NUMPY = """abs ceil floor trunc rint copysign fmod sqrt cbrt hypot exp exp2 expm1 log log2
     log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""

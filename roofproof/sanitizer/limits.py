@@ -5,15 +5,17 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 _NEEDS_A_GPU = ("torch.cuda", "torch.cuda.*", "triton.*.driver")
-_INTERPRETERS_OWN = ("triton.runtime.interpreter", "roofproof.compat.*")
+_INTERPRETERS_OWN = ("triton.runtime.interpreter", "roofproof.sanitizer.interpreter.*")
 _BENEATH_A_KERNEL = (
-    *("triton.*", "numpy.*", "torch.*", "contextlib"),
-    *(
-        "roofproof.compat.*",
-        "roofproof.properties.*",
-        "roofproof.contracts.*",
-        "roofproof.harness.*",
-    ),
+    "triton.*",
+    "numpy.*",
+    "torch.*",
+    "contextlib",
+    "roofproof.compat.*",
+    "roofproof.sanitizer.*",
+    "roofproof.properties.*",
+    "roofproof.contracts.*",
+    "roofproof.harness.*",
 )
 # It raises AssertionError and ValueError for what the compiler or a GPU would refuse too.
 _GAPS = (NotImplementedError, AttributeError, TypeError, LookupError)

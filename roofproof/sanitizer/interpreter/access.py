@@ -13,10 +13,10 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from roofproof.compat import watcher
-from roofproof.compat.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
 from roofproof.compat.patch import patch
-from roofproof.compat.watcher import Access, AccessKind
+from roofproof.sanitizer import watcher
+from roofproof.sanitizer.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
+from roofproof.sanitizer.watcher import Access, AccessKind
 
 _Builder, _Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
 _Reader = Callable[[tuple[Any, ...], dict[str, Any]], Any]

@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import torch
 
-from roofproof.compat.torch_memory import untouched
+from roofproof.contracts import attention_judging
 from roofproof.contracts.fused_step import POOLS, KernelSubject
 from roofproof.harness.errors import ViolationError
-from roofproof.properties.kernels.attention import judging
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.properties.strategies.problems import PRODUCTION_POOL
 from roofproof.properties.strategies.scenarios import Scenario
+from roofproof.sanitizer.torch_memory import untouched
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, shape_of, to_e4m3
 
-ATTENTION_REFERENCE, RERUN_TOLERANCE = judging.ATTENTION_REFERENCE, judging.RERUN_TOLERANCE
+ATTENTION_REFERENCE = attention_judging.ATTENTION_REFERENCE
+RERUN_TOLERANCE = attention_judging.RERUN_TOLERANCE
 NAN_BYTE = 0x7F
 _INT32_RANGE = 2**31
 _WIDEST_TABLE = 8192  # with pages of one token, more room would take gigabytes

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from roofproof.contracts.device import DeviceSubject
 from roofproof.harness.errors import LimitError, OutOfReachError, ViolationError
-from roofproof.properties.watching.bounds import Bounds, ExactBounds
-from roofproof.properties.watching.offsets import Offsets
-from roofproof.properties.watching.races import Races
-from roofproof.properties.watching.scratch import Scratch
+from roofproof.sanitizer.checks.bounds import Bounds, ExactBounds
+from roofproof.sanitizer.checks.offsets import Offsets
+from roofproof.sanitizer.checks.races import Races
+from roofproof.sanitizer.checks.scratch import Scratch
 from roofproof.spec.attention.problem import as_bits
 
 Run = Callable[[], object]

@@ -55,9 +55,9 @@ def faithful_to_a_gpu(device: str) -> contextlib.AbstractContextManager[None]:
     """Within this, Triton's interpreter computes what a GPU would."""
     if device != "cpu" or not interpreter_is_on() or importlib.util.find_spec("triton") is None:
         return contextlib.nullcontext()
-    from roofproof.compat.triton_interpreter import mended_interpreter
+    from roofproof.sanitizer.interpreter.patched import patched_interpreter
 
-    return mended_interpreter()
+    return patched_interpreter()
 
 
 def lost_device(device: str) -> str | None:

@@ -7,8 +7,8 @@ from unittest import mock
 
 from triton.runtime import interpreter
 
-from roofproof.compat import watcher
 from roofproof.compat.patch import patch
+from roofproof.sanitizer import watcher
 
 _ELEMENTWISE = ("fadd", "fsub", "fmul", "fdiv", "precise_divf")
 

@@ -20,6 +20,7 @@ AccessKind = Literal["load", "store", "atomic", "atomic load", "atomic store"]
 _BENEATH_A_KERNEL = (
     "triton.",
     "roofproof.compat.",
+    "roofproof.sanitizer.",
     "roofproof.properties.",
     "roofproof.contracts.",
     "roofproof.harness.",

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from roofproof.compat.limits import InterpreterLimitError
-from roofproof.compat.torch_memory import HostWatcher, untouched
-from roofproof.compat.watcher import Access, Addresses, EndOfProgram, Mask, Program, kernels_line
-from roofproof.properties.watching.bounds import VERBS, PartialRun
+from roofproof.sanitizer.checks.bounds import VERBS, PartialRun
+from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.torch_memory import HostWatcher, untouched
+from roofproof.sanitizer.watcher import Access, Addresses, EndOfProgram, Mask, Program, kernels_line
 
 _LARGE_BYTES, _MOST_INDEX_BYTES = 2**24, 2**29
 _PROGRAMS, _SAMPLED_LAUNCHES, _MOST_ACCESSES = 12, 16, 2000
@@ -59,7 +59,7 @@ class Offsets(PartialRun):
 
     @contextlib.contextmanager
     def host(self) -> Iterator[None]:
-        from roofproof.compat.triton_overflow import tracked_overflow  # it imports Triton
+        from roofproof.sanitizer.interpreter.overflow import tracked_overflow  # it imports Triton
 
         try:
             with tracked_overflow.applied(), _UnfilledTensors():

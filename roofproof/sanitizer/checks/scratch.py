@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from roofproof.compat.torch_memory import HostWatcher
-from roofproof.compat.watcher import Access, Addresses, Mask
-from roofproof.properties.watching.bounds import Argument, Bounds
+from roofproof.sanitizer.checks.bounds import Argument, Bounds
+from roofproof.sanitizer.torch_memory import HostWatcher
+from roofproof.sanitizer.watcher import Access, Addresses, Mask
 
 
 class _Allocations(HostWatcher):

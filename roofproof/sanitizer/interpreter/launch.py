@@ -17,9 +17,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
 from triton.runtime.jit import _normalize_ty
 
-from roofproof.compat import watcher
-from roofproof.compat.limits import unwrapped
 from roofproof.compat.patch import patch
+from roofproof.sanitizer import watcher
+from roofproof.sanitizer.limits import unwrapped
 
 _SCALAR_TYPES = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "fp32", "fp64")
 # Only its globals are looked at: they name the modules that are to be patched.

@@ -4,11 +4,11 @@ import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
-from roofproof.compat.triton_arithmetic import counted_arithmetic
-from roofproof.compat.triton_interpreter import mended_interpreter
-from roofproof.compat.triton_numbers import rows_alike_in_a_dot
-from roofproof.compat.triton_overflow import tracked_overflow
-from roofproof.compat.watcher import Access, Addresses, Mask, Watcher, watched_by
+from roofproof.sanitizer.interpreter.arithmetic import counted_arithmetic
+from roofproof.sanitizer.interpreter.numbers import rows_alike_in_a_dot
+from roofproof.sanitizer.interpreter.overflow import tracked_overflow
+from roofproof.sanitizer.interpreter.patched import patched_interpreter
+from roofproof.sanitizer.watcher import Access, Addresses, Mask, Watcher, watched_by
 
 _SIDE = 16
 
@@ -39,7 +39,7 @@ def run_a_trial_kernel() -> None:
     out, counter = matrix.new_zeros(_SIDE), matrix.new_zeros(1, dtype=torch.int32)
     listener = _Listener()
     with (
-        mended_interpreter(),
+        patched_interpreter(),
         counted_arithmetic.applied(),
         tracked_overflow.applied(),
         rows_alike_in_a_dot.applied(),

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
-from roofproof.compat.watcher import Mask, kernels_line
+from roofproof.sanitizer.watcher import Mask, kernels_line
 
 _Handle = interpreter.TensorHandle
 _EXACTLY: dict[str, Callable[..., Any] | None] = {

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from roofproof.compat.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
-from roofproof.compat.watcher import Access, Addresses, Mask, Program, Watcher, kernels_line
+from roofproof.sanitizer.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
+from roofproof.sanitizer.watcher import Access, Addresses, Mask, Program, Watcher, kernels_line
 
 VERBS = {
     "load": "reads",

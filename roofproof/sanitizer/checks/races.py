@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roofproof.compat.devices import interpreter_is_on
-from roofproof.compat.watcher import Access, Addresses, Mask, Program, kernels_line
-from roofproof.properties.watching.bounds import VERBS, Argument, Bounds
+from roofproof.sanitizer.checks.bounds import VERBS, Argument, Bounds
+from roofproof.sanitizer.devices import interpreter_is_on
+from roofproof.sanitizer.watcher import Access, Addresses, Mask, Program, kernels_line
 
 Clock = dict[Program, int]
 """For each program, the number of its last access that is known to have happened."""
@@ -63,7 +63,7 @@ class Races(Bounds):
     def host(self) -> contextlib.AbstractContextManager[Any]:
         if not interpreter_is_on() or "triton" not in sys.modules:
             return super().host()
-        from roofproof.compat.triton_numbers import rows_alike_in_a_dot
+        from roofproof.sanitizer.interpreter.numbers import rows_alike_in_a_dot
 
         return rows_alike_in_a_dot.applied()
 

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from roofproof.compat.limits import InterpreterLimitError
-from roofproof.compat.torch_memory import HostWatcher
-from roofproof.compat.watcher import Access, Addresses, EndOfProgram, Mask, Program
-from roofproof.properties.watching.bounds import Argument, PartialRun
+from roofproof.sanitizer.checks.bounds import Argument, PartialRun
+from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.torch_memory import HostWatcher
+from roofproof.sanitizer.watcher import Access, Addresses, EndOfProgram, Mask, Program
 
 LINE_BYTES = 128
 _GATHERS = ("index", "index_select", "gather", "embedding", "take")
@@ -72,7 +72,9 @@ class Counts(PartialRun):
 
     @contextlib.contextmanager
     def host(self) -> Iterator[None]:
-        from roofproof.compat.triton_arithmetic import counted_arithmetic  # it imports Triton
+        from roofproof.sanitizer.interpreter.arithmetic import (
+            counted_arithmetic,  # it imports Triton
+        )
 
         with counted_arithmetic.applied(), self.torch:
             yield

@@ -24,6 +24,7 @@ H200 = SimpleNamespace(
     shared_memory_per_multiprocessor=228 * 2**10,
     shared_memory_per_block_optin=227 * 2**10,
 )
+_TOLD_THE_TRUTH = ("torch.", "roofproof.sanitizer.interpreter.", "roofproof.sanitizer.triton_")
 _STREAM = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
 
 
@@ -58,7 +59,7 @@ def cuda_claimed() -> Iterator[Any]:
 
     def asked_from_outside(*_: object) -> bool:
         asker = str(sys._getframe(1).f_globals.get("__name__"))
-        return not asker.startswith(("torch.", "roofproof.compat.triton_"))
+        return not asker.startswith(_TOLD_THE_TRUTH)
 
     yield mock.patch.object(torch.cuda, "is_available", asked_from_outside)
     yield mock.patch.object(torch.Tensor, "is_cuda", property(asked_from_outside))

@@ -14,9 +14,10 @@ import triton.language as tl
 from triton.language import core
 from triton.runtime import interpreter
 
-from roofproof.compat import triton_libdevice, watcher
 from roofproof.compat.patch import patch
-from roofproof.compat.triton_launch import scalar
+from roofproof.sanitizer import watcher
+from roofproof.sanitizer.interpreter import libdevice
+from roofproof.sanitizer.interpreter.launch import scalar
 
 _SEMANTIC = interpreter.interpreter_semantic
 _RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
@@ -109,7 +110,7 @@ def callee(function: Any) -> Any:
 
 def _builtin(function: Any) -> Any:
     if function.__module__.endswith(".libdevice"):
-        return triton_libdevice.emulation_of(function.__name__)
+        return libdevice.emulation_of(function.__name__)
     if not core.is_builtin(function):
         return function
     patched = getattr(sys.modules[function.__module__], function.__qualname__, function)

@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
-from roofproof.compat.absent_gpu import H200
+from roofproof.sanitizer.absent_gpu import H200
 
 
 class AbsentGpu:

@@ -1,0 +1,1 @@
+"""What the sanitizer looks for as a kernel runs."""

@@ -1,0 +1,1 @@
+"""The patches to Triton's interpreter. Every module here imports Triton."""

@@ -1,0 +1,24 @@
+"""Makes Triton's interpreter compute what a GPU would, so that a sound kernel passes on a CPU.
+
+These patch the interpreter's private parts, and never a kernel.
+"""
+
+import contextlib
+
+from roofproof.compat.patch import applied
+from roofproof.sanitizer.interpreter import language, launch, numbers, speed
+from roofproof.sanitizer.interpreter.access import watched_accesses
+from roofproof.sanitizer.interpreter.replay import replayed_builtins
+
+PATCHES = (
+    *numbers.ALL,
+    *launch.ALL,
+    watched_accesses,
+    *language.ALL,
+    *speed.ALL,
+    replayed_builtins,
+)
+
+
+def patched_interpreter() -> contextlib.AbstractContextManager[None]:
+    return applied(*PATCHES)
