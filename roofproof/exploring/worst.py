@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.finding import Finding
@@ -17,7 +17,7 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.harness.running.sweep import Sweep
-from roofproof.harness.settings import Example
+from roofproof.harness.settings import Example, Settings
 from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
 from roofproof.spec.cards import CARDS
@@ -81,22 +81,39 @@ def worst(trials: Trials) -> Finding:
 def _points(law: Law, trials: Trials, uses_the_laws_configs: bool) -> Iterator[Point]:
     """The law's own arguments, but for those that the user set or asked to be realistic."""
     query, space, count = trials.query, trials.space, trials.query.examples_per_case
-    sweep = Sweep(law, trials.calculators.own.settings, query.seed)
     pinned = law.pinned if uses_the_laws_configs else ()
-    samples = filter(None, itertools.islice(space.samples(), 4 * (len(pinned) + count)))
-    configs = sweep.endless_configs(space.families) if uses_the_laws_configs else None
-    for turn, point in zip(range(-len(pinned), count), samples, strict=False):
-        chosen = _chosen(point, query)
-        fixed = {name: value for name, value in chosen.items() if name in law.domains}
-        if turn < 0:
-            example = pinned[turn] | fixed
-        else:
-            config = next(configs) if configs else point.example["config"]
-            example = sweep.example({"config": config, **fixed}, turn, turn)
+    total = len(pinned) + count
+    samples = filter(None, itertools.islice(space.samples(), 4 * total))
+    points = list(itertools.islice(samples, total))
+    chosen = [_chosen(point, query) for point in points]
+    fixed = [{name: each[name] for name in each if name in law.domains} for each in chosen]
+    if not uses_the_laws_configs:
+        fixed = [{"config": p.example["config"]} | f for p, f in zip(points, fixed, strict=True)]
+    examples = [example | own for example, own in zip(pinned, fixed, strict=False)]
+    settings = trials.calculators.own.settings
+    examples += draw_law_examples(law, settings, query.seed, space.families, fixed[len(pinned) :])
+    for point, values, example in zip(points, chosen, examples, strict=True):
         if "recipe" in example:
-            own = {key: chosen[name] for name, key in _IN_A_RECIPE.items() if name in chosen}
-            example = example | {"recipe": example["recipe"] | own}
+            own = {key: values[name] for name, key in _IN_A_RECIPE.items() if name in values}
+            example["recipe"] = example["recipe"] | own
         yield point._replace(example=example, is_toy=point.is_toy or uses_the_laws_configs)
+
+
+def draw_law_examples(
+    law: Law, settings: Settings, seed: int, families: Sequence[str], fixed: Sequence[Example]
+) -> list[Example]:
+    """Completes each partial example in `fixed` from the law's own strategies, in order.
+
+    One that has no config gets a config of the next of the `families`. This is the only place
+    where `explore` uses the harness's sampler.
+    """
+    sweep = Sweep(law, settings, seed)
+    configs = sweep.endless_configs(families)
+    examples = []
+    for number, partial in enumerate(fixed):
+        config = partial["config"] if "config" in partial else next(configs)
+        examples.append(sweep.example({"config": config, **partial}, number, number))
+    return examples
 
 
 def _chosen(point: Point, query: Query) -> Example:
