@@ -12,9 +12,8 @@ from collections.abc import Callable
 from roofproof.compat.patch import applied
 from roofproof.properties.strategies.problems import paged, random_contents
 from roofproof.properties.strategies.ragged import Workload
-from roofproof.sanitizer.checks.bounds import Bounds
 from roofproof.sanitizer.devices import prepare_device
-from roofproof.sanitizer.watcher import watched_by
+from roofproof.sanitizer.tracer import checking
 from roofproof.spec.attention.problem import as_bits
 
 WORKLOADS = (
@@ -52,9 +51,7 @@ def main() -> None:
         )
 
     results = set[bytes]()
-    ratios = [
-        timed(baseline) / timed(patched_interpreter, lambda: watched_by(Bounds())) for _ in range(7)
-    ]
+    ratios = [timed(baseline) / timed(patched_interpreter, checking) for _ in range(7)]
     if len(results) > 1:
         sys.exit("The two interpreters give different bits, so their times mean nothing.")
     print(statistics.median(ratios))

@@ -1,16 +1,21 @@
 """The laws of memory safety, under any contract. `run` calls the kernel once, on fresh inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from roofproof.contracts.device import DeviceSubject
 from roofproof.harness.errors import LimitError, OutOfReachError, ViolationError
-from roofproof.sanitizer.checks.bounds import Bounds, ExactBounds
-from roofproof.sanitizer.checks.offsets import Offsets
+from roofproof.sanitizer.checks.atomics import AtomicsLog
+from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
+from roofproof.sanitizer.checks.counts import LaunchCounter
+from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
-from roofproof.sanitizer.checks.scratch import Scratch
+from roofproof.sanitizer.checks.scratch import UnwrittenReads
+from roofproof.sanitizer.findings import Finding
+from roofproof.sanitizer.schedules import AddressSample, Backward, Schedule
+from roofproof.sanitizer.tracer import Check
 from roofproof.spec.attention.problem import as_bits
 
 Run = Callable[[], object]
@@ -20,42 +25,44 @@ WATCHED: dict[str, Any] = {
     "effort": "few examples",
 }
 
-PRODUCTION_HEADS, PRODUCTION_REQUESTS, PRODUCTION_TOKENS = 128, 1024, 2**20
-USUAL_CONTEXT, USUAL_ROOM = 4096, 2**16  # of each of many requests; the room is the page table's
+PRODUCTION_HEADS = 128
+PRODUCTION_REQUESTS = 1024
+PRODUCTION_TOKENS = 2**20
+USUAL_CONTEXT = 4096  # of each of many requests
+USUAL_ROOM = 2**16  # the tokens that a request's row of the page table can hold
 
 
 def assert_in_bounds(kernel: DeviceSubject, run: Run) -> None:
-    watcher = ExactBounds()
-    _assert_nothing_is_found(kernel, run, watcher, lambda: watcher.stray)
+    _assert_nothing_is_found(kernel, run, AccessesOutsideViews(), WildAccesses())
 
 
 def assert_scratch_is_written(kernel: DeviceSubject, run: Run) -> None:
     _require_triton(kernel, run)
-    watcher = Scratch()
-    _assert_nothing_is_found(kernel, run, watcher, lambda: watcher.unwritten_read)
+    _assert_nothing_is_found(kernel, run, UnwrittenReads())
 
 
 def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
-    forward, backward = Races(backward=False), Races(backward=True)
-    output = _assert_nothing_is_found(kernel, run, forward, lambda: forward.race)
-    if not (forward.synchronizes or forward.overwrites):
+    """A merge that relies on the order of the programs looks sound in one order, so both run."""
+    forward, backward = Races(), Races()
+    output = _assert_nothing_is_found(kernel, run, forward)
+    if not (forward.saw_an_atomic or forward.conflicting_stores):
         return  # the order has no bearing on what is found
     try:
-        reordered = _assert_nothing_is_found(kernel, run, backward, lambda: backward.race)
+        reordered = _assert_nothing_is_found(kernel, run, backward, schedule=Backward())
     except LimitError:  # it waits for the programs before it, which a GPU starts first
-        _assert_overwrites_are_harmless(forward, is_the_same=True)
-        if forward.overwrites:
+        _assert_stores_are_harmless(forward, order_matters=False)
+        if forward.conflicting_stores:
             raise
         return
-    for watcher in (forward, backward):
-        _assert_overwrites_are_harmless(watcher, is_the_same=_bits(output) == _bits(reordered))
+    for races in (forward, backward):
+        _assert_stores_are_harmless(races, order_matters=_bits(output) != _bits(reordered))
 
 
-def _assert_overwrites_are_harmless(watcher: Races, *, is_the_same: bool) -> None:
-    """They are if they are to scratch for a later launch, and either order gives one output."""
-    for allocation, overwrite in watcher.overwrites.items():
-        if allocation not in watcher.consumed or not is_the_same:
-            raise ViolationError(f"{overwrite}, and their values differ")
+def _assert_stores_are_harmless(races: Races, *, order_matters: bool) -> None:
+    """They are if they go to scratch for a later launch, and either order gives one output."""
+    for allocation, finding in races.conflicting_stores.items():
+        if order_matters or allocation not in races.read_later:
+            raise ViolationError(f"{finding}, and their values differ")
 
 
 def _bits(output: object) -> list[bytes]:
@@ -64,34 +71,47 @@ def _bits(output: object) -> list[bytes]:
 
 
 def assert_no_offset_wraps(kernel: DeviceSubject, small: Run, large: Run, size: str) -> None:
+    """`large` is the call at production size, which `size` describes. A sample of it runs."""
     _require_triton(kernel, small)
-    with kernel.watched(Offsets()) as watcher:
-        try:
+    offsets, atomics = WrappedOffsets(), AtomicsLog()
+    sample = AddressSample(is_done=lambda: bool(offsets.findings))
+    try:
+        with kernel.watched(offsets, atomics, schedule=sample):
             large()
-        except ViolationError as error:
-            if not watcher.wrap:  # most of its programs never ran, so this may be no fault
-                raise LimitError(f"a sample could not be run with {size}: {error}") from None
-    if watcher.wrap:
-        raise ViolationError(f"{watcher.wrap}, with {size}")
+    except ViolationError as error:
+        if not offsets.findings:  # most of its programs never ran, so this may be no fault
+            raise LimitError(f"a sample could not be run with {size}: {error}") from None
+    finally:
+        atomics.undo()
+    if offsets.findings:
+        raise ViolationError(f"{offsets.findings[0]}, with {size}")
 
 
 def _require_triton(kernel: DeviceSubject, run: Run) -> None:
-    """These watch torch's operations as well, which a kernel that torch compiles does not allow."""
+    """For a check that also watches torch's operations, which `torch.compile` does not allow."""
     if not kernel.launches:
-        _assert_nothing_is_found(kernel, run, Bounds(), lambda: None)
+        _assert_nothing_is_found(kernel, run)
 
 
 def _assert_nothing_is_found(
-    kernel: DeviceSubject, run: Run, watcher: Bounds, finding: Callable[[], str | None]
+    kernel: DeviceSubject, run: Run, *checks: Check, schedule: Schedule | None = None
 ) -> object:
-    with kernel.watched(watcher):
-        try:
+    """Returns the kernel's output."""
+    counter = LaunchCounter()
+    try:
+        with kernel.watched(counter, *checks, schedule=schedule):
             output = run()
-        except (ViolationError, LimitError):
-            if not finding():  # or else that is the cause, and names the line
-                raise
-    if found := finding():
-        raise ViolationError(found)
-    if not watcher.launches:
+    except (ViolationError, LimitError):
+        if not _findings(checks):  # or else that is the cause, and names the line
+            raise
+    if findings := _findings(checks):
+        raise ViolationError(str(findings[0]))
+    if not counter.launches:
         raise OutOfReachError("it launches no Triton kernel")
     return output
+
+
+def _findings(checks: Sequence[Check]) -> list[Finding]:
+    """A wild write comes first, since it does the most harm."""
+    findings = [finding for check in checks for finding in check.findings]
+    return sorted(findings, key=lambda finding: finding.kind != "wild write")

@@ -14,15 +14,20 @@ PATCHES: list["Patch"] = []
 
 
 class Patch:
-    def __init__(self, library: str, probe: Probe, replacements: Replacements) -> None:
-        self.library, self.name = library, replacements.__name__
+    def __init__(self, library: str, probe: Probe | None, replacements: Replacements) -> None:
+        self.library = library
+        self.name = replacements.__name__
         self.module = replacements.__module__
-        self._probe, self._replacements, self._active = probe, replacements, False
+        self.probe = probe
+        self._replacements = replacements
+        self._active = False
 
     def problem_is_present(self) -> bool:
         """Many of the problems are crashes, so a probe that raises has found its problem."""
+        if self.probe is None:
+            return True
         try:
-            return self._probe()
+            return self.probe()
         except Exception:
             return True
 
@@ -49,14 +54,18 @@ class Patch:
     def require_to_work(self) -> None:
         """While it is applied, its probe must run, and find nothing."""
         try:
-            if self._probe():
+            if self.probe and self.probe():
                 raise ValueError("its problem remains")
         except Exception as error:
             raise MisfitError(self.library, f"the patch {self.name}", error) from error
 
 
-def patch(library: str, probe: Probe) -> Callable[[Replacements], Patch]:
-    """Declares a patch. The function yields its replacements, and its docstring is the problem."""
+def patch(library: str, probe: Probe | None = None) -> Callable[[Replacements], Patch]:
+    """Declares a patch. The function yields its replacements, and its docstring is the problem.
+
+    `probe` returns true while the library has that problem, and the patch is applied only then. A
+    patch that adds a hook or saves time has no probe, and is always applied.
+    """
 
     def declare(replacements: Replacements) -> Patch:
         PATCHES.append(Patch(library, probe, replacements))

@@ -1,36 +1,44 @@
-"""What every kernel has in common as a subject: its device, its watcher and its autotuning."""
+"""What every kernel has in common as a subject: its device, its checks and its autotuning."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
 from roofproof.contracts.subject import Subject
 from roofproof.harness.errors import DeviceLostError, LimitError, ViolationError
-from roofproof.sanitizer.checks.bounds import Bounds, Tuning
+from roofproof.sanitizer.checks.bounds import WildAccesses
+from roofproof.sanitizer.checks.counts import LaunchCounter
 from roofproof.sanitizer.devices import (
     NeedsInterpreterError,
     faithful_to_a_gpu,
     lacked_the_interpreter,
     lost_device,
 )
+from roofproof.sanitizer.findings import Finding
 from roofproof.sanitizer.limits import limit_behind
-from roofproof.sanitizer.watcher import watched_by
+from roofproof.sanitizer.schedules import Autotuning, RotatingConfigs, Schedule
+from roofproof.sanitizer.tracer import Check, checking
 from roofproof.spec.arguments import show
 
 LARGEST_SAVED_POOL = 2**27
 _CONFIGS_PER_EXAMPLE = 4
-_Watcher = TypeVar("_Watcher", bound=Bounds)
+
+
+class _Watch(NamedTuple):
+    checks: tuple[Check, ...] = ()
+    schedule: Schedule | None = None
+    autotuning: Autotuning | None = None
 
 
 @dataclass
 class DeviceSubject(Subject):
-    launches: int = field(default=0, init=False)  # of Triton kernels, in the interpreter
-    _tuning: Tuning = field(default_factory=Tuning, init=False)
-    _watcher: Bounds | None = field(default=None, init=False)
-    _stray: str | None = field(default=None, init=False)  # in the example being tried
+    _counter: LaunchCounter = field(default_factory=LaunchCounter, init=False)
+    _configs: RotatingConfigs = field(default_factory=RotatingConfigs, init=False)
+    _watch: _Watch = field(default=_Watch(), init=False)
+    _wild_read: Finding | None = field(default=None, init=False)  # in the example being tried
 
     default_timeout: ClassVar[float] = 120  # it may have to compile, or be interpreted
 
@@ -42,32 +50,51 @@ class DeviceSubject(Subject):
     def running(self) -> contextlib.AbstractContextManager[None]:
         return faithful_to_a_gpu(self.settings.device)
 
+    @property
+    def launches(self) -> int:
+        """How many Triton launches the interpreter has run for it."""
+        return self._counter.launches
+
     @contextlib.contextmanager
-    def watched(self, watcher: _Watcher) -> Iterator[_Watcher]:
-        """Outside this, a call gets a watcher that only keeps it from corrupting memory."""
-        self._watcher = watcher
+    def watched(
+        self, *checks: Check, schedule: Schedule | None = None, autotuning: Autotuning | None = None
+    ) -> Iterator[None]:
+        """Within this, each call of the kernel runs under `checking`, and the caller judges what
+        is found. Outside it, a call fails if it writes outside an allocation. It nests."""
+        outer = self._watch
+        self._watch = _Watch(
+            outer.checks + checks, schedule or outer.schedule, autotuning or outer.autotuning
+        )
         try:
-            yield watcher
+            yield
         finally:
-            self._watcher = None
+            self._watch = outer
 
     def in_each_variant(self, judge: Callable[[], None]) -> None:
         """Each autotune config is a kernel. A law's first example meets all of them, so that a
         saved one fails again, and each later example meets the next few."""
-        tuning, runs = self._tuning, 0
-        is_first = tuning.most_configs == 1
         if lost := lost_device(self.settings.device):
             raise LimitError(f"an earlier fault has ended CUDA in this process ({lost})")
-        while runs < (tuning.most_configs if is_first else self._few_configs):
-            self._stray, tuning.chosen = None, {}
+        is_first = self._configs.most_configs == 1
+        runs = 0
+        # `most_configs` grows as the first run launches its kernels.
+        while runs < self._configs.most_configs and (is_first or runs < _CONFIGS_PER_EXAMPLE):
+            self._wild_read = None
+            self._configs.chosen.clear()
             try:
                 self._blamed_for_a_fault(judge)
             except AssertionError as error:  # amended in place, since its type says who is to blame
-                notes = [f"with autotune config {each}" for each in tuning.chosen]
-                notes += [f"it also strays: {self._stray}"] * bool(self._stray)
-                error.args = ("; ".join([str(error), *notes]),) if notes else error.args
+                if notes := self._notes():
+                    error.args = ("; ".join([str(error), *notes]),)
                 raise
-            runs, tuning.turn = runs + 1, tuning.turn + 1
+            runs += 1
+            self._configs.advance()
+
+    def _notes(self) -> list[str]:
+        notes = [f"with autotune config {config}" for config in self._configs.chosen]
+        if self._wild_read:
+            notes.append(f"it also strays: {self._wild_read}")
+        return notes
 
     def _blamed_for_a_fault(self, judge: Callable[[], None]) -> None:
         """A GPU reports a fault late, to whatever runs next."""
@@ -78,29 +105,30 @@ class DeviceSubject(Subject):
                 raise DeviceLostError(f"{self.name} faulted on the GPU: {lost}") from error
             raise
 
-    @property
-    def _few_configs(self) -> int:
-        return min(self._tuning.most_configs, _CONFIGS_PER_EXAMPLE)
-
     def call(self, name: str, call: Callable[[], Any]) -> Any:
-        watcher = self._watcher or Bounds()
-        watcher.tuning = self._tuning
+        checks, schedule, autotuning = self._watch
+        wild = WildAccesses()
 
-        def watched() -> Any:
-            with watched_by(watcher), watcher.host():
+        def checked_call() -> Any:
+            with checking(
+                self._counter,
+                *(checks or [wild]),
+                schedule=schedule,
+                autotuning=autotuning or self._configs,
+            ):
                 return call()
 
         try:
-            result = super().call(name, watched)
+            result = super().call(name, checked_call)
         except ViolationError as error:
             if self.settings.device == "cpu" and error.__cause__:
                 _raise_if_not_the_kernels(name, error.__cause__)
             raise
         finally:
-            self.launches += watcher.launches
-            self._stray = self._stray or (None if self._watcher else watcher.wild_read)
-        if watcher.wild_write and not self._watcher:
-            raise ViolationError(watcher.wild_write)
+            # A wild read may be harmless, so it is mentioned only if the example then fails.
+            self._wild_read = self._wild_read or wild.first("wild read")
+        if wild_write := wild.first("wild write"):
+            raise ViolationError(str(wild_write))
         return result
 
     def checked(

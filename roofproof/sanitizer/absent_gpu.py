@@ -28,11 +28,7 @@ _TOLD_THE_TRUTH = ("torch.", "roofproof.sanitizer.interpreter.", "roofproof.sani
 _STREAM = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
 
 
-def _describes_no_h200() -> bool:
-    return torch.cuda.get_device_name.__module__ != __name__
-
-
-@patch("torch", probe=_describes_no_h200)
+@patch("torch")
 def h200_described() -> Iterator[Any]:
     """With no GPU, torch cannot say how many multiprocessors there are."""
     answers = {

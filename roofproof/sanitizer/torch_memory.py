@@ -5,16 +5,25 @@ import math
 import mmap
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import psutil
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from roofproof.sanitizer.limits import InterpreterLimitError
 
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which `mmap` names only from Python 3.13
+_LARGE_BYTES = 2**24
+_MOST_INDEX_BYTES = 2**29
 
 
 class HostWatcher(TorchDispatchMode):
     """Sees each torch operation that a kernel's Python runs."""
+
+    def __init__(self) -> None:
+        super().__init__()  # this is only to give it a type
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -59,3 +68,41 @@ def allocating_at_most(more_bytes: int) -> Iterator[None]:
         yield
     finally:
         process.rlimit(psutil.RLIMIT_DATA, usual)
+
+
+class UnfilledTensors(HostWatcher):
+    """Within this, an operation with a large result is skipped, and gives an `untouched` tensor.
+
+    Integers and booleans are still computed, since addresses may depend on them.
+    """
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        large = _large_result(op, args, kwargs)
+        if large is None:
+            return op(*args, **kwargs)
+        if large.dtype in (torch.int32, torch.int64, torch.bool):
+            if large.nbytes > _MOST_INDEX_BYTES:
+                raise InterpreterLimitError(f"it builds indices of {large.nbytes:,} bytes")
+            return op(*args, **kwargs)
+        if op._schema.is_mutable:
+            return kwargs.get("out", args[0])
+        return untouched([large.numel()], large.dtype).as_strided(large.shape, large.stride())
+
+
+def _large_result(op: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
+    """The operation's result on the meta device, if it is large and is no view."""
+    if op.is_view or torch.Tag.inplace_view in op.tags:
+        return None
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    allocates = "device" in kwargs or "new_" in op.__name__ or "repeat" in op.__name__
+    if not allocates and all(each.nbytes < _LARGE_BYTES for each in tensors):
+        return None
+    args, kwargs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), (args, kwargs))
+    if any(each.name == "device" for each in op._schema.arguments):
+        kwargs = kwargs | {"device": "meta"}
+    try:
+        result = op(*args, **kwargs)
+    except RuntimeError:  # the size of its result depends on values
+        return None
+    return result if isinstance(result, torch.Tensor) and result.nbytes >= _LARGE_BYTES else None

@@ -1,30 +1,32 @@
-"""What Triton's interpreter shows of a kernel as it runs. This module does not import Triton."""
+"""What the patched interpreter reports as a kernel runs, and to whom.
+
+This is the line between `interpreter/` and the rest. There is one watcher at a time. To look for
+faults, use `tracer.checking`, whose watcher hands each event to any number of checks.
+"""
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Program = tuple[int, ...]
+from roofproof.sanitizer.findings import Program, SourceLine
+
 Mask = NDArray[np.bool_]
 Addresses = NDArray[np.int64]
 # An "atomic" reads and writes in one step, as an add, an exchange or a compare-and-swap does.
 AccessKind = Literal["load", "store", "atomic", "atomic load", "atomic store"]
-_BENEATH_A_KERNEL = (
-    "triton.",
-    "roofproof.compat.",
-    "roofproof.sanitizer.",
-    "roofproof.properties.",
-    "roofproof.contracts.",
-    "roofproof.harness.",
-)
+VERBS: dict[AccessKind, str] = {
+    "load": "reads",
+    "store": "writes",
+    "atomic": "updates",
+    "atomic load": "atomically reads",
+    "atomic store": "atomically writes",
+}
 
 
 class Access(NamedTuple):
@@ -34,12 +36,12 @@ class Access(NamedTuple):
     pointers: Addresses
     mask: Mask
     size: int  # of one element, in bytes
-    stored: NDArray[Any] | None = None
+    stored: NDArray[Any] | None = None  # the values of a plain store
     reads: bool = True  # a store does not, and nor does an exchange
     acquires: bool = False
     releases: bool = False
     may_poll: bool = False  # it is atomic or volatile, so it may be waiting for another program
-    wrapped_at: str | None = None  # the line at which its offset overflowed, if that is tracked
+    wrapped_at: SourceLine | None = None  # where its offset overflowed, if that is tracked
 
     @property
     def writes(self) -> bool:
@@ -54,10 +56,15 @@ class EndOfProgram(BaseException):
     """A watcher raises this to go on to the next program."""
 
 
+def every_program(grid: Program) -> Iterable[Program]:
+    return itertools.product(*map(range, grid))
+
+
 class Watcher:
     """This one changes nothing. A subclass overrides what it needs."""
 
-    def launch(self) -> contextlib.AbstractContextManager[None]:
+    def launch(self, kernel: str) -> contextlib.AbstractContextManager[None]:
+        """Entered around each launch, before its arguments are converted."""
         return contextlib.nullcontext()
 
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
@@ -65,9 +72,11 @@ class Watcher:
         return tensor.data_ptr()
 
     def programs(self, grid: Program) -> Iterable[Program]:
-        return itertools.product(*map(range, grid))
+        """The programs that run, in order. Each ends before the next is asked for."""
+        return every_program(grid)
 
-    def turns(self, loop: range) -> Iterable[int]:
+    def iterations(self, loop: range) -> Iterable[int]:
+        """The values that the variable of a `for` loop takes."""
         return loop
 
     def access(self, access: Access) -> tuple[Addresses, Mask]:
@@ -77,7 +86,7 @@ class Watcher:
     def computes(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
 
-    def autotuned(self, configs: Sequence[Any]) -> Iterable[Any]:
+    def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:
         """The first of these that compiles is the one that runs."""
         return configs
 
@@ -87,16 +96,9 @@ current = ContextVar("watcher", default=Watcher())  # noqa: B039 - it has no sta
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Within this, `watcher` takes the place of the current one."""
     token = current.set(watcher)
     try:
         yield
     finally:
         current.reset(token)
-
-
-def kernels_line() -> str:
-    """The line of the kernel that is now running, as file:line."""
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_BENEATH_A_KERNEL):
-        frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"

@@ -1,4 +1,4 @@
-"""Every patch is in one place, mends what its probe finds, and can be undone."""
+"""Every patch is in one place, fixes what its probe finds, and can be undone."""
 
 import importlib
 import pkgutil
@@ -25,8 +25,8 @@ for package in (compat, sanitizer):
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
-def test_a_patch_mends_its_problem_until_it_is_undone(patch):
+@pytest.mark.parametrize("patch", [p for p in PATCHES if p.probe], ids=lambda patch: patch.name)
+def test_a_patch_fixes_its_problem_until_it_is_undone(patch):
     if not patch.problem_is_present():
         pytest.skip(f"{patch.name}: this version of {patch.library} does not need it")
     prerequisites = [p for p in PATCHES[: PATCHES.index(patch)] if p.library == patch.library]

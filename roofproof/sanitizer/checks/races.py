@@ -1,9 +1,20 @@
 """Finds two programs of one launch that touch the same memory with nothing to order them.
 
-One access happens before another if the first program then releases an atomic that the second
-acquires, directly or through others. That is tracked with vector clocks. Two atomics never race,
-and nor do two stores of the same bits. Two stores of different bits may be harmless too, as when
-both mark a split as empty, so those are kept apart for the law to try.
+The interpreter runs one program at a time, so a race never shows in its results. It is found from
+a log of the launch instead. On a GPU, an access by program A is sure to come before one by program
+B only if A goes on to release an atomic that B then acquires, directly or through other programs.
+Vector clocks track that. The accesses are numbered as they run, and each program has a clock: for
+each other program, the number of its last access that is sure to have happened. A release leaves
+the program's clock, with its own number added, at the atomic's address, and an acquire merges the
+clock that it finds there into the program's own. So A's access 7 comes before B's access exactly
+if B's clock then held 7 or more for A. When the launch ends, its log is scanned forward and
+backward, and at each address every access is compared with the nearest one of each kind that it
+conflicts with. If the clocks do not order such a pair, it is a race.
+
+Two reads never conflict, nor two atomics, nor two stores of the same bits. Two stores of different
+bits may be harmless too, as when either value marks a slot as unused, so those are kept apart for
+the caller to judge. The clocks describe only the order that ran, so a kernel that uses atomics
+should also be run under `schedules.Backward`.
 """
 
 import contextlib
@@ -15,17 +26,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roofproof.sanitizer.checks.bounds import VERBS, Argument, Bounds
 from roofproof.sanitizer.devices import interpreter_is_on
-from roofproof.sanitizer.watcher import Access, Addresses, Mask, Program, kernels_line
+from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_line
+from roofproof.sanitizer.tags import Argument
+from roofproof.sanitizer.tracer import Check, TracedAccess
+from roofproof.sanitizer.watcher import VERBS, Access, AccessKind, Addresses
 
-Clock = dict[Program, int]
-"""For each program, the number of its last access that is known to have happened."""
+Clock = dict[Program, int]  # never changed in place, so that events and addresses can share one
+_Indices = NDArray[np.intp]
 
-_LOADS = ("load", "atomic load")
-_CONFLICTS = {
+_CONFLICTS: dict[AccessKind, tuple[AccessKind, ...]] = {
     "load": ("store", "atomic", "atomic store"),
-    "store": tuple(VERBS),
+    "store": ("load", "store", "atomic", "atomic load", "atomic store"),
     "atomic": ("load", "store"),
     "atomic load": ("store",),
     "atomic store": ("load", "store"),
@@ -33,131 +45,212 @@ _CONFLICTS = {
 
 
 class _Event(NamedTuple):
+    """One access in the log. It leaves out the pointers and masks, which would double its size."""
+
     number: int
+    kernel: str
     program: Program
     clock: Clock
-    kind: str
+    kind: AccessKind
+    writes: bool
     argument: Argument
     addresses: Addresses
     size: int
     stored: NDArray[Any] | None
-    line: str
+    at: SourceLine
 
-    def precedes(self, later: "_Event") -> bool:
+    def happens_before(self, later: "_Event") -> bool:
         return self.program == later.program or later.clock.get(self.program, -1) >= self.number
 
 
-class Races(Bounds):
-    """A merge that relies on the order of the programs looks sound in one order, so use both."""
-
-    inspects = True
-
-    def __init__(self, *, backward: bool) -> None:
+class Races(Check):
+    def __init__(self) -> None:
         super().__init__()
-        self._backward = backward
-        self.race: str | None = None  # one of the two accesses is no store
-        self.overwrites: dict[int, str] = {}  # both are stores; by allocation
-        self.consumed: set[int] = set()  # those allocations, if a later launch read them
-        self.synchronizes = False  # it has used an atomic
+        self.saw_an_atomic = False
+        # These are by where the allocation starts, and are not among the findings.
+        self.conflicting_stores: dict[int, Finding] = {}
+        self.read_later: set[int] = set()  # a later launch read from it, after those stores
+        self._start_a_log()
 
-    def host(self) -> contextlib.AbstractContextManager[Any]:
+    def _start_a_log(self) -> None:
+        self._accesses = 0
+        self._clocks = _VectorClocks()
+        self._log = defaultdict[int, list[_Event]](list)  # by where the allocation starts
+
+    def around_call(self) -> contextlib.AbstractContextManager[Any]:
         if not interpreter_is_on() or "triton" not in sys.modules:
-            return super().host()
-        from roofproof.sanitizer.interpreter.numbers import rows_alike_in_a_dot
+            return contextlib.nullcontext()
+        from roofproof.sanitizer.interpreter.numbers import position_independent_dot
 
-        return rows_alike_in_a_dot.applied()
-
-    def order(self, grid: Program) -> Iterable[Program]:
-        forward = [*super().order(grid)]
-        return reversed(forward) if self._backward else forward
+        return position_independent_dot.applied()
 
     @contextlib.contextmanager
-    def launch(self) -> Iterator[None]:
-        self._count, self._events = 0, defaultdict[int, list[_Event]](list)
-        self._clocks, self._released = dict[Program, Clock](), dict[int, Clock]()
-        with super().launch():
+    def around_launch(self) -> Iterator[None]:
+        try:
             yield
-        for allocation, events in self._events.items():
-            if allocation in self.overwrites and any(each.kind in _LOADS for each in events):
-                self.consumed.add(allocation)
-            for first, second, address in () if self.race else _conflicts(events):
-                if first.kind != "store" or second.kind != "store":
-                    self.race = _describe(first, second, address)
-                    break
-                self.overwrites.setdefault(allocation, _describe(first, second, address))
+            for allocation, events in self._log.items():
+                self._judge(allocation, events)
+        finally:
+            self._start_a_log()
 
-    def inspect(self, argument: Argument, access: Access, addresses: Addresses, live: Mask) -> None:
-        if self.race or not live.any():
+    def on_access(self, traced: TracedAccess) -> None:
+        access = traced.access
+        if traced.argument is None or not traced.addresses.size:
             return
-        self._count += 1
-        self.synchronizes |= access.is_atomic
-        touched = addresses[live]
-        if access.kind == "atomic store":  # unlike an update, it ends what others released there
-            for place in touched.tolist():
-                self._released.pop(place, None)
-        if access.acquires or access.releases:
-            self._synchronize(access, touched.tolist())
-        stored = None if access.stored is None else np.broadcast_to(access.stored, live.shape)[live]
-        who = self._count, self.program, self._clocks.get(self.program, {})
-        event = _Event(*who, access.kind, argument, touched, access.size, stored, kernels_line())
-        self._events[argument.allocation.start].append(event)
+        self._accesses += 1
+        if access.is_atomic:
+            self.saw_an_atomic = True
+            self._clocks.synchronize(traced.program, self._accesses, access, traced.addresses)
+        stored = None
+        if access.stored is not None:
+            stored = np.broadcast_to(access.stored, traced.mask.shape)[traced.mask]
+        event = _Event(
+            number=self._accesses,
+            kernel=traced.launch.kernel,
+            program=traced.program,
+            clock=self._clocks.of(traced.program),
+            kind=access.kind,
+            writes=access.writes,
+            argument=traced.argument,
+            addresses=traced.addresses,
+            size=access.size,
+            stored=stored,
+            at=running_line(),
+        )
+        self._log[traced.argument.allocation.start].append(event)
 
-    def _synchronize(self, access: Access, places: list[int]) -> None:
-        """Clocks are never changed in place, so that events and places can share them."""
-        own, before = self._clocks.get(self.program, {}), [*map(self._released.get, places)]
-        distinct = {id(clock): clock or {} for clock in before}
-        if access.acquires:
-            own = self._clocks[self.program] = _joined(own, *distinct.values())
-        if access.releases:
-            own = own | {self.program: self._count}
-            after = {key: _joined(own, clock) for key, clock in distinct.items()}
-            self._released |= {at: after[id(old)] for at, old in zip(places, before, strict=True)}
+    def _judge(self, allocation: int, events: list[_Event]) -> None:
+        """Reports the allocation's first race, since one cause may give thousands."""
+        if allocation in self.conflicting_stores and not all(event.writes for event in events):
+            self.read_later.add(allocation)
+        for first, second, address in _unordered_conflicts(events):
+            if first.kind != "store" or second.kind != "store":
+                self.report(_finding(first, second, address))
+                return
+            if allocation not in self.conflicting_stores:
+                self.conflicting_stores[allocation] = _finding(first, second, address)
 
 
-def _joined(first: Clock, *others: Clock) -> Clock:
-    joined = dict(first)
+class _VectorClocks:
+    def __init__(self) -> None:
+        self._of_program: dict[Program, Clock] = {}
+        self._released_at: dict[int, Clock] = {}  # by the atomic's address
+
+    def of(self, program: Program) -> Clock:
+        return self._of_program.get(program, {})
+
+    def synchronize(self, program: Program, number: int, atomic: Access, at: Addresses) -> None:
+        addresses = at.tolist()
+        if atomic.kind == "atomic store":  # unlike an update, it ends what others released there
+            for address in addresses:
+                self._released_at.pop(address, None)
+
+        # The addresses of a block mostly share one clock, so each distinct clock is merged once.
+        nothing: Clock = {}
+        found = [self._released_at.get(address, nothing) for address in addresses]
+        distinct = {id(clock): clock for clock in found}
+        if atomic.acquires:
+            self._of_program[program] = _merged(self.of(program), *distinct.values())
+        if atomic.releases:
+            own = self.of(program) | {program: number}
+            released = {key: _merged(own, clock) for key, clock in distinct.items()}
+            for address, clock in zip(addresses, found, strict=True):
+                self._released_at[address] = released[id(clock)]
+
+
+def _merged(first: Clock, *others: Clock) -> Clock:
+    merged = dict(first)
     for clock in others:
-        joined |= {who: number for who, number in clock.items() if number > joined.get(who, -1)}
-    return joined
+        for program, number in clock.items():
+            if number > merged.get(program, -1):
+                merged[program] = number
+    return merged
 
 
-def _conflicts(events: list[_Event]) -> Iterator[tuple[_Event, _Event, int]]:
-    """Each access is held against the nearest one of each conflicting kind, on either side."""
-    if all(each.kind in _LOADS for each in events):
+class _Footprints(NamedTuple):
+    """Where each event of one allocation meets the memory that the launch writes.
+
+    Memory is divided into cells as large as the smallest element that any event accesses.
+    """
+
+    cells: Addresses  # of every cell that is written, in order
+    touched: list[_Indices]  # for each event, the indices in `cells` that it accesses
+    judged: list[_Indices]  # the same, less the cells where it stores the bits already stored
+
+
+def _unordered_conflicts(events: list[_Event]) -> Iterator[tuple[_Event, _Event, int]]:
+    """Each pair, in the order in which the two ran, and an address that they share."""
+    if not any(event.writes for event in events):
         return
-    grain = min(each.size for each in events)
-    cells = [(e.addresses[:, None] + np.arange(0, e.size, grain)).ravel() for e in events]
-    written = np.unique(
-        np.concatenate([own for own, e in zip(cells, events, strict=True) if e.kind not in _LOADS])
-    )
-    bits, is_stored = np.zeros(len(written), f"u{grain}"), np.zeros(len(written), bool)
-    touches, changes = [], []  # each event's places in `written`, and those that it is judged on
-    for event, own in zip(events, cells, strict=True):
-        places = np.searchsorted(written, own).clip(max=len(written) - 1)
-        touches.append(places[written[places] == own])
-        repeats = np.zeros(len(touches[-1]), bool)
-        if event.stored is not None:
-            new = np.ascontiguousarray(event.stored).view(bits.dtype)
-            repeats = is_stored[places] & (bits[places] == new)
-            bits[places], is_stored[places] = new, True
-        changes.append(touches[-1][~repeats])
-    # Going forward, a repeated store is one that a later load may rely on. Going back, it is none.
-    for order, marks in ((range(len(events)), touches), (range(len(events))[::-1], changes)):
-        nearest = {kind: np.full(len(written), -1) for kind in VERBS}
-        for index in (each for each in order if len(touches[each])):
-            event, places = events[index], changes[index]
-            for kind in _CONFLICTS[event.kind]:
-                others = nearest[kind][places]
-                for other in np.unique(others[others >= 0]).tolist():
-                    first, second = events[min(index, other)], events[max(index, other)]
-                    if not first.precedes(second):
-                        yield first, second, int(written[places[others == other][0]])
-            nearest[event.kind][marks[index]] = index
+    footprints = _footprints(events)
+    forward = range(len(events))
+    # A store of unchanged bits counts as a write in the forward scan, since a later load may rely
+    # on it. It is ignored in the backward one, since it changes nothing for an earlier access.
+    yield from _scan(events, footprints, forward, remembered=footprints.touched)
+    yield from _scan(events, footprints, reversed(forward), remembered=footprints.judged)
 
 
-def _describe(first: _Event, second: _Event, address: int) -> str:
-    return (
-        f"{second.line}: program {second.program} {VERBS[second.kind]} "
-        f"{second.argument.element(address)}, which program {first.program} {VERBS[first.kind]} "
-        f"at {first.line}, with no release and acquire between them"
+def _footprints(events: list[_Event]) -> _Footprints:
+    cell_size = min(event.size for event in events)
+    accessed = [
+        (event.addresses[:, None] + np.arange(0, event.size, cell_size)).ravel() for event in events
+    ]
+    written = [own for own, event in zip(accessed, events, strict=True) if event.writes]
+    cells = np.unique(np.concatenate(written))
+
+    bits = np.zeros(len(cells), f"u{cell_size}")  # what the last plain store left in each cell
+    has_bits = np.zeros(len(cells), bool)
+    touched, judged = [], []
+    for event, own in zip(events, accessed, strict=True):
+        indices = np.searchsorted(cells, own).clip(max=len(cells) - 1)
+        indices = indices[cells[indices] == own]
+        touched.append(indices)
+        if event.stored is None:
+            judged.append(indices)
+        else:
+            new_bits = np.ascontiguousarray(event.stored).view(bits.dtype)
+            is_unchanged = has_bits[indices] & (bits[indices] == new_bits)
+            judged.append(indices[~is_unchanged])
+            bits[indices] = new_bits
+            has_bits[indices] = True
+    return _Footprints(cells, touched, judged)
+
+
+def _scan(
+    events: list[_Event],
+    footprints: _Footprints,
+    order: Iterable[int],
+    remembered: list[_Indices],
+) -> Iterator[tuple[_Event, _Event, int]]:
+    # For each kind of access and each cell, the event that the scan met there last, or -1.
+    nearest = {kind: np.full(len(footprints.cells), -1) for kind in {each.kind for each in events}}
+    for index in order:
+        event, judged = events[index], footprints.judged[index]
+        if not footprints.touched[index].size:
+            continue
+        for kind in _CONFLICTS[event.kind]:
+            if kind not in nearest:
+                continue
+            rivals = nearest[kind][judged]
+            for rival in np.unique(rivals[rivals >= 0]).tolist():
+                first, second = events[min(index, rival)], events[max(index, rival)]
+                if not first.happens_before(second):
+                    yield first, second, int(footprints.cells[judged[rivals == rival][0]])
+        nearest[event.kind][remembered[index]] = index
+
+
+def _finding(first: _Event, second: _Event, address: int) -> Finding:
+    return Finding(
+        kind="conflicting stores" if first.kind == second.kind == "store" else "race",
+        kernel=second.kernel,
+        file=second.at.file,
+        line=second.at.line,
+        program=second.program,
+        tensor=second.argument.name,
+        element=second.argument.element_at(address),
+        message=(
+            f"program {second.program} {VERBS[second.kind]} {second.argument.describe(address)}, "
+            f"which program {first.program} {VERBS[first.kind]} at {first.at}, "
+            "with no release and acquire between them"
+        ),
     )

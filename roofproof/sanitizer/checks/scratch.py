@@ -5,63 +5,77 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
-from roofproof.sanitizer.checks.bounds import Argument, Bounds
 from roofproof.sanitizer.torch_memory import HostWatcher
-from roofproof.sanitizer.watcher import Access, Addresses, Mask
+from roofproof.sanitizer.tracer import Check, TracedAccess
+from roofproof.sanitizer.watcher import Mask
 
 
-class _Allocations(HostWatcher):
-    def __init__(self) -> None:
-        super().__init__()
-        self.written: dict[int, Mask] = {}  # by where the allocation starts, for each of its bytes
-        self._kept: list[torch.Tensor] = []  # so that no address is used twice
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        if "empty" in op.__name__ and isinstance(result, torch.Tensor):
-            storage = result.untyped_storage()
-            self.written[storage.data_ptr()] = np.zeros(storage.nbytes(), bool)
-            self._kept.append(result)
-        elif op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
-            given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
-            for each in op._schema.arguments:
-                if each.alias_info and each.alias_info.is_write:
-                    self._mark((given | (kwargs or {})).get(each.name))
-        return result
-
-    def _mark(self, tensor: Any) -> None:
-        """The whole view counts as written, even by an operation that wrote only some of it."""
-        if isinstance(tensor, list | tuple):
-            for each in tensor:
-                self._mark(each)
-        elif isinstance(tensor, torch.Tensor) and tensor.numel():
-            written = self.written.get(tensor.untyped_storage().data_ptr())
-            if written is not None:
-                size = tensor.element_size()
-                strides = (*(each * size for each in tensor.stride()), 1)
-                offset = int(tensor.storage_offset()) * size
-                np.ndarray((*tensor.shape, size), bool, written, offset, strides)[...] = True
-
-
-class Scratch(Bounds):
-    inspects = True
+class UnwrittenReads(Check):
+    """Keeps a flag for each byte of such memory. A kernel's store sets it, and so does torch's."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._allocations = _Allocations()
-        self.unwritten_read: str | None = None
+        self._allocations = _EmptyAllocations()
 
-    def host(self) -> contextlib.AbstractContextManager[Any]:
+    def around_call(self) -> contextlib.AbstractContextManager[Any]:
         return self._allocations
 
-    def inspect(self, argument: Argument, access: Access, addresses: Addresses, live: Mask) -> None:
-        written = self._allocations.written.get(argument.allocation.start)
-        if written is None or self.unwritten_read:
+    def on_access(self, traced: TracedAccess) -> None:
+        argument, addresses = traced.argument, traced.addresses
+        if argument is None:
             return
-        first = addresses[live]
-        every_byte = (first - argument.allocation.start)[:, None] + np.arange(access.size)
-        if access.reads and not (known := written[every_byte].all(1)).all():
-            element = argument.element(int(first[~known][0]))
-            self.unwritten_read = f"{self.doing(access)} {element}, which nothing has written"
-        written[every_byte] = True
+        is_written = self._allocations.is_written.get(argument.allocation.start)
+        if is_written is None:
+            return
+        offsets = (addresses - argument.allocation.start)[:, None] + np.arange(traced.access.size)
+        if traced.access.reads:
+            unwritten = addresses[~is_written[offsets].all(axis=1)]
+            if unwritten.size:
+                address = int(unwritten[0])
+                what = f"{traced.action()} {argument.describe(address)}, which nothing has written"
+                self.report(traced.finding("unwritten read", what, address))
+        if traced.access.writes:
+            is_written[offsets] = True
+
+
+class _EmptyAllocations(HostWatcher):
+    """Notes what `torch.empty` and its kin allocate, and what torch's operations write there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_written: dict[int, Mask] = {}  # by where the allocation starts
+        self._kept_alive: list[torch.Tensor] = []  # so that no address is used twice
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
+        if "empty" in op.__name__ and isinstance(result, torch.Tensor):
+            storage = result.untyped_storage()
+            self.is_written[storage.data_ptr()] = np.zeros(storage.nbytes(), bool)
+            self._kept_alive.append(result)
+        elif op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
+            for tensor in _written_by(op, args, kwargs):
+                self._mark_written(tensor)
+        return result
+
+    def _mark_written(self, tensor: torch.Tensor) -> None:
+        """The whole view counts as written, even by an operation that wrote only some of it."""
+        is_written = self.is_written.get(tensor.untyped_storage().data_ptr())
+        if is_written is None or not tensor.numel():
+            return
+        size = tensor.element_size()
+        shape = (*tensor.shape, size)
+        strides = (*(stride * size for stride in tensor.stride()), 1)
+        offset = int(tensor.storage_offset()) * size
+        np.ndarray(shape, bool, is_written, offset, strides)[...] = True
+
+
+def _written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    written = [
+        given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write
+    ]
+    return [each for each in tree_leaves(written) if isinstance(each, torch.Tensor)]

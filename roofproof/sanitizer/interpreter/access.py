@@ -24,11 +24,7 @@ _Reader = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _UNWATCHED = watcher.Watcher()
 
 
-def _hides_accesses() -> bool:
-    return bool(_Builder.create_masked_load.__module__ != __name__)
-
-
-@patch("triton", probe=_hides_accesses)
+@patch("triton")
 def watched_accesses() -> Iterator[Any]:
     """The interpreter reads and writes any address, and tells nobody."""
     wrappers = {
@@ -154,10 +150,8 @@ def _ordering(method: Any, *, operands: int) -> _Reader:
     semantics, scope = (_option(method, name, operands=operands) for name in ("sem", "scope"))
 
     def ordering(rest: tuple[Any, ...], named: dict[str, Any]) -> dict[str, bool]:
-        reaches_other_programs, asked = (
-            scope(rest, named).name != "CTA",
-            semantics(rest, named).name,
-        )
+        reaches_other_programs = scope(rest, named).name != "CTA"
+        asked = semantics(rest, named).name
         return {
             "acquires": reaches_other_programs and "ACQUIRE" in asked,
             "releases": reaches_other_programs and "RELEASE" in asked,

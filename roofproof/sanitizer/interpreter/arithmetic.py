@@ -13,11 +13,7 @@ from roofproof.sanitizer import watcher
 _ELEMENTWISE = ("fadd", "fsub", "fmul", "fdiv", "precise_divf")
 
 
-def _hides_arithmetic() -> bool:
-    return bool(interpreter.InterpreterBuilder.create_fadd.__module__ != __name__)
-
-
-@patch("triton", probe=_hides_arithmetic)
+@patch("triton")
 def counted_arithmetic() -> Iterator[Any]:
     """The interpreter does not say what it computes."""
     builder = interpreter.InterpreterBuilder
@@ -29,7 +25,7 @@ def counted_arithmetic() -> Iterator[Any]:
         yield _counting_scaled_products(builder)
     yield _counting(builder, "create_fma", lambda x, *_: 2 * x.data.size)
     yield _counting(builder, "create_dot", lambda a, _, c, *__: 2 * c.data.size * a.data.shape[-1])
-    yield _counting(interpreter.ReduceOps, "sum", lambda x, *_: x.handle.data.size * _is_float(x))
+    yield _counting(interpreter.ReduceOps, "sum", _float_additions)
 
 
 def _counting_scaled_products(builder: Any) -> Any:
@@ -44,8 +40,8 @@ def _counting_scaled_products(builder: Any) -> Any:
     return _counting(builder, "create_dot_scaled", flops)
 
 
-def _is_float(block: Any) -> bool:
-    return bool(block.dtype.is_floating())
+def _float_additions(block: Any, *_: Any) -> int:
+    return int(block.handle.data.size) if block.dtype.is_floating() else 0
 
 
 def _counting(owner: Any, name: str, flops: Callable[..., int]) -> Any:

@@ -22,9 +22,21 @@ from roofproof.sanitizer.interpreter.launch import scalar
 _SEMANTIC = interpreter.interpreter_semantic
 _RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
 _BINARY_OPERATORS = (
-    *("__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__"),
-    *("__and__", "__or__", "__xor__", "__lshift__", "__rshift__"),
-    *("__lt__", "__le__", "__gt__", "__ge__"),
+    "__add__",
+    "__sub__",
+    "__mul__",
+    "__truediv__",
+    "__floordiv__",
+    "__mod__",
+    "__and__",
+    "__or__",
+    "__xor__",
+    "__lshift__",
+    "__rshift__",
+    "__lt__",
+    "__le__",
+    "__gt__",
+    "__ge__",
 )
 
 
@@ -93,7 +105,8 @@ def loop(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **_hints: Any) 
     dtype = functools.reduce(
         _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
     )
-    return (scalar(each, dtype) for each in watcher.current.get().turns(range(*bounds)))
+    iterations = watcher.current.get().iterations(range(*bounds))
+    return (scalar(each, dtype) for each in iterations)
 
 
 def callee(function: Any) -> Any:

@@ -31,17 +31,7 @@ def scalar(value: Any, dtype: Any) -> Any:
     return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
 
 
-def _ignores_annotations() -> bool:
-    types = []
-
-    def kernel(stride: tl.int64, scale: Any) -> None:
-        types.extend([stride.dtype, scale.dtype])
-
-    interpreter.GridExecutor(kernel, ["stride", "scale"], (1,))(2, 0.5)
-    return types != [tl.int64, tl.float32] or interpreter.GridExecutor.__call__ is not _launch
-
-
-@patch("triton", probe=_ignores_annotations)
+@patch("triton")
 def typed_launches() -> Iterator[Any]:
     """The interpreter passes `stride: tl.int64` as 32 bits, and a float as Python's own."""
     yield mock.patch.object(interpreter.GridExecutor, "__call__", _launch)
@@ -63,7 +53,7 @@ def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
     builder.set_grid_dim(*grid)
     language = interpreter._patch_lang(_WHOLE_LANGUAGE)
     try:
-        with watching.launch():
+        with watching.launch(executor.fn.__name__):
             types = {name: _normalize_ty(t) for name, t in executor.fn.__annotations__.items()}
             for name, value in given.items():
                 if "constexpr" not in types.get(name, ""):
@@ -98,11 +88,7 @@ def _argument(name: str, value: Any, annotation: str | None = None) -> Any:
     return converted
 
 
-def _times_its_configs() -> bool:
-    return bool(Autotuner.run.__module__ != __name__)
-
-
-@patch("triton", probe=_times_its_configs)
+@patch("triton")
 def untimed_autotuning() -> Iterator[Any]:
     """`@triton.autotune` times its configs on a GPU. Here the watcher picks one."""
     run: Callable[..., Any] = Autotuner.run
@@ -111,7 +97,7 @@ def untimed_autotuning() -> Iterator[Any]:
         if len(tuner.configs) == 1:
             return run(tuner, *arguments, **options)
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        for config in watcher.current.get().autotuned(tuner.prune_configs(options)):
+        for config in watcher.current.get().autotune_configs(tuner.prune_configs(options)):
             try:
                 with mock.patch.object(tuner, "configs", [config]):
                     return run(tuner, *arguments, **options)

@@ -166,12 +166,8 @@ def maximum_drops_nan() -> Iterator[Any]:
         )
 
 
-def _dot_is_left_to_blas() -> bool:
-    return bool(interpreter.InterpreterBuilder.create_dot.__name__ != "dot_in_fp64")
-
-
-@patch("triton", probe=_dot_is_left_to_blas)
-def rows_alike_in_a_dot() -> Iterator[Any]:
+@patch("triton")
+def position_independent_dot() -> Iterator[Any]:
     """BLAS may round a row differently by its place in the block, and tensor cores do not.
 
     Two programs that store the same row would then seem to race. In fp64 the place does not show.

@@ -13,30 +13,31 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
-from roofproof.sanitizer.watcher import Mask, kernels_line
+from roofproof.sanitizer.findings import SourceLine, running_line
+from roofproof.sanitizer.watcher import Mask
 
 _Handle = interpreter.TensorHandle
+# How to redo each operation in 64 bits. None if it only passes on the marks of its operands.
 _EXACTLY: dict[str, Callable[..., Any] | None] = {
     "create_add": np.add,
     "create_sub": np.subtract,
     "create_mul": np.multiply,
     "create_shl": np.left_shift,
     "create_int_cast": np.positive,
-    **dict.fromkeys(("create_sdiv", "create_udiv", "create_addptr", "create_bitcast")),
+    "create_sdiv": None,
+    "create_udiv": None,
+    "create_addptr": None,
+    "create_bitcast": None,
 }
 _RESHAPING = ("splat", "broadcast", "expand_dims", "reshape", "trans")
 
 
 class Wrapped(NamedTuple):
     elements: Mask
-    line: str
+    line: SourceLine
 
 
-def _overflows_unseen() -> bool:
-    return bool(interpreter.InterpreterBuilder.create_mul.__module__ != __name__)
-
-
-@patch("triton", probe=_overflows_unseen)
+@patch("triton")
 def tracked_overflow() -> Iterator[Any]:
     """An offset wraps in silence, as it does on a GPU."""
     builder = interpreter.InterpreterBuilder
@@ -68,7 +69,8 @@ def _arithmetic(operation: Any, exactly: Callable[..., Any] | None) -> Callable[
         marks = [each.attr["wrapped"] for each in operands if "wrapped" in each.attr]
         if exactly and result.data.dtype in (np.int32, np.uint32):
             lost = exactly(*(each.data.astype(np.int64) for each in operands)) != result.data
-            marks += [Wrapped(lost, kernels_line())] if lost.any() else []
+            if lost.any():
+                marks.append(Wrapped(lost, running_line()))
         if marks:
             elements = np.logical_or.reduce([each.elements for each in marks])
             result.attr["wrapped"] = Wrapped(elements, marks[0].line)

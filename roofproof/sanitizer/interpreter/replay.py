@@ -147,11 +147,7 @@ def _replaying(builtin: Callable[..., Any]) -> Callable[..., Any]:
     return replayed
 
 
-def _checks_types_every_time() -> bool:
-    return bool(interpreter._patch_attr.__module__ != __name__)
-
-
-@patch("triton", probe=_checks_types_every_time)
+@patch("triton")
 def replayed_builtins() -> Iterator[Any]:
     """Every operation checks and promotes its operands' types afresh."""
 

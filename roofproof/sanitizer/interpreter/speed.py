@@ -53,11 +53,7 @@ def _unchecked(handle: Any) -> None:
     pass
 
 
-def _looks_up_types_afresh() -> bool:
-    return bool(interpreter._get_np_dtype.__module__ != __name__)
-
-
-@patch("triton", probe=_looks_up_types_afresh)
+@patch("triton")
 def remembered_types() -> Iterator[Any]:
     """Each operation builds a table of numpy's types, and each cast decodes bit by bit."""
     numpy_type, convert = interpreter._get_np_dtype, interpreter._convert_float
@@ -84,11 +80,7 @@ def remembered_types() -> Iterator[Any]:
     yield mock.patch.object(interpreter.TensorHandle, "__post_init__", _unchecked)
 
 
-def _reshapes_in_python() -> bool:
-    return bool(interpreter.InterpreterBuilder.create_expand_dims.__module__ != __name__)
-
-
-@patch("triton", probe=_reshapes_in_python)
+@patch("triton")
 def direct_reshapes() -> Iterator[Any]:
     """numpy's `expand_dims`, `broadcast_to` and `full` cost more than the arithmetic does."""
     builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
@@ -113,6 +105,8 @@ def direct_reshapes() -> Iterator[Any]:
 
 
 ALL = (
-    *(no_unreported_overflow_checks, language_patched_once_per_launch),
-    *(remembered_types, direct_reshapes),
+    no_unreported_overflow_checks,
+    language_patched_once_per_launch,
+    remembered_types,
+    direct_reshapes,
 )

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 from roofproof.sanitizer.interpreter.arithmetic import counted_arithmetic
-from roofproof.sanitizer.interpreter.numbers import rows_alike_in_a_dot
+from roofproof.sanitizer.interpreter.numbers import position_independent_dot
 from roofproof.sanitizer.interpreter.overflow import tracked_overflow
 from roofproof.sanitizer.interpreter.patched import patched_interpreter
 from roofproof.sanitizer.watcher import Access, Addresses, Mask, Watcher, watched_by
@@ -13,11 +13,11 @@ from roofproof.sanitizer.watcher import Access, Addresses, Mask, Watcher, watche
 _SIDE = 16
 
 
-def _trial(matrix: tl.tensor, out: tl.tensor, counter: tl.tensor, turns: tl.tensor) -> None:
+def _trial(matrix: tl.tensor, out: tl.tensor, counter: tl.tensor, iterations: tl.tensor) -> None:
     at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
     block = tl.load(matrix + at, mask=(at >= 0) and (at < 256), other=0.0)
     total = tl.zeros([16, 16], tl.float32)
-    for _ in range(turns):
+    for _ in range(iterations):
         total += tl.dot(block, block)
     tl.store(out + tl.arange(0, 16), tl.sum(total, 1).to(tl.bfloat16))
     tl.atomic_add(counter, 1, sem="release")
@@ -42,7 +42,7 @@ def run_a_trial_kernel() -> None:
         patched_interpreter(),
         counted_arithmetic.applied(),
         tracked_overflow.applied(),
-        rows_alike_in_a_dot.applied(),
+        position_independent_dot.applied(),
         watched_by(listener),
     ):
         InterpretedFunction(_trial)[(1,)](matrix, out, counter, 3)

@@ -18,13 +18,15 @@ from roofproof.harness.errors import (
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.sanitizer.absent_gpu import H200, cuda_claimed, h200_described
+from roofproof.sanitizer.checks.atomics import AtomicsLog
+from roofproof.sanitizer.checks.bounds import WildAccesses
 from roofproof.sanitizer.checks.counts import (
     LINE_BYTES,
     Counts,
-    HostCounts,
     Sample,
     UnevenLaunchError,
 )
+from roofproof.sanitizer.schedules import ConfigsExcept, NoPrograms
 from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.spec.errors import BadInputError
 
@@ -105,10 +107,10 @@ def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]
 def _interpreted(
     kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
 ) -> Interpreted:
-    counts, inputs = _judged_counts(kernel, shape, too_large)
+    counts, inputs, configs = _judged_counts(kernel, shape, too_large)
     second = _second_call(kernel, inputs, too_large) or counts
     if second.launches != counts.launches:  # the first call also set something up
-        counts, inputs = _judged_counts(kernel, shape, too_large)
+        counts, inputs, configs = _judged_counts(kernel, shape, too_large)
     work, in_triton = inputs.work(), sum(each.flops for each in counts.triton)
     if 2 * in_triton < work.flops:
         raise BadInputError(
@@ -132,8 +134,7 @@ def _interpreted(
         "floor_flops": work.flops,
     }
     notes = [
-        f"Only the first autotune config that fits is counted: {config}."
-        for config in counts.configs
+        f"Only the first autotune config that fits is counted: {config}." for config in configs
     ]
     return Interpreted(figures, [each.programs for each in counts.triton], notes)
 
@@ -153,32 +154,33 @@ def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
 
 def _judged_counts(
     kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
-) -> tuple[Counts, Inputs]:
+) -> tuple[Counts, Inputs, list[str]]:
     """Tries a sample. A launch that defeats sampling is run whole, and so is a wrong output."""
     whole: Sequence[int] = ()
     while True:
         inputs, twins = _batch(kernel, shape)
-        counts, sampled = Counts(Sample(twins, inputs.rows), whole, too_large), sorted({*twins})
+        counts, sampled = Counts(Sample(twins, inputs.rows), whole), sorted({*twins})
+        wild, atomics, configs = WildAccesses(), AtomicsLog(), ConfigsExcept(too_large)
         try:
-            with kernel.watched(counts):
+            with kernel.watched(counts, wild, atomics, autotuning=configs):
                 output = _call(kernel, inputs)
             if not counts.launches:
                 raise BadInputError(
                     f"{kernel.name} launches no Triton kernel, and cost counts only those. "
                     "`roofproof bench` times any kernel"
                 )
-            if stray := counts.wild_write or counts.wild_read:
-                raise ViolationError(stray)
+            if stray := wild.first("wild write") or wild.first("wild read"):
+                raise ViolationError(str(stray))
             _judge(kernel, inputs, output, sampled)
         except ViolationError as error:
-            counts.undo_atomics()
+            atomics.undo()
             if whole is _EVERY_LAUNCH or len(sampled) == len(twins):
                 raise
             is_uneven = isinstance(error.__cause__, UnevenLaunchError)
             whole = [*whole, counts.launches] if is_uneven else _EVERY_LAUNCH
         else:
-            counts.undo_atomics()
-            return counts, inputs
+            atomics.undo()
+            return counts, inputs, configs.chosen
 
 
 def _judge(kernel: DeviceSubject, inputs: Inputs, output: Any, requests: list[int]) -> None:
@@ -194,9 +196,9 @@ def _second_call(
     kernel: DeviceSubject, inputs: Inputs, too_large: Collection[str]
 ) -> Counts | None:
     """Its launches alone. None if the kernel's Python needs what its programs would write."""
-    second = HostCounts(Sample([], []), too_large=too_large)
+    second = Counts(Sample([], []))
     try:
-        with kernel.watched(second):
+        with kernel.watched(second, schedule=NoPrograms(), autotuning=ConfigsExcept(too_large)):
             _call(kernel, inputs)
     except ViolationError:
         return None

@@ -1,0 +1,56 @@
+"""What a check reports, and the line of the kernel that it points to."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Program = tuple[int, ...]
+FindingKind = Literal[
+    "wild read",  # outside the allocation of the tensor that the pointer came from
+    "wild write",
+    "outside the view",  # inside that allocation, but no element of the tensor
+    "unwritten read",
+    "race",
+    "conflicting stores",  # a race between two stores, which may be harmless
+    "wrapped offset",
+]
+_BENEATH_A_KERNEL = (
+    "triton.",
+    "roofproof.compat.",
+    "roofproof.sanitizer.",
+    "roofproof.properties.",
+    "roofproof.contracts.",
+    "roofproof.harness.",
+)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    kernel: str  # the name of the function that was launched
+    file: str
+    line: int
+    program: Program
+    tensor: str | None  # the name of the kernel's argument, if the pointer came from one
+    element: int | None  # the offset from that tensor's first element, where it is known
+    message: str
+
+    def __str__(self) -> str:
+        return f"{SourceLine(self.file, self.line)}: {self.message}"
+
+
+def running_line() -> SourceLine:
+    """The line of the kernel that is now running."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_BENEATH_A_KERNEL):
+        frame = frame.f_back
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno)

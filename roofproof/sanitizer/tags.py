@@ -1,0 +1,93 @@
+"""Tells which tensor a pointer came from.
+
+A pointer argument gets a tag in its top 16 bits, which no address uses. The tag survives any
+arithmetic and any cast, so an access is known to be stray even if it lands in another argument.
+The tag is taken off again just before memory is touched.
+"""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.watcher import Addresses, Mask
+
+UNTAGGED = 0  # the tag of a pointer that the kernel made from a number
+_SHIFT = 48
+_MOST_TAGS = 2**15 - 1
+_Pointers = TypeVar("_Pointers", int, Addresses)
+
+
+def tag_of(pointers: _Pointers) -> _Pointers:
+    """Rounds to the nearest tag, so that a large negative offset does not change it."""
+    return (pointers + (1 << (_SHIFT - 1))) >> _SHIFT
+
+
+def tag_bits(tag: _Pointers) -> _Pointers:
+    """What the tag adds to an address."""
+    return tag << _SHIFT
+
+
+class Argument:
+    """A tensor that was passed to a launch. It is a view of some or all of an allocation."""
+
+    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+        self.name = name
+        self.tensor = tensor
+        self.element_size = tensor.element_size()
+        storage = tensor.untyped_storage()
+        self.allocation = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+        # The stride in bytes and the length of each axis that moves the address, innermost first.
+        self._axes = sorted(
+            (stride * self.element_size, length)
+            for stride, length in zip(tensor.stride(), tensor.shape, strict=True)
+            if stride and length > 1
+        )
+        span = self.element_size
+        overlaps = False
+        for stride, length in self._axes:
+            if stride < span:
+                overlaps = True
+            span += stride * (length - 1)
+        self.start = tensor.data_ptr()
+        self.end = self.start + span if tensor.numel() else self.start
+        elements = math.prod(length for _, length in self._axes)
+        # A view whose axes overlap is taken to own all that it spans.
+        self.has_gaps = not overlaps and span > elements * self.element_size
+
+    def holds(self, addresses: Addresses) -> Mask:
+        """Whether each address lies in an element of the view."""
+        held = (self.start <= addresses) & (addresses < self.end)
+        if not self.has_gaps:
+            return held
+        offsets = addresses - self.start
+        for stride, length in reversed(self._axes):
+            index, offsets = np.divmod(offsets, stride)
+            held &= index < length
+        return held & (offsets < self.element_size)
+
+    def element_at(self, address: int) -> int:
+        return (address - self.start) // self.element_size
+
+    def describe(self, address: int) -> str:
+        return f"element {self.element_at(address):,} of `{self.name}`"
+
+
+class PointerTagger:
+    """Tags outlast their launch, since a kernel may store a pointer for a later launch to load."""
+
+    def __init__(self) -> None:
+        self._arguments: dict[int, Argument] = {}
+
+    def tagged_pointer(self, argument: Argument) -> int:
+        tag = len(self._arguments) + 1
+        if tag > _MOST_TAGS:
+            raise InterpreterLimitError(f"one call passes over {_MOST_TAGS:,} tensors to launches")
+        self._arguments[tag] = argument
+        return argument.start + tag_bits(tag)
+
+    def argument(self, tag: int) -> Argument | None:
+        return self._arguments.get(tag)
