@@ -1,133 +1,197 @@
-"""What `explore` prints."""
+"""What `explore` prints: a report for people, or JSON."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from roofproof.exploring.finding import Finding
-from roofproof.exploring.notes import covered, short_name
-from roofproof.exploring.verdict import Result, Verdict
+from roofproof.document import Document, Lines, Notes
+from roofproof.exploring.conclusion import Conclusion, SearchResult
+from roofproof.exploring.notes import short_name
+from roofproof.exploring.query import Case, Query
 from roofproof.spec.arguments import show
-from roofproof.text import counted
+from roofproof.text import counted, listed
 
-_MOST_ROWS_THAT_HOLD = 12  # more would bury those that do not
+_MAX_ROWS_THAT_HOLD = 12  # more would bury the cases that do not
+_MAX_FAMILIES_NAMED = 16
 
 
-def as_document(verdict: Verdict) -> dict[str, Any]:
-    total, shown = verdict.total, verdict.shown.finding if verdict.shown else Finding()
-    refuted_by = (each.case.model for each in verdict.refuted if each.case.model is not None)
+def json_answer(conclusion: Conclusion, notes: Sequence[str]) -> dict[str, Any]:
+    total = conclusion.total
+    refuting_models = [case.model for case, _ in conclusion.refuted if case.model is not None]
     return {
-        **_entries(shown),
-        **{"holds": verdict.holds, "examples": total.examples, "passed_over": total.passed_over},
-        "refuted_by": [*dict.fromkeys(refuted_by)],
-        "doubts": verdict.doubts,
-        "unreached": verdict.unreached,
+        "holds": conclusion.holds,
+        "examples": total.examples,
+        "passed_over": total.unanswered,
+        **_json_of_what_was_found(conclusion.shown or SearchResult()),
+        "refuted_by": list(dict.fromkeys(refuting_models)),
+        "doubts": conclusion.doubts,
+        "unreached": conclusion.untested_parts,
         "covered": {
             "families": sorted(total.families),
-            "declined": sorted(total.declined),
-            "untried": sorted(total.untried),
+            "declined": sorted(total.declined_families),
+            "untried": sorted(total.untried_families),
             "ranges": total.ranges,
         },
         "cases": [
-            {"model": case.model, "set": case.listed, **_entries(found)}
-            | {"holds": verdict.holds_in(found), "doubt": None if found.example else found.doubt}
-            for case, found in verdict.results
+            {
+                "model": case.model,
+                "set": case.list_values,
+                "holds": conclusion.holds_in(result),
+                "examples": result.examples,
+                "passed_over": result.unanswered,
+                **_json_of_what_was_found(result),
+                "doubt": None if result.example else result.doubt,
+            }
+            for case, result in conclusion.cases
         ],
+        "notes": notes,
     }
 
 
-def _entries(found: Finding) -> dict[str, Any]:
-    keys = ("examples", "passed_over", "counterexample", "values", "reason", "boundary")
-    extreme = found.extreme and found.extreme._asdict()
-    return {"holds": None, **{key: getattr(found, key) for key in keys}, "extreme": extreme}
+def _json_of_what_was_found(result: SearchResult) -> dict[str, Any]:
+    return {
+        "counterexample": result.counterexample,
+        "values": result.values,
+        "reason": result.reason,
+        "boundary": result.boundary,
+        "extreme": result.extreme._asdict() if result.extreme else None,
+    }
 
 
-def lines(verdict: Verdict) -> Iterator[str]:
-    yield _headline(verdict)
-    details = [*verdict.doubts]
-    if len(verdict.results) > 1:
-        details += _rows(verdict)
-    elif verdict.shown:
-        details += _details(verdict, verdict.shown.finding)
-    if not verdict.refuted:
-        details += covered(verdict)
-    yield from (f"  {line}" for line in details if line)
+def report(conclusion: Conclusion, notes: Sequence[str]) -> Document:
+    lines = [headline(conclusion), *(f"  {line}" for line in details(conclusion))]
+    return Document("roofproof explore", [Lines(lines), Notes(notes)])
 
 
-def _headline(verdict: Verdict) -> str:
-    query, examples, cases = verdict.query, verdict.total.examples, len(verdict.results)
-    claim = query.claim.text if query.claim else f"{query.worst} agrees with its oracle"
-    judged = counted(examples, "example")
+def headline(conclusion: Conclusion) -> str:
+    query = conclusion.query
+    question = _question(query)
+    judged = counted(conclusion.total.examples, "example")
+    cases = len(conclusion.cases)
+    noun = "cases" if query.lists or not query.models else "models"
+
+    if conclusion.refuted and cases > 1:
+        return f"REFUTED for {len(conclusion.refuted)} of {cases} {noun}: {question}"
+    if conclusion.refuted:
+        return f"REFUTED: {question}"
+    if conclusion.holds is None:
+        return f"INCONCLUSIVE after {judged}: {question}"
+    if conclusion.shown and conclusion.shown.extreme:
+        word = "LARGEST" if query.sign > 0 else "SMALLEST"
+        return f"{word} is {_figure(conclusion.shown.extreme.value)}: {question}"
     if query.objective:
-        claim = query.objective.text + f", where {claim}" * bool(query.claim)
-    kind = "cases" if query.lists or not query.models else "models"
-    if verdict.refuted:
-        return f"REFUTED{f' for {len(verdict.refuted)} of {cases} {kind}' * (cases > 1)}: {claim}"
-    if verdict.holds is None:
-        return f"INCONCLUSIVE after {judged}: {claim}"
-    if not query.objective:
-        share = f", for {cases - len(verdict.undecided)} of {cases} {kind}"
-        return f"HOLDS on {judged}{share * bool(verdict.undecided)}: {claim}"
-    if not (verdict.shown and (extreme := verdict.shown.finding.extreme)):
-        return f"NONE of {judged} has the claim true: {claim}"
-    return f"{'LARGEST' if query.sign > 0 else 'SMALLEST'} is {_figure(extreme.value)}: {claim}"
+        return f"NONE of {judged} has the claim true: {question}"
+    if conclusion.undecided:
+        decided = cases - len(conclusion.undecided)
+        return f"HOLDS on {judged}, for {decided} of {cases} {noun}: {question}"
+    return f"HOLDS on {judged}: {question}"
 
 
-def _details(verdict: Verdict, found: Finding) -> Iterator[str]:
-    workload = dict(found.example or {})
+def _question(query: Query) -> str:
+    if query.objective and query.claim:
+        return f"{query.objective.text}, where {query.claim.text}"
+    expression = query.objective or query.claim
+    return expression.text if expression else f"{query.worst} agrees with its oracle"
+
+
+def details(conclusion: Conclusion) -> list[str]:
+    """The lines under the headline."""
+    lines = list(conclusion.doubts)
+    if len(conclusion.cases) > 1:
+        lines += _case_rows(conclusion)
+    elif conclusion.shown:
+        lines += _example_lines(conclusion.shown, conclusion.query)
+    if not conclusion.refuted:
+        lines += _coverage_lines(conclusion)
+    return [line for line in lines if line]
+
+
+def _example_lines(result: SearchResult, query: Query) -> Iterator[str]:
+    workload = dict(result.example or {})
     config = workload.pop("config")
-    yield _listed(workload)
-    yield found.reason or _listed(found.values)
-    yield from (f"it holds at {_listed({name: value})}" for name, value in found.boundary.items())
-    if not verdict.query.models:
+    yield _assignments(workload)
+    yield result.reason or _assignments(result.values)
+    for name, value in result.boundary.items():
+        yield f"it holds at {name}={_figure(value)}"
+    if not query.models:
         yield f"config={json.dumps(config)}"
 
 
-def _rows(verdict: Verdict) -> Iterator[str]:
-    """One per case. Where many hold, those are only counted."""
-    results = [*verdict.results]
-    holding = [r for r in results if verdict.holds_in(r.finding) and not r.finding.extreme]
-    if len(holding) > _MOST_ROWS_THAT_HOLD:
-        others = (r for r in results if r.finding.extreme or not verdict.holds_in(r.finding))
-        results = sorted(others, key=lambda each: verdict.holds_in(each.finding) is None)
-    width = max((len(_label(verdict, each)) for each in results), default=0)
-    for each in results:
-        yield f"{_label(verdict, each):{width}}  {_row(verdict, each)}"
-        if each.finding.example and not verdict.query.models:
-            yield f"  config={json.dumps(each.finding.example['config'])}"
-    if len(holding) > _MOST_ROWS_THAT_HOLD:
-        yield f"it holds for {'the other' if results else 'all'} {len(holding)}"
+def _case_rows(conclusion: Conclusion) -> Iterator[str]:
+    """One row per case. If many cases simply hold, they are counted instead."""
+    query = conclusion.query
+
+    def simply_holds(result: SearchResult) -> bool:
+        return bool(conclusion.holds_in(result)) and not result.extreme
+
+    shown = list(conclusion.cases)
+    holding = [each for each in shown if simply_holds(each.result)]
+    is_abridged = len(holding) > _MAX_ROWS_THAT_HOLD
+    if is_abridged:
+        shown = [each for each in shown if not simply_holds(each.result)]
+        shown.sort(key=lambda each: conclusion.holds_in(each.result) is None)  # undecided last
+
+    width = max((len(_case_label(case, query)) for case, _ in shown), default=0)
+    for case, result in shown:
+        yield f"{_case_label(case, query):{width}}  {_case_summary(result, conclusion)}"
+        if result.example and not query.models:
+            yield f"  config={json.dumps(result.example['config'])}"
+    if is_abridged:
+        yield f"it holds for {'the other' if shown else 'all'} {len(holding)}"
 
 
-def _label(verdict: Verdict, result: Result) -> str:
-    (model, listed), models = result.case, verdict.query.models
-    name = short_name(model, models) if model is not None and len(models) > 1 else ""
-    return ", ".join(filter(None, (name, _listed(listed))))
+def _case_label(case: Case, query: Query) -> str:
+    parts = []
+    if case.model is not None and len(query.models) > 1:
+        parts.append(short_name(case.model, query.models))
+    if case.list_values:
+        parts.append(_assignments(case.list_values))
+    return ", ".join(parts)
 
 
-def _row(verdict: Verdict, result: Result) -> str:
-    found, query = result.finding, verdict.query
-    if not found.example:
-        holds = verdict.holds_in(found)
-        return "holds" if holds else f"not judged: {found.doubt}" if holds is None else "none"
-    shown = {*query.searched, *(found.example.keys() - query.domains.keys() - {"config"})}
-    place = _listed({k: v for k, v in found.place.items() if k in shown})
-    values = {k: v for k, v in found.values.items() if k not in shown and _is_telling(v, found)}
-    figure = _figure(found.extreme.value) if found.extreme else "false"
-    parts = (
-        figure + f" at {place}" * bool(place),
-        f"holds at {_listed(found.boundary)}" * bool(found.boundary),
-        found.reason or _listed(values),
-    )
-    return "; ".join(filter(None, parts))
+def _case_summary(result: SearchResult, conclusion: Conclusion) -> str:
+    if not result.example:
+        holds = conclusion.holds_in(result)
+        if holds is None:
+            return f"not judged: {result.doubt}"
+        return "holds" if holds else "none"
+
+    # What varied: the searched names, and any arguments that --worst took from its law.
+    query = conclusion.query
+    varied = set(query.searched) | (result.example.keys() - query.domains.keys() - {"config"})
+    inputs = {name: value for name, value in result.inputs.items() if name in varied}
+    values = {name: value for name, value in result.values.items() if name not in varied}
+    if len(result.values) == 1:  # a lone true or false would only repeat the first word
+        values = {name: value for name, value in values.items() if not isinstance(value, bool)}
+
+    summary = _figure(result.extreme.value) if result.extreme else "false"
+    if inputs:
+        summary += f" at {_assignments(inputs)}"
+    if result.boundary:
+        summary += f"; holds at {_assignments(result.boundary)}"
+    if explanation := result.reason or _assignments(values):
+        summary += f"; {explanation}"
+    return summary
 
 
-def _is_telling(value: object, found: Finding) -> bool:
-    """A lone true or false only repeats the verdict."""
-    return not isinstance(value, bool) or len(found.values) > 1
+def _coverage_lines(conclusion: Conclusion) -> Iterator[str]:
+    query, total = conclusion.query, conclusion.total
+    if query.models:
+        yield f"models: {listed([short_name(model, query.models) for model in query.models])}"
+    elif len(total.families) <= _MAX_FAMILIES_NAMED:
+        yield f"families: {', '.join(sorted(total.families))}"
+    else:
+        yield f"families: {len(total.families)}"
+    ranges = [
+        f"{name}={low:,}..{high:,}" if low < high else f"{name}={low:,}"
+        for name, (low, high) in total.ranges.items()
+        if not query.models or name in query.domains
+    ]
+    if ranges:
+        yield f"ranges: {', '.join(ranges)}"
 
 
-def _listed(values: Mapping[str, Any]) -> str:
+def _assignments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={_figure(value)}" for name, value in values.items())
 
 
@@ -136,6 +200,8 @@ def _figure(value: object) -> str:
         return f"{value:,.0f}"
     if type(value) is float:
         return f"{value:,.1f}" if 1e5 <= abs(value) < 1e18 else f"{value:,.6g}"
+    if type(value) is int and abs(value) < 1e300:
+        return f"{value:,}"
     if isinstance(value, Mapping):
         return json.dumps(value)
-    return f"{value:,}" if type(value) is int and abs(value) < 1e300 else show(value)
+    return show(value)

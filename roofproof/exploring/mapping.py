@@ -1,174 +1,208 @@
-"""The map of where a claim holds: one strip per value of one variable, along the other."""
+"""The map of where a claim holds, for `--html`.
+
+One variable runs across the map. A second, if there is one, runs down, with a *strip* for each of
+its values. A short strip is evaluated at every value. A long one is evaluated at its ends and its
+powers of two, and wherever two neighbours differ, bisection finds the exact value at which they do.
+"""
 
 import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from roofproof.exploring.asking import Calculators
-from roofproof.exploring.finding import Finding
+from roofproof.exploring.bisection import shrink_counterexample
+from roofproof.exploring.conclusion import CaseResult, Conclusion, SearchResult
+from roofproof.exploring.evaluating import Evaluator
 from roofproof.exploring.query import Case, Query
-from roofproof.exploring.refuting import with_counterexample
 from roofproof.exploring.space import SPLITS, Point, Space
-from roofproof.exploring.trials import Trials
-from roofproof.exploring.verdict import Result, Verdict
 from roofproof.exploring.workers import Workers
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import VARIABLES
 
-MODEL = "model"
-_MOST_STRIPS, _MOST_CELLS, _MOST_CELLS_OF_A_SPLIT = 16, 32, 128
-
-
-class Run(NamedTuple):
-    """Neighbouring values with one verdict, by their places on the axis."""
-
-    first: int
-    last: int
-    holds: bool | None
+MODEL = "model"  # the name of the axis of several given models
+POWERS_OF_TWO = [2**exponent for exponent in range(64)]
+_MAX_STRIPS = 16
+_MAX_CELLS = 32
+_MAX_CELLS_OF_SPLITS_OR_HEADS = 128  # few of these are valid, so bisection would find little
 
 
 class Axis(NamedTuple):
     name: str
     values: Sequence[Any]
 
-
-class Map(NamedTuple):
-    across: Axis
-    down: Axis | None
-    strips: list[list[Run]]  # one per value of `down`
-    model: str | None  # what it is drawn for, unless several models are an axis
-
     @property
     def is_sampled(self) -> bool:
-        return is_sampled(self.across)
+        """Whether it is too long for every value to be tried."""
+        is_sparse = self.name in SPLITS or "heads" in self.name
+        max_cells = _MAX_CELLS_OF_SPLITS_OR_HEADS if is_sparse else _MAX_CELLS
+        return isinstance(self.values, range) and len(self.values) > max_cells
 
 
-def is_sampled(axis: Axis) -> bool:
-    """Whether it is too long for every value to be tried."""
-    most = _MOST_CELLS_OF_A_SPLIT if axis.name in SPLITS or "heads" in axis.name else _MOST_CELLS
-    return isinstance(axis.values, range) and len(axis.values) > most
+class Stretch(NamedTuple):
+    """Consecutive indices of a strip at which the claim has the same truth."""
+
+    first: int
+    last: int
+    holds: bool | None
+
+
+class ClaimMap(NamedTuple):
+    across: Axis
+    down: Axis | None
+    strips: list[list[Stretch]]  # one for each value of `down`
+    model: str | None  # describes the model that is mapped, unless the models are an axis
 
 
 def axes_of(query: Query) -> tuple[Axis, Axis | None]:
-    """The longest range goes across. Several models count as a variable, and go down."""
+    """The axes across and down. The longest range goes across, and several models go down."""
     axes = [Axis(name, values) for name, values in query.domains.items() if len(values) > 1]
     axes.sort(key=lambda axis: (axis.name not in query.searched, -len(axis.values)))
-    axes += [Axis(MODEL, [*query.models])] * (len(query.models) > 1)
-    if query.claim is None or not 1 <= len(axes) <= 2:
-        names = ", ".join(axis.name for axis in axes) if query.claim else ""
-        advice = f"this has {len(axes)}: {names}; fix some with --set" if names else "this has none"
-        raise BadInputError(f"--html maps a claim over one or two variables, and {advice}")
-    across, *others = axes
-    return across, _thinned(others[0], query) if others else None
+    if len(query.models) > 1:
+        axes.append(Axis(MODEL, list(query.models)))
+
+    rule = "--html maps a claim over one or two variables"
+    if query.claim is None or not axes:
+        raise BadInputError(f"{rule}, and this has none")
+    if len(axes) > 2:
+        names = ", ".join(axis.name for axis in axes)
+        raise BadInputError(f"{rule}, and this has {len(axes)}: {names}; fix some with --set")
+    if len(axes) == 1:
+        return axes[0], None
+    return axes[0], _thinned(axes[1], query)
 
 
 def _thinned(axis: Axis, query: Query) -> Axis:
-    """To its ends and its powers of two."""
-    if axis.name not in query.searched or len(axis.values) <= _MOST_STRIPS:
+    """Keeps only the ends and some powers of two of a range that would make too many strips."""
+    if axis.name not in query.searched or len(axis.values) <= _MAX_STRIPS:
         return axis
-    powers = [2**power for power in range(64) if 2**power in axis.values]
-    stride = -(-len(powers) // _MOST_STRIPS) or 1
-    return Axis(axis.name, sorted({axis.values[0], *powers[::stride], axis.values[-1]}))
+    powers = [power for power in POWERS_OF_TWO if power in axis.values]
+    step = max(1, math.ceil(len(powers) / _MAX_STRIPS))
+    return Axis(axis.name, sorted({axis.values[0], *powers[::step], axis.values[-1]}))
 
 
-def draw(verdict: Verdict, workers: Workers) -> tuple[Map, Verdict]:
-    """The map tries other inputs than the search did, so it may refute a case too."""
-    across, down = axes_of(verdict.query)
-    query, picks, model = _models_to_map(verdict)
-    known = [f.place[across.name] for _, f in verdict.results if across.name in f.place]
+def map_claim(conclusion: Conclusion, workers: Workers) -> tuple[Conclusion, ClaimMap]:
+    """The conclusion, with any counterexample that only the map has met, and the map."""
+    across, down = axes_of(conclusion.query)
+    query, model_indices, description = _model_to_map(conclusion)
+    found = [each.result.inputs for each in conclusion.cases]
+    known_values = [inputs[across.name] for inputs in found if across.name in inputs]
+
     rows = [{down.name: value} for value in down.values] if down else [{}]
-    # Each value of a list is a case of its own, and so a strip of one cell.
-    is_searched = across.name in query.searched
-    columns = [{}] if is_searched else [{across.name: value} for value in across.values]
-    axis = across if is_searched else Axis("", [None])
-    cases = [_case_at(query, row | column) for row in rows for column in columns]
-    replies = workers.each(
-        _strip, [(query, case, picks, axis, known) for case in cases], "rows of the map"
-    )
-    strips: list[list[Run]] = [[] for _ in rows]
-    unanswered = [Run(0, len(axis.values) - 1, None)]
+    if across.name in query.searched:
+        axis = across
+        columns: list[dict[str, Any]] = [{}]
+    else:  # each value of a list is its own case, so a row is made of strips of one cell
+        axis = Axis("", [None])
+        columns = [{across.name: value} for value in across.values]
+    cases = [_case_with(row | column, query) for row in rows for column in columns]
+    steps = [(query, case, model_indices, axis, known_values) for case in cases]
+    replies = workers.each(_map_strip, steps, "rows of the map")
+
+    strips: list[list[Stretch]] = [[] for _ in rows]
     for number, (case, reply) in enumerate(zip(cases, replies, strict=True)):
-        runs, failure = (unanswered, reply) if isinstance(reply, Finding) else reply
-        row, start = divmod(number, len(columns))
-        strips[row] += [Run(start + run.first, start + run.last, run.holds) for run in runs]
+        if isinstance(reply, SearchResult):  # the calculator crashed
+            reply = [Stretch(0, len(axis.values) - 1, None)], reply
+        stretches, failure = reply
+        row, column = divmod(number, len(columns))
+        for first, last, holds in stretches:
+            strips[row].append(Stretch(column + first, column + last, holds))
         if failure and not query.objective:
-            verdict = Verdict(
-                verdict.query, [_with(each, case, failure) for each in verdict.results]
-            )
-    return Map(across, down, strips, model), verdict
+            updated = [_with_failure(each, case, failure) for each in conclusion.cases]
+            conclusion = Conclusion(conclusion.query, updated)
+    return conclusion, ClaimMap(across, down, strips, description)
 
 
-def _with(result: Result, strip: Case, failure: Finding) -> Result:
-    (model, listed), found = result
-    is_in_it = model in (None, strip.model) and all(strip.listed[k] == v for k, v in listed.items())
-    if found.counterexample or not is_in_it:
-        return result
-    return Result(
-        result.case, dataclasses.replace(failure, examples=found.examples + failure.examples)
-    )
+def _model_to_map(conclusion: Conclusion) -> tuple[Query, dict[str, int], str | None]:
+    """The query to map, the indices of its generated model if it has one, and words for the model.
 
-
-def _models_to_map(verdict: Verdict) -> tuple[Query, dict[str, int], str | None]:
-    """Of drawn models, the map shows one. Where a field varies, so do the sizes that follow it."""
-    query = verdict.query
+    A map of generated models shows one of them: the one that the search found, if any, and else
+    preferably one of production size from a family that was judged.
+    """
+    query = conclusion.query
     if query.models:
-        return query, {}, next(iter(query.models)) if len(query.models) == 1 else None
-    samples = Space(query, verdict.results[0].case).samples()
-    drawn = [*filter(None, itertools.islice(samples, 200))]
-    judged = [p for p in drawn if p.example["config"]["model_type"] in verdict.total.families]
-    found = [each.finding.point for each in verdict.results if each.finding.point]
-    point = [*found, *sorted(judged, key=lambda each: each.is_toy), *drawn][0]
+        only_model = next(iter(query.models)) if len(query.models) == 1 else None
+        return query, {}, only_model
+
+    space = Space(query, conclusion.cases[0].case)
+    samples = [point for point in itertools.islice(space.samples(), 200) if point]
+    judged = [p for p in samples if p.example["config"]["model_type"] in conclusion.total.families]
+    found = [each.result.point for each in conclusion.cases if each.result.point]
+    point = (found or sorted(judged, key=lambda each: each.is_toy) or samples)[0]
     config = point.example["config"]
+
     if any(len(values) > 1 for name, values in query.domains.items() if name not in VARIABLES):
-        return query, point.picks, f"models like {json.dumps(config)}"
-    settings = {name: each for name, each in query.settings.items() if name in VARIABLES}
-    return (
-        dataclasses.replace(query, models={"": config}, settings=settings),
-        {},
-        json.dumps(config),
-    )
+        # A field varies, so each cell generates the model again, and dependent sizes follow.
+        return query, point.indices, f"models like {json.dumps(config)}"
+    variables = {name: each for name, each in query.overrides.items() if name in VARIABLES}
+    on_one_model = dataclasses.replace(query, models={"": config}, overrides=variables)
+    return on_one_model, {}, json.dumps(config)
 
 
-def _case_at(query: Query, values: dict[str, Any]) -> Case:
+def _case_with(values: dict[str, Any], query: Query) -> Case:
     model = values.get(MODEL, next(iter(query.models), None))
     return Case(model, {name: value for name, value in values.items() if name != MODEL})
 
 
-def _strip(
+def _with_failure(searched: CaseResult, strip: Case, failure: SearchResult) -> CaseResult:
+    """A case takes a strip's counterexample if the strip lies within it, and it has none."""
+    case, result = searched
+    contains_strip = case.model in (None, strip.model) and all(
+        strip.list_values[name] == value for name, value in case.list_values.items()
+    )
+    if result.counterexample or not contains_strip:
+        return searched
+    examples = result.examples + failure.examples
+    return CaseResult(case, dataclasses.replace(failure, examples=examples))
+
+
+def _map_strip(
     calculators: Calculators,
     query: Query,
     case: Case,
-    picks: dict[str, int],
+    model_indices: dict[str, int],
     axis: Axis,
-    known: Sequence[int],
-) -> tuple[list[Run], Finding | None]:
-    """Its runs, and a counterexample if it has one. The `known` values are tried too."""
-    trials = Trials(query, case, calculators)
-    space, verdicts = trials.space, dict[int, bool | None]()
+    known_values: Sequence[int],
+) -> tuple[list[Stretch], SearchResult | None]:
+    """A strip's stretches, and its counterexample if it has one.
 
-    def point(index: int) -> Point | None:
-        return space.at(picks | {axis.name: index}, space.model)
+    The `known_values` are where the search found something, and are always tried.
+    """
+    evaluator = Evaluator(query, case, calculators)
+    truths: dict[int, bool | None] = {}
+
+    def point_at(index: int) -> Point | None:
+        return evaluator.space.at(model_indices | {axis.name: index}, evaluator.space.model)
 
     def holds(index: int) -> bool | None:
-        fails = trials.fails(point(index))
-        return verdicts.setdefault(index, None if fails is None else not fails)
+        if index not in truths:
+            fails = evaluator.fails(point_at(index))
+            truths[index] = None if fails is None else not fails
+        return truths[index]
 
-    tried: Sequence[int] = range(len(axis.values))
-    if is_sampled(axis):
-        marks = {axis.values[0], axis.values[-1], *known, *(2**power for power in range(64))}
-        tried = sorted(axis.values.index(value) for value in marks if value in axis.values)
-    holds(tried[0])
-    for low, end in itertools.pairwise(tried):
-        while holds(low) != holds(high := end):
+    indices: Sequence[int] = range(len(axis.values))
+    if axis.is_sampled:
+        values = {axis.values[0], axis.values[-1], *known_values, *POWERS_OF_TWO}
+        indices = sorted(axis.values.index(value) for value in values if value in axis.values)
+    holds(indices[0])  # a strip of one cell has no pair
+    for low, end in itertools.pairwise(indices):
+        while holds(low) != holds(end):  # with three possible values, it can change twice
+            high = end
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (middle, high) if holds(middle) == holds(low) else (low, middle)
+                if holds(middle) == holds(low):
+                    low = middle
+                else:
+                    high = middle
             low = high
-    groups = itertools.groupby(sorted(verdicts), verdicts.get)
-    runs = [Run((places := [*group])[0], places[-1], verdict) for verdict, group in groups]
-    failing = next((point(run.first) for run in runs if run.holds is False), None)
-    if failing is None:
-        return runs, None
-    return runs, with_counterexample(trials.finding(), trials, failing, trials.fails)
+
+    stretches = []
+    for truth, group in itertools.groupby(sorted(truths), truths.get):
+        same = list(group)
+        stretches.append(Stretch(same[0], same[-1], truth))
+    for stretch in stretches:
+        if stretch.holds is False and (point := point_at(stretch.first)):
+            return stretches, shrink_counterexample(evaluator.fails, point, evaluator)
+    return stretches, None

@@ -1,14 +1,21 @@
-"""The inputs of one case, as points that a search can sample, and move along one axis."""
+"""The inputs of one case, as points that a search can sample and move.
+
+Each thing that can vary is an *axis*: a variable such as `tokens`, a field that was set to a range,
+or a choice made in generating a model. An axis lists its values from the simplest up, and a point
+is one index on each. So "a smaller input" means "a lower index", whatever the values are, and one
+bisection serves lengths, GPUs and config keys alike. A point's example is built again from its
+indices at each move, since a config key's values depend on earlier keys. An index past the end of
+its axis then counts as the last.
+"""
 
 import itertools
 import math
 import random
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from roofproof.exploring import models
 from roofproof.exploring.fields import fields_of, is_invalid, with_fields
+from roofproof.exploring.generating import Groups, families_with, generate_config, pinned_configs
 from roofproof.exploring.query import Case, Query
 from roofproof.harness.claims.claim import constant
 from roofproof.harness.settings import Example
@@ -16,170 +23,246 @@ from roofproof.spec.questions import Config
 from roofproof.spec.schema import VARIABLES
 
 SPLITS = [name for name, variable in VARIABLES.items() if variable.is_split]
-_SIZE = "size of the model"
-_LARGEST_SPLIT = 1024  # for which heads are drawn to suit
-_Index = Callable[[str, Sequence[Sequence[Any]]], int]  # into the cases, laid end to end
+_MAX_SPLIT = 1024  # larger splits are not matched with a model's heads
+_SCALE = "size of the model"  # a generated model's axis: 0 for a toy, 1 for production size
+_ATTEMPTS_AT_A_VALID_MODEL = 20
+
+_IndexRule = Callable[[str, Groups], int]
+"""Gives the index on a named axis, whose values are the groups laid end to end."""
 
 
 class Point(NamedTuple):
     example: Example
-    picks: dict[str, int]  # its place on each axis
-    sizes: dict[str, int]  # of each axis there, since a key's values depend on earlier keys
+    indices: dict[str, int]  # on each axis that has more than one value here
+    axis_lengths: dict[str, int]
     is_toy: bool
-    base: Config | None  # the model, unless it is drawn
+    base: Config | None  # the given or pinned config, or None if the model is generated
 
 
 class Space:
+    """A method gives None in place of a point whose indices make no valid config."""
+
     def __init__(self, query: Query, case: Case) -> None:
-        self._query, self._usage = query, query.usage
-        self.searched = [name for name in query.searched if name not in case.listed]
-        self.domains = query.domains | {name: [value] for name, value in case.listed.items()}
-        self.model = query.models[case.model] if case.model is not None else None
-        self._fields = [n for n in self.domains if n not in VARIABLES and n != "model_type"]
+        self._query = query
+        self._usage = query.usage
         self._random = random.Random(query.seed)
-        written = [
-            constant(use.arguments[name])
-            for use in self._usage.uses
-            for name in use.arguments.keys() & SPLITS
-        ]
-        fixed = [self.domains[n][0] for n in SPLITS if len(self.domains.get(n, ())) == 1]
-        self._split = math.lcm(
-            *(n for n in (*written, *fixed) if type(n) is int and 0 < n <= _LARGEST_SPLIT)
-        )
-        # Serving counts a multimodal model's encoders, which a drawn config does not show.
-        serves = any(use.question.name == "serving_memory" for use in self._usage.uses)
-        self.families: list[str] = []
-        if self.model is None:
-            (family,) = self.domains.get("model_type", [None])
-            fields = [*self._fields, *self._usage.fields]
-            self.families = models.families_with(family, fields, multimodal=not serves)
+        self.searched = [name for name in query.searched if name not in case.list_values]
+        self.domains = query.domains | {name: [value] for name, value in case.list_values.items()}
+        self.model = query.models[case.model] if case.model is not None else None
+        self._set_fields = [n for n in self.domains if n not in VARIABLES and n != "model_type"]
+        self._split = self._fixed_split()
+        self.families = self._families_to_generate() if self.model is None else []
+
+    def _fixed_split(self) -> int:
+        """The least common multiple of the GPU counts that the claim or a `--set` fixes."""
+        splits = [self.domains[name][0] for name in SPLITS if len(self.domains.get(name, ())) == 1]
+        for call in self._usage.calls:
+            splits += [constant(call.arguments[name]) for name in SPLITS if name in call.arguments]
+        return math.lcm(*(n for n in splits if type(n) is int and 0 < n <= _MAX_SPLIT))
+
+    def _families_to_generate(self) -> list[str]:
+        # Serving counts a multimodal model's encoders, which a generated config does not show.
+        serves = any(call.question.name == "serving_memory" for call in self._usage.calls)
+        (family,) = self.domains.get("model_type", [None])
+        fields = [*self._set_fields, *self._usage.fields]
+        return families_with(family, fields, multimodal=not serves)
 
     @property
     def size(self) -> float:
+        """The number of points."""
         return math.inf if self.families else math.prod(map(len, self.domains.values()))
 
-    def moved(self, point: Point, **picks: int) -> Point | None:
-        return self.at(point.picks | picks, point.base, point.is_toy)
+    # Building points
 
-    def at(self, picks: dict[str, int], base: Config | None, is_toy: bool = False) -> Point | None:
-        """An axis that `picks` leaves out is at its start. None where no config is valid."""
-        return self._point(lambda name, _: picks.get(name, 0), base, is_toy)
-
-    def samples(
-        self, is_dropped: Callable[[str], bool] = lambda _: False
-    ) -> Iterator[Point | None]:
-        """The most telling come first. They end only where every point has been given."""
-        return self._of_drawn_models(is_dropped) if self.families else self._of_one_model()
-
-    def pinned(self) -> Iterator[Point | None]:
-        """Each preset at the ends of the workload, and then each awkward config."""
-        if self._fields:
-            return
-        configs = models.pinned(self.families, only_real=self._query.realistic)
-        for (config, is_real), corner in itertools.product(configs, range(2)):
-            yield self.at(self._corner(config, corner), config, not is_real)
-
-    def marks(self, name: str, config: Config) -> list[int]:
-        """The places on an axis at which a claim is likeliest to change, the likeliest first."""
-        values = self.domains[name]
-        if name in SPLITS:
-            heads = fields_of(config).get("num_attention_heads")
-            tried = enumerate(values[:_LARGEST_SPLIT])
-            return [i for i, n in tried if type(heads) is int and heads % n == 0] or [0]
-        if not isinstance(values, range):
-            return [*range(len(values))]
-        own = [n for n in fields_of(config).values() if type(n) is int] if name == "tokens" else []
-        powers = [2**power for power in range(values[-1].bit_length())]
-        numbers = [values[0], values[-1], *_with_neighbours(self._usage.marks(name))]
-        numbers += [-(-n // step) * step for step in self._usage.strides(name) for n in powers]
-        numbers += [*powers[::4], *powers[2::4], *powers[1::2], *_with_neighbours([*own, *powers])]
-        return [values.index(n) for n in dict.fromkeys(numbers) if n in values]
-
-    def _of_one_model(self) -> Iterator[Point | None]:
-        assert self.model is not None
-        axes = {name: range(len(self.domains[name])) for name in self.searched}
-        if self.size <= self._query.examples_per_case:
-            for picks in itertools.product(*axes.values()):
-                yield self.at(dict(zip(axes, picks, strict=True)), self.model)
-            return
-        marks = {name: self.marks(name, self.model) for name in axes}
-        for picks in itertools.product(*((min(each), max(each)) for each in marks.values())):
-            yield self.at(dict(zip(axes, picks, strict=True)), self.model)
-        for turn in itertools.count():
-            for name, each in marks.items():
-                marked = {name: each[turn]} if turn < len(each) else {}
-                yield self.at(self._workload(self.model) | marked, self.model)
-
-    def _of_drawn_models(self, is_dropped: Callable[[str], bool]) -> Iterator[Point | None]:
-        """Each family in turn, at a toy size and a real one in alternation."""
-        yield self._drawn({_SIZE: 0}, lambda _, cases: 0, corner=0)
-        yield self._drawn({_SIZE: 1}, lambda _, cases: sum(map(len, cases)) - 1, corner=1)
-        for turn in itertools.count():
-            left = [(i, name) for i, name in enumerate(self.families) if not is_dropped(name)]
-            if not left:
-                return
-            for number, _ in left:
-                yield self._drawn({"model_type": number, _SIZE: (number + turn) % 2}, self._any)
-
-    def _drawn(
-        self, fixed: dict[str, int], index: _Index, corner: int | None = None
+    def at(
+        self, indices: dict[str, int], base: Config | None, is_toy: bool = False
     ) -> Point | None:
-        fixed = {"model_type": 0} | fixed
-        for _ in range(20):
-            point = self._point(lambda n, cases: fixed.get(n, index(n, cases)), None, False)  # noqa: B023
-            config = point and point.example["config"]
-            if point and config and self._usage.fields <= fields_of(config).keys():
-                workload = (
-                    self._workload(config) if corner is None else self._corner(config, corner)
-                )
-                return self.moved(point, **{n: i for n, i in workload.items() if n in VARIABLES})
-            index = self._any
-        return None
+        """The point with these indices. An axis that they leave out is at 0."""
+        return self._build(lambda name, _: indices.get(name, 0), base, is_toy)
 
-    def _corner(self, config: Config, end: int) -> dict[str, int]:
-        return {name: (min, max)[end](self.marks(name, config)) for name in self.searched}
+    def moved(self, point: Point, changes: dict[str, int]) -> Point | None:
+        return self.at(point.indices | changes, point.base, point.is_toy)
 
-    def _workload(self, config: Config) -> dict[str, int]:
-        """Half are marks, and the rest spread evenly over the orders of magnitude."""
+    def _build(self, index_rule: _IndexRule, base: Config | None, is_toy: bool) -> Point | None:
+        indices: dict[str, int] = {}
+        axis_lengths: dict[str, int] = {}
 
-        def index(name: str) -> int:
-            if self._random.random() < (0.8 if name in SPLITS else 0.5):
-                return self._random.choice(self.marks(name, config))
-            return int((len(self.domains[name]) + 1) ** self._random.random()) - 1
+        def pick(name: str, groups: Groups) -> Any:
+            length = sum(map(len, groups))
+            if length <= 1:
+                return _value_at(groups, 0)
+            axis_lengths[name] = length
+            indices[name] = min(index_rule(name, groups), length - 1)
+            return _value_at(groups, indices[name])
 
-        return {name: index(name) for name in self.searched}
+        def pick_set_fields() -> dict[str, Any]:
+            return {name: pick(name, [self.domains[name]]) for name in self._set_fields}
 
-    def _any(self, _: str, cases: Sequence[Sequence[Any]]) -> int:
-        case = self._random.randrange(len(cases))
-        return sum(map(len, cases[:case])) + self._random.randrange(len(cases[case]))
-
-    def _point(self, index: _Index, base: Config | None, is_toy: bool) -> Point | None:
-        picks, sizes = dict[str, int](), dict[str, int]()
-
-        def pick(name: str, cases: Sequence[Sequence[Any]]) -> Any:
-            ends = [0, *itertools.accumulate(map(len, cases))]
-            place = min(index(name, cases), ends[-1] - 1) if ends[-1] > 1 else 0
-            if ends[-1] > 1:
-                picks[name], sizes[name] = place, ends[-1]
-            case = bisect_left(ends, place + 1) - 1
-            return cases[case][place - ends[case]]
-
-        config = base
         if base is None:
             family = pick("model_type", [self.families])
-            is_toy = not (self._query.realistic or pick(_SIZE, [[False, True]]))
-        given = {name: pick(name, [self.domains[name]]) for name in self._fields}
-        if base is None:
-            config = models.draw(pick, family, not is_toy, given, self._usage.fields, self._split)
+            is_toy = False if self._query.realistic else pick(_SCALE, [[True, False]])
+            config = generate_config(
+                pick,
+                family,
+                is_toy=is_toy,
+                given=pick_set_fields(),
+                named=self._usage.fields,
+                split=self._split,
+            )
         elif self.model is not None:
-            renamed = dict(zip(["model_type"], self.domains.get("model_type", ()), strict=False))
-            config = with_fields(base, given | renamed)
-            config = None if given and is_invalid(config) and not is_invalid(base) else config
-        workload = {n: pick(n, [values]) for n, values in self.domains.items() if n in VARIABLES}
+            config = self._changed_model(base, pick_set_fields())
+        else:  # a pinned config, which is tried only if no field is set
+            config = base
+        variables = [name for name in self.domains if name in VARIABLES]
+        workload = {name: pick(name, [self.domains[name]]) for name in variables}
         if config is None:
             return None
-        return Point({"config": config, **workload}, picks, sizes, is_toy, base)
+        return Point({"config": config, **workload}, indices, axis_lengths, is_toy, base)
+
+    def _changed_model(self, model: Config, fields: dict[str, Any]) -> Config | None:
+        """The given model with the fields that were set, or None if those make it invalid."""
+        changes = dict(fields)
+        if "model_type" in self.domains:
+            changes["model_type"] = self.domains["model_type"][0]
+        changed = with_fields(model, changes)
+        if fields and is_invalid(changed) and not is_invalid(model):
+            return None
+        return changed
+
+    # Sampling
+
+    def samples(
+        self, is_dropped: Callable[[str], bool] = lambda family: False
+    ) -> Iterator[Point | None]:
+        """Points to try, the extremes first. Endless, unless a small space has been exhausted.
+
+        A family is no longer generated once `is_dropped` is true of it.
+        """
+        if self.model is None:
+            return self._samples_of_generated_models(is_dropped)
+        return self._samples_of_one_model(self.model)
+
+    def pinned(self) -> Iterator[Point | None]:
+        """Each preset and edge-case config, with the smallest and the largest workload."""
+        if self._set_fields:
+            return
+        for config, is_toy in pinned_configs(self.families, presets_only=self._query.realistic):
+            yield self.at(self._smallest_workload(config), config, is_toy)
+            yield self.at(self._largest_workload(config), config, is_toy)
+
+    def _samples_of_one_model(self, model: Config) -> Iterator[Point | None]:
+        """Every point, if they are few. Otherwise the corners, and then each axis's landmarks."""
+
+        def every_combination(choices: Iterable[Iterable[int]]) -> Iterator[Point | None]:
+            for indices in itertools.product(*choices):
+                yield self.at(dict(zip(self.searched, indices, strict=True)), model)
+
+        if self.size <= self._query.examples_per_case:
+            yield from every_combination(range(len(self.domains[name])) for name in self.searched)
+            return
+        landmarks = {name: self._landmarks(name, model) for name in self.searched}
+        yield from every_combination((min(each), max(each)) for each in landmarks.values())
+        for position in itertools.count():
+            for name, its_landmarks in landmarks.items():
+                indices = self._random_workload(model)
+                if position < len(its_landmarks):
+                    indices[name] = its_landmarks[position]
+                yield self.at(indices, model)
+
+    def _samples_of_generated_models(
+        self, is_dropped: Callable[[str], bool]
+    ) -> Iterator[Point | None]:
+        """The smallest input and the largest, and then each family, alternately toy and real."""
+        yield self._generate(0, 0, _first_index, self._smallest_workload)
+        yield self._generate(0, 1, _last_index, self._largest_workload)
+        for lap in itertools.count():
+            remaining = [index for index, name in enumerate(self.families) if not is_dropped(name)]
+            if not remaining:
+                return
+            for family in remaining:
+                scale = (family + lap) % 2
+                yield self._generate(family, scale, self._random_index, self._random_workload)
+
+    def _generate(
+        self,
+        family: int,
+        scale: int,
+        index_rule: _IndexRule,
+        workload_for: Callable[[Config], dict[str, int]],
+    ) -> Point | None:
+        """A point whose model has every field that the claim reads. Retries choose at random."""
+        fixed = {"model_type": family, _SCALE: scale}
+
+        def index_of(name: str, groups: Groups) -> int:
+            return fixed.get(name, index_rule(name, groups))
+
+        for _ in range(_ATTEMPTS_AT_A_VALID_MODEL):
+            point = self._build(index_of, None, is_toy=False)
+            if point and self._usage.fields <= fields_of(point.example["config"]).keys():
+                workload = workload_for(point.example["config"])
+                return self.moved(point, {n: i for n, i in workload.items() if n in VARIABLES})
+            index_rule = self._random_index
+        return None
+
+    def _random_index(self, name: str, groups: Groups) -> int:
+        """Each group is equally likely, so that a few small values are not lost among the large."""
+        group = self._random.randrange(len(groups))
+        return sum(map(len, groups[:group])) + self._random.randrange(len(groups[group]))
+
+    def _smallest_workload(self, config: Config) -> dict[str, int]:
+        return {name: min(self._landmarks(name, config)) for name in self.searched}
+
+    def _largest_workload(self, config: Config) -> dict[str, int]:
+        return {name: max(self._landmarks(name, config)) for name in self.searched}
+
+    def _random_workload(self, config: Config) -> dict[str, int]:
+        """Each index is a landmark, or else log-uniform, so that every magnitude is as likely."""
+        indices = {}
+        for name in self.searched:
+            landmark_share = 0.8 if name in SPLITS else 0.5  # few other splits can run
+            if self._random.random() < landmark_share:
+                indices[name] = self._random.choice(self._landmarks(name, config))
+            else:
+                indices[name] = int((len(self.domains[name]) + 1) ** self._random.random()) - 1
+        return indices
+
+    def _landmarks(self, name: str, config: Config) -> list[int]:
+        """The indices at which a claim is most likely to change, the likeliest first."""
+        values = self.domains[name]
+        if name in SPLITS:  # those that divide the heads
+            heads = fields_of(config).get("num_attention_heads")
+            if type(heads) is not int:
+                return [0]
+            return [i for i, split in enumerate(values[:_MAX_SPLIT]) if heads % split == 0] or [0]
+        if not isinstance(values, range):
+            return list(range(len(values)))
+
+        powers = [2**exponent for exponent in range(values[-1].bit_length())]
+        numbers = [values[0], values[-1], *_with_neighbours(self._usage.thresholds(name))]
+        for stride in self._usage.strides(name):
+            numbers += [power + -power % stride for power in powers]  # rounded up to a multiple
+        numbers += powers[::4] + powers[2::4] + powers[1::2]  # a short run still spans the range
+        if name == "tokens":  # any of the config's numbers may be a window or a position limit
+            numbers += _with_neighbours(n for n in fields_of(config).values() if type(n) is int)
+        numbers += _with_neighbours(powers)
+        return [values.index(n) for n in dict.fromkeys(numbers) if n in values]
 
 
-def _with_neighbours(numbers: Sequence[int] | set[int]) -> list[int]:
+def _value_at(groups: Groups, index: int) -> Any:
+    for group in groups:
+        if index < len(group):
+            return group[index]
+        index -= len(group)
+    raise IndexError("an axis has no values")
+
+
+def _first_index(name: str, groups: Groups) -> int:
+    return 0
+
+
+def _last_index(name: str, groups: Groups) -> int:
+    return sum(map(len, groups)) - 1
+
+
+def _with_neighbours(numbers: Iterable[int]) -> list[int]:
     return [number + step for number in numbers for step in (0, -1, 1)]

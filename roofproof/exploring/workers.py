@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from roofproof.exploring.asking import Calculators
-from roofproof.exploring.finding import Finding
+from roofproof.exploring.conclusion import SearchResult as Finding
 from roofproof.harness.running.loading import load_calculator
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.workers.isolation import Runner

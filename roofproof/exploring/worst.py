@@ -1,14 +1,20 @@
-"""The search for a function's largest error. It takes its examples and its oracle from a law."""
+"""`--worst`: finds where a function is furthest from its oracle.
 
+Each function that it takes has one law that is marked `measures_error`. That law's strategies give
+the examples, apart from what the user set, and the law's `DisagreementError` gives the two figures.
+The result is the disagreement with the largest ratio.
+"""
+
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from roofproof.exploring.asking import Calculators
-from roofproof.exploring.finding import Finding
+from roofproof.exploring.asking import Calculators, Namespace
+from roofproof.exploring.conclusion import SearchResult
+from roofproof.exploring.evaluating import Evaluator
 from roofproof.exploring.query import Query
 from roofproof.exploring.space import Point
-from roofproof.exploring.trials import Trials
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.errors import (
     DeclinedError,
@@ -23,80 +29,106 @@ from roofproof.spec.arguments import choice
 from roofproof.spec.cards import CARDS
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import VARIABLES
+from roofproof.subjects import EXACT
 
-_IN_A_RECIPE = {"tokens": "seq_len", "batch": "batch", "rank": "rank"}
-_LARGEST_GPU = max(card.memory_bytes for card in CARDS.values())
+_RECIPE_KEYS = {"tokens": "seq_len", "batch": "batch", "rank": "rank"}  # by variable
+_LARGEST_GPU_BYTES = max(card.memory_bytes for card in CARDS.values())
 
 
 def law_for(query: Query) -> Law:
+    """The law that measures the function's error. Refuses a variable that it does not take."""
     laws = {law.needs[0]: law for law in all_laws().values() if law.measures_error}
     law = laws[choice("function", query.worst, laws)]
-    usable = _IN_A_RECIPE if "recipe" in law.domains else law.domains
-    for unused in sorted(query.settings.keys() & VARIABLES - usable.keys()):
-        raise BadInputError(f"--set {unused} changes nothing for {query.worst}; leave it out")
+    usable = _RECIPE_KEYS if "recipe" in law.domains else law.domains
+    for name in sorted(query.overrides):
+        if name in VARIABLES and name not in usable:
+            raise BadInputError(f"--set {name} changes nothing for {query.worst}; leave it out")
     return law
 
 
-def worst(trials: Trials) -> Finding:
-    query, space, calculators = trials.query, trials.space, trials.calculators
-    law, calculator = law_for(query), calculators.own
+def find_worst_error(evaluator: Evaluator) -> SearchResult:
+    query, calculators = evaluator.query, evaluator.calculators
+    law = law_for(query)
     assert law.models
-    if "model_type" not in query.settings:
-        space.families = [name for name in space.families if name in law.models.families(())]
-    uses_the_laws_configs = not (
-        query.models or query.realistic or query.settings.keys() - VARIABLES
-    )
-    points = [*_points(law, trials, uses_the_laws_configs)]
-    is_screened = "recipe" in law.domains and not uses_the_laws_configs
-    if is_screened:  # a real model's step takes up to a minute to trace
-        points.sort(key=lambda p: _rank(calculators, p.example, query.realistic), reverse=True)
+    if "model_type" not in query.overrides:
+        covered = law.models.families(())
+        evaluator.space.families = [name for name in evaluator.space.families if name in covered]
+    points = _points_to_judge(law, evaluator)
+
+    # A real model's training step takes up to a minute to trace, so only the likeliest is traced.
+    is_screened = "recipe" in law.domains and _user_chose_the_models(query)
+    if is_screened:
+        points.sort(
+            key=lambda p: _tracing_priority(calculators, p.example, query.realistic), reverse=True
+        )
+
     disagreements: list[tuple[DisagreementError, Point]] = []
 
-    def judge(point: Point) -> bool:
-        """A wrong figure is noted. Any other violation ends the search: no error is worse."""
-        calculator.example = point.example
+    def judge(point: Point, _: Namespace) -> bool:
+        """Records a wrong figure. Any other violation is worse, and ends the search."""
+        calculators.own.example = point.example
         try:
-            law.judge(calculator, point.example)
+            law.judge(calculators.own, point.example)
         except DisagreementError as error:
             disagreements.append((error, point))
         return True
 
     for point in points:
-        was_judged = trials.read(point, lambda _: judge(point))  # noqa: B023 - it is called at once
-        if trials.broken or (was_judged and is_screened):
+        was_judged = evaluator.evaluate(point, functools.partial(judge, point))
+        if evaluator.last_violation or (was_judged and is_screened):
             break
-    found = trials.finding()
-    found.screened, found.is_exhaustive = len(points) * is_screened, False
-    if trials.broken:
-        found.point, found.reason = trials.broken.point, str(trials.broken.broke)
-        found.counterexample = found.point.example
+
+    result = evaluator.tally()
+    result.is_exhaustive = False
+    result.screened = len(points) if is_screened else 0
+    if evaluator.last_violation:
+        result.point = evaluator.last_violation.point
+        result.reason = str(evaluator.last_violation.violation)
     elif disagreements:
-        error, point = max(disagreements, key=lambda each: _distance(each[0].got, each[0].want))
-        share = (error.got - error.want) / error.want if error.want else None
-        found.counterexample, found.point, found.reason = point.example, point, str(error)
-        found.values = {law.needs[0]: error.got, "oracle": error.want, "error": share}
-    return found
+        error, point = max(disagreements, key=lambda pair: _distance(pair[0].got, pair[0].want))
+        relative_error = (error.got - error.want) / error.want if error.want else None
+        result.point = point
+        result.reason = str(error)
+        result.values = {law.needs[0]: error.got, "oracle": error.want, "error": relative_error}
+    result.counterexample = result.point.example if result.point else None
+    return result
 
 
-def _points(law: Law, trials: Trials, uses_the_laws_configs: bool) -> Iterator[Point]:
-    """The law's own arguments, but for those that the user set or asked to be realistic."""
-    query, space, count = trials.query, trials.space, trials.query.examples_per_case
-    pinned = law.pinned if uses_the_laws_configs else ()
-    total = len(pinned) + count
-    samples = filter(None, itertools.islice(space.samples(), 4 * total))
-    points = list(itertools.islice(samples, total))
-    chosen = [_chosen(point, query) for point in points]
-    fixed = [{name: each[name] for name in each if name in law.domains} for each in chosen]
-    if not uses_the_laws_configs:
-        fixed = [{"config": p.example["config"]} | f for p, f in zip(points, fixed, strict=True)]
-    examples = [example | own for example, own in zip(pinned, fixed, strict=False)]
-    settings = trials.calculators.own.settings
+def _user_chose_the_models(query: Query) -> bool:
+    """If not, the configs are the law's own."""
+    sets_a_field = any(name not in VARIABLES for name in query.overrides)
+    return bool(query.models) or query.realistic or sets_a_field
+
+
+def _points_to_judge(law: Law, evaluator: Evaluator) -> list[Point]:
+    """The law's examples, with the user's models and variables in place of the law's own."""
+    query, space = evaluator.query, evaluator.space
+    has_chosen_models = _user_chose_the_models(query)
+    pinned = () if has_chosen_models else law.pinned
+    count = len(pinned) + query.examples_per_case
+    valid = filter(None, itertools.islice(space.samples(), 4 * count))
+    samples = list(itertools.islice(valid, count))
+
+    workloads = [_chosen_workload(sample, query) for sample in samples]
+    fixed = []
+    for sample, workload in zip(samples, workloads, strict=True):
+        arguments = {name: value for name, value in workload.items() if name in law.domains}
+        if has_chosen_models:
+            arguments = {"config": sample.example["config"], **arguments}
+        fixed.append(arguments)
+    examples = [example | arguments for example, arguments in zip(pinned, fixed, strict=False)]
+    settings = evaluator.calculators.own.settings
     examples += draw_law_examples(law, settings, query.seed, space.families, fixed[len(pinned) :])
-    for point, values, example in zip(points, chosen, examples, strict=True):
+
+    points = []
+    for sample, workload, example in zip(samples, workloads, examples, strict=True):
         if "recipe" in example:
-            own = {key: values[name] for name, key in _IN_A_RECIPE.items() if name in values}
-            example["recipe"] = example["recipe"] | own
-        yield point._replace(example=example, is_toy=point.is_toy or uses_the_laws_configs)
+            chosen = {key: workload[name] for name, key in _RECIPE_KEYS.items() if name in workload}
+            example["recipe"] = example["recipe"] | chosen
+        points.append(
+            sample._replace(example=example, is_toy=sample.is_toy or not has_chosen_models)
+        )
+    return points
 
 
 def draw_law_examples(
@@ -116,30 +148,38 @@ def draw_law_examples(
     return examples
 
 
-def _chosen(point: Point, query: Query) -> Example:
-    names = point.example.keys() & (VARIABLES if query.realistic else query.settings)
-    chosen = {name: point.example[name] for name in names}
-    if "degree" in chosen and "tokens" in chosen and "tokens" in query.searched:
-        chosen["tokens"] += -chosen["tokens"] % chosen["degree"]  # the oracle does not pad
-    return chosen
+def _chosen_workload(point: Point, query: Query) -> Example:
+    """The variables that the user set, or all of them under `--realistic`."""
+    names = VARIABLES if query.realistic else query.overrides
+    workload = {name: value for name, value in point.example.items() if name in names}
+    if "degree" in workload and "tokens" in workload and "tokens" in query.searched:
+        # Round up to a multiple of the degree, since the oracle does not pad.
+        workload["tokens"] += -workload["tokens"] % workload["degree"]
+    return workload
 
 
-def _rank(calculators: Calculators, example: Example, realistic: bool) -> tuple[bool, float]:
-    """Whether a step is worth tracing, and how far the calculator is from the exact one there."""
+def _tracing_priority(
+    calculators: Calculators, example: Example, realistic: bool
+) -> tuple[bool, float]:
+    """Ranks a training step: whether it is worth tracing, and then its distance from `exact`."""
     recipe = calculators.own.options_taken("training_memory", example["recipe"])
     peaks = []
     try:
-        for calculator in (calculators.own, calculators.of("exact.")):
+        for calculator in (calculators.own, calculators.named(EXACT)):
             calculator.example = example
             sizes = calculator.training_memory(example["config"], **recipe)["bytes"]
             peaks.append(sizes["total"] - sizes["overhead"])
     except (DeclinedError, NotApplicableError):
         return False, -1
-    except ViolationError:  # the law will report it, if it is the calculator's
-        return (False, -1) if peaks else (True, math.inf)
-    return not realistic or peaks[1] <= _LARGEST_GPU, _distance(*peaks)
+    except ViolationError:
+        if peaks:  # it was the exact calculator that refused
+            return False, -1
+        return True, math.inf  # the user's calculator broke, which the law will report
+    own_peak, exact_peak = peaks
+    is_worth_tracing = not realistic or exact_peak <= _LARGEST_GPU_BYTES
+    return is_worth_tracing, _distance(own_peak, exact_peak)
 
 
 def _distance(got: float, want: float) -> float:
-    """As a factor, so that half counts as much as double."""
+    """The logarithm of their ratio, so that half counts as much as double."""
     return abs(math.log(max(got, 1e-9) / max(want, 1e-9)))

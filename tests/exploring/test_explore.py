@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from roofproof import impl
-from roofproof.exploring.query import Query, Setting
+from roofproof.exploring.query import Override, Query
 from roofproof.exploring.space import Space
 from roofproof.harness.claims.claim import Claim
 from roofproof.properties import oracles
@@ -231,7 +231,7 @@ def test_the_oracle_answers_every_function_that_it_has_as_the_exact_calculator_d
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_realistic_model_is_of_a_real_size_and_transformers_builds_it(family):
     query = Query(
-        Claim("parameters > 0"), settings={"model_type": Setting([family])}, realistic=True
+        Claim("parameters > 0"), overrides={"model_type": Override([family])}, realistic=True
     )
     configs = [p.example["config"] for p in islice(Space(query, *query.cases).samples(), 20)]
     assert all(5e7 < impl.parameters(config) < 2e12 for config in configs)

@@ -10,7 +10,7 @@ from roofproof import impl
 from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.query import Query
-from roofproof.exploring.searching import search_one
+from roofproof.exploring.searching import search_case
 from roofproof.harness.claims.claim import Claim
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import ViolationError
@@ -85,5 +85,5 @@ def test_the_harness_takes_a_new_question_from_its_declaration(mine):
 
 def test_explore_takes_a_new_question_from_its_declaration(mine):
     query = Query(Claim("tokens < 4 or transfer.seconds < 24"), models={"plain": PLAIN})
-    found = search_one(Calculators(mine), query, *query.cases)
+    found = search_case(Calculators(mine), query, *query.cases)
     assert (found.counterexample["tokens"], found.boundary) == (100, {"tokens": 99})
