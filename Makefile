@@ -8,6 +8,9 @@ VLLM_INSTALLED := $(ROOFPROOF_VLLM)/installed
 # torch warns at every trace on its fake process group.
 QUIETLY := TORCH_CPP_LOG_LEVEL=ERROR PYTHONWARNINGS=ignore
 
+# Runs the next command with an empty cache of oracle answers, and removes that afterwards.
+COLD := cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && ROOFPROOF_ORACLE_CACHE="$$cache"
+
 OUT ?= .roofproof/gpu
 DEVICE ?= cuda
 # A rehearsal's runs stay out of the committed history.
@@ -28,7 +31,7 @@ check: $(INSTALLED)  ## Verify the built-in calculators and kernel
 	$(BIN)/roofproof check
 
 search: $(INSTALLED)  ## The same on a fresh seed, and with more examples. It prints how to replay
-	$(BIN)/roofproof check --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
+	$(COLD) $(BIN)/roofproof check --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
 
 test: $(EXAMPLES)  ## Every law, and the tests of the tool itself
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -63,7 +66,7 @@ newest-triton: $(INSTALLED)  ## The interpreter's patches, a sound kernel and an
 newest oldest:  ## The whole check, on the newest releases or on the oldest that we claim
 	$(PYTHON) -m venv --clear .roofproof/$@
 	.roofproof/$@/bin/pip install --quiet ".[qlora]" $(if $(filter oldest,$@),$(OLDEST))
-	cd .roofproof/$@ && bin/roofproof check --summary "$(abspath $(SUMMARY))"
+	cd .roofproof/$@ && $(COLD) bin/roofproof check --summary "$(abspath $(SUMMARY))"
 
 vllm-env: $(VLLM_INSTALLED)  ## Set up real vLLM, as an oracle that needs no GPU (6.4 GB)
 
@@ -71,12 +74,12 @@ vllm: $(INSTALLED) $(VLLM_INSTALLED)  ## Set it up, and record its answers in go
 	ROOFPROOF_VLLM="$(ROOFPROOF_VLLM)" $(BIN)/python -m tools.record_vllm
 
 vllm-search: $(INSTALLED) $(VLLM_INSTALLED)  ## The exact calculator against it, on a fresh seed
-	ROOFPROOF_VLLM="$(ROOFPROOF_VLLM)" $(BIN)/roofproof check --calculator exact --vllm --jobs 1 \
-		$(addprefix --law ,$(LIVE_LAWS)) --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
+	$(COLD) ROOFPROOF_VLLM="$(ROOFPROOF_VLLM)" $(BIN)/roofproof check --calculator exact --vllm \
+		--jobs 1 $(addprefix --law ,$(LIVE_LAWS)) --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
 
 # These five keep their figures in docs/measured.json. Run `make docs` afterwards.
 accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh inputs
-	$(QUIETLY) $(BIN)/python -m tools.accuracy
+	$(COLD) $(QUIETLY) $(BIN)/python -m tools.accuracy
 	$(QUIETLY) $(BIN)/python -m tools.serving_accuracy
 
 speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from roofproof.cli import main
+from roofproof.properties.oracles.asking import uncached
 from roofproof.sanitizer.devices import prepare_device
 
 prepare_device()  # some tests import Triton kernels into this process
@@ -26,6 +28,33 @@ class Result(NamedTuple):
         assert len(self.err.splitlines()) == 1, self.err
         for word in words:
             assert word in self.err
+
+
+class OracleAwarePatch(pytest.MonkeyPatch):
+    """Turns the oracles' cache off while any of their code is patched. Otherwise a kept answer
+    would hide the patch, and a patched answer would be kept for other tests."""
+
+    ORACLES = ("roofproof.properties.oracles", "transformers", "peft", "bitsandbytes")
+
+    def __init__(self):
+        super().__init__()
+        self._cache_off = contextlib.ExitStack()
+
+    def setattr(self, target, *arguments, **options):
+        owner = getattr(target, "__module__", None) or getattr(target, "__name__", target)
+        if isinstance(owner, str) and owner.startswith(self.ORACLES):
+            self._cache_off.enter_context(uncached())
+        super().setattr(target, *arguments, **options)
+
+    def undo(self):
+        super().undo()
+        self._cache_off.close()
+
+
+@pytest.fixture
+def monkeypatch():
+    with OracleAwarePatch.context() as patch:
+        yield patch
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_four_bit_weights_are_bitsandbytes(calculator, config):
 def test_the_trace_is_the_real_step(config, recipe):
     """A training step traced on fake tensors has the same peak as on real ones."""
     traced = peaks.traced_peak(config, Recipe(**recipe))
-    real = peaks.measured_peak(config, Recipe(**recipe), "cpu")
+    real = peaks.peak_of_a_real_step_on_the_cpu(config, Recipe(**recipe))
     assert real.bytes > real.resident_bytes > 2 * oracles.parameters(config), f"it counts {real}"
     assert traced == real, f"the trace counts {traced}, and the real step {real}"
 

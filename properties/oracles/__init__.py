@@ -1,6 +1,6 @@
 """Ground truth from the real frameworks, on a CPU. Nothing here shares code with a subject.
 
-Mark a new oracle with `@oracle`, and with `@remembered` above that if it is slow. Import
+Mark a new oracle with `@cached_oracle`, or with `@oracle` if it takes or gives tensors. Import
 transformers and peft inside it, since they take seconds to load.
 """
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from roofproof.compat.bitsandbytes_import import import_bitsandbytes
-from roofproof.properties.oracles.asking import oracle, remembered, shared
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.models import build
 from roofproof.spec.questions import Config
 
@@ -22,9 +22,7 @@ def with_adapters(model: Any, rank: int, targets: str = "all-linear") -> Any:
         )
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def adapter_parameters(config: Config, rank: int, targets: str = "all-linear") -> int:
     model = with_adapters(build(config), rank, targets)
     return sum(p.numel() for p in model.parameters() if p.requires_grad)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from roofproof.harness.errors import require
-from roofproof.properties.oracles.asking import oracle, remembered, shared
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.flops import NeededFlops
 from roofproof.properties.oracles.forward import runnable, token_ids
 from roofproof.properties.oracles.models import is_recurrent
@@ -33,9 +33,7 @@ class TrainingFlops(NamedTuple):
     last_token: LastToken
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def training(config: Config, tokens: int) -> TrainingFlops:
     require(not is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     model = runnable(config, tokens)

@@ -6,7 +6,7 @@ import torch
 
 from roofproof.compat.versions import installed
 from roofproof.harness.errors import NotApplicableError, OracleError, require
-from roofproof.properties.oracles.asking import oracle, remembered, shared
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.flops import NeededFlops
 from roofproof.properties.oracles.models import is_recurrent, setting, shared_model
 from roofproof.properties.oracles.weights import inventory
@@ -21,9 +21,7 @@ class Prefill(NamedTuple):
     flops: int
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def prefill(config: Config, tokens: int) -> Prefill:
     require(tokens <= LONGEST_RECURRENT or not is_recurrent(config), "it is too long to trace")
     model = runnable(config, tokens)

@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
-import functools
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ import torch
 
 from roofproof.compat.transformers_tracing import configs_are_not_printed
 from roofproof.harness.errors import NoOracleError, require
-from roofproof.properties.oracles.asking import oracle, remembered
+from roofproof.properties.oracles import cache
+from roofproof.properties.oracles.asking import cached_oracle, kept_in_memory, oracle
 from roofproof.properties.oracles.shapes import NoInitialValues
 from roofproof.spec.questions import Config
 
@@ -20,7 +21,7 @@ _BUILT_AS = {"kimi_k2": "deepseek_v3"}
 _GATED_ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
 
 
-@remembered
+@kept_in_memory(4096)
 @oracle
 def read_config(config: Config) -> Any:
     import transformers
@@ -58,15 +59,11 @@ def build(
         return _WithHead(transformers.AutoModel.from_config(text, **settings))
 
 
+@kept_in_memory(4)
 def shared_model(config: Config) -> Any:
     """As `build`, for those who change nothing. The last few are kept, for the next question."""
-    return _shared_model(json.dumps(config, sort_keys=True))
-
-
-@functools.lru_cache(maxsize=4)
-def _shared_model(text: str) -> Any:
     # On the meta device, experts can run only as one batched product over the routed tokens.
-    return build_with_experts_as("batched_mm", json.loads(text)).eval()
+    return build_with_experts_as("batched_mm", config).eval()
 
 
 def build_with_experts_as(form: str, config: Config, dtype: torch.dtype = torch.bfloat16) -> Any:
@@ -122,17 +119,71 @@ class Dimensions(NamedTuple):
     head_dim: int
 
 
-@remembered
 @oracle
-def text_config(config: Config) -> Any:
-    """With transformers' defaults filled in."""
+def read_text_config(config: Config) -> Any:
+    """transformers' own config object for the language model. `text_config` is quicker."""
     return read_config(config).get_text_config(decoder=True)
+
+
+class _Attributes(NamedTuple):
+    stored: dict[str, Any]  # those that the config object itself holds
+    derived: dict[str, Any]  # its aliases, its properties and those of its class
+    others: list[str]  # the names of those that are not plain data, or that raise when read
+
+
+@cached_oracle
+def _attributes(config: Config) -> _Attributes:
+    text = read_text_config(config)
+    stored = {name: value for name, value in vars(text).items() if cache.is_plain(value)}
+    derived, others = {}, []
+    for name in sorted({*dir(text), *text.attribute_map}):
+        if name.startswith("_"):
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"):  # some names are deprecated
+                value = getattr(text, name)
+        except AttributeError:
+            continue
+        except Exception:  # such as a size that differs from layer to layer
+            others.append(name)
+            continue
+        if not cache.is_plain(value):
+            others.append(name)
+        elif name not in stored or stored[name] is not value:
+            derived[name] = value
+    return _Attributes(stored, derived, others)
+
+
+class _TextConfig:
+    """Reads like transformers' config object, which it loads only for what is not plain data."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._attributes = config, _attributes(config)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # `copy` asks for these before there are any attributes
+            raise AttributeError(name)
+        stored, derived, others = self._attributes
+        if name in others:
+            return getattr(read_text_config(self._config), name)
+        if name in derived:
+            return derived[name]
+        if name in stored:
+            return stored[name]
+        raise AttributeError(f"a {self.model_type} config has no attribute {name!r}")
+
+
+def text_config(config: Config) -> Any:
+    """The language model's config, with transformers' defaults filled in."""
+    return _TextConfig(config)
 
 
 def setting(config: Config, *names: str) -> Any:
     """The first of these that the language model's config sets to something true, or None."""
-    values = vars(text_config(config))
-    return next(filter(None, map(values.get, names)), None)
+    stored, _, others = _attributes(config)
+    if any(name in others and name not in stored for name in names):
+        stored = vars(read_text_config(config))
+    return next(filter(None, map(stored.get, names)), None)
 
 
 def layer_types(config: Config) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from roofproof.harness.errors import require
-from roofproof.properties.oracles.models import read_config, text_config
+from roofproof.properties.oracles.models import read_config, read_text_config
 from roofproof.properties.oracles.shapes import NoInitialValues
 from roofproof.spec.questions import Config
 
@@ -16,7 +16,7 @@ _MAPPINGS = ("MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING", "MODEL_FOR_MULTIMODAL_LM_MA
 def is_only_multimodal(config: Config) -> bool:
     import transformers
 
-    text = text_config(config)
+    text = read_text_config(config)
     has_a_head = type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     is_whole = type(text) is type(read_config(config))
     return not (has_a_head or is_whole or text.model_type == "mllama_text_model")

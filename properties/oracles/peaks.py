@@ -19,7 +19,7 @@ from roofproof.compat.torch_tracing import (
 )
 from roofproof.compat.transformers_tracing import sequences_are_not_packed
 from roofproof.harness.errors import NotApplicableError, require
-from roofproof.properties.oracles.asking import oracle, remembered, shared
+from roofproof.properties.oracles.asking import cached_oracle, oracle
 from roofproof.properties.oracles.buckets import BucketedBytes
 from roofproof.properties.oracles.layer_sample import LayerSample
 from roofproof.properties.oracles.live_bytes import LiveBytes, storage_of
@@ -59,24 +59,20 @@ class StepState(NamedTuple):
     optimizer: int  # without its step counters
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> StepPeak:
     """Allocates nothing, so any model can be traced on a laptop."""
     with autocast_as_on_cuda.applied(), _on_fake_tensors(config, recipe, progress) as model:
         return _counted(model, recipe, progress, real=False)
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def peak_under_the_cpus_autocast(config: Config, recipe: Recipe) -> int:
     with _on_fake_tensors(config, recipe, str) as model:
         return _counted(model, recipe, str, real=False).bytes
 
 
-@oracle
+@cached_oracle
 def traced_step(config: Config, recipe: Recipe, progress: Progress = str) -> TracedStep:
     """As `traced_peak`, and says what the peak is made of. One layer of each kind runs for all."""
     for neighbours in (True,) if recipe.uses_fsdp else (False, True):
@@ -120,9 +116,7 @@ def _traced_step(
     return TracedStep(*peak, state, whole, parameters)
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def traced_state(config: Config, recipe: Recipe) -> StepState:
     with _on_fake_tensors(config, recipe, str) as model:
         state = ready_step(model, recipe, "cpu", real=False).optimizer.state
@@ -150,6 +144,12 @@ def measured_peak(
         torch.cuda.reset_peak_memory_stats()
         step.run()
         return StepPeak(torch.cuda.max_memory_allocated() - before, resident)
+
+
+@cached_oracle
+def peak_of_a_real_step_on_the_cpu(config: Config, recipe: Recipe) -> StepPeak:
+    """It counts tensors and not the allocator's blocks, so it is the same on every run."""
+    return measured_peak(config, recipe, "cpu")
 
 
 def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) -> TrainingStep:

@@ -1,8 +1,6 @@
 """The bytes that one rank sends, counted while `split_attention.py` runs Ulysses or Ring."""
 
-import functools
-
-from roofproof.properties.oracles.asking import oracle
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.models import dimensions
 from roofproof.properties.oracles.process_group import fake_group, on_gloo_ranks
 from roofproof.properties.oracles.split_attention import Heads, run_on_this_rank
@@ -14,16 +12,14 @@ def heads_of(config: Config) -> Heads:
     return Heads(model.heads, model.kv_heads, model.head_dim)
 
 
-@functools.lru_cache(maxsize=512)
-@oracle
+@cached_oracle
 def sent_on_the_fake_group(scheme: str, heads: Heads, tokens: int, degree: int) -> int:
     """For any length and degree: nothing is allocated."""
     with fake_group(degree):
         return run_on_this_rank(scheme, heads, tokens, "meta")
 
 
-@functools.lru_cache(maxsize=512)
-@oracle
+@cached_oracle
 def sent_over_gloo(heads: Heads, tokens: int, degree: int) -> list[dict[str, int]]:
     """By each rank under each scheme. Every rank also checks its output."""
     return on_gloo_ranks(

@@ -7,7 +7,7 @@ import torch
 from roofproof.compat.bitsandbytes_import import import_bitsandbytes
 from roofproof.harness.errors import require
 from roofproof.properties.oracles.adapters import with_adapters
-from roofproof.properties.oracles.asking import oracle
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.forward import with_fixed_rope
 from roofproof.properties.oracles.models import build_with_experts_as
 from roofproof.properties.oracles.multimodal import is_only_multimodal, without_encoders
@@ -35,7 +35,7 @@ def causal_model(config: Config, recipe: Recipe) -> Any:
     return model
 
 
-@oracle
+@cached_oracle
 def needs_eager_attention(config: Config) -> bool:
     return _has_no_sdpa(causal_model(config, Recipe()))
 

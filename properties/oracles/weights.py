@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from roofproof.harness.errors import require
-from roofproof.properties.oracles.asking import oracle, remembered, shared
+from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.models import (
     build,
     dimensions,
@@ -24,9 +24,7 @@ class Inventory(NamedTuple):
     in_tables: int
 
 
-@remembered
-@shared
-@oracle
+@cached_oracle
 def inventory(config: Config) -> Inventory:
     model = shared_model(config)
     tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
@@ -83,8 +81,7 @@ def active_parameters(config: Config) -> int:
     return parameters(config) - sum((shape[0] - chosen) * math.prod(shape[1:]) for shape in routed)
 
 
-@remembered
-@oracle
+@cached_oracle
 def image_only_parameters(config: Config) -> tuple[int, int]:
     """Of the layers that text skips: their matrices, and all their parameters."""
     if not setting(config, "cross_attention_layers"):

@@ -9,7 +9,6 @@ from roofproof.spec.attention.supports import Supports
 Example = dict[str, Any]
 """A law's arguments. They are plain JSON, so any counterexample can be saved and loaded."""
 
-SHARED_ANSWERS = "ROOFPROOF_ANSWERS"  # in a worker's environment: a folder for its oracles
 PROFILES = {"quick": 1, "ci": 3, "deep": 30}  # multiples of each law's own number of examples
 
 

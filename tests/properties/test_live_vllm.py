@@ -45,7 +45,7 @@ def test_it_still_gives_a_recorded_answer():
 
 
 def test_its_defaults_are_still_the_recorded_ones():
-    """tests/impl/test_vllm_defaults.py holds ours to these. Each other GPU would take a new worker."""
+    """tests/impl/test_vllm_defaults.py holds ours to these. Each other GPU takes a worker."""
     for row in document(DEFAULTS_FILE)["defaults"]:
         is_bare = not row["flags"] and row.keys().isdisjoint({"load", "memory"})
         if row["options"]["gpu"] == "h100" and not is_bare:

@@ -12,8 +12,6 @@ import time
 
 import psutil
 
-from roofproof.harness.settings import SHARED_ANSWERS
-
 MARK = "ROOFPROOF_WORKER"
 PARENT = "ROOFPROOF_PARENT"  # its process id: it may be gone before the worker has started
 
@@ -36,14 +34,12 @@ def end_descendants(process: psutil.Process) -> None:
 def end_with_the_parent() -> None:
     """A parent that is killed cannot end its workers or remove their folders, so each watches."""
     parent, mark = os.getppid(), os.environ[MARK]
-    folders = [mark, *filter(None, [os.environ.get(SHARED_ANSWERS)])]
 
     def clean_up_if_orphaned() -> None:
         if os.getppid() != parent or not psutil.pid_exists(int(os.environ[PARENT])):
             end_descendants(psutil.Process())
             end_marked(mark)
-            for folder in folders:
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(mark, ignore_errors=True)
             os._exit(1)
 
     def watch() -> None:

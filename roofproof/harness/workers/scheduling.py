@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,7 +12,6 @@ from roofproof.harness.running.loading import load, require_patches_to_fit
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.plan import Trial
 from roofproof.harness.running.sweep import Sweep
-from roofproof.harness.settings import SHARED_ANSWERS
 from roofproof.harness.workers.isolation import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.errors import BadInputError
@@ -52,8 +50,8 @@ def run_all(
                     runner.call(trial.subject, _ask_ahead, trial)
             helping.remove(runner)
 
-    with tempfile.TemporaryDirectory() as answers, ThreadPoolExecutor(jobs) as threads:
-        environment = {"OMP_NUM_THREADS": str(max(1, cores // jobs)), SHARED_ANSWERS: answers}
+    with ThreadPoolExecutor(jobs) as threads:
+        environment = {"OMP_NUM_THREADS": str(max(1, cores // jobs))}
         device = trials[0].subject.settings.device
         runners = [Runner(device, silent=True, environment=environment) for _ in range(jobs)]
         running = [threads.submit(work, *each) for each in enumerate(runners)]
