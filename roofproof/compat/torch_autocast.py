@@ -18,17 +18,43 @@ from roofproof.compat.patch import patch
 
 # torch's rules, by operator. Any other that CUDA lists runs in fp32, such as layer_norm and pow.
 _IN_16_BITS = (
-    *("_convolution", "convolution", "cudnn_convolution", "cudnn_convolution_transpose"),
-    *("addmv", "addr", "chain_matmul", "einsum", "linalg_multi_dot", "mv"),
-    *("_thnn_fused_gru_cell", "_thnn_fused_lstm_cell", "gru_cell", "lstm_cell"),
-    *("rnn_relu_cell", "rnn_tanh_cell", "_scaled_dot_product_flash_attention"),
+    "_convolution",
+    "convolution",
+    "cudnn_convolution",
+    "cudnn_convolution_transpose",
+    "addmv",
+    "addr",
+    "chain_matmul",
+    "einsum",
+    "linalg_multi_dot",
+    "mv",
+    "_thnn_fused_gru_cell",
+    "_thnn_fused_lstm_cell",
+    "gru_cell",
+    "lstm_cell",
+    "rnn_relu_cell",
+    "rnn_tanh_cell",
+    "_scaled_dot_product_flash_attention",
 )
 _IN_THE_WIDEST_TYPE = (
-    *("addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "index_put", "scatter_add"),
-    *("tensordot", "vdot"),
+    "addcdiv",
+    "addcmul",
+    "atan2",
+    "bilinear",
+    "cross",
+    "dot",
+    "index_put",
+    "scatter_add",
+    "tensordot",
+    "vdot",
 )
 _WITH_AN_FP32_RESULT = (
-    *("cumprod", "cumsum", "linalg_matrix_norm", "linalg_vector_norm", "log_softmax", "softmax"),
+    "cumprod",
+    "cumsum",
+    "linalg_matrix_norm",
+    "linalg_vector_norm",
+    "log_softmax",
+    "softmax",
     "sum",
 )
 

@@ -1,4 +1,4 @@
-"""What the kernel laws share: making a step, rearranging its pool, and judging its output."""
+"""What the kernel laws share: making a step, and judging its output."""
 
 import math
 from collections.abc import Callable
@@ -13,12 +13,11 @@ from roofproof.properties.strategies.problems import PRODUCTION_POOL
 from roofproof.properties.strategies.scenarios import Scenario
 from roofproof.sanitizer.torch_memory import untouched
 from roofproof.spec.attention import bound, reference
-from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, shape_of, to_e4m3
+from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, to_e4m3
 
 ATTENTION_REFERENCE = attention_judging.ATTENTION_REFERENCE
 RERUN_TOLERANCE = attention_judging.RERUN_TOLERANCE
 NAN_BYTE = 0x7F
-_INT32_RANGE = 2**31
 _WIDEST_TABLE = 8192  # with pages of one token, more room would take gigabytes
 
 
@@ -77,35 +76,6 @@ def add_margins(step: Step, fill: int) -> list[torch.Tensor]:
         wholes.append(torch.cat([margin, pool, margin]))
         step[name] = wholes[-1][1:-1].view(E4M3)
     return wholes
-
-
-def with_pages_moved(
-    step: Step, destinations: torch.Tensor, new_pool: Callable[[str], torch.Tensor]
-) -> Step:
-    """The same step, with page i at `destinations[i]` of pools of bytes from `new_pool`."""
-    page_size, table = shape_of(step).page_size, step["page_table"]
-    page, offset = step["cache_loc"] // page_size, step["cache_loc"] % page_size
-    moved = step | {
-        "page_table": torch.where(table < 0, table, destinations[table.long()].int()),
-        "cache_loc": destinations[page] * page_size + offset,
-    }
-    for name in POOLS:
-        pool = new_pool(name)
-        pool[destinations] = step[name].view(torch.uint8)
-        moved[name] = pool.view(E4M3)
-    return moved
-
-
-def with_pages_past_int32(step: Step) -> Step:
-    """Memory that is never touched costs nothing on a CPU. A GPU needs 6 GiB."""
-    pages, page_bytes = len(step["k_cache"]), step["k_cache"][0].numel()
-    first = -(-_INT32_RANGE // page_bytes)
-    pool_bytes = (first + pages) * page_bytes
-    # An offset that wraps lands 2 GiB before its pool. That is allocated too, so nothing crashes.
-    memory = step["qkv"].new_empty(_INT32_RANGE + 2 * pool_bytes, dtype=torch.uint8)
-    pools = memory[_INT32_RANGE:].view(2, first + pages, *step["k_cache"].shape[1:])
-    destinations = first + torch.arange(pages, device=memory.device)
-    return with_pages_moved(step, destinations, lambda name: pools[POOLS.index(name)])
 
 
 def production_step(shape: Shape, batch: int, length: int, room: int) -> Step:

@@ -1,6 +1,7 @@
 """Control over the memory that torch gives a kernel."""
 
 import contextlib
+import errno
 import math
 import mmap
 import sys
@@ -68,6 +69,20 @@ def allocating_at_most(more_bytes: int) -> Iterator[None]:
         yield
     finally:
         process.rlimit(psutil.RLIMIT_DATA, usual)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an allocation that failed is the error, or is among its causes."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return True
+    # On a CPU, torch has no type for it.
+    if type(error) is RuntimeError and "DefaultCPUAllocator" in str(error):
+        return True
+    return is_out_of_memory(error.__cause__)
 
 
 class UnfilledTensors(HostWatcher):

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+import triton
 import triton.language as tl
 
-from roofproof.sanitizer.devices import faithful_to_a_gpu
+from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
 from tests.faults import edited
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import ARRIVE, BARRIER, BOUNDS, COUNTER, OFFSETS, RACES, kernel
@@ -65,6 +66,19 @@ def test_python_has_the_compilers_meaning(expression, want):
     assert computed(expression).tolist() == pytest.approx(want)
 
 
+@triton.jit
+def scaled_stride(out, stride: tl.int64, scale):
+    tl.store(out, (stride * stride).to(tl.float32) * scale.to(tl.float32))
+
+
+@pytest.mark.skipif(not interpreter_is_on(), reason="Triton compiles for a GPU here")
+def test_a_scalar_argument_has_the_type_that_the_compiler_gives_it():
+    out = torch.empty(1)
+    with faithful_to_a_gpu("cpu"):
+        scaled_stride[(1,)](out, 2**20, 0.5)
+    assert out.item() == 2**39
+
+
 def judged(law, *edits):
     (outcome,) = outcomes("attention", kernel(*edits), laws=[law])
     return outcome
@@ -121,11 +135,16 @@ def autotuned(*tiles, assertion="TILE > 0"):
     """A tile of over 128 positions counts some of them twice."""
     configs = ", ".join(f"triton.Config({{'TILE': {tile}}})" for tile in tiles)
     return (
-        *(DEFINED, f"@triton.autotune([{configs}], key=[])\n{DEFINED}"),
-        *("D: tl.constexpr\n", "D: tl.constexpr, TILE: tl.constexpr\n"),
-        *("end, 128)", "end, min(TILE, 128))"),
-        *("start + tl.arange(0, 128)", "start + tl.arange(0, TILE)"),
-        *(BARRIER, f"{BARRIER}    tl.static_assert({assertion})\n"),
+        DEFINED,
+        f"@triton.autotune([{configs}], key=[])\n{DEFINED}",
+        "D: tl.constexpr\n",
+        "D: tl.constexpr, TILE: tl.constexpr\n",
+        "end, 128)",
+        "end, min(TILE, 128))",
+        "start + tl.arange(0, 128)",
+        "start + tl.arange(0, TILE)",
+        BARRIER,
+        f"{BARRIER}    tl.static_assert({assertion})\n",
     )
 
 
@@ -153,8 +172,10 @@ def test_a_config_that_would_not_compile_is_passed_over():
         ),
         (
             [
-                *("as tl\n", "as tl\nfrom triton.language.extra import libdevice\n"),
-                *("tl.log(total)", "libdevice.lgamma(total)"),
+                "as tl\n",
+                "as tl\nfrom triton.language.extra import libdevice\n",
+                "tl.log(total)",
+                "libdevice.lgamma(total)",
             ],
             "does not emulate libdevice.lgamma",
         ),

@@ -13,6 +13,8 @@ from roofproof.contracts.attention_judging import (
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases
+from roofproof.properties.kernels import relations
+from roofproof.properties.kernels.attention.variations import ProblemVariations
 from roofproof.properties.strategies.problems import Dense
 from roofproof.properties.strategies.regimes import (
     SHORT,
@@ -31,17 +33,7 @@ CUTS = cases([n / 10 for n in range(1, 10)])
 @law(**MATHEMATICS, workload=workloads_of(mixed, decode, never=["shared_pages"]), examples=4)
 def test_requests_are_independent(attention, workload):
     """A request's output does not depend on the other requests in its batch."""
-    contents = contents_for(attention, workload)
-    problem = problem_for(attention, contents)
-    kept = workload["lengths"].index(max(workload["lengths"]))
-    for number, request in enumerate(contents.requests):
-        if number != kept:
-            request.q.neg_()
-            request.values.mul_(-64)
-    owners = torch.repeat_interleave(problem.cu_seqlens_q.diff())
-    before, bound = attention(problem), between_two_runs(attention, problem)
-    got = attention(problem_for(attention, contents))
-    assert_same(problem, got, before, "beside other requests", bound, owners == kept)
+    relations.assert_requests_are_independent(ProblemVariations(attention, workload))
 
 
 @law(
@@ -82,7 +74,8 @@ def test_a_prefill_in_chunks_equals_it_whole(attention, workload, cut):
     for q, keys, values in contents.requests:
         first = min(len(q) - 1, max(1, int(cut * len(q))))
         length = len(keys) - len(q) + first
-        earlier += [Dense(q[:first], keys[:length], values[:length])] * bool(first)
+        if first:
+            earlier.append(Dense(q[:first], keys[:length], values[:length]))
         later.append(Dense(q[first:], keys, values))
         is_earlier += [row < first for row in range(len(q))]
     whole = problem_for(attention, contents)
@@ -131,16 +124,6 @@ def test_halves_merge_by_their_lse(attention, workload, cut):
 
 @law(**MATHEMATICS, workload=workloads_of(mixed, decode, never=["shared_pages"]), examples=3)
 def test_no_state_is_kept_between_calls(attention, workload):
-    """Refilling the same tensors gives the same output as new ones with those contents."""
-    changes = {name: workload[name][::-1] for name in ("q_lens", "lengths")}
-    changes |= {name: 2 * workload[name] for name in ("k_scale", "v_scale") if workload[name] != 1}
-    first, second = (
-        problem_for(attention, contents_for(attention, each))
-        for each in (workload, workload | changes | {"seed": workload["seed"] + 1})
-    )
-    before = attention(second)
-    attention.in_place(first)
-    for tensor, contents in zip(first, second, strict=True):
-        if isinstance(tensor, torch.Tensor):
-            tensor.copy_(contents)
-    assert_same(second, attention.in_place(first), before, "in tensors that it has seen before")
+    """Refilling the same tensors gives the same output as new ones with those contents, and
+    restoring them gives the first output again."""
+    relations.assert_no_state_is_kept(ProblemVariations(attention, workload))

@@ -172,8 +172,12 @@ def test_small_values_add_up_beside_a_large_one(attention, workload):
     **AGAINST_THE_REFERENCE,
     workload=workloads_of(mixed, decode, long_context, never=["latent"], softcaps=(30.0, 50.0)),
     scaling=ranked(  # the first three meet every feature
-        *(["sinks"], ["large scores"], ["tiny values"]),
-        *(["large scores"], ["huge values"], ["flat scores"]),
+        ["sinks"],
+        ["large scores"],
+        ["tiny values"],
+        ["large scores"],
+        ["huge values"],
+        ["flat scores"],
     ),
     examples=6,
 )

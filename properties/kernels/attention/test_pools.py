@@ -1,7 +1,5 @@
 """Where attention finds its keys and values, and what else it may find there."""
 
-import torch
-
 from roofproof.contracts.attention_judging import (
     assert_same,
     between_two_runs,
@@ -9,9 +7,11 @@ from roofproof.contracts.attention_judging import (
     problem_for,
 )
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import LimitError, ViolationError, require
+from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import ranked
-from roofproof.properties.strategies.problems import PRODUCTION_POOL, paged, with_far_pages
+from roofproof.properties.kernels import relations
+from roofproof.properties.kernels.attention.variations import ProblemVariations
+from roofproof.properties.strategies.problems import paged
 from roofproof.properties.strategies.regimes import (
     SHORT,
     decode,
@@ -20,8 +20,7 @@ from roofproof.properties.strategies.regimes import (
     whole_tiles,
     workloads_of,
 )
-from roofproof.sanitizer.torch_memory import allocating_at_most
-from roofproof.spec.attention.problem import STRIDED, as_bits, copy_problem
+from roofproof.spec.attention.problem import STRIDED
 
 MATHEMATICS = {"authority": "mathematics", "effort": "few examples"}
 
@@ -34,11 +33,7 @@ MATHEMATICS = {"authority": "mathematics", "effort": "few examples"}
 )
 def test_poison_in_unused_rows_changes_nothing(attention, workload):
     """NaN in every unused row of the pool does not change the output."""
-    contents = contents_for(attention, workload)
-    clean = problem_for(attention, contents)
-    poisoned = paged(contents, "nan", device=attention.settings.device)
-    before = attention(clean)
-    assert_same(clean, attention(poisoned), before, "with NaN in unused rows")
+    relations.assert_poison_changes_nothing(ProblemVariations(attention, workload))
 
 
 @law(
@@ -60,30 +55,13 @@ def test_poison_behind_the_window_changes_nothing(attention, workload):
 @law(**MATHEMATICS, workload=workloads_of(mixed, decode), examples=4)
 def test_paging_changes_nothing(attention, workload):
     """Shuffling the pages within the pool does not change the output."""
-    contents = contents_for(attention, workload)
-    problem = problem_for(attention, contents)
-    moved = problem_for(attention, _changed(contents, seed=workload["seed"] + 1))
-    before = attention(problem)
-    assert_same(problem, attention(moved), before, "with the pages moved")
+    relations.assert_paging_changes_nothing(ProblemVariations(attention, workload))
 
 
 @law(**MATHEMATICS, workload=workloads_of(mixed, decode, ungrouped, never=["strided"]), examples=3)
 def test_paging_reaches_past_int32(attention, workload):
     """Moving the pages past element 2³² of the pool (2³¹ on a GPU) does not change the output."""
-    contents, on_a_cpu = contents_for(attention, workload), attention.settings.device == "cpu"
-    problem = problem_for(attention, contents)
-    before = attention(problem)
-    far = with_far_pages(problem, contents.workload, PRODUCTION_POOL // (1 if on_a_cpu else 2))
-    try:
-        with allocating_at_most(2**30 if on_a_cpu else 2**50):
-            got = attention.in_place(far)
-    except ViolationError as error:
-        if "allocate" in str(error) or "MemoryError" in str(error):
-            raise LimitError(
-                f"{attention.name} copies the pool, so no large one is tried"
-            ) from None
-        raise
-    assert_same(problem, got, before, "with the pages at the end of a large pool")
+    relations.assert_paging_reaches_past_int32(ProblemVariations(attention, workload))
 
 
 @law(
@@ -129,12 +107,7 @@ def test_shared_pages_equal_copies(attention, workload):
 )
 def test_inputs_are_untouched(attention, workload):
     """The kernel changes none of its arguments."""
-    problem = problem_for(attention, contents_for(attention, workload))
-    before = copy_problem(problem)
-    attention.in_place(problem)
-    for name, given, old in zip(problem._fields, problem, before, strict=True):
-        if isinstance(given, torch.Tensor):
-            assert as_bits(given).equal(as_bits(old)), f"the kernel wrote to {name}"
+    relations.assert_inputs_are_untouched(ProblemVariations(attention, workload))
 
 
 def _changed(contents, **changes):

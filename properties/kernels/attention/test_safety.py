@@ -60,13 +60,16 @@ def test_programs_do_not_race(attention, workload):
 def test_offsets_do_not_wrap(attention, workload, size):
     """No 32-bit offset overflows with a pool of 2³² elements, 128 query heads, and 1,024 requests
     or a million tokens."""
-    small, longest = attention.workload(workload), attention.supports.max_q_len
-    chunk = min(PRODUCTION_TOKENS // PRODUCTION_REQUESTS, longest or PRODUCTION_TOKENS)
-    requests, new, length = {
-        "context": (1, 1, PRODUCTION_TOKENS),
-        "prefill": (PRODUCTION_REQUESTS, chunk, USUAL_CONTEXT),
-    }.get(size, (PRODUCTION_REQUESTS, 1, USUAL_CONTEXT))
-    kv_heads = 1 if small.layout == "latent" else PRODUCTION_HEADS if size == "ungrouped" else 8
+    small = attention.workload(workload)
+    requests, new, length = PRODUCTION_REQUESTS, 1, USUAL_CONTEXT
+    if size == "context":
+        requests, length = 1, PRODUCTION_TOKENS
+    elif size == "prefill":
+        new = PRODUCTION_TOKENS // PRODUCTION_REQUESTS
+        new = min(new, attention.supports.max_q_len or new)
+    kv_heads = PRODUCTION_HEADS if size == "ungrouped" else 8
+    if small.layout == "latent":
+        kv_heads = 1
     large = small._replace(
         q_lens=[new] * requests,
         lengths=[length] * requests,

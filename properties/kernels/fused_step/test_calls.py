@@ -2,18 +2,17 @@
 
 import torch
 
-from roofproof.contracts.fused_step import POOLS
 from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
-    RERUN_TOLERANCE,
     assert_close,
     assert_within_bound,
-    cached_rows,
     refill,
     step_for,
 )
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import DeviceLostError, ViolationError
+from roofproof.properties.kernels import relations
+from roofproof.properties.kernels.fused_step.variations import StepVariations
 from roofproof.properties.strategies.generator import lay_out
 from roofproof.properties.strategies.scenarios import (
     SHORT_EDGES,
@@ -25,7 +24,7 @@ from roofproof.properties.strategies.scenarios import (
     short_drafts,
 )
 from roofproof.spec.attention import bound
-from roofproof.spec.attention.step import copy_step, read_rows, shape_of, write_rows
+from roofproof.spec.attention.step import copy_step, shape_of
 
 
 def any_block(choose, settings):
@@ -69,19 +68,7 @@ def test_a_block_equals_its_single_steps(kernel, scenario):
 )
 def test_requests_are_independent(kernel, scenario):
     """A request's output does not depend on the other requests in its batch."""
-    lengths = scenario["lengths"]
-    step = step_for(kernel, scenario | {"lengths": [lengths[-1], *lengths]})
-    loud, kept = copy_step(step), 1
-    for request in range(len(lengths) + 1):
-        if request != kept:
-            rows = cached_rows(step, request)
-            loud["qkv"][request] *= -64
-            for name in POOLS:
-                write_rows(loud[name], rows, -64 * read_rows(step[name], rows))
-    want = kernel(step)[kept]
-    # Not a rerun's tolerance: a kernel may scale its FP8 queries by the batch's largest.
-    tolerance = bound.output_tolerance(step)
-    assert_close(kernel(loud)[kept], want, tolerance, "beside other requests, the output")
+    relations.assert_requests_are_independent(StepVariations(kernel, scenario))
 
 
 @law(
@@ -95,13 +82,7 @@ def test_requests_are_independent(kernel, scenario):
 def test_no_state_is_kept_between_calls(kernel, scenario):
     """Refilling the same tensors gives the right new output, and restoring them gives the first
     output again."""
-    first, second = _two_of_one_size(kernel, scenario)
-    step = copy_step(first)
-    output = kernel.in_place(step)
-    refill(step, second)
-    assert_within_bound(step, kernel.in_place(step), "on fresh contents, the output")
-    refill(step, first)
-    assert_close(kernel.in_place(step), output, RERUN_TOLERANCE, "run again, the output")
+    relations.assert_no_state_is_kept(StepVariations(kernel, scenario))
 
 
 @law(
@@ -115,7 +96,7 @@ def test_no_state_is_kept_between_calls(kernel, scenario):
 )
 def test_a_graph_replays_on_fresh_contents(kernel, scenario):
     """A CUDA graph captured on one step gives the right output for another of the same size."""
-    step, fresh = _two_of_one_size(kernel, scenario)
+    step, fresh = StepVariations(kernel, scenario).two_of_one_size()
     kernel(step)  # it compiles outside the capture
     graph = torch.cuda.CUDAGraph()
     try:
@@ -128,12 +109,3 @@ def test_a_graph_replays_on_fresh_contents(kernel, scenario):
     refill(step, fresh)
     graph.replay()
     assert_within_bound(step, output, "replayed on fresh contents, the output")
-
-
-def _two_of_one_size(kernel, scenario):
-    """The second has other lengths, pages, scales and entries."""
-    longer = [length + 37 for length in reversed(scenario["lengths"])]
-    first = scenario | {"room": max(longer)}
-    changes = {"lengths": longer, "seed": first.get("seed", 0) + 1}
-    changes |= {"v_scale": 4 * first.get("v_scale", 1), "k_scale": 2 * first.get("k_scale", 1)}
-    return step_for(kernel, first), step_for(kernel, first | changes)

@@ -2,22 +2,16 @@
 
 import math
 
-import torch
-
 from roofproof.contracts.fused_step import POOLS
 from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
-    NAN_BYTE,
-    RERUN_TOLERANCE,
     add_margins,
-    assert_close,
-    cached_rows,
     step_for,
-    with_pages_moved,
-    with_pages_past_int32,
 )
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
+from roofproof.properties.kernels import relations
+from roofproof.properties.kernels.fused_step.variations import StepVariations
 from roofproof.properties.strategies.scenarios import (
     SHORT,
     SHORT_EDGES,
@@ -29,9 +23,7 @@ from roofproof.properties.strategies.scenarios import (
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.step import (
     E4M3_MAX,
-    copy_step,
     read_rows,
-    row_bytes,
     shape_of,
     to_e4m3,
 )
@@ -99,14 +91,7 @@ def _value_slack(step, values):
 )
 def test_poison_in_unused_rows_changes_nothing(kernel, scenario):
     """NaN in every unused row of the pool, and around the pool, does not change the output."""
-    step = step_for(kernel, scenario)
-    poisoned = copy_step(step)
-    add_margins(poisoned, fill=NAN_BYTE)
-    filled = torch.cat([cached_rows(step, request) for request in range(len(step["seq_lens"]))])
-    for name in POOLS:
-        row_bytes(poisoned[name]).fill_(NAN_BYTE)[filled] = row_bytes(step[name])[filled]
-    clean = kernel(step)
-    assert_close(kernel(poisoned), clean, RERUN_TOLERANCE, "with NaN in unused rows, the output")
+    relations.assert_poison_changes_nothing(StepVariations(kernel, scenario))
 
 
 @law(
@@ -118,11 +103,7 @@ def test_poison_in_unused_rows_changes_nothing(kernel, scenario):
 )
 def test_paging_changes_nothing(kernel, scenario):
     """Shuffling the pages within the pool does not change the output or the stored rows."""
-    step = step_for(kernel, scenario)
-    random = torch.Generator().manual_seed(scenario.get("seed", 0) + 1)
-    destinations = torch.randperm(len(step["k_cache"]), generator=random).to(step["qkv"].device)
-    moved = with_pages_moved(step, destinations, lambda name: step[name].view(torch.uint8).clone())
-    _assert_same_step(kernel, step, moved, "with the pages moved")
+    relations.assert_paging_changes_nothing(StepVariations(kernel, scenario))
 
 
 @law(
@@ -133,18 +114,9 @@ def test_paging_changes_nothing(kernel, scenario):
     effort="few examples",
 )
 def test_paging_reaches_past_int32(kernel, scenario):
-    """Moving the pages past element 2³¹ of the pool does not change the output or the stored
-    rows."""
-    step = step_for(kernel, scenario)
-    _assert_same_step(kernel, step, with_pages_past_int32(step), "with the pages past 2³¹")
-
-
-def _assert_same_step(kernel, step, moved, how):
-    want = kernel(step)
-    assert_close(kernel(moved), want, RERUN_TOLERANCE, f"{how}, the output")
-    for name in POOLS:
-        got, stored = (row_bytes(each[name])[each["cache_loc"]] for each in (moved, step))
-        assert got.equal(stored), f"{how}, the new rows of {name} differ"
+    """Moving the pages past element 2³² of the pool (2³¹ on a GPU) does not change the output or
+    the stored rows."""
+    relations.assert_paging_reaches_past_int32(StepVariations(kernel, scenario))
 
 
 @law(
@@ -156,12 +128,4 @@ def _assert_same_step(kernel, step, moved, how):
 )
 def test_inputs_are_untouched(kernel, scenario):
     """The kernel changes nothing in the step except the two pools."""
-    step = step_for(kernel, scenario)
-    given, before = dict(step), copy_step(step)
-    kernel.in_place(step)
-    assert step["config"] == before["config"], "the kernel changed the step's config"
-    for key, value in given.items():
-        assert key in step, f"the kernel removed {key} from the step"
-        assert step[key] is value, f"the kernel replaced {key} in the step"
-        if isinstance(value, torch.Tensor) and key not in POOLS:
-            assert value.equal(before[key]), f"the kernel wrote to {key}"
+    relations.assert_inputs_are_untouched(StepVariations(kernel, scenario))

@@ -13,9 +13,8 @@ from roofproof.sanitizer.limits import InterpreterLimitError
 
 _AS_IN_NUMPY = """abs ceil floor trunc rint copysign fmod sqrt cbrt hypot exp exp2 expm1 log log2
     log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
+_WITH_A_FAST_VARIANT = ("sin", "cos", "tan", "tanh", "exp", "log", "log2", "log10", "pow")
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
-    **{f"fast_{n}f": getattr(np, n) for n in "sin cos tan tanh exp log log2 log10 pow".split()},  # noqa: SIM905
     "add_rn": np.add,
     "sub_rn": np.subtract,
     "mul_rn": np.multiply,
@@ -35,6 +34,8 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "saturatef": lambda x: np.fmin(np.fmax(x, 0), 1),
 }
+_FLOAT_FUNCTIONS |= {name: getattr(np, name) for name in _AS_IN_NUMPY.split()}
+_FLOAT_FUNCTIONS |= {f"fast_{name}f": getattr(np, name) for name in _WITH_A_FAST_VARIANT}
 _OTHER_FUNCTIONS: dict[str, tuple[Callable[..., Any], Any]] = {
     "isnan": (np.isnan, tl.int1),
     "isinf": (np.isinf, tl.int1),
