@@ -37,7 +37,9 @@ def read_config(config: Config) -> Any:
         text = json.dumps(kept | {"model_type": model_type})
         Path(folder, "config.json").write_text(text, encoding="utf-8")
         with configs_are_not_printed.applied():
-            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            loaded = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    loaded.name_or_path = ""  # not the temporary folder's, which differs from run to run
+    return loaded
 
 
 def build(

@@ -85,7 +85,7 @@ def traced_step(config: Config, recipe: Recipe, progress: Progress = str) -> Tra
 def _traced_step(
     config: Config, recipe: Recipe, progress: Progress, *, shorten: bool, neighbours: bool
 ) -> TracedStep:
-    with autocast_as_on_cuda.applied(), _prepared(recipe, progress):
+    with autocast_as_on_cuda.applied(), _prepared(recipe, progress), _collecting_only_new_objects():
         model = causal_model(config, recipe)
         sample = LayerSample(model, neighbours=neighbours)
         if shorten:
@@ -161,10 +161,21 @@ def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) ->
 
 @contextlib.contextmanager
 def _on_fake_tensors(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
-    with _prepared(recipe, progress):
+    with _prepared(recipe, progress), _collecting_only_new_objects():
         model = on_meta(config, recipe)
         with _faking(recipe):
             yield model
+
+
+@contextlib.contextmanager
+def _collecting_only_new_objects() -> Iterator[None]:
+    """A trace collects garbage before it counts. Scanning the frameworks' own millions of objects
+    too would take as long as a small step does, and none of them holds a counted tensor."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager
