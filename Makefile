@@ -82,11 +82,11 @@ accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh
 	$(COLD) $(QUIETLY) $(BIN)/python -m tools.accuracy
 	$(QUIETLY) $(BIN)/python -m tools.serving_accuracy
 
-speed: $(INSTALLED)  ## Measure the tool against its time and memory budgets
-	$(BIN)/python -m tools.speed $(if $(MODELS),--models "$(MODELS)")
+speed: $(EXAMPLES)  ## The tool against an earlier commit and its budgets. PARTS: tests check budgets
+	$(BIN)/python -m tools.speed $(PARTS) $(if $(MODELS),--models "$(MODELS)")
 
 strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
-	$(QUIETLY) $(BIN)/python -m tools.strength
+	$(QUIETLY) $(BIN)/python -m tools.strength $(PARTS)
 
 history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix
 	$(BIN)/python -m tools.history

@@ -1,12 +1,10 @@
-"""`make speed`: the tool against its own budgets. No test asserts a time."""
+"""`make speed`: the tool against an earlier commit and its own budgets. No test asserts a time."""
 
-import compileall
 import contextlib
 import itertools
 import os
 import platform
 import shlex
-import shutil
 import statistics
 import subprocess
 import sys
@@ -23,9 +21,9 @@ import psutil
 
 from roofproof import impl, load_config
 from roofproof.configs import load_configs
-from roofproof.impl.built import cache_folder
-from tools import engines, measured, releases
+from tools import engines, measured, releases, speedup
 
+PARTS = ("tests", "check", "budgets")  # tests first: they fail while the manual's figures are stale
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
 
 _NO_GROWTH = 1.2  # times, which leaves room for noise and for arithmetic on longer integers
@@ -74,10 +72,10 @@ class Cost(NamedTuple):
 
 
 def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
-    """In an empty folder, and with no model built beforehand, so every run is a cold one."""
-    shutil.rmtree(cache_folder(), ignore_errors=True)
-    started, before, most = time.perf_counter(), os.times(), 0
+    """In an empty folder, and with empty caches, so every run is a cold one."""
+    started, before, most = time.perf_counter(), speedup.children_cpu_seconds(), 0
     with tempfile.TemporaryDirectory() as folder:
+        env = {**(env or os.environ), **speedup.with_caches_in(folder)}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for name in ("parameters", "kv_cache_bytes"):
             Path(folder, f"only_{name}.py").write_text(f"from roofproof.impl import {name}\n")
@@ -92,10 +90,7 @@ def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
     refuted = arguments[0] == "explore" and process.returncode == 1
     if process.returncode and not refuted:
         sys.exit(f"`roofproof {' '.join(arguments)}` failed, so its time means nothing")
-    after = os.times()
-    cpu = (
-        after.children_user + after.children_system - before.children_user - before.children_system
-    )
+    cpu = speedup.children_cpu_seconds() - before
     return Cost(time.perf_counter() - started, cpu, most / 1e9)
 
 
@@ -154,24 +149,67 @@ def figures_on(models: str) -> Iterator[Figure]:
         yield Figure(f"`explore {shlex.join(arguments)}` {on}", seconds, "s", 15)
 
 
-@click.command()
-@click.option(
-    "--models", metavar="FOLDER", help="Real configs, to time a law and claims on them too."
-)
-def main(models: str | None) -> None:
-    # pip compiles what it installs. In a checkout under PYTHONDONTWRITEBYTECODE, nothing would.
-    for folder in ("", "spec", "impl", "properties", "golden"):
-        compileall.compile_dir(Path(__file__).parents[1] / "roofproof" / folder, quiet=1)
+def measure_budgets(models: str | None) -> bool:
     found = []
     for each in figures(models):
         found.append(each._replace(value=round(each.value, 2)))
         verdict = "within" if each.is_met else "BREAKS"
         value = f"{each.value:10,.2f} {each.unit:30}"
         print(f"{each.what:56}{value}{verdict} its budget of {each.budget:,}", flush=True)
+    measured.save("speed", machine=machine(), figures=[each._asdict() for each in found])
+    return all(each.is_met for each in found)
+
+
+def measure_ratios(part: str, rounds: int, options: Sequence[str]) -> bool:
+    if part == "check":
+        ratios = speedup.check_ratios(rounds, options)
+    else:
+        ratios = speedup.suite_ratios(options)
+    for each in ratios:
+        verdict = "meets" if each.is_met else "MISSES"
+        print(f"{each.what}: {each.value:.2f} of {each.against}, which {verdict} {each.target}")
+    if not options:
+        rows = [each.as_json() for each in ratios]
+        measured.save(f"speed_of_{part}", machine=machine(), ratios=rows)
+    return all(each.is_met for each in ratios)
+
+
+def keep_to_two_cores() -> None:
+    """Every process that this one starts inherits the limit. Only Linux has it."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+
+
+def machine() -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     processor = cpuinfo.get_cpu_info().get("brand_raw", "an unknown processor")
-    machine = f"{os.cpu_count()} cores ({processor}), Python {platform.python_version()}"
-    measured.save("speed", machine=machine, figures=[each._asdict() for each in found])
-    sys.exit(not all(each.is_met for each in found))
+    return f"{cores} cores ({processor}), Python {platform.python_version()}"
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option(
+    "--models", metavar="FOLDER", help="Real configs, to time a law and claims on them too."
+)
+@click.option(
+    "--rounds", type=click.IntRange(1), default=1, help="Runs of each `check`; the median counts."
+)
+@click.option(
+    "--rehearse",
+    metavar="OPTIONS",
+    default="",
+    help="Pass these to `check` or pytest, to run less of it. Those ratios are then not kept.",
+)
+def main(parts: tuple[str, ...], models: str | None, rounds: int, rehearse: str) -> None:
+    keep_to_two_cores()
+    speedup.compile_bytecode(speedup.ROOT)
+    met = []
+    for part in [each for each in PARTS if each in parts or not parts]:
+        if part == "budgets":
+            met.append(measure_budgets(models))
+        else:
+            met.append(measure_ratios(part, rounds, shlex.split(rehearse)))
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":
