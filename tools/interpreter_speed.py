@@ -44,7 +44,8 @@ def main() -> None:
 
     def baseline() -> contextlib.AbstractContextManager[None]:
         return applied(
-            *(numbers.float_conversion, numbers.bf16_arithmetic),
+            numbers.float_conversion,
+            numbers.bf16_arithmetic,
             language.run_time_loop_bounds,
             speed.no_unreported_overflow_checks,
             speed.language_patched_once_per_launch,

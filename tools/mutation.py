@@ -2,6 +2,7 @@
 
 mutmut's own runner would ask the oracles afresh for each mutant. Here the laws run once, as `check`
 runs them. Each mutant then meets the same examples, in a fork that remembers the oracles' answers.
+Those are on disk too, so after a `check` even the first run builds no model.
 """
 
 import dataclasses
@@ -76,9 +77,16 @@ def _traced(law: Law, ref: SubjectRef, example: Example) -> Replay:
     finally:
         sys.settrace(None)
     own = {(c.co_filename, c.co_name) for c in run if c.co_filename.startswith(str(IMPL))}
-    is_golden = ".golden." in law.declared_as
-    judge = is_golden + (is_golden and not law.kind) + (".conventions." in law.declared_as)
+    judge = JUDGES.index(_judge_of(law))
     return Replay(judge, time.perf_counter() - started, law, ref, example, frozenset(own))
+
+
+def _judge_of(law: Law) -> str:
+    if ".golden." not in law.declared_as:
+        return "laws"
+    if ".conventions." in law.declared_as:
+        return "conventions"
+    return "rows" if law.kind else "outside truth"
 
 
 def _try(mutant: Mutant, known: list[Replay], judge: Any) -> None:

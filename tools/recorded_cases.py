@@ -98,7 +98,8 @@ def training_case(seed: int) -> tuple[Row, Row]:
             "mlp_only_layers": pick([[], [0]]),
         }
     config |= pick([{}, *_VARIANTS.get(family, [])])
-    recipe: Row = {"method": pick(["full", "lora"] + ["qlora"] * (not sharded))}
+    methods = ["full", "lora"] if sharded else ["full", "lora", "qlora"]
+    recipe: Row = {"method": pick(methods)}
     recipe |= {"batch": pick([1, 2, 5]), "seq_len": pick([2, 40, 512, 3000])}
     options: Row = {"rank": pick([1, 64]), "checkpointing": False, "precision": "mixed"}
     options |= dict.fromkeys(("eager_attention", "grad_accum_buffer", "keep_logits"), True)

@@ -12,9 +12,13 @@ VLLM, SGLANG = "vllm==0.36.0", "sglang==1.0.1"
 _KEPT_IN = ROOT / ".roofproof/engines"
 # The wheel is only read, so it need not suit this machine.
 _ANY_MACHINE = (
-    *("--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--python-version=3.11"),
+    "--no-deps",
+    "--only-binary=:all:",
+    "--ignore-requires-python",
+    "--python-version=3.11",
     *(f"--platform=manylinux_2_{minor}_x86_64" for minor in (24, 28, 31, 34, 35)),
-    *("--platform=manylinux2014_x86_64", "--platform=manylinux1_x86_64"),
+    "--platform=manylinux2014_x86_64",
+    "--platform=manylinux1_x86_64",
 )
 
 

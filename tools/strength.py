@@ -1,6 +1,7 @@
 """`make strength`: how much the suite catches, and whether it lets sound subjects through.
 
-Each run takes a fresh seed, so that no law or pin can have been written for its sample.
+Each run takes a fresh seed, so that no law or pin can have been written for its sample. The
+parts share the oracle cache: with the same `--seed`, a later part builds few models.
 """
 
 import dataclasses
@@ -49,25 +50,27 @@ GROUPS = {
 }
 
 
-def caught_on(seed: int) -> dict[str, set[str]]:
-    """By seed, so that a worker asks the oracles about each config only once."""
-
+def caught_on(seed: int, faults: Sequence[str]) -> dict[str, set[str]]:
     def caught(names: Iterable[str], pinned: bool) -> set[str]:
         outcomes = {name: attack(FAULTS[name], seed, pinned) for name in names}
         return {name for name, o in outcomes.items() if o.blame == "subject" and o.counterexample}
 
-    by_the_search = caught(FAULTS, pinned=False)  # pins add examples, and change no other
+    by_the_search = caught(faults, pinned=False)  # pins add examples, and change no other
     return {
         "search": by_the_search,
-        "with_pins": by_the_search | caught(FAULTS.keys() - by_the_search, pinned=True),
+        "with_pins": by_the_search | caught(set(faults) - by_the_search, pinned=True),
     }
 
 
 def planted(pool: Executor, seeds: range) -> bool:
     groups = {group: {"faults": len(names)} for group, names in GROUPS.items()}
-    by_seed = [*pool.map(caught_on, seeds)]
+    # The calculators' faults on one seed ask the oracles the same questions, so they stay together.
+    calculators = [name for name, fault in FAULTS.items() if fault.kind == "calculator"]
+    kernels = [name for name in FAULTS if name not in calculators]
+    jobs = [pool.submit(caught_on, seed, some) for some in (calculators, kernels) for seed in seeds]
+    results = [job.result() for job in jobs]
     for how in ("with_pins", "search"):
-        caught = {name: sum(name in each[how] for each in by_seed) for name in FAULTS}
+        caught = {name: sum(name in each[how] for each in results) for name in FAULTS}
         for group, names in GROUPS.items():
             groups[group][f"{how}_every_seed"] = sum(caught[name] == len(seeds) for name in names)
             groups[group][f"{how}_runs"] = sum(caught[name] for name in names)
@@ -86,7 +89,7 @@ def planted(pool: Executor, seeds: range) -> bool:
 def false_alarms(
     names: Sequence[str], seed: int, pinned: bool, profile: str
 ) -> dict[str, list[str]]:
-    """The laws that fail each subject. Subjects on one seed share the oracles' answers."""
+    """The laws that fail each subject."""
     found = {}
     for name in names:
         make = (SOUND_KERNELS | ATTENTION | {"textbook": Textbook}).get(name, lambda n=name: n)

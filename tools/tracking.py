@@ -22,7 +22,7 @@ NOISES: dict[str, Noise] = {
     "Gaussian": lambda random, size: NOISE * random.standard_normal(size),
     "Student's t, 3 degrees of freedom": lambda r, size: NOISE * r.standard_t(3, size) / 3**0.5,
     "Gaussian, with one run in 50 slower by 3%": lambda random, size: (
-        NOISE * random.standard_normal(size) + 0.03 * (random.random(size) < 0.02)
+        NOISE * random.standard_normal(size) + np.where(random.random(size) < 0.02, 0.03, 0)
     ),
     "Gaussian, but 1.5%": lambda random, size: 0.015 * random.standard_normal(size),
 }

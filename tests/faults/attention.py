@@ -36,23 +36,29 @@ TO_FP8 = "    return q.to(torch.float8_e4m3fn).float()\n"
 SOUND_ATTENTION = {
     "attention in fp32": sound(),
     "attention with every part at 16 bits": sound(
-        *(ENTRIES, "    return entries.to(dtype).float()\n"),
-        *(WEIGHTS, "    return weights.to(dtype).float()\n"),
-        *(
-            'q, k[:, kv_head]) * o["sm_scale"]',
-            '(q * o["sm_scale"]).to(dtype).float(), k[:, kv_head])',
-        ),
-        *("        if cap:", "        scores = scores.to(dtype).float()\n        if cap:"),
+        ENTRIES,
+        "    return entries.to(dtype).float()\n",
+        WEIGHTS,
+        "    return weights.to(dtype).float()\n",
+        'q, k[:, kv_head]) * o["sm_scale"]',
+        '(q * o["sm_scale"]).to(dtype).float(), k[:, kv_head])',
+        "        if cap:",
+        "        scores = scores.to(dtype).float()\n        if cap:",
     ),
     "attention with FP8 queries": sound(QUERY, TO_FP8, ROUNDS, '"rounds": {"q": "e4m3"}'),
     "attention with queries in the cache's format, and FP8 weights": sound(
-        *(QUERY, "    return (q * 1.3).to(cache.dtype).float() / 1.3\n"),
-        *(WEIGHTS, "    return (weights * 448).to(torch.float8_e4m3fn).float() / 448\n"),
-        *(ROUNDS, '"rounds": {"q": "cache", "p": "e4m3"}'),
+        QUERY,
+        "    return (q * 1.3).to(cache.dtype).float() / 1.3\n",
+        WEIGHTS,
+        "    return (weights * 448).to(torch.float8_e4m3fn).float() / 448\n",
+        ROUNDS,
+        '"rounds": {"q": "cache", "p": "e4m3"}',
     ),
     "attention that needs zeros in unused rows": sound(
-        *(POSITIONS, "torch.arange(start, min(start + SPLIT, len(pages) * k_cache.shape[1]))"),
-        *(ROUNDS, '"unused_rows": "zero"'),
+        POSITIONS,
+        "torch.arange(start, min(start + SPLIT, len(pages) * k_cache.shape[1]))",
+        ROUNDS,
+        '"unused_rows": "zero"',
     ),
 }
 
@@ -85,11 +91,10 @@ _FAULTS = {
     # Features, and how they combine.
     "soft cap after ALiBi": fault(
         BOUND,
-        *(f"            scores = {CAP}", "            pass"),
-        *(
-            "        seen = position <= own",
-            f"        scores = {CAP} if cap else scores\n        seen = position <= own",
-        ),
+        f"            scores = {CAP}",
+        "            pass",
+        "        seen = position <= own",
+        f"        scores = {CAP} if cap else scores\n        seen = position <= own",
     ),
     "soft cap after the mask": fault(CENSUS, "~seen, -torch.inf", "~seen, -(cap or torch.inf)"),
     "soft cap overflows": fault(NEEDLE, CAP, "cap * (scores / cap).sinh() / (scores / cap).cosh()"),
@@ -128,8 +133,10 @@ _FAULTS = {
     "fp16 taken through bf16": fault(BOUND, ENTRIES, "    return entries.bfloat16().float()\n"),
     "bf16 accumulators": fault(
         EXTREME,
-        *("SPLIT = 256", "SPLIT = 16"),
-        *(ACCUMULATE, "(acc * decay + added).bfloat16().float(),"),
+        "SPLIT = 256",
+        "SPLIT = 16",
+        ACCUMULATE,
+        "(acc * decay + added).bfloat16().float(),",
     ),
     "bf16 accumulators, with tiles of 256": fault(
         "small_values_add_up_beside_a_large_one",
@@ -146,13 +153,17 @@ _FAULTS = {
     ),
     "FP8 values saturate": fault(
         EXTREME,
-        *("v[:, kv_head])", "v[:, kv_head].clamp(-448, 448))"),
-        *(ROUNDS, '"rounds": {"v": "e4m3"}'),
+        "v[:, kv_head])",
+        "v[:, kv_head].clamp(-448, 448))",
+        ROUNDS,
+        '"rounds": {"v": "e4m3"}',
     ),
     "FP8 weights underflow": fault(
         "faint_tokens_still_count",
-        *(WEIGHTS, "    return weights.to(torch.float8_e4m3fn).float()\n"),
-        *(ROUNDS, '"rounds": {"p": "e4m3"}'),
+        WEIGHTS,
+        "    return weights.to(torch.float8_e4m3fn).float()\n",
+        ROUNDS,
+        '"rounds": {"p": "e4m3"}',
     ),
     "maximum starts at zero": fault("low_scores_still_attend", "-1e30)", "0.0)"),
     "softmax without its maximum": fault(
@@ -209,7 +220,8 @@ _FAULTS = {
     ),
     "lengths remembered by address": fault(
         STATE,
-        *("SPLIT = 256", "SPLIT, SEEN = 256, {}"),
+        "SPLIT = 256",
+        "SPLIT, SEEN = 256, {}",
         START,
         "    _, kv_lens, cu_seqlens_q = SEEN.setdefault(\n"
         "        id(kv_lens), (kv_lens, kv_lens.clone(), cu_seqlens_q.clone())\n"

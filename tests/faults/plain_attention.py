@@ -72,8 +72,15 @@ attend.supports = {
     "head_dims": [64, 80, (48, 32), (144, 128)],
     "page_sizes": [1, 16, 48],
     "features": [
-        *("window", "softcap", "sinks", "alibi", "lse"),
-        *("strided", "empty_requests", "shared_pages", "latent"),
+        "window",
+        "softcap",
+        "sinks",
+        "alibi",
+        "lse",
+        "strided",
+        "empty_requests",
+        "shared_pages",
+        "latent",
     ],
     "rounds": {},
 }

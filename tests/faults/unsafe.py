@@ -105,8 +105,10 @@ _FAULTS = {
     "the statistics are stored after the counter": fault(
         RACES,
         *COUNTER,
-        *(f"    {STORE_STATS}\n", ""),
-        *(ARRIVE, ARRIVE.replace("\n", f"\n        {STORE_STATS}\n")),
+        f"    {STORE_STATS}\n",
+        "",
+        ARRIVE,
+        ARRIVE.replace("\n", f"\n        {STORE_STATS}\n"),
     ),
     "the lock is dropped without a release": fault(RACES, *LOCK, '"release"', '"relaxed"'),
     "all splits store to one slot": fault(

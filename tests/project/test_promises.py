@@ -46,6 +46,30 @@ def test_every_flag_is_taken(name):
     assert shown <= flags_of(name) | {"--help"}
 
 
+# Of the other programs that the docs use.
+OTHERS_FLAGS = {
+    "pip": ["--no-deps", "--constraint"],
+    "pytest": ["--pyargs", "--benchmark-save", "--benchmark-compare"],
+    "vllm": ["--enforce-eager", "--max-model-len", "--trust-remote-code"],
+}
+
+
+def test_every_flag_in_the_prose_is_somebodys():
+    known = {"--help", "--version"}.union(*map(flags_of, COMMANDS), *OTHERS_FLAGS.values())
+    known |= {flag.replace("--", "--roofproof-", 1) for flag in flags_of("check")}
+    for tool in pages.ROOT.glob("tools/*.py"):
+        known.update(re.findall(r'"(--[a-z-]+)"', tool.read_text(encoding="utf-8")))
+    named = set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", MANUAL))
+    assert len(named) > 80
+    assert not named - known
+
+
+def test_every_make_target_exists():
+    rules = re.findall(r"^([a-z][a-z -]*):", (pages.ROOT / "Makefile").read_text(), re.MULTILINE)
+    named = set(re.findall(r"(?:`|^)make ([a-z][a-z-]*)(?=`| +#| [A-Z]+=|$)", MANUAL, re.MULTILINE))
+    assert {"test", "speed"} <= named <= set(" ".join(rules).split())
+
+
 def test_every_law_exists():
     named = set(re.findall(r"(?:--law |FAILED |KNOWN |^\[\[)([a-z]+(?:_\w+)+)", MANUAL, re.M))
     listed = set(re.findall(r"^\| `(\w+)` \|", USER_DOCS["laws.md"], re.MULTILINE))

@@ -116,8 +116,11 @@ def through_vllm(config, *, gpu, context, chats, utilization=0.9, **options):
 @pytest.mark.parametrize(
     "name",
     [
-        *("recorded_vllm_weights", "recorded_vllm_startup_cache", "recorded_vllm_splits"),
-        *("what_fits_starts_in_vllm", "each_sequence_has_a_block_of_state"),
+        "recorded_vllm_weights",
+        "recorded_vllm_startup_cache",
+        "recorded_vllm_splits",
+        "what_fits_starts_in_vllm",
+        "each_sequence_has_a_block_of_state",
     ],
 )
 def test_vllm_itself_passes_on_its_rows(name):

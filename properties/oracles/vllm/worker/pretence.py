@@ -16,13 +16,27 @@ _VARIABLES = {
     "VLLM_LOGGING_LEVEL": "ERROR",
 }
 _COMPILED_PARTS = (
-    *("_C_stable_libtorch", "_moe_C_stable_libtorch", "_flashmla_C", "_flashmla_extension_C"),
-    *("vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C", "vllm_flash_attn.cute"),
+    "_C_stable_libtorch",
+    "_moe_C_stable_libtorch",
+    "_flashmla_C",
+    "_flashmla_extension_C",
+    "vllm_flash_attn._vllm_fa2_C",
+    "vllm_flash_attn._vllm_fa3_C",
+    "vllm_flash_attn.cute",
 )
 _MOCKED = (
     *(f"vllm.{part}" for part in _COMPILED_PARTS),
-    *("cuda", "cutlass", "deep_gemm", "flashinfer", "quack", "tilelang", "tvm_ffi"),
-    *("cv2", "torchcodec", "torchvision", "xgrammar"),
+    "cuda",
+    "cutlass",
+    "deep_gemm",
+    "flashinfer",
+    "quack",
+    "tilelang",
+    "tvm_ffi",
+    "cv2",
+    "torchcodec",
+    "torchvision",
+    "xgrammar",
 )
 _GPUS_ON_THE_NODE = 1024  # so that no split is refused for want of GPUs
 
