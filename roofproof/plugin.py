@@ -10,12 +10,12 @@ import click
 import pytest
 
 from roofproof.commands import check
+from roofproof.gpu_tests.fixtures import BenchmarkFixtures
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.running.plan import Trial
 from roofproof.pytest_run import PytestRun
 from roofproof.spec.errors import BadInputError
 from roofproof.subjects import TRITON, subject_ref
-from roofproof.tracking.timing.fixtures import BenchmarkFixtures
 
 _RUN = pytest.StashKey[PytestRun]()
 _PYTESTS_OWN = ("jobs", "fail_fast", "junit", "html", "as_json")
@@ -52,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     config.add_cleanup(run.runner.close)
     kernel = subject_ref("kernel", TRITON, run.request.subjects[0].settings)
-    config.pluginmanager.register(BenchmarkFixtures(kernel, TRITON, on_a_cpu_too=False))
+    config.pluginmanager.register(BenchmarkFixtures(kernel, TRITON))
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 NAME, CUDA = "Mock GPU (not a real device)", torch.device("cuda", 0)
 FAULT = "CUDA error: an illegal memory access was encountered"
+CASES = [("full", 1, 1, 130), ("sliding", 2, 8, 40)]
 READS_BACK = {"item", "tolist", "equal", "unique", "__bool__", "__int__", "__float__", "__index__"}
 MAY_MIX = {
     "copy_",
@@ -216,10 +217,12 @@ def install():
     torch.Generator, torch.compile, torch.compiler.reset = Generator, _has_no_compiler, lambda: None
     _launch_through_the_interpreter()
 
-    from roofproof.tracking import cases
-    from roofproof.tracking.timing import machine, timer
+    from roofproof.contracts import shapes
+    from roofproof.tracking.timing import benchmark, machine, timer
 
-    timer._FLUSH_BYTES, timer._SECONDS_PER_BENCHMARK = 2**10, 0
-    machine._COPY_BYTES["cuda"], machine._MATRIX_SIDE["cuda"] = 2**20, 128
-    cases.cases = lambda _: [cases.Case("full", 1, 1, 130), cases.Case("sliding", 2, 8, 40)]
+    timer._FLUSH_BYTES = 2**10
+    benchmark._SECONDS_PER_BENCHMARK = 0
+    machine._COPY_BYTES["cuda"] = 2**20
+    machine._MATRIX_SIDE["cuda"] = 128
+    shapes.challenge_cases = lambda _: [shapes.Case(*each) for each in CASES]
     Placement().__enter__()

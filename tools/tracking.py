@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from roofproof.tracking.history.runs import CONTROL, Measurement, Run
-from roofproof.tracking.history.verdicts import Limits, changes, judge
+from roofproof.tracking.history.verdicts import Thresholds, judge, level_changes
 from tools import measured
 
 NOISE, SHAPES, EARLIER_RUNS = 0.0063, 17, 25  # the built-in benchmarks are 12 shapes and 5 steps
@@ -53,7 +53,7 @@ def alarms(runs: list[Run], first: int, shape: str | None = None) -> Iterator[bo
     history = runs[:first]
     for run in runs[first:]:
         names = [shape] if shape else run.measurements
-        verdicts = {name: judge(history, run, name, Limits()) for name in names}
+        verdicts = {name: judge(history, run, name, Thresholds()) for name in names}
         is_slower = any(each.verdict == "slower" for each in verdicts.values())
         doubted = [name for name, each in verdicts.items() if each.may_be_slower]
         history.append(
@@ -71,7 +71,7 @@ def figures(noise: Noise, seed: int, series: int) -> dict[str, Any]:
 
     def is_placed() -> bool:
         runs = [run.measurements["0"] for run in simulated(noise, random, flat + 2 * STEP)]
-        return EARLIER_RUNS in [shift.at for shift, _ in changes(runs, SHAPES, Limits())]
+        return EARLIER_RUNS in [shift.at for shift, _ in level_changes(runs, SHAPES, Thresholds())]
 
     quiet = [
         alarm

@@ -3,20 +3,33 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof.commands import bench_output
-from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.kernel_options import (
+    BUILT_IN_KIND,
+    kernel_options,
+    kernel_ref,
+    named_kernel,
+)
 from roofproof.commands.options import file_option, html_option, json_option, percentage
 from roofproof.commands.references import subject_option
 from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KERNEL_KINDS
 
 if TYPE_CHECKING:
-    from roofproof.tracking.history.storage import Saved, SavedRuns
-    from roofproof.tracking.timing.bench import Bench, Setup
+    from roofproof.tracking.history.storage import SavedRun, SavedRuns
+    from roofproof.tracking.timing.bench import Bench, BenchPlan
 
-_OF_A_TIMED_RUN = (
-    *("attention", "kernel", "paged_kernel", "shapes", "timeout", "versus"),
-    *("only", "save", "compare", "accept", "strict"),
-)
+_OPTIONS_OF_A_TIMED_RUN = [
+    *sorted(KERNEL_KINDS),
+    "shapes",
+    "timeout",
+    "versus",
+    "only",
+    "save",
+    "compare",
+    "accept",
+    "strict",
+]
 
 
 @click.command("bench", epilog="Example: roofproof bench --kernel mine.py:step --compare main")
@@ -46,7 +59,7 @@ def command(**options: Any) -> int:
         return _show_history(options)
     if options["accept"] and options["save"] is None and options["compare"] is None:
         raise BadInputError("--accept needs --compare NAME or --save NAME")
-    setup = _setup(options)
+    plan = _plan(options)
 
     from roofproof.tracking.history.storage import SavedRuns
     from roofproof.tracking.timing.bench import started
@@ -56,7 +69,7 @@ def command(**options: Any) -> int:
         options["save"] = saved.history(options["compare"])[-1].name  # it may name a single run
     if options["save"] is not None:
         saved.check_can_save(options["save"])
-    with started(setup) as bench:
+    with started(plan) as bench:
         earlier = _to_compare_with(saved, options["compare"], bench)
         try:
             bench.run(lambda line: click.echo(line, err=True))
@@ -69,43 +82,42 @@ def command(**options: Any) -> int:
     return 0 if _conclude(bench, saved, earlier, options) else 1
 
 
-def _setup(options: dict[str, Any]) -> "Setup":
+def _plan(options: dict[str, Any]) -> "BenchPlan":
     kind, reference = named_kernel(options)
-    is_of_a_kernel = any(options[key] is not None for key in (kind, "shapes", "versus"))
-    if options["only"] == "steps" and (options["shapes"] or options["versus"]):
+    only, shapes_file, versus = options["only"], options["shapes"], options["versus"]
+    if only == "steps" and (shapes_file or versus):
         raise BadInputError("--shapes and --versus are for a kernel, and not for --only steps")
     device = choose_device(options["device"])
 
-    from roofproof.contracts.shapes import read_shapes
-    from roofproof.harness.settings import Settings, checked_timeout
-    from roofproof.subjects import TRITON, subject_ref
-    from roofproof.tracking.cases import cases
-    from roofproof.tracking.timing.bench import STEPS, Setup
+    from roofproof.subjects import TRITON
+    from roofproof.tracking.loading import contract_of
+    from roofproof.tracking.timing.bench import BenchPlan
+    from roofproof.tracking.timing.benchmark import STEPS
 
-    if options["versus"] == TRITON and kind != "kernel":
+    if versus == TRITON and kind is not BUILT_IN_KIND:
         raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
-    settings = Settings(device=device, timeout=checked_timeout(options["timeout"]))
-    only = options["only"]
-    shapes = [case.shape() for case in cases(device)] if only != "steps" else []
-    return Setup(
-        kernel=subject_ref(kind, reference or TRITON, settings),
-        reference=reference or TRITON,
-        shapes=shapes if options["shapes"] is None else read_shapes(options["shapes"], kind),
-        steps=STEPS if only == "steps" or not (only or is_of_a_kernel) else (),
-        versus=None
-        if options["versus"] is None
-        else subject_ref(kind, options["versus"], settings),
-    )
+    kernel = kernel_ref(kind, reference, device, options["timeout"])
+    plan = BenchPlan(kernel, reference or TRITON)
+    if shapes_file is not None:
+        plan = plan._replace(shapes=contract_of(kernel).read_shapes(shapes_file))
+    elif only != "steps":
+        plan = plan._replace(shapes=contract_of(kernel).shapes_to_time(device))
+    is_about_a_kernel = any(each is not None for each in (reference, shapes_file, versus))
+    if only == "steps" or (only is None and not is_about_a_kernel):
+        plan = plan._replace(steps=STEPS)
+    if versus is not None:
+        plan = plan._replace(versus=kernel_ref(kind, versus, device, options["timeout"]))
+    return plan
 
 
-def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> list["Saved"]:
+def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> list["SavedRun"]:
     if name is None:
         return []
     earlier = saved.history(name, bench.device)
-    measured = (each for run in earlier for each in run.run.measurements.values())
-    if not any(
-        bench.fingerprints.get(each.name, "absent") == each.fingerprint for each in measured
-    ):
+    saved_shapes = [
+        (each.name, each.fingerprint) for run in earlier for each in run.run.measurements.values()
+    ]
+    if not any(shape in saved_shapes for shape in bench.fingerprints.items()):
         raise BadInputError(
             f"{name} has no shape in common with this run: their names, sizes or contracts differ"
         )
@@ -115,7 +127,7 @@ def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> li
 def _conclude(
     bench: "Bench",
     saved: "SavedRuns",
-    earlier: list["Saved"],
+    earlier: list["SavedRun"],
     options: dict[str, Any],
     *,
     interrupted: bool = False,
@@ -123,11 +135,13 @@ def _conclude(
     """Judges, saves and reports what has been timed. Returns whether the run passes."""
     from roofproof.tracking.history.conclusion import Conclusion
     from roofproof.tracking.history.storage import SavedRuns
-    from roofproof.tracking.history.timeline import history
-    from roofproof.tracking.history.verdicts import Limits
+    from roofproof.tracking.history.timeline import timeline
+    from roofproof.tracking.history.verdicts import Thresholds
 
-    limits, name, accept = Limits.of(options["threshold"]), options["save"], options["accept"]
-    conclusion, shown = Conclusion(bench, earlier, limits), earlier
+    thresholds = Thresholds.of(options["threshold"])
+    name, accept = options["save"], options["accept"]
+    conclusion = Conclusion(bench, earlier, thresholds)
+    shown = earlier
     conclusion.notes += _damage(saved)
     if name is not None and conclusion.save(saved, name, accept=accept):
         shown = SavedRuns(options["storage"]).history(name, bench.device)
@@ -135,19 +149,21 @@ def _conclude(
         conclusion.failures["the run"] = "it was interrupted"
     report = conclusion.report(strict=options["strict"], accept=accept)
     on_device = [each for each in saved.runs if each.run.device == bench.device]
-    bench_output.show_run(report, history(shown or on_device, limits), options)
+    bench_output.show_run(report, timeline(shown or on_device, thresholds), options)
     return bool(report["green"])
 
 
 def _show_history(options: dict[str, Any]) -> int:
     from roofproof.tracking.history.storage import SavedRuns
-    from roofproof.tracking.history.timeline import history
-    from roofproof.tracking.history.verdicts import Limits
+    from roofproof.tracking.history.timeline import timeline
+    from roofproof.tracking.history.verdicts import Thresholds
 
-    for key in filter(options.get, _OF_A_TIMED_RUN):
-        raise BadInputError(f"--history times nothing, so it takes no --{key.replace('_', '-')}")
+    for key in _OPTIONS_OF_A_TIMED_RUN:
+        if options[key]:
+            flag = "--" + key.replace("_", "-")
+            raise BadInputError(f"--history times nothing, so it takes no {flag}")
     saved = SavedRuns(options["storage"])
-    found = history(saved.history(options["history"]), Limits.of(options["threshold"]))
+    found = timeline(saved.history(options["history"]), Thresholds.of(options["threshold"]))
     bench_output.show_history(
         {"name": options["history"], **found, "notes": _damage(saved)}, options
     )

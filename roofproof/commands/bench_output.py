@@ -1,10 +1,10 @@
 """A run of the benchmarks, or their history, in the terminal, as Markdown and as a page."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from roofproof import markdown
-from roofproof.commands.output import print_json, print_lines, print_notes, print_table
+from roofproof.commands.output import print_document, print_json
+from roofproof.document import Document, Lines, Notes, Section, Table, as_markdown
 from roofproof.spec.writing import write_file
 from roofproof.text import gb, short_commit
 
@@ -14,21 +14,18 @@ _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_RANGE = 0.1  # of a trend's bars, so that noise looks flat
 
 
-class _Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numeric: bool = True
-
-
 def show_run(report: Report, history: Report, options: Mapping[str, Any]) -> None:
     if options["html"]:
         from roofproof.pages.bench import page
 
         write_file(options["html"], page(report, history))
-    heading = f"roofproof bench: {'passed' if report['green'] else 'failed'}"
-    changed = [*_changed(history)] if options["compare"] else []
-    _show(report, heading, [*_run_tables(report)], [*_findings(report)], options, changed)
+    sections: list[Section] = [_shapes_table(report), _steps_table(report)]
+    sections.append(Lines(list(_findings(report))))
+    if options["compare"]:
+        sections.append(Lines(list(_changed(history))))
+    sections.append(Notes(report["notes"]))
+    title = f"roofproof bench: {'passed' if report['green'] else 'failed'}"
+    _show(Document(title, sections), report, options)
 
 
 def show_history(history: Report, options: Mapping[str, Any]) -> None:
@@ -36,74 +33,83 @@ def show_history(history: Report, options: Mapping[str, Any]) -> None:
         from roofproof.pages.bench import history_page
 
         write_file(options["html"], history_page(history))
-    lines = [*_changed(history)] or ["No shape has changed."]
-    _show(history, "roofproof bench: history", [*_history_tables(history)], lines, options)
+    sections: list[Section] = list(_history_tables(history))
+    sections.append(Lines(list(_changed(history)) or ["No shape has changed."]))
+    sections.append(Notes(history["notes"]))
+    _show(Document("roofproof bench: history", sections), history, options)
 
 
-def _show(
-    report: Report,
-    heading: str,
-    tables: list[_Table],
-    lines: list[str],
-    options: Mapping[str, Any],
-    only_in_the_summary: Sequence[str] = (),
-) -> None:
+def _show(document: Document, as_json: Report, options: Mapping[str, Any]) -> None:
     if options["summary"]:
-        parts = (markdown.titled_table(*table[:3]) for table in tables)
-        block = markdown.code_block([*lines, *only_in_the_summary, *report["notes"]])
-        write_file(options["summary"], markdown.document(f"## {heading}", *parts, block))
+        write_file(options["summary"], as_markdown(document))
     if options["as_json"]:
-        print_json(report)
-        return
-    for table in tables:
-        print_table(*table[:3], numeric=table.numeric)
-    print_lines(lines)
-    print_notes(report["notes"])
+        print_json(as_json)
+    else:
+        print_document(document)
 
 
-def _run_tables(report: Report) -> Iterator[_Table]:
-    machine, shapes, steps = report["machine"], report["shapes"], report["steps"]
-    is_compared = any("verdict" in each for each in (*shapes, *steps))
-    compared = ["change", "noise", "verdict"] * is_compared
-    if shapes:
-        title = (
-            f"{report['device']}: copies {machine['copy_bandwidth'] / 1e9:,.0f} GB/s, "
-            f"multiplies {machine['matmul_flops'] / 1e12:.3g} TFLOP/s"
-        )
-        has_versus = any("versus" in each for each in shapes)
-        header = ["shape", "µs", "floor", "of floor", "of copy", "over the best peer"]
-        header += ["over --versus (95%)"] * has_versus
-        rows = [_shape_row(each, has_versus) + _verdict(each) for each in shapes]
-        yield _Table(title, header + compared, rows)
-    if steps:
-        header = ["step", "ms", "floor", "of floor", "peak", "estimate", *compared]
-        rows = [_step_row(each) + _verdict(each) for each in steps]
-        yield _Table(f"{report['device']}: whole steps", header, rows)
-
-
-def _shape_row(shape: Report, has_versus: bool) -> list[str]:
-    best, versus = shape["best_peer"], shape.get("versus")
-    against = (
-        "{:.3f}× ({:.3f}-{:.3f})".format(versus["ratio"], *versus["interval"]) if versus else "-"
+def _shapes_table(report: Report) -> Table:
+    machine, shapes = report["machine"], report["shapes"]
+    title = (
+        f"{report['device']}: copies {machine['copy_bandwidth'] / 1e9:,.0f} GB/s, "
+        f"multiplies {machine['matmul_flops'] / 1e12:.3g} TFLOP/s"
     )
+    header = ["shape", "µs", "floor", "of floor", "of copy", "over the best peer"]
+    rows = [_shape_row(each) for each in shapes]
+    if any("versus" in each for each in shapes):
+        header.append("over --versus (95%)")
+        for row, shape in zip(rows, shapes, strict=True):
+            row.append(_versus(shape))
+    return _with_verdicts(title, header, rows, shapes)
+
+
+def _shape_row(shape: Report) -> list[str]:
+    best = shape["best_peer"]
     return [
         shape["name"],
-        *(f"{shape[key] * 1e6:,.1f}" for key in ("seconds", "floor_seconds")),
-        *(f"{shape[key]:.1%}" for key in ("share_of_floor", "share_of_copy_bandwidth")),
+        f"{shape['seconds'] * 1e6:,.1f}",
+        f"{shape['floor_seconds'] * 1e6:,.1f}",
+        f"{shape['share_of_floor']:.1%}",
+        f"{shape['share_of_copy_bandwidth']:.1%}",
         f"{shape['speedups'][best]:.3g}× {best}" if best else "-",
-        *[against] * has_versus,
     ]
 
 
+def _versus(shape: Report) -> str:
+    if "versus" not in shape:
+        return "-"
+    low, high = shape["versus"]["interval"]
+    return f"{shape['versus']['ratio']:.3f}× ({low:.3f}-{high:.3f})"
+
+
+def _steps_table(report: Report) -> Table:
+    header = ["step", "ms", "floor", "of floor", "peak", "estimate"]
+    rows = [_step_row(each) for each in report["steps"]]
+    return _with_verdicts(f"{report['device']}: whole steps", header, rows, report["steps"])
+
+
 def _step_row(step: Report) -> list[str]:
-    times = (f"{step[key] * 1000:,.3f}" for key in ("seconds", "floor_seconds"))
-    sizes = (gb(step[key]) if key in step else "-" for key in ("peak_bytes", "estimated_bytes"))
-    return [step["name"], *times, f"{step['share_of_floor']:.1%}", *sizes]
+    return [
+        step["name"],
+        f"{step['seconds'] * 1000:,.3f}",
+        f"{step['floor_seconds'] * 1000:,.3f}",
+        f"{step['share_of_floor']:.1%}",
+        gb(step["peak_bytes"]) if "peak_bytes" in step else "-",
+        gb(step["estimated_bytes"]) if "estimated_bytes" in step else "-",
+    ]
+
+
+def _with_verdicts(
+    title: str, header: list[str], rows: list[list[str]], timed: Sequence[Report]
+) -> Table:
+    """Three more columns, if the run was compared with a baseline."""
+    if any("verdict" in each for each in timed):
+        header = [*header, "change", "noise", "verdict"]
+        rows = [row + _verdict(each) for row, each in zip(rows, timed, strict=True)]
+    return Table(title, header, rows)
 
 
 def _verdict(timed: Report) -> list[str]:
-    if "verdict" not in timed:
-        return []
     change = "-" if timed["change"] is None else f"{timed['change']:+.1%}"
     return [change, f"{timed['noise']:.1%}", timed["verdict"]]
 
@@ -112,17 +118,24 @@ def _findings(report: Report) -> Iterator[str]:
     if report["score"]:
         yield f"Score against the published SGLang table: {report['score']:.2f}"
     yield from (f"FAILED {each['name']}: {each['reason']}" for each in report["failures"])
-    for each in report["regressions"]:
-        name, figure, before, after, noise, runs = each.values()
-        why = f"the latest {runs} runs are slow" if runs > 1 else f"noise {noise:.1%}"
-        moved = f"{figure} went from {before:,} to {after:,}"
-        if figure == "seconds":
-            moved = f"its time went from {before * 1e6:,.1f} to {after * 1e6:,.1f} µs"
-        yield f"REGRESSED {name}: {moved} ({after / before - 1:+.1%}; {why})"
+    yield from map(_regressed, report["regressions"])
     yield from (f"Warning: {warning}" for warning in report["warnings"])
 
 
-def _history_tables(history: Report) -> Iterator[_Table]:
+def _regressed(regression: Report) -> str:
+    before, after = regression["before"], regression["after"]
+    if regression["figure"] == "seconds":
+        moved = f"its time went from {before * 1e6:,.1f} to {after * 1e6:,.1f} µs"
+    else:
+        moved = f"{regression['figure']} went from {before:,} to {after:,}"
+    if regression["runs"] > 1:
+        why = f"the latest {regression['runs']} runs are slow"
+    else:
+        why = f"noise {regression['noise']:.1%}"
+    return f"REGRESSED {regression['name']}: {moved} ({after / before - 1:+.1%}; {why})"
+
+
+def _history_tables(history: Report) -> Iterator[Table]:
     for device in dict.fromkeys(run["device"] for run in history["runs"]):
         every = [run for run in history["runs"] if run["device"] == device]
         runs = every[-_RUNS_SHOWN:]
@@ -131,10 +144,10 @@ def _history_tables(history: Report) -> Iterator[_Table]:
             for run in runs
         ]
         title = f"{device}: the latest {len(runs)} of {len(every)} runs"
-        yield _Table(title, ["run", "commit", "date", "standing", "changed"], rows, numeric=False)
+        yield Table(title, ["run", "commit", "date", "standing", "changed"], rows, numeric=False)
         names = dict.fromkeys(name for run in runs for name in run["seconds"])
         rows = [[name, *_trend([run["seconds"].get(name) for run in runs])] for name in names]
-        yield _Table("", ["shape", "first, µs", "latest, µs", "change", "trend"], rows)
+        yield Table("", ["shape", "first, µs", "latest, µs", "change", "trend"], rows)
 
 
 def _standing(run: Report) -> str:

@@ -2,15 +2,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from roofproof import markdown
-from roofproof.commands.kernel_options import kernel_options, named_kernel
+from roofproof.commands.kernel_options import kernel_options, kernel_ref, named_kernel
 from roofproof.commands.options import file_option, json_option, percentage
-from roofproof.commands.output import print_json, print_lines, print_notes, print_table
+from roofproof.commands.output import print_document, print_json
 from roofproof.commands.outputs import is_the_same_file
+from roofproof.document import Document, Lines, Notes, Table, as_markdown
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.writing import write_file
 from roofproof.tracking.counting.baseline import (
     Baseline,
+    Change,
     as_text,
     changes,
     read_baseline,
@@ -22,10 +23,18 @@ if TYPE_CHECKING:
 
 _NOT_TIMES = "Counts are not times: a kernel that does less can still be slower on a GPU."
 _TITLE = "As launched on an H200. In brackets, each figure over its floor"
-_HEADER = (
-    *("shape", "launches", "programs", "busy SMs", "MB", "lines, MB", "GFLOP"),
-    *("regs", "spilled B", "smem KiB"),
-)
+_HEADER = [
+    "shape",
+    "launches",
+    "programs",
+    "busy SMs",
+    "MB",
+    "lines, MB",
+    "GFLOP",
+    "regs",
+    "spilled B",
+    "smem KiB",
+]
 
 
 @click.command("cost", epilog="Example: roofproof cost --kernel mine.py:step --compare cost.json")
@@ -52,21 +61,20 @@ def command(**options: Any) -> int:
     if options["save"]:
         report["notes"].append(_save(report, options["save"], options["compare"]))
     report["notes"].append(_NOT_TIMES)
-    rows, findings = [*map(_row, report["shapes"])], _findings(report)
+    document = Document(
+        f"roofproof cost: {'passed' if is_green else 'failed'}",
+        [
+            Table(_TITLE, _HEADER, [_row(shape) for shape in report["shapes"]]),
+            Lines(_findings(report)),
+            Notes(report["notes"]),
+        ],
+    )
     if options["summary"]:
-        summary = markdown.document(
-            f"## roofproof cost: {'passed' if is_green else 'failed'}",
-            markdown.titled_table(_TITLE, _HEADER, rows),
-            markdown.code_block([*findings, *report["notes"]]),
-        )
-        write_file(options["summary"], summary)
+        write_file(options["summary"], as_markdown(document))
     if options["as_json"]:
         print_json(report)
     else:
-        if rows:
-            print_table(_TITLE, _HEADER, rows)
-        print_lines(findings)
-        print_notes(report["notes"])
+        print_document(document)
     return 0 if is_green else 1
 
 
@@ -74,26 +82,22 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     import importlib.util
 
     from roofproof.compat.versions import compatibility_warnings
-    from roofproof.contracts.shapes import read_shapes
-    from roofproof.harness.settings import Settings, checked_timeout
-    from roofproof.subjects import TRITON, subject_ref
-    from roofproof.tracking.cases import cases
     from roofproof.tracking.counting.run import count_shapes
+    from roofproof.tracking.loading import contract_of
 
     kind, reference = named_kernel(options)
     if importlib.util.find_spec("triton") is None:
         raise BadInputError("cost needs Triton, which is for Linux only")
+    kernel = kernel_ref(kind, reference, "cpu", options["timeout"])
     if options["shapes"] is None:
-        shapes = [case.shape(ragged=False) for case in reversed(cases("cuda"))]  # quickest first
+        shapes = contract_of(kernel).shapes_to_count()
     else:
-        shapes = read_shapes(options["shapes"], kind)
+        shapes = contract_of(kernel).read_shapes(options["shapes"])
     if baseline and not any(shape.name in baseline.shapes for shape in shapes):
         raise BadInputError(
             f"{options['compare']} has no shape in common with this run; give the --shapes that it "
             "was saved with"
         )
-    settings = Settings(timeout=checked_timeout(options["timeout"]))
-    kernel = subject_ref(kind, reference or TRITON, settings)
     costs = count_shapes(kernel, shapes, lambda name: click.echo(f"counted {name}", err=True))
     if not (costs.shapes or costs.failures):
         raise BadInputError(
@@ -144,22 +148,26 @@ def _row(shape: dict[str, Any]) -> list[str]:
 
     return [
         shape["name"],
-        *(f"{shape[figure]:,}" for figure in ("launches", "programs", "busy_multiprocessors")),
+        f"{shape['launches']:,}",
+        f"{shape['programs']:,}",
+        f"{shape['busy_multiprocessors']:,}",
         beside_its_floor("bytes", "floor_bytes", 1e6),
         beside_its_floor("cache_line_bytes", "floor_bytes", 1e6),
         beside_its_floor("flops", "floor_flops", 1e9),
-        *(f"{shape[figure]:,}" for figure in ("registers", "spill_bytes")),
+        f"{shape['registers']:,}",
+        f"{shape['spill_bytes']:,}",
         f"{shape['shared_bytes'] / 1024:.1f}",
     ]
 
 
 def _findings(report: dict[str, Any]) -> list[str]:
     lines = [f"FAILED {each['name']}: {each['reason']}" for each in report["failures"]]
-    for word, key in (("REGRESSED", "regressions"), ("IMPROVED", "improvements")):
-        for name, figure, before, after in (each.values() for each in report[key]):
+    launched = {shape["name"]: shape["launched"] for shape in report["shapes"]}
+    for word, key in [("REGRESSED", "regressions"), ("IMPROVED", "improvements")]:
+        for each in report[key]:
+            name, figure, before, after = Change(**each)
             share = f" ({after / before - 1:+.1%})" if before else ""
             lines.append(f"{word} {name}: {figure} went from {before:,} to {after:,}{share}")
             if figure == "launches":
-                (shape,) = (each for each in report["shapes"] if each["name"] == name)
-                lines.append(f"  it launches {', '.join(shape['launched'])}")
+                lines.append(f"  it launches {', '.join(launched[name])}")
     return lines

@@ -1,20 +1,28 @@
-"""An attention kernel in the engines' contract, as the laws see it."""
+"""An attention kernel in the engines' contract: for the laws, `cost` and `bench`."""
 
 import dataclasses
 import difflib
 import functools
 import inspect
-from collections.abc import Iterable
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 
-from roofproof.contracts.device import LARGEST_SAVED_POOL, DeviceSubject
-from roofproof.harness.errors import ViolationError, require
+from roofproof.contracts.attention_judging import assert_answer_within_bound
+from roofproof.contracts.device import LARGEST_SAVED_POOL
+from roofproof.contracts.kernel import RowsByRequest
+from roofproof.contracts.paged import PagedContract, PagedInputs, spread_over_copies
+from roofproof.contracts.shapes import NamedShape
+from roofproof.harness.errors import DeclinedError, ViolationError, require
 from roofproof.harness.settings import Example
+from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload, declared_by
 from roofproof.sanitizer.torch_memory import poisoned_allocations
+from roofproof.spec.attention import floor
 from roofproof.spec.attention.problem import Attended, Problem, copy_problem
+from roofproof.spec.attention.step import Shape
 from roofproof.spec.attention.storage import save_problem
 from roofproof.spec.attention.supports import (
     CACHES,
@@ -27,10 +35,51 @@ from roofproof.spec.attention.supports import (
 from roofproof.spec.errors import BadInputError
 
 _SCALES = ("k_scale", "v_scale")
+_MUSE = Shape()
+
+
+class AttentionInputs(PagedInputs):
+    def __init__(self, problem: Problem, shape: NamedShape) -> None:
+        self.problem = problem
+        self.shape = shape
+
+    @property
+    def rows(self) -> RowsByRequest:
+        table = self.problem.page_table
+        starts = self.problem.cu_seqlens_q[:-1].tolist()
+        return [(self.problem.q, starts), (table, range(len(table)))]
+
+    @property
+    def caches(self) -> list[torch.Tensor]:
+        return [self.problem.k_cache, self.problem.v_cache]
+
+    def work(self) -> floor.Work:
+        return floor.attention_work(self.problem)
+
+    def attention_problem(self) -> Problem:
+        return self.problem
+
+    def selected(self, requests: Sequence[int], copies: Sequence[int] = ()) -> Self:
+        old, chosen = self.problem, list(requests)
+        table, (keys, values) = spread_over_copies(old.page_table[chosen], self.caches, copies)
+        q_lens = old.cu_seqlens_q.diff()[chosen].tolist()
+        problem = old._replace(
+            q=self.rows_of(old.q, chosen),
+            k_cache=keys,
+            v_cache=values,
+            page_table=table,
+            kv_lens=old.kv_lens[chosen],
+            cu_seqlens_q=old.cu_seqlens_q.new_tensor([0, *itertools.accumulate(q_lens)]),
+        )
+        return type(self)(problem, self.shape)
 
 
 @dataclasses.dataclass
-class AttentionSubject(DeviceSubject):
+class AttentionSubject(PagedContract):
+    """A paged attention kernel, which declares what it supports."""
+
+    fingerprint_name = "AttentionSubject"
+
     def __post_init__(self) -> None:
         try:
             _check_spelling(self.target)
@@ -57,9 +106,11 @@ class AttentionSubject(DeviceSubject):
 
     def undeclared(self) -> list[str]:
         supports = self.supports
-        caches = [f"{each} cache" for each in CACHES if each not in supports.cache]
-        longer = [f"q_len over {supports.max_q_len}"] * bool(supports.max_q_len)
-        return [*(each for each in FEATURES if each not in supports.features), *caches, *longer]
+        missing = [each for each in FEATURES if each not in supports.features]
+        missing += [f"{each} cache" for each in CACHES if each not in supports.cache]
+        if supports.max_q_len:
+            missing.append(f"q_len over {supports.max_q_len}")
+        return missing
 
     def declared(self, examples: Iterable[Example]) -> dict[str, bool]:
         workloads = [Workload(**each["workload"]) for each in examples if "workload" in each]
@@ -114,10 +165,93 @@ class AttentionSubject(DeviceSubject):
             saved = functools.partial(save_problem, copy_problem(problem, "cpu"))
             self.attachments = {"problem.safetensors": saved}
 
+    # For `cost` and `bench`.
+
+    @classmethod
+    def read_shape(cls, name: str, keys: Mapping[str, Any]) -> NamedShape:
+        shape = super().read_shape(name, keys)
+        if shape.rope_theta:
+            raise BadInputError(
+                "rope_theta is only for a kernel given with --kernel or --paged-kernel"
+            )
+        return shape
+
+    def resolved(self, shape: NamedShape) -> NamedShape:
+        """What the shape leaves open is Muse Spark's, or else the first that is declared."""
+        supports = self.supports
+        head_dim, value_dim = self._head_dims_for(shape)
+        value_dim = shape.value_dim or value_dim
+        is_latent = supports.latent_choices((head_dim, value_dim))[0]
+        return shape._replace(
+            head_dim=head_dim,
+            value_dim=value_dim,
+            page_size=shape.page_size or _preferred(_MUSE.page_size, supports.page_sizes),
+            cache=shape.cache or _preferred("e4m3", supports.cache),
+            layout=shape.layout or ("latent" if is_latent else "contiguous"),
+            num_kv_heads=1 if is_latent or shape.layout == "latent" else shape.num_kv_heads,
+            rope_theta=0.0,
+        )
+
+    def _head_dims_for(self, shape: NamedShape) -> tuple[int, int]:
+        wanted = shape.head_dim or _MUSE.head_dim
+        for head_dim, value_dim in self.supports.head_dims:
+            if head_dim == wanted:
+                return head_dim, value_dim
+        if shape.head_dim:
+            return wanted, wanted  # so the shape will be declined
+        return self.supports.head_dims[0]
+
+    def build_inputs(self, shape: NamedShape, *, edges: bool) -> AttentionInputs:
+        workload = _declared_workload(shape, self.supports)
+        return AttentionInputs(large_problem(workload, self.settings.device), shape)
+
+    def require_covers(self, inputs: AttentionInputs) -> None:
+        _declared_workload(inputs.shape, self.supports)
+
+    def call_on(self, inputs: AttentionInputs) -> Any:
+        return self.bare(inputs.problem)
+
+    def judge_output(self, inputs: AttentionInputs, output: Any) -> None:
+        answer = self.answer(inputs.problem, output)
+        assert_answer_within_bound(inputs.problem, answer, dict(self.supports.rounds))
+
+
+def _preferred(wanted: Any, declared: Sequence[Any]) -> Any:
+    return wanted if wanted in declared else declared[0]
+
+
+def _declared_workload(shape: NamedShape, supports: Supports) -> Workload:
+    """Raises DeclinedError for a resolved shape that the kernel does not declare."""
+    workload = Workload(
+        q_lens=list(shape.q_lens),
+        lengths=[old + new for old, new in zip(shape.contexts, shape.q_lens, strict=True)],
+        kv_heads=shape.num_kv_heads,
+        group=shape.num_q_heads // shape.num_kv_heads,
+        key_size=shape.head_dim,
+        value_size=shape.value_dim,
+        room=max(0, shape.room - max(shape.contexts)),
+        page_size=shape.page_size,
+        cache=shape.cache,
+        layout=shape.layout,
+        window=shape.window,
+        softcap=shape.softcap,
+        alibi=shape.alibi,
+        sinks=shape.sinks,
+    )
+    if workload.is_covered_by(supports):
+        return workload
+    lacking = [each for each in workload.needs() if each not in declared_by(supports)]
+    if supports.max_q_len and max(shape.q_lens) > supports.max_q_len:
+        lacking.append(f"q_len {max(shape.q_lens)}")
+    raise DeclinedError(f"it does not declare {', '.join(lacking) or 'this layout'}")
+
 
 def _keywords(supports: Supports, *, is_scaled: bool) -> list[str]:
-    declared = (keyword for feature, keyword in KEYWORDS.items() if feature in supports.features)
-    return ["sm_scale", *(_SCALES if is_scaled else ()), *declared]
+    keywords = ["sm_scale"]
+    if is_scaled:
+        keywords += _SCALES
+    keywords += [keyword for feature, keyword in KEYWORDS.items() if feature in supports.features]
+    return keywords
 
 
 def _check_spelling(kernel: Any) -> None:

@@ -1,10 +1,10 @@
 """What the attention laws share: making a problem, and judging an answer."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import torch
 
-from roofproof.contracts.attention import AttentionSubject
 from roofproof.harness.errors import ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.problems import (
@@ -23,22 +23,25 @@ from roofproof.spec.attention.bound import (
 )
 from roofproof.spec.attention.problem import Attended, Problem
 
+if TYPE_CHECKING:  # the contract judges with this module
+    from roofproof.contracts.attention import AttentionSubject
+
 ATTENTION_REFERENCE = "the attention reference, spec/attention/reference.py"
 # Two runs of a sound kernel may add in another order, which moves a few bf16 roundings.
 RERUN_TOLERANCE = 0.004
 RERUN = Bound(RERUN_TOLERANCE, ROW_ALLOWANCE * RERUN_TOLERANCE, RERUN_TOLERANCE)
 
 
-def contents_for(attention: AttentionSubject, workload: Example) -> Contents:
+def contents_for(attention: "AttentionSubject", workload: Example) -> Contents:
     return with_common_prefix(random_contents(attention.workload(workload)))
 
 
-def problem_for(attention: AttentionSubject, contents: Contents) -> Problem:
+def problem_for(attention: "AttentionSubject", contents: Contents) -> Problem:
     is_zeroed = attention.supports.unused_rows == "zero"
     return paged(contents, "zero" if is_zeroed else "anything", device=attention.settings.device)
 
 
-def assert_within_bound(attention: AttentionSubject, contents: Contents) -> None:
+def assert_within_bound(attention: "AttentionSubject", contents: Contents) -> None:
     problem = problem_for(attention, with_common_prefix(contents))
     assert_answer_within_bound(problem, attention(problem), dict(attention.supports.rounds))
 
@@ -49,7 +52,7 @@ def assert_answer_within_bound(problem: Problem, got: Attended, rounds: dict[str
     _assert_close(problem, got, want, bound, problem.live_rows(), "")
 
 
-def between_two_runs(attention: AttentionSubject, problem: Problem) -> Bound:
+def between_two_runs(attention: "AttentionSubject", problem: Problem) -> Bound:
     """For runs that may take different paths through the kernel: each is within the bound."""
     bound = attention_bound(problem, reference.attention(problem), dict(attention.supports.rounds))
     return Bound(*(2 * each for each in bound))

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 
 from roofproof.contracts import attention_judging
-from roofproof.contracts.fused_step import POOLS, KernelSubject
 from roofproof.harness.errors import ViolationError
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.properties.strategies.problems import PRODUCTION_POOL
@@ -15,6 +15,10 @@ from roofproof.sanitizer.torch_memory import untouched
 from roofproof.spec.attention import bound, reference
 from roofproof.spec.attention.step import E4M3, Shape, Step, pool_rows, read_rows, to_e4m3
 
+if TYPE_CHECKING:  # the contract judges with this module
+    from roofproof.contracts.fused_step import KernelSubject
+
+POOLS = ("k_cache", "v_cache")
 ATTENTION_REFERENCE = attention_judging.ATTENTION_REFERENCE
 RERUN_TOLERANCE = attention_judging.RERUN_TOLERANCE
 NAN_BYTE = 0x7F
@@ -26,7 +30,7 @@ def make_scenario(scenario: Scenario, device: str = "cpu") -> Step:
     return make_step(Shape(**options.pop("shape")), **options, device=device)
 
 
-def step_for(kernel: KernelSubject, scenario: Scenario) -> Step:
+def step_for(kernel: "KernelSubject", scenario: Scenario) -> Step:
     kernel.require_shape(Shape(**scenario["shape"]))
     return make_scenario(scenario, kernel.settings.device)
 
@@ -53,7 +57,7 @@ def assert_within_bound(
     assert_close(output, want, tolerance(step), what)
 
 
-def assert_step_within_bounds(kernel: KernelSubject, step: Step) -> None:
+def assert_step_within_bounds(kernel: "KernelSubject", step: Step) -> None:
     """Runs the step, and judges what it stores and what it returns."""
     wanted = reference.new_entries(step)
     output = kernel(step)

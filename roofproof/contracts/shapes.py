@@ -1,18 +1,21 @@
-"""A shape to time or count, and the TOML file in which users list their own."""
+"""The shapes at which paged attention is timed and counted: the challenge's, and a user's own."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
+from roofproof.properties.strategies.generator import draw_lengths, longest_length
 from roofproof.spec.arguments import amount, choice, count, flag, show, suggestion
 from roofproof.spec.attention.problem import LAYOUTS
+from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW
 from roofproof.spec.attention.supports import CACHES
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.files import read_toml
 
-_MOST_REQUESTS, _MOST_TOKENS = 2**16, 2**31 - 1
-_SIZES = ("num_q_heads", "num_kv_heads", "head_dim", "value_dim", "page_size")
-_OF_THE_BATCH = ("batch", "context", "q_len")
-_OF_ATTENTION = ("value_dim", "cache", "layout", "softcap", "alibi", "sinks")
+_MOST_REQUESTS = 2**16
+_MOST_TOKENS = 2**31 - 1
+_SIZE_KEYS = ("num_q_heads", "num_kv_heads", "head_dim", "value_dim", "page_size")
+_BATCH_KEYS = ("batch", "context", "q_len")
+_NOT_KEYS = ("name", "contexts", "q_lens", "room")  # fields that a shapes file cannot set
 
 
 class NamedShape(NamedTuple):
@@ -36,62 +39,70 @@ class NamedShape(NamedTuple):
     room: int = 0  # cached tokens that the page table could hold, if more than the longest context
 
 
-def read_shapes(path: str, kind: str) -> list[NamedShape]:
-    """`kind` is the contract: kernel, paged_kernel or attention."""
-    shapes = []
-    for name, keys in read_toml(path).items():
-        if not isinstance(keys, dict):
-            raise BadInputError(
-                f"{path}: {show(name)} is no shape. Each is a table under its own name, "
-                "such as [my-decode] with batch = 8 and context = 4096"
-            )
-        try:
-            shapes.append(_shape(name, keys, kind))
-        except BadInputError as error:
-            raise BadInputError(f"{path}, shape {show(name)}: {error}") from None
-    if not shapes:
-        raise BadInputError(f"{path} has no shapes")
-    return shapes
+class Case(NamedTuple):
+    """One of the kernel challenge's workloads, on one kind of Muse Spark's layers."""
+
+    layer: str  # sliding or full
+    batch: int
+    q_len: int
+    context: int = 80_000
+
+    @property
+    def name(self) -> str:
+        return f"{self.layer}-{'decode' if self.q_len == 1 else 'verify'}-b{self.batch}"
+
+    def shape(self, *, ragged: bool = True) -> NamedShape:
+        """Unless it is `ragged`, each request has just the context, in the same page table."""
+        spread = "agentic" if self.batch > 1 else "fixed"
+        lengths = draw_lengths(spread if ragged else "fixed", self.context, self.batch)
+        shape = NamedShape(self.name, tuple(lengths), (self.q_len,) * self.batch)
+        if self.layer == "sliding":
+            shape = shape._replace(window=MUSE_WINDOW, rope_theta=MUSE_ROPE_THETA)
+        return shape._replace(room=longest_length(spread, self.context))
 
 
-def _shape(name: str, keys: Mapping[str, Any], kind: str) -> NamedShape:
-    if not name or not name.isprintable():
-        raise BadInputError("a name must be printable, and not empty")
-    fields = {key: _value(key, value) for key, value in keys.items() if key not in _OF_THE_BATCH}
+def challenge_cases(device: str) -> list[Case]:
+    """On a GPU the largest come first: they carry the targets, and a run may be cut short."""
+    if device == "cpu":
+        return [Case(*each, context=128) for each in product(("sliding", "full"), (1, 2), (1, 8))]
+    return [Case(*each) for each in product(("full", "sliding"), (32, 16, 1), (1, 8))]
+
+
+def read_shape(name: str, keys: Mapping[str, Any]) -> NamedShape:
+    """One table of a shapes file."""
+    fields = {key: _read_field(key, value) for key, value in keys.items() if key not in _BATCH_KEYS}
     if "context" not in keys:
         raise BadInputError("it needs a context: the tokens that each request has cached")
     lists = [keys[key] for key in ("context", "q_len") if isinstance(keys.get(key), list)]
     batch = keys.get("batch", len(lists[0]) if lists else 1)
     batch = count("batch", batch, maximum=_MOST_REQUESTS)
     contexts = _per_request("context", keys["context"], batch, minimum=0)
-    shape = NamedShape(name, contexts, _per_request("q_len", keys.get("q_len", 1), batch), **fields)
+    q_lens = _per_request("q_len", keys.get("q_len", 1), batch)
+    shape = NamedShape(name, contexts, q_lens, **fields)
     if shape.num_q_heads % shape.num_kv_heads:
         raise BadInputError(
             f"num_kv_heads ({shape.num_kv_heads}) must divide num_q_heads ({shape.num_q_heads})"
         )
-    if kind == "attention" and shape.rope_theta:
-        raise BadInputError("rope_theta is only for a kernel given with --kernel or --paged-kernel")
-    if kind != "attention":
-        asked = [key for key in _OF_ATTENTION if fields.get(key) not in (None, 0, "e4m3")]
-        asked += ["a list of different q_len"] * (len({*shape.q_lens}) > 1)
-        if asked:
-            raise BadInputError(f"{asked[0]} is only for a kernel given with --attention")
     return shape
 
 
-def _value(key: str, given: Any) -> Any:
-    if key in (*_SIZES, "window"):
-        return count(key, given, minimum=int(key != "window"), maximum=_MOST_TOKENS)
+def _read_field(key: str, given: Any) -> Any:
+    if key in _SIZE_KEYS:
+        return count(key, given, minimum=1, maximum=_MOST_TOKENS)
+    if key == "window":
+        return count(key, given, minimum=0, maximum=_MOST_TOKENS)
     if key in ("rope_theta", "softcap"):
         return amount(key, given)
     if key in ("alibi", "sinks"):
         return flag(key, given)
-    if key in ("cache", "layout"):
-        return choice(key, given, CACHES if key == "cache" else LAYOUTS)
+    if key == "cache":
+        return choice(key, given, CACHES)
+    if key == "layout":
+        return choice(key, given, LAYOUTS)
     if isinstance(given, dict):
         raise BadInputError('a name with a dot in it needs quotes, as in ["llama-3.1-8b"]')
-    known = [*_OF_THE_BATCH, *NamedShape._fields[3:-1]]
-    raise BadInputError(f"unknown key {show(key)}; {suggestion(key, known)}")
+    fields = [field for field in NamedShape._fields if field not in _NOT_KEYS]
+    raise BadInputError(f"unknown key {show(key)}; {suggestion(key, [*_BATCH_KEYS, *fields])}")
 
 
 def _per_request(key: str, given: Any, batch: int, minimum: int = 1) -> tuple[int, ...]:

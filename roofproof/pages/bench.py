@@ -18,7 +18,8 @@ def page(report: Report, history: Report) -> str:
     entries = []
     for timed in (*report["shapes"], *report["steps"]):
         times = {"this run": timed["seconds"], "floor": timed["floor_seconds"]}
-        times |= {"--versus": timed["versus"]["seconds"]} if "versus" in timed else {}
+        if "versus" in timed:
+            times["--versus"] = timed["versus"]["seconds"]
         past = _past(history, report["device"], timed["name"], timed["seconds"])
         entries.append(timed | past | {"times": times | timed.get("peers", {})})
     return render("bench", report["device"], report["notes"], report=report, entries=entries)
@@ -57,7 +58,8 @@ def _plot(points: list[tuple[str, float]], marked: list[int]) -> Markup:
         axes.plot([1e6 * seconds for _, seconds in points], ".-", color=plots.COLOURS["c1"])
         for at in marked:
             axes.axvline(at - 0.5, color=plots.COLOURS["c2"], linestyle="--")
-        labelled = range(len(points))[:: -(1 + len(points) // 5)]
+        stride = 1 + len(points) // 5
+        labelled = range(len(points) - 1, -1, -stride)  # the latest always has a label
         # matplotlib raises for a lone surrogate, before `render` could escape it.
         axes.set_xticks(labelled, [printable(points[index][0]) for index in labelled])
         axes.set(ylabel="µs")

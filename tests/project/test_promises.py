@@ -49,7 +49,14 @@ def test_every_flag_is_taken(name):
 # Of the other programs that the docs use.
 OTHERS_FLAGS = {
     "pip": ["--no-deps", "--constraint"],
-    "pytest": ["--pyargs", "--benchmark-save", "--benchmark-compare"],
+    "pytest": [
+        "--pyargs",
+        "--benchmark-save",
+        "--benchmark-compare",
+        "--benchmark-compare-fail",
+        "--benchmark-only",
+        "--benchmark-storage",
+    ],
     "vllm": ["--enforce-eager", "--max-model-len", "--trust-remote-code"],
 }
 

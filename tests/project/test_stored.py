@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
-from roofproof.contracts.inputs import fingerprint
 from roofproof.contracts.shapes import NamedShape
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
@@ -68,6 +67,6 @@ def test_a_stored_history_opens_with_each_runs_standing(cli):
 
 def test_stored_counts_open_and_their_shape_keeps_its_fingerprint():
     shape = NamedShape("renamed", contexts=(40,), q_lens=(1,))
-    now = {"name": shape.name, "fingerprint": fingerprint(shape, KernelSubject("any"))}
+    now = {"name": shape.name, "fingerprint": KernelSubject("any").fingerprint(shape)}
     baseline = read_baseline(STORED / "cost.json")
     assert baseline.shapes[baseline.name_of(now)]["launches"] == 1

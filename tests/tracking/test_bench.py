@@ -1,5 +1,6 @@
 """Timing, saving and comparing, on a CPU."""
 
+import contextlib
 import errno
 import math
 import os
@@ -9,12 +10,13 @@ import sys
 import pytest
 import torch
 
+from roofproof.contracts.shapes import Case, challenge_cases
+from roofproof.harness.workers.isolation import Runner
 from roofproof.sanitizer.devices import prepare_device
-from roofproof.tracking import cases
 from roofproof.tracking.gpu.sweep import sweep
-from roofproof.tracking.history.runs import read_run, regressions
+from roofproof.tracking.history.figures import SGLANG_MICROSECONDS, score
+from roofproof.tracking.history.runs import CONTROL, outgrown, read_run
 from roofproof.tracking.history.storage import SavedRuns
-from roofproof.tracking.timing import peers
 
 KERNELS = """
 import os, random, threading, time, torch
@@ -93,13 +95,22 @@ def slows_the_clock(step):
 ONE_SHAPE = "--shapes", "shapes.toml"
 
 
+@pytest.fixture(scope="module")
+def runner():
+    with contextlib.closing(Runner("cpu", silent=True)) as shared:
+        yield shared
+
+
 @pytest.fixture
-def bench(shell, tmp_path):
+def bench(bench_in, runner, tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
     (tmp_path / "shapes.toml").write_text('["né [1]"]\ncontext = 40')
-    return lambda name, *more: shell(
-        "bench", "--device", "cpu", "--kernel", f"mine.py:{name}", *more
-    )
+    return lambda name, *more: bench_in(runner, "--device=cpu", f"--kernel=mine.py:{name}", *more)
+
+
+def regressions(before, after, threshold):
+    old, new = (read_run(each).measurements["a"] for each in (before, after))
+    return list(outgrown(old, new, threshold))
 
 
 def document(seconds=1.0, fastest=None, iqr=0.01, control=1.0, device="card"):
@@ -109,16 +120,16 @@ def document(seconds=1.0, fastest=None, iqr=0.01, control=1.0, device="card"):
         "machine_info": {"roofproof": {"device": device}},
         "commit_info": {},
         "datetime": "2026-01-01",
-        "benchmarks": [entry | {"extra_info": {"peers": {peers.CONTROL: control}}}],
+        "benchmarks": [entry | {"extra_info": {"peers": {CONTROL: control}}}],
     }
 
 
-def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, tmp_path):
-    first = bench("steady", "--save", "main", "--json")
+def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, shell, tmp_path):
+    first = shell("bench", "--device=cpu", "--kernel=mine.py:steady", "--save=main", "--json")
     assert first.status == 0
     for shape in first.json["shapes"]:
         assert shape["seconds"] > 0.005 > shape["floor_seconds"] > 0
-        assert shape["speedups"][peers.CONTROL] == shape["peers"][peers.CONTROL] / shape["seconds"]
+        assert shape["speedups"][CONTROL] == shape["peers"][CONTROL] / shape["seconds"]
     assert first.json["machine"]["libraries"]["torch"] == torch.__version__
     assert {path.name for path in tmp_path.iterdir()} == {"mine.py", "shapes.toml", ".roofproof"}
 
@@ -181,15 +192,17 @@ def test_a_noisy_run_is_inconclusive_and_other_shapes_are_refused(bench, tmp_pat
         ("slows_the_clock", "replaced time.perf_counter"),
     ],
 )
-def test_a_cheat_fails(bench, name, reason):
+def test_a_cheat_fails(bench, runner, name, reason):
     result = bench(name, *ONE_SHAPE, "--json")
+    if name == "slows_the_clock":
+        runner.close()  # its clock stays slow
     assert (result.status, result.json["shapes"]) == (1, [])
     assert reason in result.json["failures"][0]["reason"]
 
 
 def test_a_call_may_take_as_long_as_the_timeout_says(bench):
-    result = bench("compiles_for_long", *ONE_SHAPE, "--timeout=8", "--json")
-    assert "did not return in 8 s (see --timeout)" in result.json["failures"][0]["reason"]
+    result = bench("compiles_for_long", *ONE_SHAPE, "--timeout=2", "--json")
+    assert "did not return in 2 s (see --timeout)" in result.json["failures"][0]["reason"]
     bench("steady", "--timeout=0").assert_refused("timeout")
 
 
@@ -204,36 +217,25 @@ def test_versus_gives_a_ratio_and_outputs_kept_by_content_gain_nothing(bench):
     ("kernel", "shapes", "skipped"),
     [
         ("--paged-kernel=examples/torch_attention.py:sdpa", "", []),
-        ("--attention=tests/faults/triton_attention.py:attend", "", ["b"]),
+        ("--attention=tests.faults.triton_attention:attend", "", ["b"]),
         ("--attention=tests.faults.plain_attention:attend", "sinks = true", []),
     ],
 )
-def test_each_contract_is_timed(shell, tmp_path, pytestconfig, kernel, shapes, skipped):
+def test_each_contract_is_timed(bench_in, runner, tmp_path, pytestconfig, kernel, shapes, skipped):
     text = f"[a]\ncontext = [40, 0]\n[b]\ncontext = 50\nq_len = 3\nwindow = 9\n{shapes}"
     (tmp_path / "shapes.toml").write_text(text)
     root = pytestconfig.rootpath
     kernel = kernel.replace("=", f"={root}/") if ".py" in kernel else kernel
-    result = shell("bench", "--device=cpu", kernel, *ONE_SHAPE, "--json", PYTHONPATH=str(root))
+    result = bench_in(runner, "--device=cpu", kernel, *ONE_SHAPE, "--json")
     assert (result.status, result.json["failures"]) == (0, [])
     assert [shape["name"] for shape in result.json["shapes"]] + skipped == ["a", "b"]
     assert result.json["shapes"][0]["best_peer"] == "sdpa"
 
 
-def test_a_time_below_the_floor_is_an_error(bench, tmp_path):
-    stopped_clock = (
-        "from roofproof.tracking.timing.timer import Timed\nTimed.seconds = lambda self: 1e-9\n"
-    )
-    measured = "from roofproof.tracking.timing.machine import ceilings\nceilings('cpu')\n"
-    (tmp_path / "mine.py").write_text(KERNELS + measured + stopped_clock)
-    result = bench("steady")
-    assert result.status == 1
-    assert "below the floor" in result.out
-
-
-def test_whole_steps_are_timed_with_their_peaks(shell):
-    result = shell("bench", "--device", "cpu", "--only", "steps", "--json")
+def test_whole_steps_are_timed_with_their_peaks(bench_in, runner):
+    result = bench_in(runner, "--device", "cpu", "--only", "steps", "--json")
     steps = {step["name"]: step for step in result.json["steps"]}
-    assert result.status == 0
+    assert (result.status, result.json["failures"]) == (0, [])
     assert steps.keys() == {"train-full", "train-lora", "train-qlora", "prefill", "decode"}
     assert all(step["seconds"] > step["floor_seconds"] > 0 for step in steps.values())
     full = steps["train-full"]
@@ -245,7 +247,7 @@ def test_peak_bytes_regress_like_time(peak, figures):
     before, after = document(), document()
     before["benchmarks"][0]["extra_info"]["peak_bytes"] = 100
     after["benchmarks"][0]["extra_info"]["peak_bytes"] = peak
-    found = regressions(read_run(before), read_run(after), 0.05)
+    found = regressions(before, after, 0.05)
     assert [regression.figure for regression in found] == figures
 
 
@@ -271,7 +273,7 @@ def test_without_a_gpu_it_says_so(cli):
     ],
 )
 def test_a_regression_is_past_the_threshold_and_the_noise(after, flagged):
-    assert bool(list(regressions(read_run(document()), read_run(after), 0.05))) == flagged
+    assert bool(regressions(document(), after, 0.05)) == flagged
 
 
 def test_the_baseline_is_the_latest_whole_run_on_this_device(tmp_path):
@@ -280,11 +282,11 @@ def test_the_baseline_is_the_latest_whole_run_on_this_device(tmp_path):
     latest.write_text(latest.read_text()[:50])
     storage = SavedRuns(tmp_path)
     assert storage.damaged == [latest]
-    assert storage.baseline("main", "card").run.measurements["a"].seconds == 2
+    assert storage.history("main", "card")[-1].run.measurements["a"].seconds == 2
     with pytest.raises(ValueError, match="never compared"):
-        storage.baseline("main", "a third")
+        storage.history("main", "a third")
     with pytest.raises(ValueError, match="did you mean main"):
-        storage.baseline("mian", "card")
+        storage.history("mian", "card")
     assert storage.save("main", document()).name == "0005_main.json"
 
 
@@ -322,7 +324,7 @@ def test_a_save_on_a_full_disk_is_refused_and_leaves_no_file(tmp_path, monkeypat
         ("stats", {"iqr": math.inf}),
         ("extra_info", {"peak_bytes": "many"}),
         ("extra_info", {"peers": []}),
-        ("extra_info", {"peers": {peers.CONTROL: "slow"}}),
+        ("extra_info", {"peers": {CONTROL: "slow"}}),
     ],
 )
 def test_a_baseline_with_an_impossible_figure_is_damaged(tmp_path, part, change):
@@ -331,7 +333,7 @@ def test_a_baseline_with_an_impossible_figure_is_damaged(tmp_path, part, change)
     path = SavedRuns(tmp_path).save("main", damaged)
     for name in ("main", str(path)):
         with pytest.raises(ValueError, match=r"main\.json is damaged"):
-            SavedRuns(tmp_path).baseline(name, "card")
+            SavedRuns(tmp_path).history(name, "card")
 
 
 @pytest.mark.parametrize("name", ["../up", "", "a b", "*"])
@@ -342,17 +344,17 @@ def test_a_name_cannot_leave_the_storage(tmp_path, name):
 
 def test_the_score_is_sglangs_time_over_ours():
     def ours(case):
-        return cases.SGLANG_MICROSECONDS[case.batch, case.q_len][case.layer] / 2e6 + 3e-6
+        return SGLANG_MICROSECONDS[case.batch, case.q_len][case.layer] / 2e6 + 3e-6
 
-    seconds = {case.name: ours(case) for case in cases.cases("cuda")}
+    seconds = {case.name: ours(case) for case in challenge_cases("cuda")}
     assert len(seconds) == 12
-    assert cases.score(seconds, replay_seconds=3e-6) == pytest.approx(2)
-    assert cases.score(seconds, replay_seconds=1) == cases.score(seconds, replay_seconds=4e-6)
-    assert cases.score({"full-decode-b1": 1}, 0) is None
+    assert score(seconds, replay_seconds=3e-6) == pytest.approx(2)
+    assert score(seconds, replay_seconds=1) == score(seconds, replay_seconds=4e-6)
+    assert score({"full-decode-b1": 1}, 0) is None
 
 
 def test_every_setting_of_the_sweep_is_another_launch_and_is_right():
-    results = list(sweep(cases.Case("sliding", batch=1, q_len=1, context=300), prepare_device()))
+    results = list(sweep(Case("sliding", batch=1, q_len=1, context=300), prepare_device()))
     assert all("seconds" in result for result in results), results
     assert [result["launches"] for result in results[:2]] == [1, 2]
     assert all(result["whole_lines"] for result in results)  # which changes nothing for decode

@@ -1,12 +1,14 @@
 """`roofproof cost` catches slowdowns that leave the output right, and counts nothing else."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from roofproof.contracts.shapes import read_shapes
+from roofproof.contracts.fused_step import KernelSubject
+from roofproof.tracking.counting import run
 from roofproof.tracking.counting.baseline import changes, read_baseline
 from tests.faults import mutated
 
@@ -15,64 +17,89 @@ SHAPES = "[mine]\nbatch = 3\ncontext = 1023\nwindow = 512\nnum_q_heads = 4\n"
 LOAD_KEYS = "k = tl.load(k_cache + at, mask=wanted, other=0.0).to(tl.float32)"
 DEFINED = "@triton.jit\ndef attend_split"
 # The sound kernel of the planted faults, given a window.
-WITH_A_WINDOW = (
-    *("*, sm_scale)", "*, sm_scale, window)"),
-    *('"max_q_len": 1', '"max_q_len": 1, "features": ["window"]'),
-    *("page_table.shape[1])", "page_table.shape[1], window or 2**30)"),
-    *("size, table_width = sizes", "size, table_width, window = sizes"),
-    "    share = tl.cdiv(length, SPLITS * 128) * 128\n",
-    "    first = tl.maximum(length - window, 0)\n"
-    "    share = tl.cdiv(length - first, SPLITS * 128) * 128\n",
-    *("length, (split + 1) * share", "length, first + (split + 1) * share"),
-    *("range(split * share,", "range(first + split * share,"),
-)
+WITH_A_WINDOW = {
+    "*, sm_scale)": "*, sm_scale, window)",
+    '"max_q_len": 1': '"max_q_len": 1, "features": ["window"]',
+    "page_table.shape[1])": "page_table.shape[1], window or 2**30)",
+    "size, table_width = sizes": "size, table_width, window = sizes",
+    "    share = tl.cdiv(length, SPLITS * 128) * 128\n": (
+        "    first = tl.maximum(length - window, 0)\n"
+        "    share = tl.cdiv(length - first, SPLITS * 128) * 128\n"
+    ),
+    "length, (split + 1) * share": "length, first + (split + 1) * share",
+    "range(split * share,": "range(first + split * share,",
+}
+# The figure that must show each, and the edits that plant it.
 SLOWDOWNS = {
-    "keys read twice": ("bytes", LOAD_KEYS, f"{LOAD_KEYS}\n        k = (k + {LOAD_KEYS[4:]}) / 2"),
-    "an extra launch, by torch": ("launches", "    return out", "    return out.clone()"),
+    "keys read twice": (
+        "bytes",
+        {LOAD_KEYS: f"{LOAD_KEYS}\n        k = (k + {LOAD_KEYS[4:]}) / 2"},
+    ),
+    "an extra launch, by torch": ("launches", {"    return out": "    return out.clone()"}),
     "a window that is masked but still read": (
         "bytes",
-        *("first = tl.maximum(length - window, 0)", "first = 0"),
-        *("tl.where(live, tl.sum", "tl.where(live & (position >= length - window), tl.sum"),
+        {
+            "first = tl.maximum(length - window, 0)": "first = 0",
+            "tl.where(live, tl.sum": "tl.where(live & (position >= length - window), tl.sum",
+        },
     ),
     "uncoalesced loads": (
         "cache_line_bytes",
-        LOAD_KEYS,
-        "k = tl.load(k_cache + at, wanted & (column % 2 == 0), 0.0).to(tl.float32)\n"
-        "        k += tl.load(k_cache + at, wanted & (column % 2 == 1), 0.0).to(tl.float32)",
+        {
+            LOAD_KEYS: "k = tl.load(k_cache + at, wanted & (column % 2 == 0), 0.0).to(tl.float32)\n"
+            "        k += tl.load(k_cache + at, wanted & (column % 2 == 1), 0.0).to(tl.float32)"
+        },
     ),
-    "spills": ("spill_bytes", "splits, D=padded", "splits, D=padded, maxnreg=32"),
+    "spills": ("spill_bytes", {"splits, D=padded": "splits, D=padded, maxnreg=32"}),
     "scores computed twice": (
         "flops",
-        *(
-            "tl.sum(query * k, 1) * scale",
-            "(tl.sum(query * k, 1) + tl.sum(k * query, 1)) * scale / 2",
-        ),
+        {
+            "tl.sum(query * k, 1) * scale": (
+                "(tl.sum(query * k, 1) + tl.sum(k * query, 1)) * scale / 2"
+            )
+        },
     ),
     "uneven splits": (
         "busiest_program_bytes",
-        *("first + (split + 1) * share", "first + 128 + 2 * split * share"),
-        *("first + split * share", "first + split * 128"),
+        {
+            "first + (split + 1) * share": "first + 128 + 2 * split * share",
+            "first + split * share": "first + split * 128",
+        },
     ),
-    "idle multiprocessors": ("busy_multiprocessors", 'launch", 2', 'launch", 1'),
+    "idle multiprocessors": ("busy_multiprocessors", {'launch", 2': 'launch", 1'}),
 }
+MINE = ("--attention=mine.py:attend", "--shapes=shapes.toml")
 
 
-def write_kernel(folder, *edits):
+def write_kernel(folder, edits):
     source = (ROOT / "tests/faults/triton_attention.py").read_text()
-    edits = (*WITH_A_WINDOW, *edits)
-    for old, new in zip(edits[::2], edits[1::2], strict=True):
+    for old, new in [*WITH_A_WINDOW.items(), *edits.items()]:
         source = mutated(source, old, new)
     (folder / "mine.py").write_text(source)
 
 
-@pytest.fixture
-def cost(shell, tmp_path):
-    def run(*options, edits=(), shapes=SHAPES):
-        write_kernel(tmp_path, *edits)
-        (tmp_path / "shapes.toml").write_text(shapes)
-        return shell("cost", "--attention=mine.py:attend", "--shapes=shapes.toml", *options)
+@pytest.fixture(scope="module")
+def workers():
+    with run.workers() as shared:
+        yield shared
 
-    return run
+
+@pytest.fixture
+def cost_command(cli, workers, tmp_path, monkeypatch):
+    """Runs `cost` in this process and an empty folder, on workers that have already started."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "workers", lambda: contextlib.nullcontext(workers))
+    return lambda *options: cli("cost", *options)
+
+
+@pytest.fixture
+def cost(cost_command, tmp_path):
+    def of_my_kernel(*options, edits=None, shapes=SHAPES):
+        write_kernel(tmp_path, edits or {})
+        (tmp_path / "shapes.toml").write_text(shapes)
+        return cost_command(*MINE, *options)
+
+    return of_my_kernel
 
 
 @pytest.fixture
@@ -85,7 +112,7 @@ def baseline(cost, tmp_path, tmp_path_factory):
 
 @pytest.mark.parametrize("name", SLOWDOWNS)
 def test_a_planted_slowdown_is_caught_and_does_not_become_the_baseline(cost, baseline, name):
-    figure, *edits = SLOWDOWNS[name]
+    figure, edits = SLOWDOWNS[name]
     before = baseline.read_bytes()
     result = cost("--compare=cost.json", "--save=cost.json", "--json", edits=edits)
     assert (result.status, result.json["failures"]) == (1, [])
@@ -93,8 +120,11 @@ def test_a_planted_slowdown_is_caught_and_does_not_become_the_baseline(cost, bas
     assert baseline.read_bytes() == before
 
 
-def test_counts_repeat_exactly_and_are_those_worked_out_by_hand(cost, baseline, tmp_path):
-    result = cost("--compare=cost.json", "--threshold=0%", "--save=again.json", "--summary=s.md")
+def test_counts_repeat_exactly_and_are_those_worked_out_by_hand(shell, baseline, tmp_path):
+    write_kernel(tmp_path, {})
+    (tmp_path / "shapes.toml").write_text(SHAPES)
+    options = ("--compare=cost.json", "--threshold=0%", "--save=again.json", "--summary=s.md")
+    result = shell("cost", *MINE, *options)  # on fresh workers
     assert (result.status, (tmp_path / "again.json").read_bytes()) == (0, baseline.read_bytes())
     assert "Counts are not times" in result.out
     assert "| mine | 3 | 24 |" in (tmp_path / "s.md").read_text()
@@ -117,25 +147,26 @@ def test_a_sample_gives_the_counts_of_the_whole(cost):
 
 
 def test_a_persistent_kernel_is_counted_whole_as_an_h200_would_get_it(cost, baseline):
-    persistent = (
-        DEFINED,
-        "@triton.jit\n"
+    persistent = {
+        DEFINED: "@triton.jit\n"
         "def persist(tensors, scratch, out, sizes, scale, n, MERGE: tl.constexpr, "
         "SPLITS: tl.constexpr, D: tl.constexpr):\n"
         "    for item in range(tl.program_id(0), n, tl.num_programs(0)):\n"
         "        attend_split(item, tensors, scratch, out, sizes, scale, MERGE, SPLITS, D)\n\n"
         + DEFINED,
-        *(
-            "    tensors, scratch, out, sizes, scale, MERGE: t",
-            "    item, tensors, scratch, out, sizes, scale, MERGE: t",
+        "    tensors, scratch, out, sizes, scale, MERGE: t": (
+            "    item, tensors, scratch, out, sizes, scale, MERGE: t"
         ),
-        "tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)",
-        "(item // SPLITS // heads).to(tl.int64), item // SPLITS % heads, item % SPLITS",
-        "    attend_split[batch, heads, splits](",
-        "    sms = torch.cuda.get_device_properties(0).multi_processor_count if q.is_cuda else 12\n"
-        "    persist[(sms // 12,)](",
-        *("sizes, sm_scale, MERGE", "sizes, sm_scale, slots, MERGE"),
-    )
+        "tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)": (
+            "(item // SPLITS // heads).to(tl.int64), item // SPLITS % heads, item % SPLITS"
+        ),
+        "    attend_split[batch, heads, splits](": (
+            "    card = torch.cuda.get_device_properties(0) if q.is_cuda else None\n"
+            "    sms = card.multi_processor_count if card else 12\n"
+            "    persist[(sms // 12,)]("
+        ),
+        "sizes, sm_scale, MERGE": "sizes, sm_scale, slots, MERGE",
+    }
     (shape,) = cost("--json", edits=persistent).json["shapes"]
     (usual,) = json.loads(baseline.read_bytes())["shapes"]
     assert (shape["programs"], shape["bytes"]) == (11, usual["bytes"])
@@ -144,13 +175,13 @@ def test_a_persistent_kernel_is_counted_whole_as_an_h200_would_get_it(cost, base
 @pytest.mark.parametrize(
     ("edits", "reason"),
     [
-        (("length - window, 0", "length - window + 8, 0"), "the output is off by"),
+        ({"length - window, 0": "length - window + 8, 0"}, "the output is off by"),
         (
-            ("table + request * table_width", "table + (tl.num_programs(0) - 1) * table_width"),
+            {"table + request * table_width": "table + (tl.num_programs(0) - 1) * table_width"},
             "the output is off by",
         ),
         (
-            ("def attend(q,", "import os\nattend = lambda *_, **__: os._exit(0)\ndef unused(q,"),
+            {"def attend(q,": "import os\nattend = lambda *_, **__: os._exit(0)\ndef unused(q,"},
             "ended",
         ),
     ],
@@ -164,33 +195,28 @@ def test_a_wrong_kernel_is_not_counted(cost, tmp_path, edits, reason):
 
 
 def test_a_call_may_take_as_long_as_the_timeout_says(cost):
-    result = cost("--timeout=8", "--json", edits=("    return out", "    while True: pass"))
-    assert "did not return in 8 s (see --timeout)" in result.json["failures"][0]["reason"]
+    result = cost("--timeout=2", "--json", edits={"    return out": "    while True: pass"})
+    assert "did not return in 2 s (see --timeout)" in result.json["failures"][0]["reason"]
 
 
-def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(shell, tmp_path):
+def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(cost_command, tmp_path):
     (tmp_path / "shapes.toml").write_text("[mine]\ncontext = 300\npage_size = 16\nbatch = 2")
-    write_kernel(
-        tmp_path,
-        "attend.supports",
+    paged = (
         "def paged(q, *tensors, k_scale, v_scale, **options):\n"
-        "    return attend(q[:, 0], *tensors, None, **options)[:, None]\n\nattend.supports",
+        "    return attend(q[:, 0], *tensors, None, **options)[:, None]\n\n"
     )
-    (shape,) = shell("cost", "--paged-kernel=mine.py:paged", "--shapes=shapes.toml", "--json").json[
-        "shapes"
-    ]
+    write_kernel(tmp_path, {"attend.supports": paged + "attend.supports"})
+    result = cost_command("--paged-kernel=mine.py:paged", "--shapes=shapes.toml", "--json")
+    (shape,) = result.json["shapes"]
     assert 8 < shape["bytes"] / shape["floor_bytes"] * 1.1 < 10  # each of 8 heads reads the cache
     in_torch = f"--paged-kernel={ROOT}/examples/torch_attention.py:sdpa"
-    shell("cost", in_torch, "--shapes=shapes.toml").assert_refused("launches no Triton kernel")
+    cost_command(in_torch, "--shapes=shapes.toml").assert_refused("launches no Triton kernel")
 
 
-def test_what_a_gpu_would_not_launch_each_time_is_not_counted(shell, tmp_path):
+def test_what_a_gpu_would_not_launch_each_time_is_not_counted(cost):
     """An autotune config that is too large, and a launch that only the first call makes."""
-    (tmp_path / "shapes.toml").write_text(SHAPES)
     configs = "[triton.Config({'N': 64}, num_stages=n) for n in (40, 2)]"
-    write_kernel(
-        tmp_path,
-        "def attend(q,",
+    square = (
         f"@triton.autotune({configs}, key=[])\n@triton.jit\n"
         "def square(x, out, turns, N: tl.constexpr):\n"
         "    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)\n"
@@ -200,14 +226,17 @@ def test_what_a_gpu_would_not_launch_each_time_is_not_counted(shell, tmp_path):
         "        total = tl.dot(tile, tl.trans(tile), total)\n"
         "    tl.store(out + at, total)\n\n"
         "X, OUT, SEEN = torch.ones(2, 64, 64).half(), torch.ones(64, 64), set()\n\n"
-        "def attend(q,",
-        "    return out",
+    )
+    launches = (
         "    for _ in range(1 + (len(q) not in SEEN)):\n"
         "        square[(1,)](X, OUT, 2)\n"
         "    SEEN.add(len(q))\n"
-        "    return out",
     )
-    result = shell("cost", "--attention=mine.py:attend", "--shapes=shapes.toml", "--json")
+    edits = {
+        "def attend(q,": square + "def attend(q,",
+        "    return out": launches + "    return out",
+    }
+    result = cost("--json", edits=edits)
     launched = result.json["shapes"][0]["launched"]
     assert launched == ["attend_split", "merge_rows", "square", "torch.zeros"]
     assert "num_stages=2" in result.json["notes"][0]
@@ -258,4 +287,4 @@ def test_the_committed_counts_meet_the_kernels_targets():
 def test_a_mistake_in_the_shapes_is_named(tmp_path, text, message):
     (tmp_path / "shapes.toml").write_text(text)
     with pytest.raises(ValueError, match=message):
-        read_shapes(tmp_path / "shapes.toml", "kernel")
+        KernelSubject.read_shapes(tmp_path / "shapes.toml")

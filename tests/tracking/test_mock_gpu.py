@@ -1,5 +1,6 @@
 """The paths that need CUDA, rehearsed on a mock device. No figure here is a result."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from roofproof.tracking.gpu import everything
+from roofproof.contracts.shapes import Case
+from roofproof.harness.workers.isolation import Runner
+from roofproof.tracking.gpu import everything, sweep
 from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
 from tests import mock_cuda
 
@@ -35,6 +38,9 @@ def faults_on_one_request(step):
 def reads_back(step):
     int(step["seq_lens"].max())
     return sound(step)
+
+def slowed(step):
+    return [sound(step) for _ in range(30)][-1]
 
 kept = {}
 
@@ -79,6 +85,25 @@ def on_the_mock(shell, tmp_path, pytestconfig):
     return lambda *arguments, **options: shell(*arguments, PYTHONPATH=path, **options)
 
 
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory, pytestconfig):
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(AS_ON_A_GPU_IMAGE)
+    environment = {"PYTHONPATH": os.pathsep.join(map(str, [site, pytestconfig.rootpath]))}
+    with contextlib.closing(Runner("cuda", silent=True, environment=environment)) as shared:
+        yield shared
+
+
+@pytest.fixture
+def bench(bench_in, runner, tmp_path, monkeypatch):
+    """Only the worker has the mock device."""
+    (tmp_path / "mine.py").write_text(KERNELS)
+    cases = [Case(*each) for each in mock_cuda.CASES]
+    monkeypatch.setattr("roofproof.contracts.paged.challenge_cases", lambda _: cases)
+    monkeypatch.setattr("roofproof.commands.bench.choose_device", lambda _: "cuda")
+    return lambda name, *more: bench_in(runner, f"--kernel=mine.py:{name}", "--json", *more)
+
+
 def names(entries):
     return [entry["name"] for entry in entries]
 
@@ -95,22 +120,22 @@ def test_the_built_in_kernel_is_timed_in_a_graph_beside_its_peers(on_the_mock, t
     assert "no graph" not in notes
 
 
-def test_a_fault_fails_its_own_shape_and_no_other(on_the_mock):
-    result = on_the_mock("bench", "--kernel", "mine.py:faults_on_one_request", "--json")
+def test_a_fault_fails_its_own_shape_and_no_other(bench):
+    result = bench("faults_on_one_request")
     (failure,) = result.json["failures"]
     assert (result.status, failure["name"]) == (1, "full-decode-b1")
     assert mock_cuda.FAULT in failure["reason"]
     assert names(result.json["shapes"]) == ["sliding-verify-b2"]
 
 
-def test_a_kernel_that_cannot_be_captured_is_timed_without_a_graph(on_the_mock):
-    result = on_the_mock("bench", "--kernel", "mine.py:reads_back", "--json")
+def test_a_kernel_that_cannot_be_captured_is_timed_without_a_graph(bench):
+    result = bench("reads_back")
     assert (result.status, len(result.json["shapes"])) == (0, 2)
     assert any("no graph" in note and "is capturing" in note for note in result.json["notes"])
 
 
-def test_work_that_is_left_out_of_the_graph_is_wrong(on_the_mock):
-    result = on_the_mock("bench", "--kernel", "mine.py:works_outside_the_graph", "--json")
+def test_work_that_is_left_out_of_the_graph_is_wrong(bench):
+    result = bench("works_outside_the_graph")
     assert (result.status, result.json["shapes"]) == (1, [])
     assert all(re.search("as timed|below the floor", f["reason"]) for f in result.json["failures"])
 
@@ -178,7 +203,7 @@ for seed, length in enumerate([500, 0, 70, 499]):
 
 from roofproof.tracking.gpu import overlap
 
-overlap.TURNS = 2
+overlap.ROUNDS = 2
 assert not overlap.main()
 """
 
@@ -202,17 +227,31 @@ everything.main([sys.argv[1], "--history=history"])
 """
 
 
-def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, tmp_path):
-    slowed = "\ndef slowed(step):\n    return [sound(step) for _ in range(30)][-1]\n"
-    (tmp_path / "mine.py").write_text(KERNELS + slowed)
+def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, bench, tmp_path):
     (tmp_path / "script.py").write_text(MAKE_GPU)
-    assert on_the_mock("out", "mine.py:sound", module="script").status == 0
+    assert bench("sound", "--save=baseline", "--storage=history").status == 0
     assert on_the_mock("out", "mine.py:slowed", module="script").status == 1
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"results.tar.gz", "summary.md"}
     assert "REGRESSED full-decode-b1" in (tmp_path / "out/summary.md").read_text()
     with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
         kept = {Path(name).name for name in archive.getnames()}
     assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
+
+
+def test_the_first_make_gpu_only_saves_and_passes_if_its_stages_do(tmp_path, monkeypatch):
+    first, *_ = stages(tmp_path, "cpu")
+    assert "--save=baseline" in first.command
+    assert "--compare=baseline" not in first.command
+
+    planned = [Stage("sound.txt", [sys.executable, "-c", ""], 10), Stage("other.txt", ["nvcc"], 10)]
+    monkeypatch.setattr(everything, "stages", lambda *_: planned)
+    monkeypatch.setattr(everything.signal, "signal", lambda *_: None)  # this process is pytest's
+    with pytest.raises(SystemExit) as ended:
+        everything.main([str(tmp_path), "--device=cpu"])
+    assert ended.value.code == 0
+    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
+    assert "| sound | passed |" in summary
+    assert "| other | skipped, as it needs nvcc and a GPU |" in summary
 
 
 def test_make_gpu_keeps_the_path_to_packages_that_were_brought_along(tmp_path, pytestconfig):
@@ -253,12 +292,13 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
         "roofproof",
         "bench",
         "--device=cpu",
-        "--kernel=mine.py",
+        "--kernel=mine.py:step",
         "--save=main",
         f"--storage={tmp_path}/runs",
         "--json",
     ]
-    assert everything.run_stage(Stage("bench.json", bench, 0), tmp_path, 2000) == "ran out of time"
+    result = everything.run_stage(Stage("bench.json", bench, 0), tmp_path, 2000)
+    assert (result.ending, result.is_green) == ("ran out of time", False)
     report = json.loads((tmp_path / "bench.json").read_text())
     assert (names(report["shapes"]), report["green"]) == (["sliding-decode-b1"], False)
     assert len([*tmp_path.glob("runs/*/0001_main.json")]) == 1
@@ -267,23 +307,31 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
 def test_a_sweep_that_times_nothing_before_its_time_is_up_fails(tmp_path):
     stuck = [sys.executable, "-c", "import time; time.sleep(60)"]
     stage = Stage("sweep.jsonl", stuck, 0, may_run_out=True)
-    assert everything.run_stage(stage, tmp_path, 0) == "ran out of time"
+    result = everything.run_stage(stage, tmp_path, 0)
+    assert (result.ending, result.is_green) == ("ran out of time", False)
+
+
+def test_a_sweep_whose_default_cannot_run_fails(monkeypatch, capsys):
+    def run(step, tuning):
+        raise OSError
+
+    monkeypatch.setattr("roofproof.impl.attention.launch.run", run)
+    with pytest.raises(SystemExit, match="sliding-decode-b1: OSError"):
+        sweep.main("cpu")
+    assert json.loads(capsys.readouterr().out)["fatal"] is True
 
 
 SWEEP = """
 from roofproof.tracking.gpu import sweep
 from roofproof.impl.attention import launch
+from tests import mock_cuda
 
-def run(step, tuning):
-    {}
-
-launch.run = run
+launch.run = lambda step, tuning: mock_cuda.fault()
 sweep.main("cuda")
 """
 
 
-@pytest.mark.parametrize("body", ["raise OSError", "__import__('tests').mock_cuda.fault()"])
-def test_a_sweep_of_errors_fails(on_the_mock, tmp_path, body):
-    (tmp_path / "script.py").write_text(SWEEP.format(body))
+def test_a_sweep_that_faults_fails(on_the_mock, tmp_path):
+    (tmp_path / "script.py").write_text(SWEEP)
     result = on_the_mock(module="script")
     assert (result.status, result.json["fatal"]) == (1, True)

@@ -5,20 +5,26 @@ import os
 import pytest
 
 from roofproof.contracts.attention_judging import assert_answer_within_bound
-from roofproof.contracts.inputs import StepInputs
+from roofproof.contracts.fused_step import StepInputs, step_of_shape
+from roofproof.contracts.shapes import Case
 from roofproof.properties.strategies.problems import large_problem
 from roofproof.properties.strategies.ragged import Workload
 from roofproof.sanitizer.torch_memory import HostWatcher
 from roofproof.spec.attention.problem import Attended
-from roofproof.tracking.cases import Case
 from roofproof.tracking.timing import dense, peers
 from tools import releases
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 IN_PAGES = Workload([2, 2], [700, 300], kv_heads=2, group=3, page_size=128, window=200)
+
+
+def problem_of(case):
+    return StepInputs(step_of_shape(case.shape(), "cpu")).attention_problem()
+
+
 PROBLEMS = {
-    "sliding": lambda: StepInputs(Case("sliding", 2, 8, 2100).make_step("cpu")).problem(),
-    "full": lambda: StepInputs(Case("full", 1, 1, 1000).make_step("cpu")).problem(),
+    "sliding": lambda: problem_of(Case("sliding", 2, 8, 2100)),
+    "full": lambda: problem_of(Case("full", 1, 1, 1000)),
     "in pages": lambda: large_problem(IN_PAGES, "cpu"),
 }
 
@@ -36,7 +42,8 @@ class Operations(HostWatcher):
         self.names = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.names += [op.__name__] * (not op.is_view)
+        if not op.is_view:
+            self.names.append(op.__name__)
         return op(*args, **kwargs or {})
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from roofproof.tracking.history.runs import read_run
 from roofproof.tracking.history.storage import SavedRuns
-from roofproof.tracking.history.verdicts import Limits, judge
+from roofproof.tracking.history.verdicts import Thresholds, judge
 from tests.tracking.test_bench import document
 from tools import tracking
 
@@ -23,7 +23,7 @@ def run(seconds, standing="baseline", **figures):
 def verdict(history, new, threshold=None):
     earlier = [run(each) if isinstance(each, float) else each for each in history]
     new = run(new) if isinstance(new, float) else new
-    return judge(earlier, new, "a", Limits.of(threshold)).verdict
+    return judge(earlier, new, "a", Thresholds.of(threshold)).verdict
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_runs_on_a_slowed_machine_do_not_become_the_level():
     history = [run(each) for each in STEADY[:5]]
     for _ in range(12):
         slowed = run(1.3, control=1.3)
-        assert judge(history, slowed, "a", Limits()).may_be_slower
+        assert judge(history, slowed, "a", Thresholds()).may_be_slower
         history.append(slowed._replace(doubted=["a"]))
     assert verdict(history, 1.25) == "slower"
 

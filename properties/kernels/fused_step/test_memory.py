@@ -2,9 +2,9 @@
 
 import math
 
-from roofproof.contracts.fused_step import POOLS
 from roofproof.contracts.fused_step_judging import (
     ATTENTION_REFERENCE,
+    POOLS,
     add_margins,
     step_for,
 )

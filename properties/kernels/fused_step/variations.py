@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roofproof.contracts.fused_step import POOLS, KernelSubject
+from roofproof.contracts.fused_step import KernelSubject
 from roofproof.contracts.fused_step_judging import (
     NAN_BYTE,
+    POOLS,
     RERUN_TOLERANCE,
     add_margins,
     assert_close,

@@ -42,7 +42,7 @@ def load(ref: SubjectRef) -> Subject:
     from roofproof.contracts.attention import AttentionSubject
     from roofproof.contracts.fused_step import KernelSubject, PagedKernelSubject
 
-    wrapper = {
+    wrapper: type[Subject] = {
         "attention": AttentionSubject,
         "kernel": KernelSubject,
         "paged_kernel": PagedKernelSubject,

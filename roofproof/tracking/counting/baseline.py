@@ -11,11 +11,18 @@ from roofproof.spec.files import read_json
 
 FORMAT = 1
 MORE_IS_WORSE = (
-    *("launches", "bytes", "cache_line_bytes", "busiest_program_bytes", "flops"),
-    *("registers", "spill_bytes", "shared_bytes"),
+    "launches",
+    "bytes",
+    "cache_line_bytes",
+    "busiest_program_bytes",
+    "flops",
+    "registers",
+    "spill_bytes",
+    "shared_bytes",
 )
 # One long program moves fewer bytes than many short ones, and would otherwise look like a gain.
 FEWER_IS_WORSE = ("busy_multiprocessors",)
+_COMPARED = MORE_IS_WORSE + FEWER_IS_WORSE
 Figures = Mapping[str, Any]
 
 
@@ -36,8 +43,12 @@ class Baseline(NamedTuple):
 
     def name_of(self, shape: Figures) -> str | None:
         """Its own, or the one that it had before it was renamed."""
-        alike = (n for n, old in self.shapes.items() if old["fingerprint"] == shape["fingerprint"])
-        return shape["name"] if shape["name"] in self.shapes else next(alike, None)
+        if shape["name"] in self.shapes:
+            return str(shape["name"])
+        for name, saved in self.shapes.items():
+            if saved["fingerprint"] == shape["fingerprint"]:
+                return name
+        return None
 
 
 def triton_version() -> str:
@@ -58,15 +69,18 @@ def read_baseline(path: str) -> Baseline:
             f"{path} has format {show(document['format'])}, and this release reads {FORMAT}"
         )
     try:
-        shapes = {
-            str(shape["name"]): {"fingerprint": shape["fingerprint"]}
-            | {key: count(key, shape[key], minimum=0) for key in (*MORE_IS_WORSE, *FEWER_IS_WORSE)}
-            for shape in document["shapes"]
-        }
+        shapes = {str(shape["name"]): _read_figures(shape) for shape in document["shapes"]}
         return Baseline(str(document["triton"]), shapes)
     except (KeyError, TypeError, BadInputError) as error:
         why = f"it has no {error}" if isinstance(error, KeyError) else error
         raise BadInputError(f"{path} is not as `roofproof cost --save` writes it: {why}") from None
+
+
+def _read_figures(shape: Figures) -> Figures:
+    figures = {"fingerprint": shape["fingerprint"]}
+    for key in _COMPARED:
+        figures[key] = count(key, shape[key], minimum=0)
+    return figures
 
 
 def changes(baseline: Baseline, shapes: Sequence[Figures], threshold: float) -> Iterator[Change]:
@@ -79,6 +93,6 @@ def changes(baseline: Baseline, shapes: Sequence[Figures], threshold: float) -> 
             raise BadInputError(
                 f"{name} had other sizes or another contract when it was saved; save it again"
             )
-        for figure in (*MORE_IS_WORSE, *FEWER_IS_WORSE):
+        for figure in _COMPARED:
             if abs(shape[figure] - old[figure]) > threshold * old[figure]:
                 yield Change(name, figure, old[figure], shape[figure])

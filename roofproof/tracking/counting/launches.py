@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from roofproof.contracts.device import DeviceSubject
-from roofproof.contracts.inputs import Inputs, fingerprint, inputs_for
-from roofproof.contracts.shapes import NamedShape
+from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape, SampledInputs
 from roofproof.harness.errors import (
     DeclinedError,
     LimitError,
@@ -34,7 +32,6 @@ if TYPE_CHECKING:
     from roofproof.sanitizer.triton_compile import Compiled
 
 _EVERY_LAUNCH = range(2**31)
-_MINIATURE_CONTEXTS, _MINIATURE_Q_LEN = (37, 150), 16
 _SECONDS_AT_FULL_SIZE = 3600  # a launch that cannot be sampled is interpreted whole
 
 
@@ -49,13 +46,20 @@ class Interpreted(NamedTuple):
     notes: list[str]
 
 
+class _CountedCall(NamedTuple):
+    counts: Counts
+    inputs: Inputs
+    configs: list[str]  # the autotune configs that ran
+
+
 def interpret(
-    ref: SubjectRef, shape: NamedShape, too_large: Collection[str] = ()
+    ref: SubjectRef, shape: KernelShape, too_large: Collection[str] = ()
 ) -> Interpreted | Uncounted:
     """In a worker that has TRITON_INTERPRET=1. `too_large` are autotune configs to pass over."""
     with _on_an_absent_h200(ref, interpret=True) as kernel, kernel.running():
         try:
-            _judge_a_miniature(replace(kernel, settings=ref.settings), shape)  # a hang shows soon
+            # With the usual timeout, so that a hang shows soon.
+            _judge_a_miniature(replace(kernel, settings=ref.settings), shape)
             return _interpreted(kernel, shape, too_large)
         except LimitError as error:
             raise BadInputError(f"{error}, so it cannot be counted") from None
@@ -63,13 +67,13 @@ def interpret(
             return Uncounted(str(error), isinstance(error, ViolationError))
 
 
-def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Uncounted":
+def compile_launches(ref: SubjectRef, shape: KernelShape) -> "list[Compiled] | Uncounted":
     """In a worker that has TRITON_INTERPRET=0."""
     from roofproof.sanitizer.triton_compile import compiling_only
 
     with _on_an_absent_h200(ref, interpret=False) as kernel, compiling_only() as launches:
         try:
-            inputs, _ = _batch(kernel, shape)
+            inputs = kernel.sampled_inputs(shape).inputs
             _call(kernel, inputs)
             launches.clear()  # the second call leaves out what a kernel sets up once
             _call(kernel, inputs)
@@ -79,40 +83,31 @@ def compile_launches(ref: SubjectRef, shape: NamedShape) -> "list[Compiled] | Un
 
 
 @contextlib.contextmanager
-def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[DeviceSubject]:
+def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[KernelContract]:
     from roofproof.sanitizer.triton_compile import target_an_absent_gpu
 
     target_an_absent_gpu(interpret=interpret)
     with h200_described.applied():
         patient = replace(ref.settings, timeout=ref.settings.timeout or _SECONDS_AT_FULL_SIZE)
-        yield replace(cast(DeviceSubject, load(ref)), settings=patient)
+        yield replace(cast(KernelContract, load(ref)), settings=patient)
 
 
-def _call(kernel: DeviceSubject, inputs: Inputs) -> Any:
+def _call(kernel: KernelContract, inputs: Inputs) -> Any:
     with poisoned_allocations(), cuda_claimed.applied():
-        return kernel.call(kernel.name, functools.partial(inputs.call, kernel))
-
-
-def _batch(kernel: DeviceSubject, shape: NamedShape) -> tuple[Inputs, list[int]]:
-    """The whole batch, and each request's twin: the last of its size. Only twins have contents."""
-    requests = [*zip(shape.contexts, shape.q_lens, strict=True)]
-    last = {size: request for request, size in enumerate(requests)}
-    contexts, q_lens = zip(*last, strict=True)
-    distinct = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens), kernel, edges=True)
-    copies = [requests[request + 1 :].count(size) for request, size in enumerate(requests)]
-    batch = distinct.selected([[*last].index(size) for size in requests], copies)
-    return batch, [last[size] for size in requests]
+        return kernel.call(kernel.name, functools.partial(kernel.call_on, inputs))
 
 
 def _interpreted(
-    kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
+    kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
 ) -> Interpreted:
-    counts, inputs, configs = _judged_counts(kernel, shape, too_large)
-    second = _second_call(kernel, inputs, too_large) or counts
-    if second.launches != counts.launches:  # the first call also set something up
-        counts, inputs, configs = _judged_counts(kernel, shape, too_large)
-    work, in_triton = inputs.work(), sum(each.flops for each in counts.triton)
-    if 2 * in_triton < work.flops:
+    first = _judged_call(kernel, shape, too_large)
+    second = _second_call(kernel, first.inputs, too_large) or first.counts
+    if second.launches != first.counts.launches:  # the first call also set something up
+        first = _judged_call(kernel, shape, too_large)
+    counts, inputs, configs = first
+    work = inputs.work()
+    triton_flops = sum(each.flops for each in counts.triton)
+    if 2 * triton_flops < work.flops:
         raise BadInputError(
             f"{kernel.name} does most of its arithmetic outside Triton, and cost counts only "
             "Triton kernels. `roofproof bench` times any kernel"
@@ -121,7 +116,7 @@ def _interpreted(
     main = max(counts.triton, key=lambda each: each.flops)
     figures = {
         "name": shape.name,
-        "fingerprint": fingerprint(shape, kernel),
+        "fingerprint": kernel.fingerprint(shape),
         "launches": len(launches),
         "launched": [each.name for each in second.torch.launches],
         "programs": main.programs,
@@ -129,7 +124,7 @@ def _interpreted(
         "bytes": sum(each.bytes for each in launches),
         "busiest_program_bytes": max(each.busiest_bytes for each in launches),
         "cache_line_bytes": LINE_BYTES * sum(each.lines for each in launches),
-        "flops": in_triton,
+        "flops": triton_flops,
         "floor_bytes": work.bytes,
         "floor_flops": work.flops,
     }
@@ -139,61 +134,65 @@ def _interpreted(
     return Interpreted(figures, [each.programs for each in counts.triton], notes)
 
 
-def _judge_a_miniature(kernel: DeviceSubject, shape: NamedShape) -> None:
-    """Whole, as a sample would miss a mix-up of requests, and a long context one lost token."""
-    contexts = _MINIATURE_CONTEXTS[: len(shape.contexts)]
-    q_lens = tuple(min(each, _MINIATURE_Q_LEN) for each in shape.q_lens[: len(contexts)])
-    inputs = inputs_for(shape._replace(contexts=contexts, q_lens=q_lens, room=0), kernel)
+def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:
+    miniature = kernel.miniature(shape)
+    if miniature is None:
+        return
     try:
-        inputs.judge(kernel, _call(kernel, inputs))
+        kernel.judge_output(miniature.inputs, _call(kernel, miniature.inputs))
     except (DeclinedError, RefusedError):
         pass  # it may be built for the real sizes alone
     except ViolationError as error:
-        raise ViolationError(f"with contexts of {[*contexts]}, {error}") from None
+        raise ViolationError(f"{miniature.description}, {error}") from None
 
 
-def _judged_counts(
-    kernel: DeviceSubject, shape: NamedShape, too_large: Collection[str]
-) -> tuple[Counts, Inputs, list[str]]:
-    """Tries a sample. A launch that defeats sampling is run whole, and so is a wrong output."""
-    whole: Sequence[int] = ()
+def _judged_call(
+    kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
+) -> _CountedCall:
+    """Runs a sample of the programs, and falls back on running more.
+
+    A launch whose programs do not divide by request is run whole on the next try. After a wrong
+    output every launch is, since the sampling may have been the cause.
+    """
+    whole_launches: Sequence[int] = ()
     while True:
-        inputs, twins = _batch(kernel, shape)
-        counts, sampled = Counts(Sample(twins, inputs.rows), whole), sorted({*twins})
-        wild, atomics, configs = WildAccesses(), AtomicsLog(), ConfigsExcept(too_large)
+        sample = kernel.sampled_inputs(shape)
+        counts = Counts(Sample(sample.twins, sample.rows), whole_launches)
+        configs = ConfigsExcept(too_large)
         try:
-            with kernel.watched(counts, wild, atomics, autotuning=configs):
-                output = _call(kernel, inputs)
-            if not counts.launches:
-                raise BadInputError(
-                    f"{kernel.name} launches no Triton kernel, and cost counts only those. "
-                    "`roofproof bench` times any kernel"
-                )
-            if stray := wild.first("wild write") or wild.first("wild read"):
-                raise ViolationError(str(stray))
-            _judge(kernel, inputs, output, sampled)
+            _count_and_judge(kernel, sample, counts, configs)
+            return _CountedCall(counts, sample.inputs, configs.chosen)
         except ViolationError as error:
-            atomics.undo()
-            if whole is _EVERY_LAUNCH or len(sampled) == len(twins):
+            if sample.is_whole or whole_launches is _EVERY_LAUNCH:
                 raise
-            is_uneven = isinstance(error.__cause__, UnevenLaunchError)
-            whole = [*whole, counts.launches] if is_uneven else _EVERY_LAUNCH
-        else:
-            atomics.undo()
-            return counts, inputs, configs.chosen
+            if isinstance(error.__cause__, UnevenLaunchError):
+                whole_launches = [*whole_launches, counts.launches]
+            else:
+                whole_launches = _EVERY_LAUNCH
 
 
-def _judge(kernel: DeviceSubject, inputs: Inputs, output: Any, requests: list[int]) -> None:
+def _count_and_judge(
+    kernel: KernelContract, sample: SampledInputs, counts: Counts, configs: ConfigsExcept
+) -> None:
+    wild = WildAccesses()
+    atomics = AtomicsLog()
     try:
-        inputs.selected(requests).judge(kernel, inputs.output_of(output, requests))
-    except ViolationError as error:
-        if requests == [*range(len(requests))]:
-            raise
-        raise ViolationError(f"with requests {requests} renumbered from 0, {error}") from None
+        with kernel.watched(counts, wild, atomics, autotuning=configs):
+            output = _call(kernel, sample.inputs)
+        if not counts.launches:
+            raise BadInputError(
+                f"{kernel.name} launches no Triton kernel, and cost counts only those. "
+                "`roofproof bench` times any kernel"
+            )
+        if stray := wild.first("wild write") or wild.first("wild read"):
+            raise ViolationError(str(stray))
+        kernel.judge_sample(sample, output)
+    finally:
+        atomics.undo()  # a partial run leaves a kernel's counters where a whole one would not
 
 
 def _second_call(
-    kernel: DeviceSubject, inputs: Inputs, too_large: Collection[str]
+    kernel: KernelContract, inputs: Inputs, too_large: Collection[str]
 ) -> Counts | None:
     """Its launches alone. None if the kernel's Python needs what its programs would write."""
     second = Counts(Sample([], []))

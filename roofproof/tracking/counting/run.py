@@ -1,11 +1,11 @@
 """Counts a kernel on each shape in turn, and stops at the first on which it is wrong."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from roofproof.contracts.shapes import NamedShape
+from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.workers.isolation import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
@@ -32,38 +32,62 @@ class Costs(NamedTuple):
 
 
 def count_shapes(
-    kernel: SubjectRef, shapes: Sequence[NamedShape], on_shape: Callable[[str], object] = str
+    kernel: SubjectRef, shapes: Sequence[KernelShape], on_shape: Callable[[str], object] = str
 ) -> Costs:
+    """One worker compiles all the shapes ahead, while another interprets them."""
     costs = Costs([], {}, {}, [])
-    interpreter, compiler = (
-        Runner("cpu", silent=True, environment=_ENVIRONMENT | {"TRITON_INTERPRET": on})
-        for on in "10"
-    )
-    with (
-        contextlib.closing(interpreter),
-        contextlib.closing(compiler),
-        ThreadPoolExecutor(1) as pool,
-    ):
-        compiling = [pool.submit(_ask, compiler, compile_launches, kernel, each) for each in shapes]
-        try:
-            for shape, compiled in zip(shapes, compiling, strict=True):
-                counted = _ask(interpreter, interpret, kernel, shape)
-                if isinstance(counted, Interpreted) and (large := _too_large(compiled.result())):
-                    counted = _ask(interpreter, interpret, kernel, shape, large)
-                if isinstance(counted, Interpreted):
-                    costs.notes.extend(note for note in counted.notes if note not in costs.notes)
-                    counted = _with_resources(kernel.name, counted, compiled.result())
-                if isinstance(counted, dict):
-                    costs.shapes.append(counted)
-                    on_shape(shape.name)
-                elif counted.is_a_failure:
-                    return Costs([], {shape.name: counted.reason}, costs.skips, costs.notes)
-                else:
-                    costs.skips[shape.name] = counted.reason
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            compiler.worker.kill()
+    with workers() as (interpreter, compiler), _compiling(compiler, kernel, shapes) as compiling:
+        for shape, compiled in zip(shapes, compiling, strict=True):
+            counted = _count_shape(interpreter, kernel, shape, compiled)
+            if isinstance(counted, Interpreted):
+                costs.shapes.append(counted.figures)
+                costs.notes.extend(note for note in counted.notes if note not in costs.notes)
+                on_shape(shape.name)
+            elif counted.is_a_failure:
+                return Costs([], {shape.name: counted.reason}, costs.skips, costs.notes)
+            else:
+                costs.skips[shape.name] = counted.reason
     return costs
+
+
+@contextlib.contextmanager
+def workers() -> Iterator[tuple[Runner, Runner]]:
+    """One to interpret and one to compile, since Triton does only one of those in a process."""
+    interpreter = Runner("cpu", silent=True, environment=_ENVIRONMENT | {"TRITON_INTERPRET": "1"})
+    compiler = Runner("cpu", silent=True, environment=_ENVIRONMENT | {"TRITON_INTERPRET": "0"})
+    with contextlib.closing(interpreter), contextlib.closing(compiler):
+        yield interpreter, compiler
+
+
+@contextlib.contextmanager
+def _compiling(
+    compiler: Runner, kernel: SubjectRef, shapes: Sequence[KernelShape]
+) -> Iterator[list[Future[Any]]]:
+    with ThreadPoolExecutor(1) as thread:
+        futures = [thread.submit(_ask, compiler, compile_launches, kernel, each) for each in shapes]
+        try:
+            yield futures
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+            if not all(each.done() for each in futures):
+                compiler.worker.kill()
+
+
+def _count_shape(
+    interpreter: Runner, kernel: SubjectRef, shape: KernelShape, compiled: Future[Any]
+) -> Interpreted | Uncounted:
+    counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape)
+    if isinstance(counted, Uncounted):
+        return counted
+    launches: list[Compiled] | Uncounted = compiled.result()
+    if isinstance(launches, Uncounted):
+        return launches
+    # Only the compiler knows which autotune configs do not fit the GPU.
+    if too_large := [config for each in launches for config in each.passed_over]:
+        counted = _ask(interpreter, interpret, kernel, shape, too_large)
+        if isinstance(counted, Uncounted):
+            return counted
+    return _with_resources(kernel.name, counted, launches)
 
 
 def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *arguments: Any) -> Any:
@@ -73,16 +97,9 @@ def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *argu
         return Uncounted(str(death), is_a_failure=True)
 
 
-def _too_large(launches: "list[Compiled] | Uncounted") -> list[str]:
-    compiled = [] if isinstance(launches, Uncounted) else launches
-    return [config for each in compiled for config in each.passed_over]
-
-
 def _with_resources(
-    name: str, counted: Interpreted, launches: "list[Compiled] | Uncounted"
-) -> dict[str, Any] | Uncounted:
-    if isinstance(launches, Uncounted):
-        return launches
+    name: str, counted: Interpreted, launches: "list[Compiled]"
+) -> Interpreted | Uncounted:
     if (programs := [each.programs for each in launches]) != counted.programs:
         raise BadInputError(
             f"{name} launches {counted.programs} programs in the interpreter and {programs} when "
@@ -96,4 +113,4 @@ def _with_resources(
         reason = f"{name} needs {shared:,} bytes of shared memory, and an H200 allows {most:,}"
         return Uncounted(reason, is_a_failure=True)
     launched = [*(each.name for each in launches), *counted.figures["launched"]]
-    return counted.figures | resources | {"launched": launched}
+    return counted._replace(figures=counted.figures | resources | {"launched": launched})

@@ -23,12 +23,12 @@ def main(device: str) -> None:
     config, degree = preset("qwen3-4b"), dist.get_world_size()
     heads = Heads(config["num_attention_heads"], config["num_key_value_heads"], config["head_dim"])
     formulas = {"ring": impl.ring_bytes}
-    formulas |= {"ulysses": impl.ulysses_bytes} if heads.queries % degree == 0 else {}
+    if heads.queries % degree == 0:
+        formulas["ulysses"] = impl.ulysses_bytes
+    tokens = 128 * degree
     for scheme, formula in formulas.items():
-        sent, want = (
-            run_on_this_rank(scheme, heads, 128 * degree, device),
-            formula(config, 128 * degree, degree),
-        )
+        sent = run_on_this_rank(scheme, heads, tokens, device)
+        want = formula(config, tokens, degree)
         if sent != want:
             sys.exit(f"{scheme} sent {sent:,} bytes, and the formula gives {want:,}")
         if dist.get_rank() == 0:

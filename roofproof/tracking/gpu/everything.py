@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
@@ -25,10 +26,17 @@ from roofproof.tracking.timing.machine import device_name
 
 _GRACE_SECONDS = 8  # for an interrupted stage to write what it has
 _LOG_LINES = 20
-_GREEN = ("passed", "skipped")
 
 
-def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
+class StageResult(NamedTuple):
+    name: str
+    ending: str  # in words
+    is_green: bool
+    seconds: float | None = None
+
+
+def run_stage(stage: Stage, folder: Path, seconds: float) -> StageResult:
+    started = time.monotonic()
     output = folder / stage.output
     with output.open("w") as results, output.with_suffix(".log").open("w") as log:
         process = subprocess.Popen(
@@ -42,12 +50,14 @@ def run_stage(stage: Stage, folder: Path, seconds: float) -> str:
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
-            return "failed" if process.wait(max(seconds - _GRACE_SECONDS, 0)) else "passed"
+            is_green = process.wait(max(seconds - _GRACE_SECONDS, 0)) == 0
+            ending = "passed" if is_green else "failed"
         except subprocess.TimeoutExpired:
-            is_of_use = stage.may_run_out and output.stat().st_size
-            return "passed as far as it got" if is_of_use else "ran out of time"
+            is_green = stage.may_run_out and output.stat().st_size > 0
+            ending = "passed as far as it got" if is_green else "ran out of time"
         finally:
             _end(process)
+    return StageResult(stage.name, ending, is_green, time.monotonic() - started)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -60,46 +70,66 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def run_stages(planned: Sequence[Stage], results: Path, device: str) -> Iterator[list[str]]:
-    """Each stage's name, verdict and seconds. The last may use all the time that is left."""
+def run_stages(planned: Sequence[Stage], results: Path, device: str) -> Iterator[StageResult]:
+    """Each may use all the time that is left, except for the shares of those after it."""
     deadline = time.monotonic() + TOTAL_SECONDS
     for number, stage in enumerate(planned, 1):
-        program, started = stage.command[0], time.monotonic()
+        program = stage.command[0]
         if program != sys.executable and (device == "cpu" or not shutil.which(program)):
-            verdict = f"skipped, as it needs {program} and a GPU"
+            yield StageResult(stage.name, f"skipped, as it needs {program} and a GPU", True, 0)
         else:
             reserved = sum(later.seconds for later in planned[number:])
-            verdict = run_stage(stage, results, deadline - started - reserved)
-        yield [stage.name, verdict, f"{time.monotonic() - started:.0f}"]
+            yield run_stage(stage, results, deadline - time.monotonic() - reserved)
 
 
-def _summary(title: str, verdicts: list[list[str]], results: Path) -> str:
-    parts = [markdown.titled_table(title, ["stage", "verdict", "seconds"], verdicts)]
-    for name, verdict, _ in verdicts:
-        own, logs = results / f"{name}.md", [results / f"{name}.{end}" for end in ("log", "txt")]
-        if own.exists():
-            parts.append(own.read_text(encoding="utf-8").strip())
-        elif not verdict.startswith(_GREEN):
-            texts = (log.read_text("utf-8", "replace") for log in logs if log.exists())
-            lines = "".join(texts).splitlines()
-            parts += [f"## {name}: {verdict}", markdown.code_block(lines[-_LOG_LINES:])]
-    return markdown.document("# make gpu", *parts, _best_settings(results / "sweep.jsonl"))
+def _summary(title: str, finished: list[StageResult], results: Path) -> str:
+    rows = [
+        [each.name, each.ending, "-" if each.seconds is None else f"{each.seconds:.0f}"]
+        for each in finished
+    ]
+    parts = ["# make gpu", markdown.titled_table(title, ["stage", "verdict", "seconds"], rows)]
+    for stage in finished:
+        own_summary = results / f"{stage.name}.md"
+        if own_summary.exists():
+            parts.append(own_summary.read_text(encoding="utf-8").strip())
+        elif not stage.is_green:
+            parts.append(f"## {stage.name}: {stage.ending}")
+            parts.append(markdown.code_block(_end_of_the_logs(stage.name, results)))
+    parts.append(_sweep_table(results / "sweep.jsonl"))
+    return markdown.document(*parts)
 
 
-def _best_settings(sweep: Path) -> str:
+def _end_of_the_logs(stage: str, results: Path) -> list[str]:
+    logs = [results / f"{stage}.log", results / f"{stage}.txt"]
+    text = "".join(log.read_text("utf-8", "replace") for log in logs if log.exists())
+    return text.splitlines()[-_LOG_LINES:]
+
+
+def _sweep_table(sweep: Path) -> str:
+    """Each shape's best setting, beside its default."""
     lines = sweep.read_text(encoding="utf-8").splitlines() if sweep.exists() else []
-    entries = [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
-    rows = []
-    for shape in dict.fromkeys(entry["shape"] for entry in entries):
-        default, *_ = own = [entry for entry in entries if entry["shape"] == shape]
-        if "seconds" in default:
-            best = min((each for each in own if "seconds" in each), key=lambda e: e["seconds"])
-            moved = (f"{k}={v}" for k, v in best.items() if k != "seconds" and v != default[k])
-            times = (f"{each['seconds'] * 1e6:,.1f}" for each in (default, best))
-            errors = str(sum("error" in each for each in own))
-            rows.append([shape, *times, ", ".join(moved) or "the default", errors])
+    by_shape: dict[str, list[dict[str, Any]]] = {}
+    for line in lines:
+        if line.startswith("{") and line.endswith("}"):  # the last may have been cut off
+            entry = json.loads(line)
+            by_shape.setdefault(entry["shape"], []).append(entry)
+    rows = [_sweep_row(entries) for entries in by_shape.values() if "seconds" in entries[0]]
     header = ["shape", "default, µs", "best, µs", "its settings", "errors"]
     return markdown.titled_table("The sweep of launch settings", header, rows)
+
+
+def _sweep_row(entries: list[dict[str, Any]]) -> list[str]:
+    default = entries[0]
+    timed = [each for each in entries if "seconds" in each]
+    best = min(timed, key=lambda each: each["seconds"])
+    changed = [key for key in best if key != "seconds" and best[key] != default[key]]
+    return [
+        default["shape"],
+        f"{default['seconds'] * 1e6:,.1f}",
+        f"{best['seconds'] * 1e6:,.1f}",
+        ", ".join(f"{key}={best[key]}" for key in changed) or "the default",
+        str(len(entries) - len(timed)),
+    ]
 
 
 @click.command()
@@ -117,27 +147,29 @@ def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
     except BadInputError as error:
         raise click.UsageError(str(error)) from None
     folder.mkdir(parents=True, exist_ok=True)
-    history, title = (history or folder / "benchmarks").absolute(), device_name(device)
+    history = (history or folder / "benchmarks").absolute()
+    title = device_name(device)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
-        results, verdicts = Path(scratch), list[list[str]]()
+        results = Path(scratch)
+        finished: list[StageResult] = []
 
         def keep() -> None:
             if history.exists():
                 shutil.copytree(history, results / "benchmarks", dirs_exist_ok=True)
             shutil.make_archive(str(folder / "results"), "gztar", results)
-            (folder / "summary.md").write_text(_summary(title, verdicts, results), encoding="utf-8")
+            (folder / "summary.md").write_text(_summary(title, finished, results), encoding="utf-8")
 
         try:
-            for verdict in run_stages(stages(results, device, history, accept), results, device):
-                verdicts.append(verdict)
+            for stage in run_stages(stages(results, device, history, accept), results, device):
+                finished.append(stage)
                 keep()
-                click.echo("{}: {}, in {} s".format(*verdict))
+                click.echo(f"{stage.name}: {stage.ending}, in {stage.seconds:.0f} s")
         except KeyboardInterrupt:
-            verdicts.append(["the rest", "interrupted", "-"])
+            finished.append(StageResult("the rest", "interrupted", is_green=False))
             keep()
     click.echo(f"Wrote {folder / 'summary.md'} and {folder / 'results.tar.gz'}")
-    sys.exit(not all(verdict.startswith(_GREEN) for _, verdict, _ in verdicts))
+    sys.exit(0 if all(stage.is_green for stage in finished) else 1)
 
 
 if __name__ == "__main__":

@@ -9,23 +9,25 @@ import sys
 
 import torch
 
-from roofproof.contracts.inputs import StepInputs
+from roofproof.contracts.fused_step import StepInputs, step_of_shape
+from roofproof.contracts.shapes import Case, challenge_cases
 from roofproof.impl import attention
-from roofproof.tracking.cases import Case, cases
 
-TURNS = 20
+ROUNDS = 20
 
 
 def overlaps_rightly(case: Case) -> bool:
-    """Each stream takes a step of its own, by a graph and directly, on new contents every turn."""
-    both = [StepInputs(case.make_step("cuda")) for _ in range(2)]
-    streams, graphs, replayed = [torch.cuda.Stream() for _ in both], [], []
+    """Each stream takes a step of its own, by a graph and directly, on new contents every round."""
+    both = [StepInputs(step_of_shape(case.shape(), "cuda")) for _ in range(2)]
+    streams = [torch.cuda.Stream() for _ in both]
+    graphs = []
+    replayed = []
     for inputs in both:
         attention.step(inputs.step)
         graphs.append(torch.cuda.CUDAGraph())
         with torch.cuda.graph(graphs[-1]):
             replayed.append(attention.step(inputs.step))
-    for _ in range(TURNS):
+    for _ in range(ROUNDS):
         for inputs in both:
             inputs.refresh()
         torch.cuda.synchronize()
@@ -38,18 +40,22 @@ def overlaps_rightly(case: Case) -> bool:
                 direct.append(attention.step(inputs.step))
         torch.cuda.synchronize()
         alone = [attention.step(inputs.step) for inputs in both]
-        if not all(map(torch.equal, [*replayed, *direct], [*alone, *alone])):
+        if not all(map(torch.equal, replayed + direct, alone + alone)):
             return False
     return True
 
 
-def main() -> bool:
-    wrong = False
-    for case in (each for each in cases("cuda") if each.batch < 32):
-        is_right = overlaps_rightly(case)
-        print(f"{case.name}: {'the same' if is_right else 'DIFFERS'} on two streams", flush=True)
-        wrong |= not is_right
-    return wrong
+def main() -> int:
+    status = 0
+    for case in challenge_cases("cuda"):
+        if case.batch >= 32:
+            continue
+        if overlaps_rightly(case):
+            print(f"{case.name}: the same on two streams", flush=True)
+        else:
+            print(f"{case.name}: DIFFERS on two streams", flush=True)
+            status = 1
+    return status
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +12,14 @@ from roofproof.tracking.history.storage import SavedRuns
 from roofproof.tracking.timing.machine import device_name
 
 TOTAL_SECONDS = 570  # a command on a borrowed GPU often has ten minutes
-_TOOLS = "roofproof.tracking.gpu"
+_PROGRAMS = "roofproof.tracking.gpu"
 
 
 class Stage(NamedTuple):
     output: str  # the file that gets its standard output
     command: list[str]
     seconds: float  # its share. It may also use what the stages before it left
-    environment: tuple[tuple[str, str], ...] = ()
+    environment: Mapping[str, str] = {}
     in_the_results: bool = True  # its working folder, where counterexamples are saved
     may_run_out: bool = False  # without failing, once it has written a result
 
@@ -30,35 +31,38 @@ class Stage(NamedTuple):
 def stages(
     folder: Path, device: str, history: Path | None = None, accept: bool = False
 ) -> list[Stage]:
-    python, history = [sys.executable, "-m"], history or folder / "benchmarks"
-    stored = {
+    python = [sys.executable, "-m"]
+    history = history or folder / "benchmarks"
+    saved_names = {
         each.name for each in SavedRuns(history).runs if each.run.device == device_name(device)
     }
 
     def bench(stage: str, only: str, name: str, seconds: float) -> Stage:
         command = [*python, "roofproof", "bench", "--device", device, "--only", only, "--json"]
         command += [f"--storage={history}", f"--save={name}", f"--summary={folder / stage}.md"]
-        command += [f"--compare={name}"] * (name in stored) + ["--accept"] * accept
+        if name in saved_names:
+            command.append(f"--compare={name}")
+        if accept:
+            command.append("--accept")
         return Stage(f"{stage}.json", command, seconds, in_the_results=False)  # it needs the commit
 
     laws = [*python, "roofproof", "check", "--kernel", "triton", "--device", device]
     jobs = min(8, os.cpu_count() or 1)  # most of the time goes on compiling
-    memcheck = ["compute-sanitizer", "--target-processes=all", "--error-exitcode=1"]
-    torchrun = [*python, "torch.distributed.run", "--nproc-per-node=gpu", "--master-addr=127.0.0.1"]
-    collectives = [*torchrun, "-m", f"{_TOOLS}.collectives", device]
-    several_gpus = device == "cuda" and torch.cuda.device_count() > 1
-    return [
+    planned = [
         bench("bench", "attention", "baseline", 250),
         Stage("laws.json", [*laws, "--json", f"--jobs={jobs}", "--summary=laws.md"], 100),
-        *([Stage("overlap.txt", [*python, f"{_TOOLS}.overlap"], 30)] if device == "cuda" else []),
-        Stage("sweep.jsonl", [*python, f"{_TOOLS}.sweep", device], 70, may_run_out=True),
-        Stage(
-            "sanitizer.txt",
-            [*memcheck, *laws, "--law=inputs_are_untouched"],
-            40,
-            # Within torch's pooled blocks, a stray access would look valid.
-            (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),),
-        ),
-        bench("steps", "steps", "steps", 50),
-        *([Stage("collectives.jsonl", collectives, 30)] if several_gpus else []),
     ]
+    if device == "cuda":
+        planned.append(Stage("overlap.txt", [*python, f"{_PROGRAMS}.overlap"], 30))
+    sweep = [*python, f"{_PROGRAMS}.sweep", device]
+    planned.append(Stage("sweep.jsonl", sweep, 70, may_run_out=True))
+    memcheck = ["compute-sanitizer", "--target-processes=all", "--error-exitcode=1"]
+    memcheck += [*laws, "--law=inputs_are_untouched"]
+    # Within torch's pooled blocks, a stray access would look valid.
+    planned.append(Stage("sanitizer.txt", memcheck, 40, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}))
+    planned.append(bench("steps", "steps", "steps", 50))
+    if device == "cuda" and torch.cuda.device_count() > 1:
+        torchrun = [*python, "torch.distributed.run", "--nproc-per-node=gpu"]
+        torchrun += ["--master-addr=127.0.0.1", "-m", f"{_PROGRAMS}.collectives", device]
+        planned.append(Stage("collectives.jsonl", torchrun, 30))
+    return planned

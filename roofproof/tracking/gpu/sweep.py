@@ -11,14 +11,14 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from roofproof.contracts.fused_step import StepInputs, step_of_shape
 from roofproof.contracts.fused_step_judging import assert_within_bound
-from roofproof.contracts.inputs import StepInputs
+from roofproof.contracts.shapes import Case, challenge_cases
 from roofproof.harness.errors import ViolationError, describe
 from roofproof.sanitizer.absent_gpu import H200
 from roofproof.sanitizer.devices import lost_device, prepare_device
 from roofproof.spec.attention.step import Step, shape_of
-from roofproof.tracking.cases import Case, cases
-from roofproof.tracking.timing.timer import CaptureError, Timed
+from roofproof.tracking.timing.timer import CaptureError, TimedCall
 
 if TYPE_CHECKING:
     from roofproof.impl.attention.plan import Tuning
@@ -53,41 +53,43 @@ def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
     from roofproof.impl.attention.launch import target_of
     from roofproof.impl.attention.plan import Target, default_tuning, merge_tree, plan
 
-    shape, (batch, pages) = shape_of(step), step["page_table"].shape
-    target = (
-        target_of(step["qkv"]) if step["qkv"].is_cuda else Target(90, H200.multi_processor_count)
-    )
+    shape = shape_of(step)
+    batch, pages = step["page_table"].shape
+    target = Target(90, H200.multi_processor_count)
+    if step["qkv"].is_cuda:
+        target = target_of(step["qkv"])
     first: dict[object, Tuning] = {}
     for tuning in neighbours(default_tuning(shape), short):
         planned = plan(shape, batch, pages * shape.page_size, target, tuning)
         tree = merge_tree(planned.splits, tuning.fan_in)
         first.setdefault((planned, tree, tuning.warps, tuning.stages), tuning)
-    return [*first.values()]
+    return list(first.values())
 
 
 def sweep(case: Case, device: str) -> Iterator[dict[str, Any]]:
     """An entry has `seconds`, or else `error`, with `fatal` if that must fail the sweep."""
     from roofproof.impl.attention.launch import run
 
-    step = case.make_step(device)
+    step = step_of_shape(case.shape(), device)
     for number, tuning in enumerate(distinct_launches(step, short=case.layer == "sliding")):
+        is_the_default = number == 0
         entry = {"shape": case.name, **tuning._asdict()}
         try:
-            timed = Timed(functools.partial(run, step, tuning=tuning), device)
+            timed = TimedCall(functools.partial(run, step, tuning=tuning), device)
             seconds = timed.median_seconds(15 if device == "cuda" else 1)
             StepInputs(step).refresh()  # or a merge that read too early would find the right values
             timed.seconds()
             assert_within_bound(step, timed.output)
         except Exception as error:  # too little shared memory is no fault of a neighbour
             is_fatal = isinstance(error, CaptureError | ViolationError) or lost_device(device)
-            yield entry | {"error": describe(error), "fatal": bool(is_fatal or not number)}
+            yield entry | {"error": describe(error), "fatal": bool(is_fatal or is_the_default)}
         else:
             yield entry | {"seconds": seconds}
 
 
 def main(device: str) -> None:
     # Batches of 16 come last, as the other two bracket them.
-    for case in sorted(cases(device), key=lambda case: case.batch == 16):
+    for case in sorted(challenge_cases(device), key=lambda case: case.batch == 16):
         for result in sweep(case, device):
             print(json.dumps(result), flush=True)
             if result.get("fatal"):

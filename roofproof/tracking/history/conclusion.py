@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from roofproof.tracking.history.figures import measured, poor_baselines
+from roofproof.tracking.history.figures import poor_baselines, run_figures
 from roofproof.tracking.history.runs import read_run
-from roofproof.tracking.history.storage import Saved, SavedRuns
-from roofproof.tracking.history.verdicts import Limits, judge
+from roofproof.tracking.history.storage import SavedRun, SavedRuns
+from roofproof.tracking.history.verdicts import Comparison, Thresholds, judge
 from roofproof.tracking.timing.bench import Bench
 
 _STANDINGS = {
@@ -17,25 +17,30 @@ _STANDINGS = {
 
 
 class Conclusion:
-    def __init__(self, bench: Bench, earlier: Sequence[Saved], limits: Limits) -> None:
+    def __init__(self, bench: Bench, earlier: Sequence[SavedRun], thresholds: Thresholds) -> None:
         """`earlier` are the runs to compare with, oldest first. There may be none."""
-        self._document, self._earlier, self._limits = bench.document(), earlier, limits
-        run, runs = read_run(self._document), [each.run for each in earlier]
-        self._run = run
-        self._verdicts = {name: judge(runs, run, name, limits) for name in run.measurements if runs}
-        self._report = {"device": bench.device, **measured(run, self._verdicts)}
+        self._document = bench.as_saved()
+        self._earlier = earlier
+        self._thresholds = thresholds
+        self._run = read_run(self._document)
+        runs = [each.run for each in earlier]
+        self._verdicts: dict[str, Comparison] = {}
+        if runs:
+            for name in self._run.measurements:
+                self._verdicts[name] = judge(runs, self._run, name, thresholds)
+        self._report = {"device": bench.device, **run_figures(self._run, self._verdicts)}
         self.notes: list[str] = self._report["notes"]
         self.failures = dict(bench.failures)
         for name, why in bench.skips.items():
-            if bench.is_a_shape(name) and runs and name in runs[-1].measurements:
+            if name not in bench.plan.steps and runs and name in runs[-1].measurements:
                 self.failures[name] = f"it was timed before, and now {why}"
             else:
                 self.notes.append(f"{name} was skipped: {why}.")
-        if why := bench.setbacks.eager:
+        if why := bench.retry.why_no_graph:
             self.notes.append(f"Timed with no graph, and so with Python's time: {why}.")
         self.notes += bench.warnings
         if earlier:
-            several = "the runs up to " if earlier[1:] else ""
+            several = "the runs up to " if len(earlier) > 1 else ""
             self.notes.append(f"Compared with {several}{earlier[-1].path}.")
 
     def save(self, saved: SavedRuns, name: str, *, accept: bool) -> bool:
@@ -48,7 +53,7 @@ class Conclusion:
         self.notes.append(f"Saved as {path}{_STANDINGS[tracking['standing']]}")
         self.notes += [f"{shape} does not join the baseline." for shape in tracking["doubted"]]
         if not self._earlier:
-            self._report["warnings"] += poor_baselines(self._run, self._limits)
+            self._report["warnings"] += poor_baselines(self._run, self._thresholds)
         return True
 
     def _standing(self, name: str, *, accept: bool) -> dict[str, Any]:

@@ -25,8 +25,8 @@ class Measurement(NamedTuple):
         return self.extra.get("fingerprint")
 
     @property
-    def kind(self) -> tuple[str, bool]:
-        """Only equal ones are compared. A time with no graph has Python's time in it."""
+    def comparison_key(self) -> tuple[str, bool]:
+        """Only times with equal keys are compared. One with no graph includes Python's time."""
         return str(self.fingerprint), bool(self.extra.get("eager"))
 
 
@@ -77,23 +77,14 @@ def read_run(document: Mapping[str, Any]) -> Run:
 
 def _measurement(entry: Mapping[str, Any]) -> Measurement:
     stats = entry["stats"]
-    median, fastest = (amount(key, stats[key], positive=True) for key in ("median", "min"))
-    spread, extra = amount("iqr", stats["iqr"]) / median, dict(entry["extra_info"])
+    median = amount("median", stats["median"], positive=True)
+    fastest = amount("min", stats["min"], positive=True)
+    spread = amount("iqr", stats["iqr"]) / median
+    extra = dict(entry["extra_info"])
     amount("peak_bytes", extra.get("peak_bytes") or 0)  # `outgrown` computes with it
     control = amount(f"the time of {CONTROL}", extra.get("peers", {}).get(CONTROL) or 0)
     name = str(entry["param"])
     return Measurement(name, entry["group"], median, fastest, spread, extra, control or None)
-
-
-def regressions(baseline: Run, run: Run, threshold: float) -> Iterator[Regression]:
-    """Between two single runs."""
-    if baseline.device != run.device:
-        raise BadInputError(
-            f"a run on {baseline.device} cannot be compared with one on {run.device}"
-        )
-    for name, new in run.measurements.items():
-        if old := baseline.measurements.get(name):
-            yield from outgrown(old, new, threshold)
 
 
 def outgrown(old: Measurement, new: Measurement, threshold: float) -> Iterator[Regression]:
@@ -110,5 +101,7 @@ def outgrown(old: Measurement, new: Measurement, threshold: float) -> Iterator[R
 
 def noise_between(old: Measurement, new: Measurement) -> float:
     """The wider spread, plus any slowing of the machine."""
-    before, after = old.control_seconds, new.control_seconds
-    return max(old.spread, new.spread) + (max(0.0, after / before - 1) if before and after else 0.0)
+    noise = max(old.spread, new.spread)
+    if old.control_seconds and new.control_seconds:
+        noise += max(0.0, new.control_seconds / old.control_seconds - 1)
+    return noise

@@ -42,9 +42,8 @@ def shifts(times: Sequence[float], shapes: int, least: float) -> list[int]:
     """Where each new level starts, by binary segmentation."""
     if not (shift := likeliest_shift(times, shapes, least)):
         return []
-    earlier, later = (
-        shifts(part, shapes, least) for part in (times[: shift.at], times[shift.at :])
-    )
+    earlier = shifts(times[: shift.at], shapes, least)
+    later = shifts(times[shift.at :], shapes, least)
     return [*earlier, shift.at, *(shift.at + at for at in later)]
 
 
@@ -56,7 +55,8 @@ def grows_at(times: Sequence[float], at: int) -> bool:
 def _t_tests(times: Sequence[float], places: np.ndarray) -> Any:
     """For each place, of the log times from there on against those before."""
     logs = np.log(times)
-    after, before = _moments(logs[::-1], len(logs) - places), _moments(logs, places)
+    before = _moments(logs, places)
+    after = _moments(logs[::-1], len(logs) - places)
     return stats.ttest_ind_from_stats(*after, *before)
 
 

@@ -17,7 +17,7 @@ from roofproof.spec.writing import locked, write_file
 from roofproof.tracking.history.runs import Run, read_run
 
 
-class Saved(NamedTuple):
+class SavedRun(NamedTuple):
     name: str
     path: Path
     run: Run
@@ -26,40 +26,38 @@ class Saved(NamedTuple):
 class SavedRuns:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
-        self.runs: list[Saved] = []  # oldest first
+        self.runs: list[SavedRun] = []  # oldest first
         self.damaged: list[Path] = []
         for path in self._files():
             try:
-                self.runs.append(
-                    Saved(path.stem.partition("_")[2], path, read_run(read_json(path)))
-                )
+                self.runs.append(SavedRun(_name(path), path, read_run(read_json(path))))
             except BadInputError:
                 self.damaged.append(path)
 
-    def baseline(self, name: str, device: str) -> Saved:
-        """The latest run of that name on that device that did not regress."""
-        runs = [saved for saved in self.history(name, device) if saved.run.standing != "regressed"]
-        return runs[-1]
-
-    def history(self, name: str, device: str | None = None) -> list[Saved]:
+    def history(self, name: str, device: str | None = None) -> list[SavedRun]:
         """The whole runs of that name, oldest first. `name` may also be one run, or its file."""
-        named = [saved for saved in self.runs if name in (saved.name, saved.path.stem)]
-        if not named and os.path.isfile(name):  # noqa: PTH113 - Path's raises for an overlong name
-            document = read_json(name)
-            try:
-                named = [Saved(name, Path(name), read_run(document))]
-            except BadInputError as error:
-                raise BadInputError(f"{name} is damaged: {error}") from None
-        if on_device := [saved for saved in named if device in (None, saved.run.device)]:
-            if all(saved.run.standing == "regressed" for saved in on_device):  # it was picked out
-                return [s._replace(run=s.run._replace(standing="baseline")) for s in on_device]
-            return on_device
-        if named:
+        named = self._named(name)
+        on_device = [saved for saved in named if device in (None, saved.run.device)]
+        if not on_device:
             raise BadInputError(
                 f"{name} was run on {named[-1].run.device}, and this is {device}: "
                 "runs from different devices are never compared"
             )
-        if damaged := [path for path in self.damaged if path.stem.partition("_")[2] == name]:
+        # If the user picks out a run that regressed, that is the run to compare with.
+        if all(saved.run.standing == "regressed" for saved in on_device):
+            return [each._replace(run=each.run._replace(standing="baseline")) for each in on_device]
+        return on_device
+
+    def _named(self, name: str) -> list[SavedRun]:
+        if named := [saved for saved in self.runs if name in (saved.name, saved.path.stem)]:
+            return named
+        if os.path.isfile(name):  # noqa: PTH113 - Path's raises for an overlong name
+            document = read_json(name)
+            try:
+                return [SavedRun(name, Path(name), read_run(document))]
+            except BadInputError as error:
+                raise BadInputError(f"{name} is damaged: {error}") from None
+        if damaged := [path for path in self.damaged if _name(path) == name]:
             raise BadInputError(f"{damaged[-1]} is damaged; save the baseline again")
         names = dict.fromkeys(saved.name for saved in self.runs)
         hint = suggestion(name, names) if names else "save one first, with --save alone"
@@ -89,6 +87,10 @@ class SavedRuns:
     def _files(self) -> list[Path]:
         numbered = (path for path in self._folder.glob("*/*_*.json") if _number(path))
         return sorted(numbered, key=_number)
+
+
+def _name(path: Path) -> str:
+    return path.stem.partition("_")[2]
 
 
 def _number(path: Path) -> int:

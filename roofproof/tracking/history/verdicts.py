@@ -1,4 +1,10 @@
-"""Each shape's verdict: against the baseline's usual time, and on any lasting change."""
+"""Each shape's verdict: against the baseline's usual time, and on any lasting change.
+
+A series of times is cut into *levels*. A level ends at a *step*, which is plain from two
+neighbouring runs, or at a smaller *shift* that a t-test finds over several (`series.py`). A new run
+is slower if it is a step above the median of the present level, or if it continues a shift upward.
+Where noise, throttling or a slower control could explain that, it is inconclusive.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,23 +14,25 @@ from typing import Literal, NamedTuple
 from roofproof.tracking.history import series
 from roofproof.tracking.history.runs import Measurement, Regression, Run, noise_between, outgrown
 
-Verdict = Literal["same", "slower", "faster", "inconclusive"]
-_MOST_RUNS, _MOST_RETRIES = 60, 10
-_SETTLED_RUNS, _MODEST_GAIN = 2, 0.25
+SpeedVerdict = Literal["same", "slower", "faster", "inconclusive"]
+_MOST_BASELINE_RUNS = 60
+_MOST_LEFT_OUT_RUNS = 10
+_SETTLED_RUNS = 2
+_MODEST_GAIN = 0.25
 
 
-class Limits(NamedTuple):
+class Thresholds(NamedTuple):
     one_run: float = 0.05  # the slowdown that a single run may show, beyond its noise
     history: float = 0.01  # the least lasting change that counts
 
     @classmethod
-    def of(cls, threshold: float | None) -> "Limits":
+    def of(cls, threshold: float | None) -> "Thresholds":
         """A threshold that the user gives holds for both."""
         return cls() if threshold is None else cls(threshold, threshold)
 
 
-class Judged(NamedTuple):
-    verdict: Verdict
+class Comparison(NamedTuple):
+    verdict: SpeedVerdict
     change: float | None  # None if there is nothing to compare with
     noise: float
     regressions: tuple[Regression, ...] = ()
@@ -32,79 +40,86 @@ class Judged(NamedTuple):
     may_be_slower: bool = False  # so it must not join the baseline
 
 
-def judge(history: Sequence[Run], run: Run, name: str, limits: Limits) -> Judged:
+def judge(history: Sequence[Run], run: Run, name: str, thresholds: Thresholds) -> Comparison:
     """One shape of `run`. `history` is the saved runs of one name on this device, oldest first."""
     new = run.measurements[name]
-    return _judged(*_earlier(history, new), new, len(run.measurements), limits)
+    shapes = len(run.measurements)
+    baseline, left_out = _earlier(history, new)
+    if not baseline:
+        doubt = "the baseline has no shape of this name and these sizes, timed in this way"
+        return Comparison("inconclusive", None, new.spread, doubt=doubt)
+
+    level = _present_level(baseline, shapes, thresholds)
+    usual = _usual(level)
+    change = new.seconds / usual.seconds - 1
+    noise = noise_between(usual, new)
+    grown = {each.figure: each for each in outgrown(usual, new, thresholds.one_run)}
+    runs = [*level, *left_out, new]
+    shift = _lasting_shift(runs, shapes, thresholds)
+
+    doubt = ""
+    if "seconds" not in grown:  # this run alone proves no slowdown
+        if shift and shift.change > 0:
+            change = new.seconds / shift.before - 1
+            slow_runs = len(runs) - shift.at
+            grown["seconds"] = Regression(
+                name, "seconds", shift.before, new.seconds, noise, slow_runs
+            )
+            if _the_machine_slowed(runs, shift):
+                doubt = "the control has slowed too"
+        elif change > thresholds.one_run:
+            doubt = _why_it_is_unproven(usual, new, thresholds)
+    if new.extra.get("throttled"):
+        doubt = "the GPU was throttled"
+    if doubt:
+        grown.pop("seconds", None)
+        regressions = tuple(grown.values())
+        return Comparison("inconclusive", change, noise, regressions, doubt, may_be_slower=True)
+
+    verdict: SpeedVerdict = "same"
+    if "seconds" in grown:
+        verdict = "slower"
+    elif (shift and shift.change < 0) or _is_a_step(new, usual, thresholds):
+        verdict = "faster"
+    elif max(usual.spread, new.spread) > thresholds.one_run:
+        verdict = "inconclusive"
+        doubt = "its rounds, or the baseline's, spread over the threshold"
+    return Comparison(verdict, change, noise, tuple(grown.values()), doubt)
 
 
 def _earlier(
     history: Sequence[Run], new: Measurement
 ) -> tuple[list[Measurement], list[Measurement]]:
-    """The baseline since the last accepted run, and then the runs that have not joined it."""
+    """The baseline since the last accepted run, and the runs after it that were left out of it."""
     baseline: list[Measurement] = []
-    retries: list[Measurement] = []
+    left_out: list[Measurement] = []
     for run in history:
-        if (old := run.measurements.get(new.name)) and old.kind == new.kind:
-            if run.standing == "accepted":
-                baseline = []
-            if run.standing == "regressed" or new.name in run.doubted:
-                retries.append(old)
-            else:
-                baseline.append(old)
-                retries = []
-    return baseline[-_MOST_RUNS:], retries[-_MOST_RETRIES:]
+        old = run.measurements.get(new.name)
+        if old is None or old.comparison_key != new.comparison_key:
+            continue
+        if run.standing == "accepted":
+            baseline = []
+        if run.standing == "regressed" or new.name in run.doubted:
+            left_out.append(old)
+        else:
+            baseline.append(old)
+            left_out = []
+    return baseline[-_MOST_BASELINE_RUNS:], left_out[-_MOST_LEFT_OUT_RUNS:]
 
 
-def _judged(
-    baseline: list[Measurement],
-    retries: list[Measurement],
-    new: Measurement,
-    shapes: int,
-    limits: Limits,
-) -> Judged:
-    if not baseline:
-        doubt = "the baseline has no shape of this name and these sizes, timed in this way"
-        return Judged("inconclusive", None, new.spread, doubt=doubt)
-    level = _present_level(baseline, shapes, limits)
-    usual, runs = _usual(level), [*level, *retries, new]
-    change, noise = new.seconds / usual.seconds - 1, noise_between(usual, new)
-    grown = {each.figure: each for each in outgrown(usual, new, limits.one_run)}
-    shift = _lasting_shift(runs, shapes, limits)
-    doubt = "the GPU was throttled" if new.extra.get("throttled") else ""
-    if shift and shift.change > 0 and "seconds" not in grown:
-        change, lasting = new.seconds / shift.before - 1, len(runs) - shift.at
-        grown["seconds"] = Regression(
-            new.name, "seconds", shift.before, new.seconds, noise, lasting
-        )
-        if not doubt and _the_machine_slowed(runs, shift):
-            doubt = "the control has slowed too"
-    elif change > limits.one_run and "seconds" not in grown:
-        doubt = doubt or _why_it_is_unproven(usual, new, limits)
-    if doubt:
-        grown.pop("seconds", None)
-        return Judged("inconclusive", change, noise, (*grown.values(),), doubt, may_be_slower=True)
-    verdict: Verdict = "same"
-    if "seconds" in grown:
-        verdict = "slower"
-    elif (shift and shift.change < 0) or _is_a_step(new, usual, limits):
-        verdict = "faster"
-    elif max(usual.spread, new.spread) > limits.one_run:
-        verdict, doubt = "inconclusive", "its rounds, or the baseline's, spread over the threshold"
-    return Judged(verdict, change, noise, (*grown.values(),), doubt)
-
-
-def _why_it_is_unproven(usual: Measurement, new: Measurement, limits: Limits) -> str:
-    if not _is_a_step(usual, new, limits):
+def _why_it_is_unproven(usual: Measurement, new: Measurement, thresholds: Thresholds) -> str:
+    if not _is_a_step(usual, new, thresholds):
         return "it may be slower, but that is within the spread of its rounds"
-    if new.seconds / usual.seconds > 1 + limits.one_run + noise_between(usual, new):
+    if new.seconds / usual.seconds > 1 + thresholds.one_run + noise_between(usual, new):
         return "most of its rounds are slower, but not its fastest"
     return "it is slower, but so is the control"
 
 
-def _lasting_shift(runs: Sequence[Measurement], shapes: int, limits: Limits) -> series.Shift | None:
+def _lasting_shift(
+    runs: Sequence[Measurement], shapes: int, thresholds: Thresholds
+) -> series.Shift | None:
     """One that the latest run still shows. If it is back at the old level, the cause is mended."""
-    shift = series.likeliest_shift([each.seconds for each in runs], shapes, limits.history)
+    shift = series.likeliest_shift([each.seconds for each in runs], shapes, thresholds.history)
     if shift and (runs[-1].seconds / shift.before - 1) / shift.change > 1 / 4:
         return shift
     return None
@@ -118,56 +133,63 @@ def _the_machine_slowed(runs: Sequence[Measurement], shift: series.Shift) -> boo
     return drift > shift.change / 2 and series.grows_at(controls, shift.at)
 
 
-def _present_level(baseline: list[Measurement], shapes: int, limits: Limits) -> list[Measurement]:
+def _present_level(
+    baseline: list[Measurement], shapes: int, thresholds: Thresholds
+) -> list[Measurement]:
     """A gain starts a new level, and so does a step that was saved with no comparison. A small loss
     does not, since that is how a drift would get by."""
-    baseline = [run for at, run in enumerate(baseline) if not _strays(baseline, at, limits)]
-    found = changes(baseline, shapes, limits)
+    baseline = [
+        run for at, run in enumerate(baseline) if not _is_a_lucky_run(baseline, at, thresholds)
+    ]
+    found = level_changes(baseline, shapes, thresholds)
     starts = (each.at for each, is_a_step in found if is_a_step or each.change < 0)
     return baseline[max(starts, default=0) :]
 
 
-def _strays(runs: Sequence[Measurement], at: int, limits: Limits) -> bool:
+def _is_a_lucky_run(runs: Sequence[Measurement], at: int, thresholds: Thresholds) -> bool:
     """One lucky run would otherwise make every later one a regression. So a modest gain over a
     settled level counts only once a second run shows it."""
-    run, beside = runs[at], [*runs[max(0, at - 1) : at], *runs[at + 1 : at + 2]]
-    is_modest = all(each.seconds < (1 + _MODEST_GAIN) * run.seconds for each in beside)
-    return (
-        len(runs) > _SETTLED_RUNS
-        and is_modest
-        and all(_is_a_step(run, each, limits) for each in beside)
+    if len(runs) <= _SETTLED_RUNS:
+        return False
+    run = runs[at]
+    neighbours = [runs[index] for index in (at - 1, at + 1) if 0 <= index < len(runs)]
+    return all(
+        each.seconds < (1 + _MODEST_GAIN) * run.seconds and _is_a_step(run, each, thresholds)
+        for each in neighbours
     )
 
 
-def changes(
-    runs: Sequence[Measurement], shapes: int, limits: Limits
+def level_changes(
+    runs: Sequence[Measurement], shapes: int, thresholds: Thresholds
 ) -> Iterator[tuple[series.Shift, bool]]:
-    """Each change of level, and whether it is plain from two neighbouring runs alone."""
+    """Each change of level, and whether it is a step."""
     times = [each.seconds for each in runs]
     steps = [
         at
         for at, (old, new) in enumerate(itertools.pairwise(runs), 1)
-        if _is_a_step(old, new, limits) or _is_a_step(new, old, limits)
+        if _is_a_step(old, new, thresholds) or _is_a_step(new, old, thresholds)
     ]
-    starts = [
-        start + at
-        for start, end in itertools.pairwise([0, *steps, len(runs)])
-        for at in (0, *series.shifts(times[start:end], shapes, limits.history))
-    ]
-    for first, at, end in zip(starts, starts[1:], [*starts[2:], len(runs)], strict=False):
+    bounds = []  # where each level starts, and then where the last one ends
+    for start, end in itertools.pairwise([0, *steps, len(runs)]):
+        bounds.append(start)
+        bounds += [start + at for at in series.shifts(times[start:end], shapes, thresholds.history)]
+    bounds.append(len(runs))
+    for first, at, end in zip(bounds, bounds[1:], bounds[2:], strict=False):
         yield series.Shift(at, median(times[first:at]), median(times[at:end])), at in steps
 
 
-def _is_a_step(quick: Measurement, slow: Measurement, limits: Limits) -> bool:
-    return slow.seconds / quick.seconds > 1 + limits.one_run + max(quick.spread, slow.spread)
+def _is_a_step(quick: Measurement, slow: Measurement, thresholds: Thresholds) -> bool:
+    return slow.seconds / quick.seconds > 1 + thresholds.one_run + max(quick.spread, slow.spread)
 
 
 def _usual(runs: Sequence[Measurement]) -> Measurement:
     """The medians of them all."""
-    figures = ("seconds", "fastest_seconds", "spread")
-    usual = {figure: median(getattr(each, figure) for each in runs) for figure in figures}
     controls = [each.control_seconds for each in runs if each.control_seconds]
     peaks = [each.extra["peak_bytes"] for each in runs if each.extra.get("peak_bytes")]
-    extra = {"peak_bytes": median_high(peaks)} if peaks else {}
-    control = median(controls) if controls else None
-    return runs[-1]._replace(**usual, extra=extra, control_seconds=control)
+    return runs[-1]._replace(
+        seconds=median(each.seconds for each in runs),
+        fastest_seconds=median(each.fastest_seconds for each in runs),
+        spread=median(each.spread for each in runs),
+        extra={"peak_bytes": median_high(peaks)} if peaks else {},
+        control_seconds=median(controls) if controls else None,
+    )

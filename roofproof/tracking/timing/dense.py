@@ -1,5 +1,6 @@
 """A paged problem in the forms that torch's own attention takes. A group's heads become rows."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from roofproof.spec.attention.problem import Problem, as_bits
 _BLOCK = 128  # FlexAttention's own
 
 
-class Batch(NamedTuple):
+class DenseBatch(NamedTuple):
     """q, k and v are [requests, kv_heads, rows or keys, size], in the queries' 16 bits."""
 
     q: Tensor
@@ -33,12 +34,15 @@ def capacity(problem: Problem) -> int:
     return problem.page_table.shape[1] * problem.k_cache.shape[1]
 
 
-def gathered(problem: Problem, longest: int, multiple: int = 1) -> Batch:
+def gathered(problem: Problem, longest: int, multiple: int = 1) -> DenseBatch:
     """Each request's keys from its oldest attended one on, for requests of up to `longest`."""
-    table, ends, page_size = problem.page_table, problem.kv_lens[:, None], problem.k_cache.shape[1]
+    table = problem.page_table
+    ends = problem.kv_lens[:, None]
+    page_size = problem.k_cache.shape[1]
     q, row_positions = _rows(problem)
-    span = min(longest, (problem.window or longest) + len(problem.q) // len(table) - 1)
-    keys = torch.arange(-(-span // multiple) * multiple, device=ends.device)
+    q_len = len(problem.q) // len(table)
+    span = min(longest, (problem.window or longest) + q_len - 1)
+    keys = torch.arange(math.ceil(span / multiple) * multiple, device=ends.device)
     key_positions = (ends - span).clamp(min=0) + keys
     stored = key_positions.minimum(ends - 1)
     places = table.gather(1, stored // page_size).long(), stored % page_size
@@ -46,7 +50,7 @@ def gathered(problem: Problem, longest: int, multiple: int = 1) -> Batch:
     for cache, scale in ((problem.k_cache, problem.k_scale), (problem.v_cache, problem.v_scale)):
         entries = as_bits(cache)[places].view(cache.dtype).to(q.dtype)
         dense.append((entries if scale is None else entries * scale).transpose(1, 2))
-    return Batch(q, dense[0], dense[1], row_positions, key_positions, problem)
+    return DenseBatch(q, dense[0], dense[1], row_positions, key_positions, problem)
 
 
 def in_blocks(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Any]:
@@ -57,25 +61,16 @@ def in_blocks(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Any]:
     """
     from torch.nn.attention.flex_attention import BlockMask
 
-    (requests, width), page_size = problem.page_table.shape, problem.k_cache.shape[1]
+    page_size = problem.k_cache.shape[1]
     if problem.k_cache.dtype == problem.q.dtype and page_size % _BLOCK == 0:
-        q, row_positions = _rows(problem)
-        k, v = (cache.flatten(0, 1).transpose(0, 1)[None] for cache in problem[1:3])
-        positions = torch.arange(width * page_size, device=q.device).expand(requests, -1)
-        rows = problem.page_table[:, positions[0] // page_size] * page_size + positions % page_size
-        unused = positions >= problem.kv_lens[:, None]
-        # Whatever is not a request's own lies in its future.
-        key_positions = positions.new_full((requests, k.shape[2] + 1), width * page_size)
-        key_positions = key_positions.scatter(1, rows.masked_fill(unused, k.shape[2]), positions)
-        key_positions = key_positions[:, :-1].contiguous()
+        batch = _in_place(problem)
     else:
-        q, k, v, row_positions, key_positions, _ = gathered(
-            problem, int(problem.kv_lens.max()), _BLOCK
-        )
+        batch = gathered(problem, int(problem.kv_lens.max()), _BLOCK)
+    q, k, v, row_positions, key_positions, _ = batch
     oldest = row_positions[:, :1] - problem.window + 1 if problem.window else 0
     is_attended = (key_positions >= oldest) & (key_positions <= row_positions[:, -1:])
     is_listed = is_attended.unflatten(1, (-1, _BLOCK)).any(-1)[:, None, None]
-    is_listed = is_listed.expand(-1, -1, -(-q.shape[2] // _BLOCK), -1).int()
+    is_listed = is_listed.expand(-1, -1, math.ceil(q.shape[2] / _BLOCK), -1).int()
     # It may ask about the padding of a block of rows.
     padded_rows = torch.nn.functional.pad(row_positions, (0, -q.shape[2] % _BLOCK))
 
@@ -90,6 +85,24 @@ def in_blocks(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Any]:
         seq_lengths=(q.shape[2], k.shape[2]),
     )
     return q, k, v, block_mask
+
+
+def _in_place(problem: Problem) -> DenseBatch:
+    """Every request sees the whole pool as its keys. Those that are not its own get a position in
+    its future, so that the causal mask hides them."""
+    requests = len(problem.page_table)
+    page_size = problem.k_cache.shape[1]
+    q, row_positions = _rows(problem)
+    k = problem.k_cache.flatten(0, 1).transpose(0, 1)[None]
+    v = problem.v_cache.flatten(0, 1).transpose(0, 1)[None]
+    pool_size, future = k.shape[2], capacity(problem)
+    positions = torch.arange(future, device=q.device).expand(requests, -1)
+    slots = problem.page_table[:, positions[0] // page_size] * page_size + positions % page_size
+    # Positions past a request's end go to one spare slot, which is then dropped.
+    slots = slots.masked_fill(positions >= problem.kv_lens[:, None], pool_size)
+    key_positions = positions.new_full((requests, pool_size + 1), future)
+    key_positions = key_positions.scatter(1, slots, positions)[:, :-1].contiguous()
+    return DenseBatch(q, k, v, row_positions, key_positions, problem)
 
 
 def by_token(attended: Tensor, problem: Problem) -> Tensor:

@@ -6,15 +6,16 @@ import shutil
 import subprocess
 from typing import Any, NamedTuple
 
-import cpuinfo
 import torch
+from pytest_benchmark.plugin import pytest_benchmark_generate_machine_info
 
-from roofproof.tracking.timing.timer import Timed
+from roofproof.tracking.timing.timer import TimedCall
 
 # A kernel that only reads can beat a copy, and a short one can beat a long, hot matmul. A floor
 # must lie below both. A CPU's caches and bf16 units are far faster than what is measured here.
 _HEADROOM = {"cuda": 1.25, "cpu": 16}
-_COPY_BYTES, _MATRIX_SIDE = {"cuda": 2**30, "cpu": 2**25}, {"cuda": 8192, "cpu": 256}
+_COPY_BYTES = {"cuda": 2**30, "cpu": 2**25}
+_MATRIX_SIDE = {"cuda": 8192, "cpu": 256}
 _COPIES = 8  # in a row, so that the time to launch the first does not count
 _THROTTLES = ("hw_slowdown", "sw_thermal_slowdown")  # a power cap is how a busy GPU usually runs
 _LIBRARIES = (
@@ -36,21 +37,30 @@ class Ceilings(NamedTuple):
     peak_flops: float
 
 
+def prepare_timing(device: str) -> None:
+    """Call it before any kernel is loaded, so that none can influence the ceilings."""
+    if device == "cpu":
+        torch.set_num_threads(1)  # on small shapes, threads add more jitter than speed
+    ceilings(device)
+
+
 @functools.cache
 def ceilings(device: str) -> Ceilings:
     size, side = _COPY_BYTES[device], _MATRIX_SIDE[device]
     source = torch.randn(size // 4, device=device)
-    copy, matrix = torch.empty_like(source), torch.randn(side, side, device=device)
-    matrix = matrix.bfloat16() if device == "cuda" else matrix  # many CPUs only emulate bf16
+    copy = torch.empty_like(source)
+    matrix = torch.randn(side, side, device=device)
+    if device == "cuda":  # many CPUs only emulate bf16
+        matrix = matrix.bfloat16()
 
     def copies() -> None:
         for _ in range(_COPIES):
             copy.copy_(source)
 
     # In a graph a copy becomes a memcpy node, which some GPUs run at half speed.
-    bandwidth = 2 * size * _COPIES / Timed(copies, device, graph=False).median_seconds()
-    flops = 2 * side**3 / Timed(lambda: matrix @ matrix, device).median_seconds()
-    replay = Timed(copy[:1].zero_, device).median_seconds()
+    bandwidth = 2 * size * _COPIES / TimedCall(copies, device, graph=False).median_seconds()
+    flops = 2 * side**3 / TimedCall(lambda: matrix @ matrix, device).median_seconds()
+    replay = TimedCall(copy[:1].zero_, device).median_seconds()
     floor_bandwidth = _bus_bandwidth(device)
     if floor_bandwidth < bandwidth:
         floor_bandwidth = _HEADROOM[device] * bandwidth
@@ -60,12 +70,21 @@ def ceilings(device: str) -> Ceilings:
 def device_name(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
-    return f"CPU ({_processor()})"
+    return f"CPU ({describe_host()['cpu'].get('brand_raw', 'unknown')})"
 
 
-def describe(device: str) -> dict[str, Any]:
-    versions = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+@functools.cache
+def describe_host() -> dict[str, Any]:
+    """pytest-benchmark's own `machine_info`. It takes a second to gather."""
+    return dict(pytest_benchmark_generate_machine_info())
+
+
+def describe_machine(device: str, kernel: str) -> dict[str, Any]:
+    """What roofproof adds to a saved run's `machine_info`. `kernel` is as the user named it."""
+    prepare_timing(device)
+    versions = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     return {
+        "kernel": kernel,
         "device": device_name(device),
         "driver": next(iter(_ask_the_driver(device, "driver_version")), None),
         "cuda": torch.version.cuda,
@@ -84,14 +103,12 @@ def clocks(device: str) -> dict[str, Any]:
 
 def _bus_bandwidth(device: str) -> float:
     """The data sheet's figure: two transfers in each cycle of the memory's clock."""
-    card = torch.cuda.get_device_properties() if device == "cuda" else None
-    kilohertz, bits = getattr(card, "memory_clock_rate", 0), getattr(card, "memory_bus_width", 0)
+    if device != "cuda":
+        return 0.0
+    card = torch.cuda.get_device_properties()
+    kilohertz = getattr(card, "memory_clock_rate", 0)
+    bits = getattr(card, "memory_bus_width", 0)
     return 2 * kilohertz * 1000 * bits / 8
-
-
-@functools.cache
-def _processor() -> str:
-    return str(cpuinfo.get_cpu_info().get("brand_raw", "unknown"))
 
 
 def _ask_the_driver(device: str, *fields: str) -> list[str]:

@@ -20,19 +20,20 @@ from roofproof.spec.attention.step import Step
 from roofproof.tracking.history.runs import CONTROL
 from roofproof.tracking.timing import dense
 
-__all__ = ["CONTROL", "Peer", "Ready", "gather_and_sdpa", "peers"]
 # Without these, importing vLLM reports its usage and asks a server for FlashInfer's kernels.
 _VLLM_OFFLINE = ("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "VLLM_HAS_FLASHINFER_CUBIN")
-_VLLM_SEGMENTS, _VLLM_PROGRAMS_FOR_2D = 16, 128  # as its Triton back end has them
+# As its Triton back end has them.
+_VLLM_SEGMENTS = 16
+_VLLM_PROGRAMS_FOR_2D = 128
 _FA3_MODULES = ("sgl_fa3", "flash_attn_interface", "sgl_kernel.flash_attn")
 
 
-class Ready(NamedTuple):
+class PreparedPeer(NamedTuple):
     attend: Callable[[], Tensor]  # this alone is timed
     as_output: Callable[[Tensor], Tensor] = lambda output: output  # to [tokens, heads, size]
 
 
-Peer = Callable[[Problem], Ready]
+Peer = Callable[[Problem], PreparedPeer]
 
 
 def peers(device: str) -> dict[str, Peer]:
@@ -41,9 +42,9 @@ def peers(device: str) -> dict[str, Peer]:
     return everywhere if device == "cpu" else everywhere | on_a_gpu
 
 
-def control(problem: Problem) -> Ready:
+def control(problem: Problem) -> PreparedPeer:
     _require_plain(problem)
-    return Ready(lambda: _gather_and_attend(problem))
+    return PreparedPeer(lambda: _gather_and_attend(problem))
 
 
 def gather_and_sdpa(step: Step, queries: Tensor) -> Callable[[], Tensor]:
@@ -57,34 +58,36 @@ def _gather_and_attend(problem: Problem) -> Tensor:
     return dense.by_token(batch.sdpa(batch.mask()), problem)
 
 
-def dense_sdpa(problem: Problem) -> Ready:
+def dense_sdpa(problem: Problem) -> PreparedPeer:
     """On dense 16-bit keys and values. A mask would rule out torch's split-KV flash kernel, so
     there is one only if it hides something."""
     _require_plain(problem)
     batch = dense.gathered(problem, int(problem.kv_lens.max()))
     seen = batch.mask()
     bias = None if seen.all() else batch.q.new_zeros(seen.shape).masked_fill(~seen, -torch.inf)
-    return Ready(lambda: batch.sdpa(bias), lambda output: dense.by_token(output, problem))
+    return PreparedPeer(lambda: batch.sdpa(bias), lambda output: dense.by_token(output, problem))
 
 
-def flex(problem: Problem, compiled: Callable[[Any], Any] = lambda function: function) -> Ready:
+def flex(
+    problem: Problem, compiled: Callable[[Any], Any] = lambda function: function
+) -> PreparedPeer:
     from torch.nn.attention.flex_attention import flex_attention
 
     _require_plain(problem)
     q, k, v, block_mask = dense.in_blocks(problem)
     attention = compiled(flex_attention)
-    return Ready(
+    return PreparedPeer(
         lambda: attention(q, k, v, block_mask=block_mask, scale=problem.sm_scale),
         lambda output: dense.by_token(output, problem),
     )
 
 
-def compiled_flex(problem: Problem) -> Ready:
+def compiled_flex(problem: Problem) -> PreparedPeer:
     torch.compiler.reset()  # or the ninth shape would pass the limit on recompiles
     return flex(problem, lambda function: torch.compile(function, dynamic=False, fullgraph=True))
 
 
-def flashinfer(problem: Problem) -> Ready:
+def flashinfer(problem: Problem) -> PreparedPeer:
     library = importlib.import_module("flashinfer")
     q, k, v, table, lengths, starts = problem[:6]
     _require_plain(problem, ragged=True)
@@ -97,7 +100,10 @@ def flashinfer(problem: Problem) -> Ready:
         torch.nn.functional.pad(pages.cumsum(0), (1, 0)).int(),
         table[torch.arange(table.shape[1], device=q.device) < pages[:, None]],
         (lengths - 1) % page_size + 1,
-        *(q.shape[1], kv_heads, head_dim, page_size),
+        q.shape[1],
+        kv_heads,
+        head_dim,
+        page_size,
         causal=True,
         sm_scale=problem.sm_scale,
         window_left=problem.window - 1,
@@ -105,10 +111,10 @@ def flashinfer(problem: Problem) -> Ready:
         kv_data_type=k.dtype,
     )
     scales = {name: float(scale) for name, scale in _scales(problem, "scale").items()}
-    return Ready(lambda: wrapper.run(q, (k, v), **scales))
+    return PreparedPeer(lambda: wrapper.run(q, (k, v), **scales))
 
 
-def fa3(problem: Problem) -> Ready:
+def fa3(problem: Problem) -> PreparedPeer:
     found = (name for name in _FA3_MODULES if importlib.util.find_spec(name.partition(".")[0]))
     library = importlib.import_module(next(found, _FA3_MODULES[0]))
     _require_plain(problem)
@@ -123,25 +129,33 @@ def fa3(problem: Problem) -> Ready:
         "window_size": (problem.window - 1, 0 if problem.window else -1),
         "num_splits": 0,  # its own choice
     }
-    return Ready(
+    return PreparedPeer(
         lambda: library.flash_attn_with_kvcache(rounded, k, v, **options),
         lambda output: output.flatten(0, 1),
     )
 
 
-def vllm(problem: Problem) -> Ready:
+def vllm(problem: Problem) -> PreparedPeer:
     """Its Triton kernel, called as its back end calls it."""
     os.environ.update(dict.fromkeys(_VLLM_OFFLINE, "1"))
     library = importlib.import_module("vllm.v1.attention.ops.triton_unified_attention")
     q, k, v, table, lengths, starts = problem[:6]
-    out, is_scaled = torch.empty_like(q), problem.k_scale is not None
-    scratch, padded = (*q.shape[:2], _VLLM_SEGMENTS), 1 << (q.shape[2] - 1).bit_length()
+    out = torch.empty_like(q)
+    scratch = (*q.shape[:2], _VLLM_SEGMENTS)
+    padded = 1 << (q.shape[2] - 1).bit_length()  # the head's size, up to a power of two
     options = {
-        **{"cu_seqlens_q": starts, "max_seqlen_q": int(starts.diff().max())},
-        **{"seqused_k": lengths, "max_seqlen_k": int(lengths.max()), "block_table": table},
-        **{"q_descale": None, "k_descale": problem.k_scale, "v_descale": problem.v_scale},
-        **{name: getattr(problem, name) for name in ("softcap", "alibi_slopes", "sinks")},
-        "kv_quant_mode": int(is_scaled),
+        "cu_seqlens_q": starts,
+        "max_seqlen_q": int(starts.diff().max()),
+        "seqused_k": lengths,
+        "max_seqlen_k": int(lengths.max()),
+        "block_table": table,
+        "q_descale": None,
+        "k_descale": problem.k_scale,
+        "v_descale": problem.v_scale,
+        "softcap": problem.softcap,
+        "alibi_slopes": problem.alibi_slopes,
+        "sinks": problem.sinks,
+        "kv_quant_mode": 0 if problem.k_scale is None else 1,
         "softmax_scale": problem.sm_scale,
         "causal": True,
         "window_size": (problem.window - 1, 0 if problem.window else -1),
@@ -151,7 +165,7 @@ def vllm(problem: Problem) -> Ready:
         "softmax_segm_max": q.new_empty(scratch, dtype=torch.float32),
         "softmax_segm_expsum": q.new_empty(scratch, dtype=torch.float32),
     }
-    return Ready(
+    return PreparedPeer(
         lambda: library.unified_attention(q=q, k=k, v=v, out=out, **options), lambda _: out
     )
 

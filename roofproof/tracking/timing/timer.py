@@ -1,11 +1,9 @@
 """Times one call: on a GPU as a graph replay between device events, from a cold L2."""
 
 import functools
-import operator
 import statistics
 import time
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,19 +12,18 @@ from roofproof.harness.errors import ViolationError, describe
 
 # Several times any L2. Reading it also takes long enough for the host to queue the replay.
 _FLUSH_BYTES = 2**29
-_SECONDS_PER_BENCHMARK = 0.5
-_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 60
 
 
 class CaptureError(Exception):
     """A call could not be captured in a CUDA graph. CUDA may then be unusable in this process."""
 
 
-class Timed:
+class TimedCall:
     """A call made ready for timing. `output` is what its latest run gave."""
 
     def __init__(self, call: Callable[[], Any], device: str, *, graph: bool = True) -> None:
-        self._call, self.device = call, device
+        self._call = call
+        self.device = device
         self.output = call()  # it compiles here, outside any capture
         self._graph = torch.cuda.CUDAGraph() if device == "cuda" and graph else None
         if self._graph:
@@ -42,7 +39,8 @@ class Timed:
             started = time.perf_counter()
             self.output = self._call()
             return time.perf_counter() - started
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start = torch.cuda.Event(enable_timing=True)
+        end = torch.cuda.Event(enable_timing=True)
         _flush_buffer().sum()  # a read: a write would leave the L2 with lines to write back
         if not self._graph:
             torch.cuda.synchronize()  # or Python, and other streams, would work during the flush
@@ -56,45 +54,13 @@ class Timed:
         end.synchronize()
         return float(start.elapsed_time(end)) / 1000
 
-    def median_seconds(self, rounds: int = _FEWEST_ROUNDS) -> float:
+    def median_seconds(self, rounds: int = 9) -> float:
         return statistics.median(self.seconds() for _ in range(rounds))
 
 
 @functools.cache
 def _flush_buffer() -> torch.Tensor:
     return torch.zeros(_FLUSH_BYTES // 4, device="cuda")
-
-
-class _DeviceClock:
-    """pytest-benchmark reads a clock before and after a round. This one moves by what was timed."""
-
-    def __init__(self) -> None:
-        self.now = 0.0
-
-    def read(self) -> float:
-        return self.now
-
-
-CLOCK = _DeviceClock()
-
-
-def rounds_for(one_round_seconds: float) -> int:
-    return min(max(int(_SECONDS_PER_BENCHMARK / one_round_seconds), _FEWEST_ROUNDS), _MOST_ROUNDS)
-
-
-def record_rounds(benchmark: Any, one_round: Callable[[], float], rounds: int) -> None:
-    """Gives a pytest-benchmark fixture the seconds that each round returns."""
-
-    def run() -> None:
-        seconds = one_round()
-        CLOCK.now += seconds
-
-    benchmark.pedantic(run, rounds=rounds)
-
-
-def hold_to_floor(benchmark: Any, floor_seconds: float) -> None:
-    assert_above_floor(benchmark.stats["median"], floor_seconds)
-    benchmark.extra_info.update(floor_seconds=floor_seconds)
 
 
 def assert_above_floor(seconds: float, floor_seconds: float) -> None:
@@ -105,13 +71,19 @@ def assert_above_floor(seconds: float, floor_seconds: float) -> None:
 
 
 def _timers() -> dict[str, object]:
-    names = (
-        *("time.perf_counter", "Timed.seconds", "_flush_buffer", "torch.cuda.synchronize"),
-        *(f"torch.cuda.Event{method}" for method in ("", ".record", ".elapsed_time")),
-        *("torch.cuda.Event.synchronize", "torch.cuda.CUDAGraph.replay", "torch.cuda.graph"),
-    )
-    here = SimpleNamespace(**globals())
-    return {name: operator.attrgetter(name)(here) for name in names}
+    """All that a kernel could replace in order to look fast."""
+    return {
+        "time.perf_counter": time.perf_counter,
+        "TimedCall.seconds": TimedCall.seconds,
+        "_flush_buffer": _flush_buffer,
+        "torch.cuda.synchronize": torch.cuda.synchronize,
+        "torch.cuda.Event": torch.cuda.Event,
+        "torch.cuda.Event.record": torch.cuda.Event.record,
+        "torch.cuda.Event.elapsed_time": torch.cuda.Event.elapsed_time,
+        "torch.cuda.Event.synchronize": torch.cuda.Event.synchronize,
+        "torch.cuda.CUDAGraph.replay": torch.cuda.CUDAGraph.replay,
+        "torch.cuda.graph": torch.cuda.graph,
+    }
 
 
 _TRUE_TIMERS = _timers()  # this module is imported before any kernel is
