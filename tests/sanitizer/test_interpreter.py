@@ -1,11 +1,14 @@
 """Triton's interpreter computes what a GPU would, or the law is skipped as our limit."""
 
+import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.runtime import interpreter
 
 from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
+from roofproof.sanitizer.interpreter.speed import gathered_loads
 from tests.faults import edited
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import ARRIVE, BARRIER, BOUNDS, COUNTER, OFFSETS, RACES, kernel
@@ -77,6 +80,24 @@ def test_a_scalar_argument_has_the_type_that_the_compiler_gives_it():
     with faithful_to_a_gpu("cpu"):
         scaled_stride[(1,)](out, 2**20, 0.5)
     assert out.item() == 2**39
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.float16, np.float32, np.int64])
+@pytest.mark.parametrize("share_masked", [0, 0.5, 1])
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_a_large_load_gives_the_bits_that_tritons_own_does(dtype, share_masked, misalignment):
+    random, shape, dtype = np.random.default_rng(0), (64, 32), np.dtype(dtype)
+    # One is on the heap and one is mapped, so that much of what lies between them is unmapped.
+    near, far = (random.integers(2, size=size, dtype=np.uint8) for size in (2**12, 2**22))
+    starts = random.choice(np.array([near.ctypes.data, far.ctypes.data], np.uint64), shape)
+    pointers = starts + random.integers(500, size=shape, dtype=np.uint64) * dtype.itemsize
+    mask = random.random(shape) >= share_masked
+    pointers = np.where(mask, pointers + misalignment, 0).T
+    operands = pointers, mask.T, random.integers(2, size=pointers.shape).astype(dtype), dtype
+    want = interpreter._interpreter.load(*operands)
+    with gathered_loads.applied():
+        got = interpreter._interpreter.load(*operands)
+    assert (got.shape, got.dtype, got.tobytes()) == (want.shape, want.dtype, want.tobytes())
 
 
 def judged(law, *edits):

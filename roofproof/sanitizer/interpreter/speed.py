@@ -1,5 +1,6 @@
 """Spares Triton's interpreter work that changes no result."""
 
+import ctypes
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from triton.language import core
 from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
+
+_FEWEST_TO_GATHER = 1024  # a smaller block is quicker element by element
+_Memory = ctypes.c_char * 2**62  # one type for any span, since ctypes keeps each that it makes
 
 
 def _looks_for_overflow() -> bool:
@@ -104,9 +108,44 @@ def direct_reshapes() -> Iterator[Any]:
     yield mock.patch.object(builder, "create_broadcast", broadcast)
 
 
+@patch("triton")
+def gathered_loads() -> Iterator[Any]:
+    """A load copies one element at a time. For a large tile, numpy is ten times as fast."""
+    usual = interpreter._interpreter.load
+
+    def load(pointers: Any, mask: Any, other: Any, dtype: Any) -> Any:
+        is_a_large_tile = (
+            pointers.size >= _FEWEST_TO_GATHER
+            and pointers.shape == mask.shape == other.shape
+            and (mask.dtype, other.dtype) == (bool, dtype)
+        )
+        if not is_a_large_tile:
+            return usual(pointers, mask, other, dtype)
+        is_whole = mask.all()
+        addresses = (pointers if is_whole else pointers[mask]).view(np.int64)
+        if not addresses.size or np.bitwise_or.reduce(addresses, axis=None) % other.itemsize:
+            return usual(pointers, mask, other, dtype)
+        if is_whole:
+            return _gather(addresses, other.dtype)
+        result = other.copy()
+        result[mask] = _gather(addresses, other.dtype)
+        return result
+
+    yield mock.patch.object(interpreter._interpreter, "load", load)
+
+
+def _gather(addresses: Any, dtype: Any) -> Any:
+    """The addresses must be aligned, or numpy would copy their whole span, mapped or not."""
+    lowest = int(addresses.min())
+    indices = (addresses - lowest) >> (dtype.itemsize.bit_length() - 1)
+    length = int(indices.max()) + 1
+    return np.frombuffer(_Memory.from_address(lowest), dtype, length).take(indices)
+
+
 ALL = (
     no_unreported_overflow_checks,
     language_patched_once_per_launch,
     remembered_types,
     direct_reshapes,
+    gathered_loads,
 )
