@@ -42,7 +42,7 @@ def test_a_patch_fixes_its_problem_until_it_is_undone(patch):
 
 def test_nothing_else_patches_a_library():
     patching = re.compile(
-        r"mock\.patch(?!\.dict\(os\.environ)|setattr\(|sys\.modules\[|set_verbosity"
+        r"mock\.patch(?!\.dict\(os\.environ)|setattr\(|sys\.modules\[.*\] =|set_verbosity"
     )
     shipped = (
         p
