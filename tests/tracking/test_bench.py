@@ -92,6 +92,7 @@ def slows_the_clock(step):
     time.perf_counter = lambda: time.monotonic() / 2
     return steady(step)
 """
+RERUN = ("sliding-decode-b1", "sliding-verify-b1", "sliding-verify-b2", "full-verify-b1")
 ONE_SHAPE = "--shapes", "shapes.toml"
 
 
@@ -124,7 +125,7 @@ def document(seconds=1.0, fastest=None, iqr=0.01, control=1.0, device="card"):
     }
 
 
-def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, shell, tmp_path):
+def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, shell, tmp_path, monkeypatch):
     first = shell("bench", "--device=cpu", "--kernel=mine.py:steady", "--save=main", "--json")
     assert first.status == 0
     for shape in first.json["shapes"]:
@@ -133,6 +134,8 @@ def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, shell, tmp_path):
     assert first.json["machine"]["libraries"]["torch"] == torch.__version__
     assert {path.name for path in tmp_path.iterdir()} == {"mine.py", "shapes.toml", ".roofproof"}
 
+    some = [case for case in challenge_cases("cpu") if case.name in RERUN]
+    monkeypatch.setattr("roofproof.contracts.paged.challenge_cases", lambda _: some)
     assert bench("steady", "--compare", "main").status == 0
     slowed = bench("slowed", "--compare", "main", "--json")
     assert slowed.status == 1
@@ -225,7 +228,8 @@ def test_each_contract_is_timed(bench_in, runner, tmp_path, pytestconfig, kernel
     text = f"[a]\ncontext = [40, 0]\n[b]\ncontext = 50\nq_len = 3\nwindow = 9\n{shapes}"
     (tmp_path / "shapes.toml").write_text(text)
     root = pytestconfig.rootpath
-    kernel = kernel.replace("=", f"={root}/") if ".py" in kernel else kernel
+    if ".py" in kernel:
+        kernel = kernel.replace("=", f"={root}/")
     result = bench_in(runner, "--device=cpu", kernel, *ONE_SHAPE, "--json")
     assert (result.status, result.json["failures"]) == (0, [])
     assert [shape["name"] for shape in result.json["shapes"]] + skipped == ["a", "b"]

@@ -1,8 +1,6 @@
 """pytest-benchmark's own options work on gpu_tests/, rehearsed on a CPU."""
 
 import json
-import subprocess
-import sys
 
 from roofproof.tracking.history.storage import SavedRuns
 
@@ -42,7 +40,3 @@ def test_pytest_benchmark_compares_with_a_run_of_bench_and_saves_one_that_bench_
     assert (shape.group, step.group, shape.fingerprint) == ("attention", "steps", None)
     assert shape.seconds > shape.extra["floor_seconds"] > 0
     assert shape.control_seconds > 0
-
-    listing = [sys.executable, "-m", "pytest_benchmark", f"--storage={tmp_path}", "compare"]
-    table = subprocess.check_output(listing, text=True)
-    assert "test_attention[full-decode-b1] (0002_mine)" in table

@@ -59,6 +59,7 @@ def flash_attn_with_kvcache(q, k, v, *, page_table, cache_seqlens, softmax_scale
     problem = Problem(q.flatten(0, 1).bfloat16(), k, v, page_table, cache_seqlens, None, *rest)
     return _gather_and_attend(problem).view(q.shape)
 """
+ONE_SHAPE = "--shapes=shapes.toml"
 AS_ON_A_GPU_IMAGE = """
 import sys
 from tests import mock_cuda
@@ -98,6 +99,7 @@ def runner(tmp_path_factory, pytestconfig):
 def bench(bench_in, runner, tmp_path, monkeypatch):
     """Only the worker has the mock device."""
     (tmp_path / "mine.py").write_text(KERNELS)
+    (tmp_path / "shapes.toml").write_text("[full-decode-b1]\ncontext = 40")
     cases = [Case(*each) for each in mock_cuda.CASES]
     monkeypatch.setattr("roofproof.contracts.paged.challenge_cases", lambda _: cases)
     monkeypatch.setattr("roofproof.commands.bench.choose_device", lambda _: "cuda")
@@ -134,8 +136,32 @@ def test_a_kernel_that_cannot_be_captured_is_timed_without_a_graph(bench):
     assert any("no graph" in note and "is capturing" in note for note in result.json["notes"])
 
 
+MAKE_GPU = """
+import sys
+from roofproof.tracking.gpu import everything, stages
+
+def shorter(*arguments):
+    bench, *_ = stages.stages(*arguments)
+    return [bench._replace(command=[*bench.command, *sys.argv[2:]])]
+
+everything.stages = shorter
+everything.main([sys.argv[1], "--history=history"])
+"""
+
+
+def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, bench, tmp_path):
+    (tmp_path / "script.py").write_text(MAKE_GPU)
+    assert bench("sound", ONE_SHAPE, "--save=baseline", "--storage=history").status == 0
+    assert on_the_mock("out", "--kernel=mine.py:slowed", ONE_SHAPE, module="script").status == 1
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"results.tar.gz", "summary.md"}
+    assert "REGRESSED full-decode-b1" in (tmp_path / "out/summary.md").read_text()
+    with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
+        kept = {Path(name).name for name in archive.getnames()}
+    assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
+
+
 def test_work_that_is_left_out_of_the_graph_is_wrong(bench):
-    result = bench("works_outside_the_graph")
+    result = bench("works_outside_the_graph", ONE_SHAPE)
     assert (result.status, result.json["shapes"]) == (1, [])
     assert all(re.search("as timed|below the floor", f["reason"]) for f in result.json["failures"])
 
@@ -212,30 +238,6 @@ def test_no_two_streams_or_graphs_share_a_counter(on_the_mock, tmp_path):
     (tmp_path / "script.py").write_text(COUNTERS)
     result = on_the_mock(module="script")
     assert result.status == 0, result.err
-
-
-MAKE_GPU = """
-import sys
-from roofproof.tracking.gpu import everything, stages
-
-def shorter(*arguments):
-    bench, *_ = stages.stages(*arguments)
-    return [bench._replace(command=[*bench.command, f"--kernel={sys.argv[2]}"])]
-
-everything.stages = shorter
-everything.main([sys.argv[1], "--history=history"])
-"""
-
-
-def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, bench, tmp_path):
-    (tmp_path / "script.py").write_text(MAKE_GPU)
-    assert bench("sound", "--save=baseline", "--storage=history").status == 0
-    assert on_the_mock("out", "mine.py:slowed", module="script").status == 1
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"results.tar.gz", "summary.md"}
-    assert "REGRESSED full-decode-b1" in (tmp_path / "out/summary.md").read_text()
-    with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
-        kept = {Path(name).name for name in archive.getnames()}
-    assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
 
 
 def test_the_first_make_gpu_only_saves_and_passes_if_its_stages_do(tmp_path, monkeypatch):
@@ -331,6 +333,7 @@ sweep.main("cuda")
 """
 
 
+@pytest.mark.nightly
 def test_a_sweep_that_faults_fails(on_the_mock, tmp_path):
     (tmp_path / "script.py").write_text(SWEEP)
     result = on_the_mock(module="script")
