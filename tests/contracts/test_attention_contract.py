@@ -1,6 +1,7 @@
 """`--attention`: what a kernel declares, what it is then given, and what the report says."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -56,17 +57,26 @@ def test_a_wrong_declaration_is_refused(declared, words):
 
 
 @pytest.mark.parametrize(
-    ("declared", "words"),
-    [({"features": ["sink"]}, "sinks"), ({"features": ["window"]}, "window=..."), ([], "dict")],
+    ("attribute", "declared", "words"),
+    [
+        ("supports", {"features": ["sink"]}, "sinks"),
+        ("supports", {"features": ["window"]}, "window=..."),
+        ("supports", [], "dict"),
+        ("support", {}, "did you mean supports"),
+    ],
 )
-def test_check_exits_2_on_a_wrong_declaration(shell, mine, declared, words):
-    mine(f"bare.supports = {declared}")
-    shell("check", "--attention", "mine.py:bare").assert_refused("mine:bare", words)
+def test_a_wrong_attribute_is_refused_before_any_law(attribute, declared, words):
+    def bare(q, k_cache, v_cache, page_table, kv_lens, cu_seqlens_q, *, sm_scale):
+        raise AssertionError("it must not be called")
+
+    setattr(bare, attribute, declared)
+    with pytest.raises(BadInputError, match=f"^subject: .*{re.escape(words)}"):
+        next(outcomes("attention", bare, laws=[BOUND]))
 
 
-def test_a_misspelt_attribute_is_not_taken_for_no_declaration(shell, mine):
-    mine("bare.support = {}")
-    shell("check", "--attention", "mine.py:bare").assert_refused("did you mean supports")
+def test_check_exits_2_on_a_wrong_declaration(shell, mine):
+    mine("bare.supports = {'features': ['sink']}")
+    shell("check", "--attention", "mine.py:bare", "--jobs=1").assert_refused("mine:bare", "sinks")
 
 
 def given_to(declared, law=BOUND):
@@ -105,36 +115,36 @@ def test_only_what_is_declared_is_drawn():
         assert starts.diff().max() <= 2
 
 
-def test_the_report_names_what_went_untested(shell, mine):
+def test_the_report_names_what_went_untested(cli, mine):
     mine()
-    result = shell("check", "--attention", "mine.py:bare", "--strict")
+    result = cli("check", "--attention", "mine.py:bare", "--strict")
     assert result.status == 0, result.out
     (note,) = (line for line in result.out.splitlines() if "Untested" in line)
     assert all(name in note for name in (*FEATURES, "e4m3 cache"))
     assert "it launches no Triton kernel" in result.out
 
 
-def test_a_failure_is_shrunk_saved_replayed_and_can_be_excused(shell, mine):
+def test_a_failure_is_shrunk_saved_replayed_and_can_be_excused(cli, mine):
     mine(source=PLAIN.replace("sinks is not None", "sinks is not None and not window"))
     check = ("check", "--attention", "mine.py:attend", "--law", BOUND)
-    (law,) = shell(*check, "--json").json["laws"]
+    (law,) = cli(*check, "--json").json["laws"]
     workload = Workload(**law["counterexample"]["workload"])
     assert {*workload.needs()} == {"window", "sinks", "bf16 cache", "head size 64", "pages of 16"}
     problem = load_problem(law["saved"])
     assert (problem.kv_lens.tolist(), problem.window) == (workload.lengths, workload.window)
-    (again,) = shell(*check, "--seed", 5, "--json").json["laws"]
+    (again,) = cli(*check, "--seed", 5, "--json").json["laws"]
     assert (again["status"], again["examples"]) == ("failed", 1)
     Path("known.toml").write_text(f'[{BOUND}]\nreason = "Unused."\nwhen = "sinks and window > 0"')
-    (excused,) = shell(*check, "--known-failures", "known.toml", "--json").json["laws"]
+    (excused,) = cli(*check, "--known-failures", "known.toml", "--json").json["laws"]
     assert (excused["status"], excused["held"] > 20) == ("known", True)
 
 
-def test_write_known_makes_the_check_pass(shell, mine):
+def test_write_known_makes_the_check_pass(cli, mine):
     mine(source=PLAIN.replace("sinks is not None", "False"))
     check = ("check", "--attention", "mine.py:attend", "--law", "needle_returns_its_value")
-    shell(*check, "--write-known", "known.toml")
+    cli(*check, "--write-known", "known.toml")
     assert "sinks" in Path("known.toml").read_text().partition("when = ")[2]
-    assert shell(*check, "--known-failures", "known.toml").status == 0
+    assert cli(*check, "--known-failures", "known.toml").status == 0
 
 
 def test_law_tests_takes_it(shell, mine):

@@ -9,14 +9,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
 from roofproof import compat, sanitizer
-from roofproof.compat import fitting, versions
+from roofproof.compat import fitting, torch_autocast, versions
 from roofproof.compat.patch import PATCHES, Patch, applied
+from roofproof.sanitizer.devices import interpreter_is_on
+from roofproof.sanitizer.fitting import require_triton_to_fit
 from roofproof.sanitizer.interpreter.access import watched_accesses
 from roofproof.sanitizer.watcher import Watcher, watched_by
+from tests.faults.trying import outcomes
 
 for package in (compat, sanitizer):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -88,34 +92,50 @@ def test_a_load_is_watched_whatever_hints_triton_gives_it():
     assert polls == [True, False]
 
 
-IN_A_WORKER = """
+BREAK_TRITON_IN_A_WORKER = """
 import os
 if "ROOFPROOF_WORKER" in os.environ:
     from triton.runtime import interpreter
-    builder = interpreter.InterpreterBuilder
-    {}
+    del interpreter._patch_lang_tensor, interpreter.ASTTransformer
 """
-CHANGES_TO_TRITON = {
-    "a name is gone": "del interpreter._patch_lang_tensor, interpreter.ASTTransformer",
-    "an option is renamed": "builder.create_atomic_cas = lambda self, p, a, b, order, scope: a",
-    "a store is not seen": "builder.create_store = lambda self, *_: None",
-}
 
 
-@pytest.mark.parametrize("change", CHANGES_TO_TRITON)
-def test_a_triton_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_path, change):
-    (tmp_path / "sitecustomize.py").write_text(IN_A_WORKER.format(CHANGES_TO_TRITON[change]))
+def test_a_triton_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BREAK_TRITON_IN_A_WORKER)
     result = shell("check", "--device=cpu", "--jobs=1", PYTHONPATH=str(tmp_path))
     result.assert_refused("patches do not fit this triton", "pip install 'triton>=3.6,<")
 
 
-def test_a_torch_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_path):
-    (tmp_path / "torch-9.1.0.dist-info").mkdir()
-    (tmp_path / "torch-9.1.0.dist-info/METADATA").write_text("Name: torch\nVersion: 9.1.0\n")
-    change = "import torch; del torch._C._dispatch_get_registrations_for_dispatch_key"
-    (tmp_path / "sitecustomize.py").write_text(IN_A_WORKER.format(change))
-    result = shell("check", "--calculator=exact", "--jobs=1", PYTHONPATH=str(tmp_path))
-    result.assert_refused("do not fit this torch 9.1", "autocast_as_on_cuda")
+@pytest.mark.skipif(not interpreter_is_on(), reason="Triton compiles for a GPU here")
+@pytest.mark.parametrize(
+    ("method", "changed"),
+    [
+        ("create_atomic_cas", lambda self, pointer, old, new, order, scope: old),
+        ("create_store", lambda self, *_: None),
+    ],
+    ids=["an option is renamed", "a store is not seen"],
+)
+def test_the_trial_kernel_notices_a_change_to_triton(monkeypatch, method, changed):
+    require_triton_to_fit.__wrapped__()
+    monkeypatch.setattr(interpreter.InterpreterBuilder, method, changed)
+    with pytest.raises(versions.MisfitError, match=r"do not fit this triton.*'triton>=3\.6,<"):
+        require_triton_to_fit.__wrapped__()
+
+
+def pretend_installed(monkeypatch, library, version):
+    usual = versions.installed
+    monkeypatch.setattr(
+        versions, "installed", lambda name: version if name == library else usual(name)
+    )
+
+
+def test_a_torch_that_no_longer_fits_is_refused_before_any_law(monkeypatch):
+    pretend_installed(monkeypatch, "torch", (9, 1))
+    monkeypatch.delattr(torch._C, "_dispatch_get_registrations_for_dispatch_key")
+    torch_autocast._differences.cache_clear()
+    fitting.require_frameworks_to_fit.cache_clear()
+    with pytest.raises(versions.MisfitError, match=r"this torch 9\.1.*autocast_as_on_cuda"):
+        next(outcomes("calculator", "never_imported", laws=["weight_bytes_rise_with_bits"]))
 
 
 def test_every_patch_to_a_framework_passes_its_trial(monkeypatch):

@@ -180,44 +180,42 @@ def test_a_config_that_would_not_compile_is_passed_over():
     assert judged("needle_returns_its_value", *edits).status == "passed"
 
 
-@pytest.mark.parametrize(
-    ("edits", "cause"),
-    [
-        (
-            [
-                "weights, decay = tl.exp(scores - new_top)",
-                "weights, decay = tl.inline_asm_elementwise("
-                "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
-            ],
-            "Triton's interpreter cannot run it",
-        ),
-        (
-            [
-                "as tl\n",
-                "as tl\nfrom triton.language.extra import libdevice\n",
-                "tl.log(total)",
-                "libdevice.lgamma(total)",
-            ],
-            "does not emulate libdevice.lgamma",
-        ),
-        (
-            [
-                *COUNTER,
-                "        if arrived == SPLITS - 1:\n            merge(partials, stats, out, row, "
-                "size, SPLITS, D)\n            tl.store(counters + row, 0)",
-                "        while tl.atomic_add(counters + row, 0) < SPLITS:\n            pass",
-            ],
-            "a program waits for another",
-        ),
-        (["    slots =", "    torch.cuda.get_device_properties(0)\n    slots ="], "asks for a GPU"),
+CANNOT_BE_RUN = {
+    "Triton's interpreter cannot run it": [
+        "weights, decay = tl.exp(scores - new_top)",
+        "weights, decay = tl.inline_asm_elementwise("
+        "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
     ],
-    ids=["inline assembly", "libdevice", "a barrier across programs", "a query of the GPU"],
+    "does not emulate libdevice.lgamma": [
+        "as tl\n",
+        "as tl\nfrom triton.language.extra import libdevice\n",
+        "tl.log(total)",
+        "libdevice.lgamma(total)",
+    ],
+    "a program waits for another": [
+        *COUNTER,
+        "        if arrived == SPLITS - 1:\n            merge(partials, stats, out, row, "
+        "size, SPLITS, D)\n            tl.store(counters + row, 0)",
+        "        while tl.atomic_add(counters + row, 0) < SPLITS:\n            pass",
+    ],
+    "asks for a GPU": ["    slots =", "    torch.cuda.get_device_properties(0)\n    slots ="],
+}
+
+
+@pytest.mark.parametrize(
+    ("law", "cause"),
+    [
+        *((RACES, cause) for cause in CANNOT_BE_RUN),
+        (BOUND, "Triton's interpreter cannot run it"),
+        (BOUND, "does not emulate libdevice.lgamma"),
+        (BOUND, "asks for a GPU"),
+        pytest.param(BOUND, "a program waits for another", marks=pytest.mark.nightly),
+    ],
 )
-@pytest.mark.parametrize("law", [BOUND, RACES])
-def test_what_cannot_be_run_is_our_limit(law, edits, cause):
+def test_what_cannot_be_run_is_our_limit(law, cause):
     if torch.cuda.is_available() and cause == "asks for a GPU":
         pytest.skip("there is a GPU to ask")
-    outcome = judged(law, *edits)
+    outcome = judged(law, *CANNOT_BE_RUN[cause])
     assert outcome.status == "skipped"
     (warning,) = outcome.remarks.warnings
     assert cause in warning
