@@ -139,7 +139,8 @@ def _gather(addresses: Any, dtype: Any) -> Any:
     lowest = int(addresses.min())
     indices = (addresses - lowest) >> (dtype.itemsize.bit_length() - 1)
     length = int(indices.max()) + 1
-    return np.frombuffer(_Memory.from_address(lowest), dtype, length).take(indices)
+    memory: Any = _Memory.from_address(lowest)
+    return np.frombuffer(memory, dtype, length).take(indices)
 
 
 ALL = (
