@@ -59,7 +59,7 @@ newest-triton: $(INSTALLED)  ## The interpreter's patches, a sound kernel and an
 	$(BIN)/pip install --quiet --no-deps --target $(NEWEST_TRITON) triton
 	PYTHONPATH="$(CURDIR)/$(NEWEST_TRITON)" $(BIN)/pytest --numprocesses 2 --dist worksteal -m "" \
 		tests/sanitizer/test_interpreter.py tests/sanitizer/test_compat.py \
-		"tests/properties/test_planted_faults.py::test_a_safe_triton_kernel_passes[Triton, merged behind a counter]" \
+		"tests/properties/test_planted_faults.py::test_a_sound_kernel_passes[Triton, merged behind a counter]" \
 		"tests/properties/test_planted_faults.py::test_a_planted_fault_is_caught[unsafe: the counter is relaxed]"
 
 # As a user has it: installed with no constraints, and run outside the checkout.

@@ -36,26 +36,52 @@ def assert_printed(expected, printed):
         assert any(re.fullmatch(pattern, each) for each in lines), f"no {line!r} in:\n{printed}"
 
 
-@each_page
-def test_the_documented_commands_print_what_is_shown(page, tmp_path):
+# These take minutes. `make test` runs a quicker form and checks that it succeeds.
+QUICKER = {
+    "roofproof check --attention mykernel.py:attend": (
+        "roofproof check --attention mykernel.py:attend --law needle_returns_its_value"
+    ),
+    "roofproof train llama-3.1-8b --trace": "roofproof train llama-3.1-8b",
+}
+SLOW_PAGES = [page for page in PAGES if any(f"$ {each}\n" in read(page) for each in QUICKER)]
+
+
+def run_the_blocks(page, folder, quicker):
     if "_adapter.py" in read(page) and not importlib.util.find_spec("kvfit"):
         pytest.skip("examples/requirements.txt is not installed")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for language, block in re.findall(
-        r"^```(\w+)\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE
-    ):
+    (folder / "examples").symlink_to(ROOT / "examples")
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
+    for language, block in blocks:
         if named := re.match(r"# (\w+\.\w+)\n", block):
-            (tmp_path / named[1]).write_text(block)
+            (folder / named[1]).write_text(block)
         elif language == "pycon":
             examples = doctest.DocTestParser().get_doctest(block, {}, page.name, None, 0)
             assert not doctest.DocTestRunner().run(examples).failed
-        for entry in block.replace("\\\n", "").split("$ ")[1:] if language == "console" else ():
-            command, _, expected = entry.partition("\n")
-            options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
-            ended = subprocess.run(command, shell=True, capture_output=True, **options)
-            assert ended.returncode == bool(re.search("FAILED|REFUTED|REGRESSED", expected)), ended
-            assert_printed(expected, ended.stdout)
+        elif language == "console":
+            for entry in block.replace("\\\n", "").split("$ ")[1:]:
+                command, _, expected = entry.partition("\n")
+                if command in quicker:
+                    command, expected = quicker[command], ""
+                assert_runs(command, expected, folder)
+
+
+def assert_runs(command, expected, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"cwd": folder, "env": os.environ | {"PATH": path}, "text": True}
+    ended = subprocess.run(command, shell=True, capture_output=True, **options)
+    assert ended.returncode == bool(re.search("FAILED|REFUTED|REGRESSED", expected)), ended
+    assert_printed(expected, ended.stdout)
+
+
+@each_page
+def test_the_documented_commands_print_what_is_shown(page, tmp_path):
+    run_the_blocks(page, tmp_path, QUICKER)
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("page", SLOW_PAGES, ids=lambda page: page.name)
+def test_the_slow_commands_print_what_is_shown(page, tmp_path):
+    run_the_blocks(page, tmp_path, {})
 
 
 def test_the_readmes_sizing_commands_work(cli, tmp_path, monkeypatch):

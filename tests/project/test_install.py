@@ -46,7 +46,7 @@ def test_the_wheel_works_on_its_own(tmp_path, pytestconfig):
         return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 
     assert run("--version").startswith("roofproof, version")
-    assert "0 failed" in run("check", *(f"--law={law}" for law in LAWS))
+    assert "0 failed" in run("check", "--families=llama", *(f"--law={law}" for law in LAWS))
     assert "HOLDS" in run("explore", "parameters > 0", "--examples", "5")
     assert not list(folder.iterdir())
     assert "fits" in run("serve", "qwen3-4b", "--html", "page.html")

@@ -17,18 +17,19 @@ STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
-def check(shell, tmp_path):
+def check(cli, tmp_path, monkeypatch):
     """Checks a subject that is wrong about everything."""
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "wrong.py").write_text(
         "kv_cache_bytes = weight_bytes = lambda config, number: 1\nstep = lambda step: None"
     )
-    return lambda *options: shell("check", *options, "--json").json["laws"]
+    return lambda *options: cli("check", *options, "--json").json["laws"]
 
 
 def test_stored_known_failures_open(check):
     laws = ("--law", "cache_matches_transformers", "--law", "weight_bytes_rise_with_bits")
     known = ("--known-failures", STORED / "known_failures.toml")
-    cache, weights = check("--calculator", "wrong.py", *laws, *known)
+    cache, weights = check("--calculator", "wrong.py", "--families", "llama", *laws, *known)
     assert (cache["status"], cache["reason"]) == ("known", "We ignore head_dim.")
     assert weights["status"] == "known"
     assert weights["counterexample"]["config"]["num_hidden_layers"] == 1

@@ -4,11 +4,15 @@ import re
 
 import pytest
 
-from roofproof.request import all_laws
+from roofproof import impl
+from roofproof.harness.running.loading import load
+from roofproof.harness.running.plan import plan
+from roofproof.request import all_laws, read_request
 from tests.faults.attention import SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
-from tests.faults.kernels import SOUND_KERNELS, plain
+from tests.faults.kernels import SOUND_KERNELS
 from tests.faults.serving import LIVE_FAULTS
+from tests.faults.sound import SOUND
 from tests.faults.trying import FAULTS, attack, outcomes
 from tests.faults.unsafe import SAFETY_LAWS, SOUND_TRITON
 
@@ -39,30 +43,60 @@ def test_the_search_catches_it_without_the_pins(name):
     assert attack(FAULTS[name], pinned=False).blame == "subject"
 
 
-def failures(results):
-    return {outcome.name: outcome.reason for outcome in results if outcome.status == "failed"}
+def test_no_planted_fault_waits_for_the_night():
+    (parameters,) = test_a_planted_fault_is_caught.pytestmark
+    assert list(parameters.args[1]) == list(FAULTS)
 
 
-@pytest.mark.parametrize("name", SOUND_KERNELS)
+def test_no_sound_variant_is_forgotten():
+    assert SOUND.keys() >= {*SOUND_KERNELS, *SOUND_ATTENTION, *SOUND_TRITON}
+
+
+def assert_passes(sound, laws):
+    results = outcomes(sound.kind, sound.make(), laws=laws, **sound.settings)
+    got = {each.name: (each.status, each.reason) for each in results}
+    assert {name: got[name] for name in laws if got[name][0] != "passed"} == {}
+
+
+@pytest.mark.parametrize("name", SOUND)
 def test_a_sound_kernel_passes(name):
-    tight = "queries" in name and "FP8" not in name
-    assert not failures(outcomes("kernel", SOUND_KERNELS[name](), any_shape=True, tight=tight))
+    assert_passes(SOUND[name], SOUND[name].gate_laws())
 
 
-@pytest.mark.parametrize("name", SOUND_ATTENTION)
-def test_sound_attention_passes(name):
-    assert not failures(outcomes("attention", SOUND_ATTENTION[name]()))
+@pytest.mark.nightly
+@pytest.mark.parametrize("name", [name for name, sound in SOUND.items() if sound.at_risk])
+def test_a_sound_variant_passes_the_other_laws_too(name):
+    sound = SOUND[name]
+    assert_passes(sound, [law for law in sound.laws() if law not in sound.at_risk])
 
 
-@pytest.mark.parametrize("name", SOUND_TRITON)
-def test_a_safe_triton_kernel_passes(name):
-    laws = [*SAFETY_LAWS, "needle_returns_its_value"]
-    results = outcomes("attention", SOUND_TRITON[name](), laws=laws)
-    assert {each.name: each.reason or each.status for each in results} == dict.fromkeys(
-        laws, "passed"
-    )
+@pytest.mark.parametrize("name", ["bf16 queries", "paged attention", "attention in fp32"])
+def test_the_safety_laws_skip_a_torch_kernel(name):
+    sound = SOUND[name]
+    for outcome in outcomes(sound.kind, sound.make(), laws=SAFETY_LAWS, **sound.settings):
+        assert (outcome.status, outcome.reason) == ("skipped", "it launches no Triton kernel")
 
 
-def test_a_sound_paged_kernel_passes():
-    kernel = plain(function="attention")
-    assert not failures(outcomes("paged_kernel", kernel, any_shape=True, tight=True))
+def test_every_law_has_a_sound_subject_outside_the_nightly_job():
+    """The built-in subjects meet the laws as pytest collects them, and the others here."""
+    judged = {(name, sound.kind) for sound in SOUND.values() for name in sound.gate_laws()}
+    for trial in plan(read_request(device="cpu", failures_folder=None)):
+        is_excused = trial.law.name in trial.subject.known_failures
+        if not is_excused and not load(trial.subject).why_skipped(trial.law.needs):
+            judged.add((trial.law.name, trial.subject.kind))
+    judged.add(("each_sequence_has_a_block_of_state", "calculator"))  # by the next test
+    laws = all_laws()
+    forms = {(name, laws[name].form_for(kind).kind) for name, kind in judged}
+    unjudged = [
+        form.name
+        for law in laws.values()
+        for form in law.forms
+        if (form.name, form.kind) not in forms and not {"graphs", "vllm"} & set(form.needs)
+    ]
+    assert not unjudged
+
+
+def test_the_exact_calculator_is_tight():
+    laws = ["each_sequence_has_a_block_of_state"]
+    (outcome,) = outcomes("calculator", impl, laws=laws, tight=True)
+    assert outcome.status == "passed", outcome.reason
