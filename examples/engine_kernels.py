@@ -30,9 +30,14 @@ FOLDERS = {
     "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops", "srt.layers"),
 }
 KERNEL_FILES = (
-    *("triton_unified_attention", "triton_attention_helpers", "triton_decode_attention"),
-    *("chunked_prefill_paged_decode", "prefix_prefill"),
-    *("decode_attention", "extend_attention", "score_mod"),
+    "triton_unified_attention",
+    "triton_attention_helpers",
+    "triton_decode_attention",
+    "chunked_prefill_paged_decode",
+    "prefix_prefill",
+    "decode_attention",
+    "extend_attention",
+    "score_mod",
 )
 HOPPER = (9, 0)
 
@@ -147,6 +152,11 @@ def takes(function: Callable[..., Any], parameter: str) -> bool:
 @functools.cache
 def mentions(function: Callable[..., Any], name: str) -> bool:
     return name in inspect.getsource(function)
+
+
+def offered(function: Callable[..., Any], **arguments: str) -> list[str]:
+    """The features that this release has: each keyword whose argument `function` takes."""
+    return [feature for feature, argument in arguments.items() if takes(function, argument)]
 
 
 def call(function: Callable[..., Any], **arguments: Any) -> None:

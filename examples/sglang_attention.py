@@ -7,7 +7,7 @@ roofproof check --attention examples/sglang_attention.py:decode
 from typing import Any
 
 import torch
-from engine_kernels import call, kernel_file, takes
+from engine_kernels import call, kernel_file, offered
 from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
@@ -19,11 +19,16 @@ _SPLIT_TOKENS = 256  # as in its deterministic mode, where the splits follow the
 
 def _declared(kernel: Any, *features: str) -> dict[str, Any]:
     return {
-        "cache": ["bf16", "fp16"] + ["e4m3"] * takes(kernel, "k_scale"),
+        "cache": ["bf16", "fp16", *offered(kernel, e4m3="k_scale")],
         "head_dims": [64, (192, 128), (576, 512)],
         "page_sizes": [1, 16],
-        "features": ["softcap", "shared_pages", "latent", *features]
-        + ["sinks"] * takes(kernel, "sinks"),
+        "features": [
+            "softcap",
+            "shared_pages",
+            "latent",
+            *features,
+            *offered(kernel, sinks="sinks"),
+        ],
         "rounds": {"q": "cache", "p": "cache"},
     }
 
@@ -40,7 +45,9 @@ def _slots(table: Tensor, page_size: int, first: Tensor, end: Tensor) -> tuple[T
 
 def _options(k: Tensor, v: Tensor, o: dict[str, Any]) -> dict[str, Any]:
     return {
-        **{"k_buffer": k.flatten(0, 1), "v_buffer": v.flatten(0, 1), "sinks": o.get("sinks")},
+        "k_buffer": k.flatten(0, 1),
+        "v_buffer": v.flatten(0, 1),
+        "sinks": o.get("sinks"),
         **{name: float(o.get(name, 1)) for name in ("sm_scale", "k_scale", "v_scale")},
         "logit_cap": o["softcap"],
     }
@@ -56,7 +63,10 @@ def decode(
     out = q.new_empty(*q.shape[:2], v.shape[-1])
     call(
         _decode,
-        **{"q": q, "o": out, "kv_indptr": kv_indptr, "kv_indices": kv_indices},
+        q=q,
+        o=out,
+        kv_indptr=kv_indptr,
+        kv_indices=kv_indices,
         **_options(k, v, o),
         attn_logits=q.new_empty(*q.shape[:2], splits, v.shape[-1], dtype=torch.float32),
         attn_lse=q.new_empty(*q.shape[:2], splits, dtype=torch.float32),
@@ -67,7 +77,7 @@ def decode(
     return out
 
 
-@supports(**_declared(_extend, *["window"] * takes(_extend, "sliding_window_size")))
+@supports(**_declared(_extend, *offered(_extend, window="sliding_window_size")))
 def extend(
     q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, starts: Tensor, **o: Any
 ) -> Tensor:
@@ -82,12 +92,18 @@ def extend(
     out = q.new_empty(*q.shape[:2], v.shape[-1])
     call(
         _extend,
-        **{"q_extend": q, "o_extend": out, "kv_indptr": kv_indptr, "kv_indices": kv_indices},
+        q_extend=q,
+        o_extend=out,
+        kv_indptr=kv_indptr,
+        kv_indices=kv_indices,
         **options,
         k_extend=(options["k_buffer"][new].float() * options["k_scale"]).to(q.dtype),
         v_extend=(options["v_buffer"][new].float() * options["v_scale"]).to(q.dtype),
-        **{"qo_indptr": starts.long(), "max_len_extend": int(starts.diff().max())},
-        **{"custom_mask": None, "mask_indptr": None, "is_causal": True},
+        qo_indptr=starts.long(),
+        max_len_extend=int(starts.diff().max()),
+        custom_mask=None,
+        mask_indptr=None,
+        is_causal=True,
         sliding_window_size=window - 1 if window else -1,
     )
     return out

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import triton
-from engine_kernels import call, kernel_file, mentions, takes
+from engine_kernels import call, kernel_file, mentions, offered, takes
 from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
@@ -19,8 +19,15 @@ _SEGMENTS, _PROGRAMS_FOR_2D, _SPLITS = 16, 128, 4
 _UNIFIED = {
     "head_dims": [64, 96, 128],
     "page_sizes": [16, 48 if mentions(_unified, "TILE_SIZE") else 32],  # a page was once a tile
-    "features": ["window", "softcap", "alibi", "strided", "empty_requests", "shared_pages"]
-    + ["sinks"] * takes(_unified, "sinks"),
+    "features": [
+        "window",
+        "softcap",
+        "alibi",
+        "strided",
+        "empty_requests",
+        "shared_pages",
+        *offered(_unified, sinks="sinks"),
+    ],
 }
 
 
@@ -34,11 +41,20 @@ def unified(
     scratch = (min(len(q), 8 * most_split), q.shape[1], _SEGMENTS)
     call(
         _unified,
-        **{"q": q, "k": k, "v": v, "out": out, "block_table": table, "causal": True},
-        **{"cu_seqlens_q": starts, "max_seqlen_q": int(starts.diff().max())},
-        **{"seqused_k": lengths, "max_seqlen_k": int(lengths.max())},
-        **{"q_descale": o.get("q_scale"), "kv_quant_mode": int("k_scale" in o)},
-        **{"k_descale": o.get("k_scale"), "v_descale": o.get("v_scale")},
+        q=q,
+        k=k,
+        v=v,
+        out=out,
+        block_table=table,
+        causal=True,
+        cu_seqlens_q=starts,
+        max_seqlen_q=int(starts.diff().max()),
+        seqused_k=lengths,
+        max_seqlen_k=int(lengths.max()),
+        q_descale=o.get("q_scale"),
+        kv_quant_mode=int("k_scale" in o),
+        k_descale=o.get("k_scale"),
+        v_descale=o.get("v_scale"),
         softmax_scale=o["sm_scale"],
         window_size=(o["window"] - 1, 0) if o["window"] else (-1, -1),
         **{name: o.get(name) for name in ("softcap", "alibi_slopes", "sinks")},
@@ -63,13 +79,18 @@ def unified_fp8_queries(q: Tensor, *tensors: Tensor, **o: Any) -> Tensor:
 
 
 @supports(
-    cache=["bf16", "fp16"] + ["e4m3"] * takes(_decode, "k_scale"),
+    cache=["bf16", "fp16", *offered(_decode, e4m3="k_scale")],
     head_dims=[64, (192, 128), (576, 512)],
     page_sizes=[1, 16],
     max_q_len=1,
-    features=["softcap", "strided", "empty_requests", "shared_pages", "latent"]
-    + ["lse"] * takes(_decode, "lse")
-    + ["window"] * takes(_decode, "sliding_window"),
+    features=[
+        "softcap",
+        "strided",
+        "empty_requests",
+        "shared_pages",
+        "latent",
+        *offered(_decode, lse="lse", window="sliding_window"),
+    ],
 )
 def decode(
     q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, starts: Tensor, **o: Any
@@ -78,12 +99,19 @@ def decode(
     out, lse = q.new_empty(*q.shape[:2], v.shape[-1]), q.new_empty(q.shape[:2], dtype=torch.float32)
     call(
         _decode,
-        **{"q": q, "k_buffer": k, "v_buffer": v, "o": out, "lse": lse, "page_size": k.shape[1]},
-        **{"req_to_token": table[has_a_query], "b_seq_len": lengths[has_a_query]},
+        q=q,
+        k_buffer=k,
+        v_buffer=v,
+        o=out,
+        lse=lse,
+        page_size=k.shape[1],
+        req_to_token=table[has_a_query],
+        b_seq_len=lengths[has_a_query],
         attn_logits=lse.new_empty(*lse.shape, _SPLITS, v.shape[-1] + 1),
         num_kv_splits=_SPLITS,
         **{name: o.get(name) for name in ("sm_scale", "k_scale", "v_scale")},
-        **{"logit_cap": o["softcap"], "sliding_window": o.get("window")},
+        logit_cap=o["softcap"],
+        sliding_window=o.get("window"),
         is_mla=k.data_ptr() == v.data_ptr() and k.shape[-1] == 576,
     )
     return (out, lse) if takes(_decode, "lse") else out

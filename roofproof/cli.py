@@ -16,9 +16,16 @@ from roofproof.streams import guard_streams
 from roofproof.text import printable
 
 COMMANDS = (
-    *("check", "laws", "explore"),
-    *("model", "serve", "train", "context", "latency"),
-    *("cost", "bench"),
+    "check",
+    "laws",
+    "explore",
+    "model",
+    "serve",
+    "train",
+    "context",
+    "latency",
+    "cost",
+    "bench",
 )
 FAILED, BAD_INPUT = 1, 2
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000

@@ -26,7 +26,8 @@ def yes_or_no(answer: bool) -> str:
 
 def short_commit(run: Mapping[str, object]) -> str:
     commit = str(run["commit"] or "unknown")
-    return (commit[:10] if len(commit) > 12 else commit) + "-dirty" * bool(run.get("dirty"))
+    short = commit[:10] if len(commit) > 12 else commit
+    return f"{short}-dirty" if run.get("dirty") else short
 
 
 def counted(number: int, noun: str) -> str:

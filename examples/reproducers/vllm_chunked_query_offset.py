@@ -13,7 +13,18 @@ q = memory.as_strided((3, 1, 64), (2**30, 64, 1), 2**31).zero_()
 k, out, starts = torch.ones(3, 1, 64).half(), torch.empty(3, 1, 64).half(), torch.tensor([0, 3])
 caches = torch.zeros(1, 1, 8, 16, 8).half(), torch.zeros(1, 1, 64, 16).half()
 context_attention_fwd(
-    *(q, k, k, out, "auto", *caches, torch.zeros(1, 16).int(), starts.int(), starts[1:].int()),
-    *(3, 3, torch.ones(()), torch.ones(())),
+    q,
+    k,
+    k,
+    out,
+    "auto",
+    *caches,
+    torch.zeros(1, 16).int(),
+    starts.int(),
+    starts[1:].int(),
+    3,
+    3,
+    torch.ones(()),
+    torch.ones(()),
 )
 assert (out == 1).all(), f"got {out[:, 0, 0].tolist()}, want ones"

@@ -8,8 +8,19 @@ q = torch.zeros(2, 1, 64).half()
 v, out, starts = q + torch.arange(2)[:, None, None], torch.empty_like(q), torch.tensor([0, 2]).int()
 caches = torch.zeros(1, 1, 8, 16, 8).half(), torch.zeros(1, 1, 64, 16).half()
 context_attention_fwd(
-    *(q, q, v, out, "auto", *caches, torch.zeros(1, 16).int(), starts, starts[1:], 2, 2),
-    *(torch.ones(()), torch.ones(())),
+    q,
+    q,
+    v,
+    out,
+    "auto",
+    *caches,
+    torch.zeros(1, 16).int(),
+    starts,
+    starts[1:],
+    2,
+    2,
+    torch.ones(()),
+    torch.ones(()),
     alibi_slopes=torch.zeros(1),
     sliding_window=1,
 )

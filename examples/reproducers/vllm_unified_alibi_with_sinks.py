@@ -7,8 +7,22 @@ torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
 q, k = torch.zeros(2, 1, 64).half(), torch.zeros(1, 16, 1, 64).half()
 v, out, starts = torch.ones_like(k), torch.empty_like(q), torch.tensor([0, 2]).int()
 unified_attention(
-    *(q, k, v, out, starts, 2, starts[1:], 2, 0.125, True, (-1, -1)),
-    *(torch.zeros(1, 16).int(), 0, None, None, None),
+    q,
+    k,
+    v,
+    out,
+    starts,
+    2,
+    starts[1:],
+    2,
+    0.125,
+    True,
+    (-1, -1),
+    torch.zeros(1, 16).int(),
+    0,
+    None,
+    None,
+    None,
     alibi_slopes=torch.ones(1),
     sinks=torch.zeros(1),
 )

@@ -1,7 +1,15 @@
 """Merges the splits of a request. `V` is a plan.Variant.
 
-A split leaves each row's result in fp16, with the base-2 log of its total weight. `scratch` is the
-two buffers, the rows in one slot of them, and this program's own rows.
+A long request's keys are split over several programs. Each computes attention over its own keys,
+and the `lse`: the base-2 log of their total softmax weight. Such results merge exactly, as their
+mean weighted by 2**lse, so they can be merged in groups: a tree with `fan_in` children per node. A
+program stores its result in its slot, and then atomically increments its parent's counter. If it
+is not the last of its siblings to do so, it exits. The last one resets the counter, merges all
+their slots, and repeats this one level up. No program ever waits, so the merge cannot deadlock
+and needs no second launch. Slots are merged in order, so the result does not depend on who is last.
+
+A slot holds each row's result in fp16, and its lse. `scratch` is those two buffers, the number of
+rows in one slot, and this program's own rows.
 """
 
 import triton

@@ -89,7 +89,7 @@ def gemma4(config: Fields) -> Model:
 
     # Each layer also gets a small embedding of its own for every token.
     own_width = config.size("hidden_size_per_layer_input", minimum=0)
-    others = norms(hidden, 4 + bool(own_width))
+    others = norms(hidden, 5 if own_width else 4)
     if own_width:
         others += (*linear("per_layer_input_gate", hidden, own_width),)
         others += (*linear("per_layer_projection", own_width, hidden),)

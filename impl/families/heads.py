@@ -35,7 +35,8 @@ def with_its_head(model: Model, config: Config) -> Model:
         labels = 0
     elif not name.endswith("ForSequenceClassification"):
         raise NotCoveredError(f"the head of the architecture {show(name)} is not covered")
-    kind = f"a classifier with {labels:,} output{'s' * (labels > 1)}" if labels else "no head"
+    outputs = "1 output" if labels == 1 else f"{labels:,} outputs"
+    kind = f"a classifier with {outputs}" if labels else "no head"
     body = [tensor for tensor in model.after if tensor.name != "lm_head"]
     return model._replace(
         after=(*body, *more, Tensor("score", (labels, width), Role.HEAD)),

@@ -63,7 +63,7 @@ def mamba(config: Fields) -> Model:
         conv_length=config.size("conv_kernel"),
         state_size=width * state,
         out_width=width,
-        small_parameters=width * (state + 1 + config.flag("use_conv_bias")),
+        small_parameters=width * (state + 1) + (width if config.flag("use_conv_bias") else 0),
         bias=config.flag("use_bias"),
         inner=(
             *linear("linear_attn.x_proj", width, step_rank + 2 * state),
@@ -84,7 +84,7 @@ def _mamba2(
         conv_length=kernel,
         state_size=width * state,
         out_width=width,
-        small_parameters=3 * heads + width + conv_bias * conv_width,
+        small_parameters=3 * heads + width + (conv_width if conv_bias else 0),
         bias=bias,
         groups=groups,
     )

@@ -87,7 +87,9 @@ def falcon(config: Fields) -> Model:
     shares_a_norm = config.optional_flag("parallel_attn") and parallel_norms != 2
     width = config.optional_size("ffn_hidden_size") or 4 * config.size("hidden_size")
     feed_forward = Mlp(width, bias, _BLOOM_MLP)
-    return decoder(config, mixer, feed_forward, norms_per_layer=2 - shares_a_norm, norm_bias=True)
+    return decoder(
+        config, mixer, feed_forward, norms_per_layer=1 if shares_a_norm else 2, norm_bias=True
+    )
 
 
 @family(
@@ -128,7 +130,7 @@ def opt(config: Fields) -> Model:
     bias, affine = config.flag("enable_bias"), config.flag("layer_norm_elementwise_affine")
     mixer = _whole_heads(config, bias)._replace(out_name="out_proj")
     feed_forward = Mlp(config.size("intermediate_size"), bias, ("fc1", "fc2"))
-    model = decoder(config, mixer, feed_forward, norms_per_layer=2 * affine, norm_bias=True)
+    model = decoder(config, mixer, feed_forward, norms_per_layer=2 if affine else 0, norm_bias=True)
     hidden = model.hidden
     ends_in_a_norm = config.flag("do_layer_norm_before") and not config.flag(
         "_remove_final_layer_norm"

@@ -127,7 +127,9 @@ def weight_format(
         raise NotCoveredError("the config's quantization is not covered; give quant or bits")
     if any(s.get(key) == "float32" for s in sources for key in ("dtype", "torch_dtype")):
         return WeightFormat(notes=("The checkpoint is fp32; servers load it at 16 bits.",))
-    return WeightFormat(notes=(_NO_FORMAT,) * ("architectures" in config))  # a preset has none
+    if "architectures" in config:  # so it is a checkpoint's config, and not a preset
+        return WeightFormat(notes=(_NO_FORMAT,))
+    return WeightFormat()
 
 
 def _as_described(described: Fields, names: Callable[..., Exclusions]) -> WeightFormat:

@@ -32,7 +32,7 @@ def _block(name: str, sides: object) -> tuple[int, int]:
 
 def _fp8(described: Fields) -> Layout:
     static = described.get("activation_scheme") == "static"
-    layout = Layout(8, more_bytes=4 * static, fp8=True)
+    layout = Layout(8, more_bytes=4 if static else 0, fp8=True)
     if described.get("weight_block_size") is None:
         return layout
     outputs, inputs = _block("weight_block_size", described.get("weight_block_size"))

@@ -28,7 +28,7 @@ def sequence_bytes(
     model, held = context_model(config), _tokens_per_rank(tokens, degree)
     state = model.cache_bytes(held, value_bytes=0)  # recurrent, with a precision of its own
     values = {
-        "logits": held * model.vocabulary * model.generates,
+        "logits": held * model.vocabulary if model.generates else 0,
         "checkpoint_inputs": held * model.depth * model.hidden,
         "mlp_recompute": held * max(_intermediates(layer.feed_forward) for layer, _ in model.runs),
         "naive_scores": held * held * int(degree) * max(each.queries for each in _attention(model)),

@@ -56,12 +56,13 @@ def prompt_timer(
     attention_peak = max(peak, 1e12 * (card.fp8_tflops or 0)) if value_bytes == 1 else peak
     # Each part of a layer ends in an all-reduce. Even through a switch, a rank sends its sum once.
     parts = sum(
-        (bool(layer.mixer) + bool(layer.feed_forward)) * n
+        n
         for layer, n in model.runs
-        if layer.runs_on_text
+        for part in (layer.mixer, layer.feed_forward)
+        if part and layer.runs_on_text
     )
     link_bandwidth = (card.link_gb_s or PCIE_GB_S) * 1e9
-    link_seconds_per_token = (tp > 1) * parts * 2 * model.hidden / link_bandwidth
+    link_seconds_per_token = parts * 2 * model.hidden / link_bandwidth if tp > 1 else 0.0
 
     more_experts = _bytes_of_more_experts(served, batch)
 

@@ -72,7 +72,9 @@ class Model(NamedTuple):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.assumptions + (_TIED_BY_DEFAULT,) * self.tied_by_default
+        if self.tied_by_default:
+            return (*self.assumptions, _TIED_BY_DEFAULT)
+        return self.assumptions
 
     @property
     def depth(self) -> int:

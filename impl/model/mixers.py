@@ -80,7 +80,7 @@ class Attention(NamedTuple):
             yield from norms(self.query_width) + norms(self.kv_width)
         elif self.qk_norm:
             bias = self.qk_norm == QkNorm.PER_HEAD_WITH_BIAS
-            yield from norms(self.head_dim, 1 + ("k_proj" in widths), bias=bias)
+            yield from norms(self.head_dim, 2 if "k_proj" in widths else 1, bias=bias)
         if self.sinks:
             yield Tensor("self_attn.sinks", (self.heads,))
 

@@ -36,7 +36,7 @@ class Policy(NamedTuple):
             return -(-min(tokens, context) // self.block_size)
 
         if self.keeps is Keeps.A_STATE:
-            return states + (states > 1), states
+            return (states + 1 if states > 1 else states), states
         if self.keeps is Keeps.A_WINDOW:  # it need not start where a block does
             steady = min(covering(self.window) + 1, covering(context))
             return covering(self.window - 1 + in_flight) + 1, steady

@@ -27,7 +27,7 @@ class Buffers:
         mixers = {mixer for mixer, _ in model.mixers()}
         chosen = max((getattr(mixer, "chosen", 0) or 0 for mixer in mixers), default=0)
         own = sum(t.shape[1] for t in model.before if t.short_name == "embed_tokens_per_layer")
-        self._for_a_batch = batch_tokens * (4 * chosen + 2 * own * is_multimodal)
+        self._for_a_batch = batch_tokens * (4 * chosen + (2 * own if is_multimodal else 0))
         has_tables = is_multimodal or not _WITHOUT_ROPE_TABLES.fullmatch(model.family)
         self._tables = {mixer: _rope_table(model, mixer) for mixer in mixers if has_tables}
 

@@ -45,7 +45,7 @@ def ends_of_a_stage(model: Model, first: bool, last: bool) -> tuple[Tensor, ...]
     if model.family in _BOTH_ENDS_ON_EVERY_STAGE:
         embeds = last = True
     after = model.after if embeds else model.untied().after
-    return model.before * embeds + after * last
+    return (model.before if embeds else ()) + (after if last else ())
 
 
 def most_stages(layers: list[Layer]) -> int:

@@ -43,7 +43,8 @@ def loaded_bytes(
             bits += 32 * tensor.size
         elif layout:
             bits += 8 * _repacked_bytes(tensor, layout, served, settings.card) * tensor.copies
-            bits += 16 * tensor.size * (tensor.short_name == "kv_b_proj")  # decode's 16-bit copy
+            if tensor.short_name == "kv_b_proj":  # decode keeps a 16-bit copy
+                bits += 16 * tensor.size
         else:
             is_padded = tensor.role is Role.EXPERT and served.format.ideal_bits == 16
             held = _padded(tensor, step) if is_padded else tensor
@@ -82,7 +83,8 @@ def _repacked_bytes(tensor: Tensor, layout: Layout | Nf4, served: Served, card: 
         return layout.bytes(*_padded(tensor, 64).shape)
     width = outputs // 2 if tensor.short_name == "gate_up_proj" else math.gcd(outputs, inputs)
     if layout.block_inputs and width % layout.block_inputs:  # so its scales are repeated
-        finer, zero_bits = math.gcd(layout.block_inputs, width), layout.zero_bits * (not is_gptq)
+        finer = math.gcd(layout.block_inputs, width)
+        zero_bits = 0 if is_gptq else layout.zero_bits
         layout = layout._replace(block_inputs=finer, zero_bits=zero_bits)
     return layout.bytes(outputs, inputs)
 

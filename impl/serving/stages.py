@@ -57,7 +57,9 @@ class Stage(NamedTuple):
     @property
     def state_pool(self) -> int:
         """To capture its graphs, a recurrent model needs a block for each of `max_num_seqs`."""
-        return self.plan.is_recurrent * (self.settings.batch.sequences - 1) * self.block_bytes
+        if not self.plan.is_recurrent:
+            return 0
+        return (self.settings.batch.sequences - 1) * self.block_bytes
 
     def at(self, context: int) -> "Stage":
         """Had vLLM been started with that context, by which it also sizes some of its buffers."""
@@ -111,7 +113,8 @@ class Rank:
             raise SplitError(f"pp {pp} cannot run: it parts layers from the caches that they share")
         start = 0
         for stage in range(pp):
-            end = start + each + (pp - 1 - spare <= stage < pp - 1)
+            takes_a_spare = pp - 1 - spare <= stage < pp - 1
+            end = start + (each + 1 if takes_a_spare else each)
             yield self._stage(start, end, pp)
             start = end
 
@@ -123,7 +126,8 @@ class Rank:
             mixers.update(dict.fromkeys(layer.mixers, repeats))
         ends = departures.ends_of_a_stage(model, first, last)
         weights = sum(self._layer_bytes[start:end]) + loading.loaded_bytes(served, ends, settings)
-        weights += self._encoder_bytes * first + self._buffers.bytes(mixers)
+        encoder_bytes = self._encoder_bytes if first else 0
+        weights += encoder_bytes + self._buffers.bytes(mixers)
         worker = vllm_profile.Worker(
             model,
             layers,
@@ -134,11 +138,11 @@ class Rank:
             settings.kv_bits,
             unoffered=settings.card.memory_bytes - settings.offered,
             samples=last and model.generates,
-            encoder_bytes=self._encoder_bytes if first else 0,
+            encoder_bytes=encoder_bytes,
             tp=self.tp,
             pp=pp,
             dp=settings.dp,
         )
         estimate, block_bytes = vllm_profile.estimate(worker), self._plan.block_bytes(start, end)
-        head = 2 * model.after[-1].size * (first and last and model.tied_by_default)
+        head = 2 * model.after[-1].size if first and last and model.tied_by_default else 0
         return Stage(weights, worker, estimate, mixers, self._plan, block_bytes, settings, head)

@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
 
 def estimate(worker: Worker) -> Estimate:
     model, (tokens, sequences) = worker.model, worker.batch
-    logits = min(sequences, tokens) * model.vocabulary * worker.samples
+    logits = min(sequences, tokens) * model.vocabulary if worker.samples else 0
     sampling = _PER_LOGIT * logits + 2 * 2 * tokens * model.hidden  # inputs and outputs stay alive
     step = max(_forward(worker, tokens), sampling)
     peak = max(step, _ENCODER_PEAK if worker.encoder_bytes else 0)

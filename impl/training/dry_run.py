@@ -66,14 +66,15 @@ class DryRun:
 
     def peak(self) -> HighWater:
         m, recipe, state = self._fresh(), self._recipe, self.state()
-        replicas = recipe.gpus > 1 and not recipe.uses_fsdp  # DDP copies gradients into its buckets
-        resident = {"grads": state["grads"] * (recipe.grad_accum_buffer + replicas)}
-        for name, size in (state | resident).items():
+        resident_grads = state["grads"] if recipe.grad_accum_buffer else 0
+        if recipe.gpus > 1 and not recipe.uses_fsdp:  # DDP copies gradients into its buckets
+            resident_grads += state["grads"]
+        for name, size in (state | {"grads": resident_grads}).items():
             m.ledger.add(name, size)
         m.ledger.add("activations", _ID * m.tokens)
         kept_logits = self._passes(m)
         has_head = recipe.shards > 1 and recipe.method == "full" and not self._model.tied
-        head = has_head * m.itemsize * self._model.after[-1].size
+        head = m.itemsize * self._model.after[-1].size if has_head else 0
         scatter(m, self._ends, self._units[self._model.runs[0][0]], last=head)
         del kept_logits
         if recipe.uses_fsdp:  # it lets go of every buffer
@@ -100,7 +101,9 @@ class DryRun:
         if m.design.scales_branches:
             embedded = m.scale(embedded)
         (masks, unused_mask), tables = self._masks(m), self._rope_tables(m)
-        embedded = m.record(embedded, [embedded], list, [tables, masks][: 1 + recipe.checkpointing])
+        embedded = m.record(
+            embedded, [embedded], list, [tables, masks] if recipe.checkpointing else [tables]
+        )
         x = stack.run(m, embedded)
         m.enter("the final norm")
         x = m.norm(x, model.hidden)
@@ -138,7 +141,8 @@ class DryRun:
             m.new(len(made & windows) * size, itemsize),
             m.new(len(made - windows) * size, itemsize),
         )
-        m.ledger.add_and_free(m.bucket, 2 * size * bool(made - {None}))  # a window's two edges
+        if made - {None}:
+            m.ledger.add_and_free(m.bucket, 2 * size)  # a window's two edges
         return masks
 
     def _rope_tables(self, m: Modules) -> Value:

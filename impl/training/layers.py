@@ -87,7 +87,7 @@ def _flash(m: Modules, mixer: Attention, q: Value, k: Value, v: Value) -> tuple[
     if masked or mixer.head_dim > _WIDEST_GROUPED_HEAD:
         k, v = (_repeated(m, x, q.size, lazily=mixer.kv_heads == 1) for x in (k, v))
     inputs = [m.cast(x, BF16) for x in (q, k, v)]
-    additive_mask = m.new(masked * m.recipe.batch * m.recipe.seq_len**2, BF16)
+    additive_mask = m.new(m.recipe.batch * m.recipe.seq_len**2 if masked else 0, BF16)
     log_sum_exp = m.new(m.tokens * mixer.heads, FP32)
     output = m.apply(inputs, saves=[*inputs, additive_mask, log_sum_exp], saves_output=True)
     # Concatenated queries are laid out by head. So is the output, which must then be copied.
@@ -150,7 +150,8 @@ def _experts(m: Modules, part: Experts, hidden: int, x: Value, weights: Value) -
     gate_up = _expert_weight(m, part.total, hidden, 2 * width, 2 * rank)
     order = m.new(2 * visits, _INDEX)
     # For a single expert, peft holds the adapters' products beside their sums with the weights.
-    updates = m.new(3 * width * hidden * (part.total == 1 and _adapts_experts(m)), m.itemsize)
+    holds_updates = part.total == 1 and _adapts_experts(m)
+    updates = m.new(3 * width * hidden if holds_updates else 0, m.itemsize)
     copies = m.apply([x], visits * hidden, saves=[order], temporaries=x.size * x.itemsize)
     widening = gate_up()  # peft keeps it until the experts are done
     gate, up = m.halves(m.product(copies, widening, visits * 2 * width))
@@ -171,8 +172,11 @@ def _weighted_sum(m: Modules, rows: Value, weights: Value, like: Value) -> Value
         m.ledger.add_and_free(m.bucket, chunk)
         # The last chunk to go back has two wide gradients, and a cast on the way in or out.
         narrowed, summed = chunk * rows.itemsize // wide, chunk * like.size // rows.size
-        extra = 2 * chunk - narrowed + max(narrowed, summed) * (wide > rows.itemsize)
-        extra += chunk * (wide == BF16)  # the fp32 sum's gradient is expanded as it is cast back
+        extra = 2 * chunk - narrowed
+        if wide > rows.itemsize:
+            extra += max(narrowed, summed)
+        if wide == BF16:  # the fp32 sum's gradient is expanded as it is cast back
+            extra += chunk
         return m.apply([rows, weights], like.size, saves=[rows, weights], temporaries=extra)
     products = m.multiply(rows, weights)
     size, total = products.size, m.new(like.size, FP32)  # CUDA's autocast sums in fp32
@@ -196,5 +200,5 @@ def _expert_weight(
         m.cast(m.parameter(experts * rank * n, adapter=True), m.itemsize) for n in (inputs, outputs)
     )
     # With several experts, each gradient is made and then scaled: first B's, and then A's.
-    scaled = m.itemsize * max(a.size, b.size - a.size) * (experts > 1)
+    scaled = m.itemsize * max(a.size, b.size - a.size) if experts > 1 else 0
     return lambda: m.apply([a, b], size, saves=[a, b], temporaries=scaled)

@@ -22,8 +22,8 @@ class Modules(Operators):
 
         def accumulate(gradient: list[Value]) -> list[Value]:
             gradient.clear()  # it becomes the parameter's own, or is added to that
-            is_kept = self.keeps_gradients and not has_a_gradient
-            self.ledger.add("grads", size * itemsize * is_kept)
+            if self.keeps_gradients and not has_a_gradient:
+                self.ledger.add("grads", size * itemsize)
             return []
 
         return Value(size, itemsize, None, self.leaf(accumulate))

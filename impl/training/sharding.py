@@ -52,7 +52,8 @@ def gathered_layer(
     if not x.node:  # no gradient will come to set it off
         end.gradients.append(Value(0, 0, None))
     output = layer(x.view(x.node and end))
-    m.ledger.add("weights", -own.weights * reshards)
+    if reshards:
+        m.ledger.add("weights", -own.weights)
     return m.record(output, [output], before_backward)
 
 
@@ -62,9 +63,11 @@ def scatter(m: Modules, own: Unit, later: Unit, last: int = 0) -> None:
     m.ledger.add("grads", own.scattered - later.scattered)
     m.ledger.add("grads", -own.grads)
     share = own.scattered // m.recipe.shards
-    narrow = share * (m.recipe.precision == "master")  # reduced in bf16, and then cast to fp32
+    # With master weights, it is reduced in bf16 and then cast to fp32.
+    narrow = share if m.recipe.precision == "master" else 0
     m.ledger.add("grads", share + 2 * narrow)
     m.ledger.add_and_free("grads", last)  # a loop variable keeps the last gradient until here
-    m.ledger.add("grads", -(share + narrow) * m.recipe.grad_accum_buffer)
+    if m.recipe.grad_accum_buffer:
+        m.ledger.add("grads", -(share + narrow))
     if m.recipe.shards == m.recipe.gpus:  # replicas keep it until the backward pass ends
         m.ledger.add("grads", -narrow)

@@ -64,7 +64,7 @@ def state_of(
 def code_book_bytes(recipe: Recipe, largest_trained: int) -> int:
     """Two code books, which all the 8-bit moments share."""
     in_use = recipe.optimizer == "adamw_8bit" and largest_trained >= _SMALLEST_8BIT
-    return 2 * 256 * FP32 * in_use
+    return 2 * 256 * FP32 if in_use else 0
 
 
 def optimizer_temporaries(recipe: Recipe, grads: int, largest_trained: int) -> int:

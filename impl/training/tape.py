@@ -1,4 +1,17 @@
-"""Autograd in sizes alone: what each operator saves, and what its backward pass makes and frees."""
+"""Autograd in sizes alone: what each operator saves, and what its backward pass makes and frees.
+
+A step's peak memory depends on which tensors are alive together, so this replays the step as torch
+would run it, with sizes in place of data. Each `Value` holds an `Allocation`, which is in the
+`Ledger` from its creation until Python drops the last reference to it, like a real tensor's
+storage. In the forward pass, each operator appends a `Node` to the tape. The node holds the tensors
+that torch would save for the backward pass, and so keeps them alive. The backward pass pops the
+nodes, latest first: each allocates its inputs' gradients, and then releases what it saved. A
+checkpointed layer saves only its input, and is run again when the backward pass reaches it. The
+ledger's high-water mark over all of this is the peak.
+
+So a variable's lifetime is part of the result: in this package, a new name for a `Value`, or a
+missing `del`, can change the peak.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -32,8 +32,20 @@ _SAVED = {
 }
 _GIVE_A_VERDICT = ("check", "cost", "bench", "explore")
 _NAME_INPUTS = (
-    *("model", "models", "gpu", "settings", "shapes", "compare", "history", "known_failures"),
-    *("calculator", "attention", "kernel", "paged_kernel", "versus", "extra_laws"),
+    "model",
+    "models",
+    "gpu",
+    "settings",
+    "shapes",
+    "compare",
+    "history",
+    "known_failures",
+    "calculator",
+    "attention",
+    "kernel",
+    "paged_kernel",
+    "versus",
+    "extra_laws",
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from roofproof.pages.rendering import State, render, width
 from roofproof.spec.cards import Card, find_card
 from roofproof.spec.questions import SERVING_PARTS, ServingMemory
-from roofproof.text import gib
+from roofproof.text import counted, gib
 
 _CARDS = ("rtx-4090", "rtx-5090", "l40s", "h100", "h200")
 _CONTEXTS, _CHATS = [2**n for n in range(9, 18)], [2**n for n in range(7)]
@@ -76,7 +76,6 @@ def _verdict(answer: Mapping[str, Any]) -> str:
     if answer["fits"] and (obstacle := answer.get("obstacle")):
         return f"✗ {obstacle['reason']}"
     if answer["fits"]:
-        most = answer["chats_that_fit"]
-        return f"✓ fits{doubt}, with room for {most:,} sequence{'s' * (most != 1)}"
+        return f"✓ fits{doubt}, with room for {counted(answer['chats_that_fit'], 'sequence')}"
     needed = answer["cards_needed"]
     return f"✗ needs {needed:,} GPUs{doubt}" if needed else "✗ no split fits"

@@ -90,9 +90,20 @@ def test_unquantized_modules_are_named_in_several_ways(entry, excluded):
 
 ENTRIES = [
     *(f"model.layers.1{rest}" for rest in ("", ".mlp", ".mlp.up_proj", ".self_attn.q_proj")),
-    *("up_proj", "layers.1.mlp.up_proj", "model.layers.*.mlp.up_proj", "LlamaMLP", "model"),
-    *("re:.*mlp", "re:.*mlp$", "re:.*gate", "re:.*gate$", "re:layers.*", "re:model.layers.[02].*"),
-    *("re:.*feed_forward.*", "re:.*language_model.*", "language_model.model.layers.0.mlp.up_proj"),
+    "up_proj",
+    "layers.1.mlp.up_proj",
+    "model.layers.*.mlp.up_proj",
+    "LlamaMLP",
+    "model",
+    "re:.*mlp",
+    "re:.*mlp$",
+    "re:.*gate",
+    "re:.*gate$",
+    "re:layers.*",
+    "re:model.layers.[02].*",
+    "re:.*feed_forward.*",
+    "re:.*language_model.*",
+    "language_model.model.layers.0.mlp.up_proj",
 ]
 
 
