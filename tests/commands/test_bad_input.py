@@ -185,7 +185,7 @@ OUTPUTS = pytest.mark.parametrize(
 )
 FULL_DISK = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-ONE_LAW = ("check", "--calculator", "exact", "--law", "cache_never_shrinks")
+ONE_LAW = ("check", "--calculator=exact", "--law=cache_never_shrinks", "--model=llama-3.2-1b")
 
 
 def run_into(stdout, *arguments, stderr=subprocess.PIPE):
@@ -213,8 +213,8 @@ def test_output_to_a_full_disk(arguments):
 
 @FULL_DISK
 @pytest.mark.parametrize("arguments", [(*ONE_LAW, "--junit"), ("serve", "qwen3-4b", "--html")])
-def test_a_file_on_a_full_disk(shell, arguments):
-    result = shell(*arguments, "/dev/full")
+def test_a_file_on_a_full_disk(cli, arguments):
+    result = cli(*arguments, "/dev/full")
     assert result.status == 2
     assert result.err.endswith("Error: cannot write /dev/full: No space left on device\n")
 

@@ -1,5 +1,6 @@
 """No run loses a file or leaves a stale report, however it ends."""
 
+import contextlib
 import json
 import os
 import re
@@ -75,12 +76,12 @@ def test_only_one_function_writes_a_file_that_outlives_a_run():
     folders = ("spec", "impl", "properties", "golden", "gpu_tests", "roofproof")
     sources = {path.resolve() for name in folders for path in ROOT.glob(f"{name}/**/*.py")}
     others = [path for path in sources if writes.search(path.read_text(encoding="utf-8"))]
-    # The rest write only in a temporary folder, or to a pipe.
+    # The oracles' cache renames its own files. The rest write to a temporary folder, or a pipe.
     assert {str(path.relative_to(ROOT)) for path in others} == {
         "spec/writing.py",
         "roofproof/tracking/gpu/everything.py",
         "impl/built/meta.py",
-        "properties/oracles/asking.py",
+        "properties/oracles/cache.py",
         "properties/oracles/models.py",
         "properties/oracles/vllm/client.py",
         "properties/oracles/vllm/worker/__main__.py",
@@ -151,20 +152,33 @@ def test_an_output_never_replaces_a_file_of_another_kind(cli, config_file, argum
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
 
-def test_only_the_steps_summary_is_added_to(shell):
-    Path("step").write_text("Earlier in this step.\n")
-    for file in ("step", "step", "own.md", "own.md"):
-        assert shell(*QUICK, f"--summary={file}", GITHUB_STEP_SUMMARY="step").status == 0
-    assert Path("step").read_text() == "Earlier in this step.\n" + 2 * Path("own.md").read_text()
+@pytest.fixture(scope="module")
+def reports_of_a_passing_run(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("passing")):
+        Path("mine.py").write_text(CALCULATOR)
+        assert started(*QUICK, *REPORTS, GITHUB_STEP_SUMMARY="").wait() == 0
+        return {path: path.read_text() for path in Path().glob("out.*")}
 
 
-def green_reports():
-    assert started(*QUICK, *REPORTS).wait() == 0
-    return {path: path.read_text() for path in Path().glob("out.*")}
+@pytest.fixture
+def green(project, reports_of_a_passing_run):
+    """The project, as a passing run has left it."""
+    for path, text in reports_of_a_passing_run.items():
+        path.write_text(text)
+    return reports_of_a_passing_run
 
 
-def test_bad_input_leaves_no_green_report_and_no_other_file_is_removed(cli):
-    green = green_reports()
+def test_only_the_steps_summary_is_added_to(cli, green, monkeypatch):
+    summary = green[Path("out.md")]
+    Path("step").write_text("Earlier in this step.\n" + summary)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step")
+    for file in ("step", "out.md"):
+        assert cli(*QUICK, f"--summary={file}").status == 0
+    assert Path("step").read_text() == "Earlier in this step.\n" + 2 * summary
+    assert Path("out.md").read_text() == summary
+
+
+def test_bad_input_leaves_no_green_report_and_no_other_file_is_removed(cli, green):
     assert len(green) == 3
     Path("pyproject.toml").write_text('[tool.roofproof]\njunit = "out.xml"')
     for mistake in ("--law=no_such_law", "--seed=x", "--no-such-option"):
@@ -178,8 +192,7 @@ def test_bad_input_leaves_no_green_report_and_no_other_file_is_removed(cli):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_no_green_report_and_no_folder(stop, tmp_path):
-    green = green_reports()
+def test_a_stopped_run_leaves_no_green_report_and_no_folder(stop, tmp_path, green):
     (temporary := tmp_path / "tmp").mkdir()
     run = started(*QUICK, *REPORTS, STALL="1", TMPDIR=str(temporary))
     wait_until(Path("stalled").exists)
@@ -191,19 +204,22 @@ def test_a_stopped_run_leaves_no_green_report_and_no_folder(stop, tmp_path):
     assert Path("out.xml").exists() == (stop == signal.SIGTERM)
 
 
-@pytest.mark.parametrize("narrowed", ["--model=llama-3.2-1b", "--families=llama"])
-def test_a_narrowed_run_leaves_alone_what_it_did_not_run(shell, narrowed):
+@pytest.mark.parametrize(
+    "narrowed",
+    ["--model=llama-3.2-1b", pytest.param("--families=llama", marks=pytest.mark.nightly)],
+)
+def test_a_narrowed_run_leaves_alone_what_it_did_not_run(cli, narrowed):
     Path("known.toml").write_text(UNSCOPED)
     arguments = ("--calculator=mine.py", f"--law={CACHE}", "--write-known=known.toml")
-    result = shell("check", *arguments, narrowed)
+    result = cli("check", *arguments, narrowed)
     assert (result.status, Path("known.toml").read_text()) == (0, UNSCOPED)
     assert "still has no scope" in result.out
 
 
-def test_a_dropped_entry_takes_nobodys_comment_with_it(shell):
+def test_a_dropped_entry_takes_nobodys_comment_with_it(cli):
     stale = f'# Top.\n[{RISES}]\n# Ours.\nreason = "Fixed since."\n\n'
     Path("known.toml").write_text(stale + UNSCOPED)
-    assert shell(*QUICK[:3], "--write-known=known.toml").status == 0
+    assert cli(*QUICK[:3], "--write-known=known.toml").status == 0
     text = Path("known.toml").read_text()
     assert [*tomllib.loads(text)] == [CACHE]
     assert re.fullmatch(r"# Top.\s+# Ours.\s+" + re.escape(UNSCOPED), text)
@@ -231,9 +247,9 @@ def test_a_write_that_does_not_fit_leaves_the_file_whole():
     assert not [*Path().glob(".known*")]
 
 
-def test_a_full_disk_is_not_the_subjects_fault(shell):
+def test_a_full_disk_is_not_the_subjects_fault(cli):
     Path("mine.py").write_text("def weight_bytes(config, bits):\n    raise OSError(28, 'No space')")
-    shell(*QUICK).assert_refused("the disk is full")
+    cli(*QUICK).assert_refused("the disk is full")
 
 
 def test_a_home_that_cannot_be_written_is_not_the_kernels_fault(shell):

@@ -128,10 +128,11 @@ def test_a_name_stays_text(opened, cli, config_file, tmp_path, command):
     assert not tab.locator("img").count()
 
 
-def test_check_shows_each_law_and_its_counterexample(opened, shell, tmp_path):
+def test_check_shows_each_law_and_its_counterexample(opened, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(f"def weight_bytes(config, bits): raise KeyError({MARKUP!r})")
     laws = ("--families", "llama")
-    tab, report = opened(shell, "check", "--calculator", "mine.py", *laws, status=1)
+    tab, report = opened(cli, "check", "--calculator", "mine.py", *laws, status=1)
     for law in report["laws"]:
         assert law["statement"] in tab.inner_text("main")
         assert law["reason"] in tab.inner_text("main")
@@ -140,10 +141,13 @@ def test_check_shows_each_law_and_its_counterexample(opened, shell, tmp_path):
     assert not tab.locator("img").count()
 
 
-def test_bench_shows_each_shape_and_its_history(opened, shell):
+def test_bench_shows_each_shape_and_its_history(opened, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shapes.toml").write_text("[short]\ncontext = 40\n[longer]\ncontext = 80")
     bench = ("bench", "--device", "cpu", "--kernel", "roofproof.spec.attention.reference:reference")
-    assert shell(*bench, "--save", "first").status == 0
-    tab, report = opened(shell, *bench)
+    bench += ("--shapes", "shapes.toml")
+    assert cli(*bench, "--save", "first").status == 0
+    tab, report = opened(cli, *bench)
     for shape, shown in zip(report["shapes"], tab.locator("article").all(), strict=True):
         assert f"{shape['seconds'] * 1e6:,.1f} µs" in shown.inner_text()
         assert {"floor", "gather+sdpa"} <= set(shown.locator("span").all_inner_texts())
@@ -158,10 +162,11 @@ def test_no_control_character_or_lone_surrogate_reaches_a_page():
     assert json.dumps(shown) in page
 
 
-def test_a_subjects_escape_character_does_not_reach_checks_page(shell, tmp_path):
+def test_a_subjects_escape_character_does_not_reach_checks_page(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     source = "def kv_cache_bytes(config, tokens): raise ValueError('\\x1b[2J')"
     (tmp_path / "mine.py").write_text(source)
-    shell("check", "--calculator", "mine.py", "--law", "cache_never_shrinks", "--html", "page.html")
+    cli("check", "--calculator", "mine.py", "--law", "cache_never_shrinks", "--html", "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert r"\x1b[2J" in page
     assert "\x1b" not in page

@@ -99,8 +99,16 @@ def test_a_refusal_ends_with_its_cause(cli, config_file, command, config, cause)
     ("config", "options"),
     [
         (WINDOWS, {"method": "qlora", "optimizer": "adamw_8bit", "precision": "mixed"}),
-        (WINDOWS, {"method": "full", "checkpointing": False, "precision": "mixed", "gpus": 2}),
-        (DEEPSEEK, {"method": "full", "optimizer": "adamw_foreach", "grad_accum_buffer": True}),
+        pytest.param(
+            WINDOWS,
+            {"method": "full", "checkpointing": False, "precision": "mixed", "gpus": 2},
+            marks=pytest.mark.nightly,
+        ),
+        pytest.param(
+            DEEPSEEK,
+            {"method": "full", "optimizer": "adamw_foreach", "grad_accum_buffer": True},
+            marks=pytest.mark.nightly,
+        ),
         (DEEPSEEK, {"method": "full", "gpus": 4, "sharding": "fsdp", "precision": "master"}),
     ],
     ids=lambda each: each.get("model_type") or " ".join(map(str, each.values())),

@@ -238,6 +238,7 @@ def test_a_realistic_model_is_of_a_real_size_and_transformers_builds_it(family):
     assert oracles.parameters(configs[0]) == impl.parameters(configs[0])
 
 
+@pytest.mark.usefixtures("real_workers")
 def test_a_long_search_shows_its_progress_apart_from_its_answer(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("roofproof.commands.progress._BETWEEN_LINES", 0.05)
     (tmp_path / "slow.py").write_text(

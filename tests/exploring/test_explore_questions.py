@@ -93,6 +93,7 @@ def test_an_fp8_cache_never_slows_decode(answer_to):
         assert (fp8["flops"], fp8["bytes"] < bf16["bytes"]) == (bf16["flops"], True)
 
 
+@pytest.mark.nightly  # the next question makes the same kind of search, and traces it too
 def test_qlora_comes_near_loras_peak_and_no_further(answer_to):
     value, example = answer_to(6)["extreme"].values()
     qlora, lora = (

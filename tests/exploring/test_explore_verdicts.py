@@ -94,6 +94,7 @@ def test_nan_in_an_entry_that_the_contract_lacks_refutes_too(explore):
     assert "nan" in explore("pass_times.own != 0", source=source)["reason"]
 
 
+@pytest.mark.usefixtures("real_workers")
 def test_a_hang_refutes_the_claim(explore):
     source = "def parameters(config):\n while True: pass"
     assert "did not return" in explore("parameters > 0", "--timeout", 0.2, source=source)["reason"]
@@ -139,6 +140,7 @@ def test_a_model_that_cannot_be_judged_is_named_and_half_of_them_is_too_many(
     assert (result.status, "package  not judged" in result.out) == (0, True)
 
 
+@pytest.mark.usefixtures("real_workers")
 def test_a_crash_on_one_model_leaves_the_others_their_verdicts(explore):
     source = "import os\ndef parameters(c): return os._exit(1) if c['hidden_size'] == 2560 else 1"
     models = ("--model", "qwen3-4b", "--model", "qwen3-8b")

@@ -39,7 +39,17 @@ def test_every_family_that_impl_reads_has_a_strategy():
     assert set(FAMILIES) <= set(EVERY_FAMILY)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+# The laws hold every family to transformers in each run, so most of these draws can wait.
+ONE_OF_EACH_KIND = ("llama", "mixtral", "deepseek_v3", "mamba", "gemma3")
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        name if name in ONE_OF_EACH_KIND else pytest.param(name, marks=pytest.mark.nightly)
+        for name in FAMILIES
+    ],
+)
 def test_drawn_configs_match_transformers(family):
     skip_unless_built_in(family)
 

@@ -14,7 +14,7 @@ from roofproof.sanitizer.devices import faithful_to_a_gpu, prepare_device
 from roofproof.sanitizer.watcher import Watcher, watched_by
 from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, shape_of, to_e4m3
 from tests.faults.trying import outcomes
-from tests.faults.unsafe import SAFETY_LAWS
+from tests.faults.unsafe import BOUNDS, RACES, SCRATCH
 
 DEVICE = prepare_device()
 H200 = Target(capability=90, multiprocessors=132)
@@ -70,25 +70,37 @@ def test_the_patched_interpreter_rounds_as_a_gpu_does():
     assert_same(converted(codes, torch.float32, "cast"), codes)
 
 
-VALUES = ["kernel_is_tight", "poison_in_unused_rows_changes_nothing"]
-MERGES = ["census_counts_every_token_once", *SAFETY_LAWS[:3]]
+TIGHT, POISON = "kernel_is_tight", "poison_in_unused_rows_changes_nothing"
+CENSUS = "census_counts_every_token_once"
 PLANS = {
-    "sm_80": (Target(80, 1), {}, VALUES),
-    "many splits": (H200, {}, VALUES),
-    "a deep tree": (Target(90, 8), {"fan_in": 2, "least_tiles": 1}, [VALUES[0], *MERGES]),
-    "two launches": (Target(90, 8), {"launches": 2}, [VALUES[0], *MERGES]),
+    "sm_80": (Target(80, 1), {}),
+    "many splits": (H200, {}),
+    "a deep tree": (Target(90, 8), {"fan_in": 2, "least_tiles": 1}),
+    "two launches": (Target(90, 8), {"launches": 2}),
 }
+# The default plan meets all of these laws in every run. Each other plan's values are checked too,
+# and the races of the tree, which the default plan keeps shallow.
+EVERY_RUN = [*((name, TIGHT) for name in PLANS), ("a deep tree", RACES)]
+NIGHTLY = [
+    ("sm_80", POISON),
+    ("many splits", POISON),
+    *(("a deep tree", law) for law in (CENSUS, BOUNDS, SCRATCH)),
+    *(("two launches", law) for law in (CENSUS, BOUNDS, SCRATCH, RACES)),
+]
 
 
-@pytest.mark.parametrize("name", PLANS)
-def test_other_plans_are_right(name):
-    target, settings, laws = PLANS[name]
+@pytest.mark.parametrize(
+    ("name", "law"),
+    [*EVERY_RUN, *(pytest.param(*each, marks=pytest.mark.nightly) for each in NIGHTLY)],
+)
+def test_other_plans_are_right(name, law):
+    target, settings = PLANS[name]
 
     def kernel(step):
         return run(step, target, default_tuning(shape_of(step))._replace(**settings))
 
-    for outcome in outcomes("kernel", kernel, laws=laws, any_shape=True, tight=True):
-        assert outcome.status == "passed", outcome.reason
+    (outcome,) = outcomes("kernel", kernel, laws=[law], any_shape=True, tight=True)
+    assert outcome.status == "passed", outcome.reason
 
 
 def test_the_laws_meet_two_softmaxes_in_a_program():
