@@ -3,7 +3,7 @@
 It takes the options of `check` as `--roofproof-calculator`, `--roofproof-seed` and so on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,42 +12,55 @@ import pytest
 from roofproof.commands import check
 from roofproof.gpu_tests.fixtures import BenchmarkFixtures
 from roofproof.harness.declaring.law import Law
-from roofproof.harness.running.plan import Trial
-from roofproof.pytest_run import PytestRun
+from roofproof.harness.options import OPTIONS, CheckOptions
+from roofproof.pytest_run import PlannedTrial, PytestRun
+from roofproof.pytest_verdict import law_parameter_of
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KINDS
 from roofproof.subjects import TRITON, subject_ref
 
+pytest_plugins = ["roofproof.pytest_verdict"]
+
 _RUN = pytest.StashKey[PytestRun]()
-_PYTESTS_OWN = ("jobs", "fail_fast", "junit", "html", "as_json")
+_SEED = "roofproof_seed"
 
 
-def _options() -> Iterator[click.Option]:
-    every = (each for each in check.command.params if isinstance(each, click.Option))
-    return (each for each in every if each.name not in _PYTESTS_OWN)
+def _options_of_check() -> dict[str, click.Option]:
+    """Those that mean something under pytest, by their flags there."""
+    names = [*KINDS, *(name for name, option in OPTIONS.items() if option.in_pytest)]
+    return {
+        "--roofproof-" + option.opts[0].removeprefix("--"): option
+        for option in check.command.params
+        if isinstance(option, click.Option) and option.name in names
+    }
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("roofproof")
-    for option in _options():
-        how: dict[str, Any] = {"action": "store_true" if option.is_flag else "append"}
-        flag = f"--roofproof-{option.opts[0].removeprefix('--')}"
-        group.addoption(flag, **how, help=(option.help or "").replace("%", "%%"))
+    for flag, option in _options_of_check().items():
+        action = "store_true" if option.is_flag else "append"
+        group.addoption(flag, action=action, help=(option.help or "").replace("%", "%%"))
 
 
-def _words(config: pytest.Config) -> Iterator[str]:
-    for option in _options():
-        given = config.getoption(f"--roofproof-{option.opts[0].removeprefix('--')}")
-        yield from (
-            [option.opts[0]] if given is True else (f"{option.opts[0]}={v}" for v in given or ())
-        )
+def _read_options(config: pytest.Config) -> CheckOptions:
+    """`check` parses them, so that they mean the same here."""
+    words = []
+    for flag, option in _options_of_check().items():
+        given = config.getoption(flag)
+        if given is True:
+            words.append(option.opts[0])
+        elif given:
+            words += [f"{option.opts[0]}={value}" for value in given]
+    keywords = check.command.make_context("check", words).params
+    del keywords["as_json"]
+    if hasattr(config, "workerinput"):  # each of xdist's workers must draw what the others do
+        keywords["seed"] = config.workerinput[_SEED]
+    return CheckOptions.from_keywords(**keywords)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     try:
-        options = check.command.make_context("check", [*_words(config)]).params
-        # Each of xdist's workers must draw what the others do.
-        options["seed"] = getattr(config, "workerinput", {}).get("roofproof_seed", options["seed"])
-        run = config.stash[_RUN] = PytestRun(options | {"failures_folder": ""})
+        run = config.stash[_RUN] = PytestRun(_read_options(config))
     except (BadInputError, click.ClickException) as error:
         raise pytest.UsageError(str(error)) from None
     config.add_cleanup(run.runner.close)
@@ -57,39 +70,35 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    node.workerinput["roofproof_seed"] = node.config.stash[_RUN].request.subjects[0].settings.seed
+    node.workerinput[_SEED] = node.config.stash[_RUN].options.seed
 
 
 def pytest_report_header(config: pytest.Config) -> str:
-    return f"roofproof seed: {config.stash[_RUN].request.subjects[0].settings.seed}"
+    return f"roofproof seed: {config.stash[_RUN].options.seed}"
 
 
-def _trials_of(function: Any, config: pytest.Config) -> list[Trial]:
+def _planned_for(function: Any, config: pytest.Config) -> list[PlannedTrial]:
     """The users' extra laws have no test of their own, so they ride on `test_extra_law`."""
-    trials = config.stash[_RUN].trials
+    planned = config.stash[_RUN].planned
     if law := getattr(function, "law", None):
-        return [each for each in trials if each.law.declared_as == law.declared_as]
-    return [each for each in trials if each.law.source]
+        return [each for each in planned if each.trial.law.declared_as == law.declared_as]
+    return [each for each in planned if each.trial.law.source]
+
+
+def _test_id(planned: PlannedTrial) -> str:
+    trial = planned.trial
+    return f"{trial.law.name}-{trial.label}" if trial.law.source else trial.label
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "trial" in metafunc.fixturenames:
-        trials = _trials_of(metafunc.function, metafunc.config)
-        ids = [f"{each.law.name}-" * bool(each.law.source) + each.label for each in trials]
-        metafunc.parametrize("trial", trials, ids=ids, indirect=True)
+        planned = _planned_for(metafunc.function, metafunc.config)
+        metafunc.parametrize("trial", planned, ids=list(map(_test_id, planned)), indirect=True)
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """pytest would report a law that is for none of the subjects as a skip, and it is not one."""
-    items[:] = [
-        item
-        for item in items
-        if not _is_a_law(item) or _trials_of(getattr(item, "function", None), config)
-    ]
-
-
-def pytest_collection_finish(session: pytest.Session) -> None:
-    session.config.stash[_RUN].expected = sum(map(_is_a_law, session.items))
+    items[:] = [item for item in items if not _is_a_law(item) or law_parameter_of(item)]
 
 
 def _is_a_law(item: pytest.Item) -> bool:
@@ -99,4 +108,5 @@ def _is_a_law(item: pytest.Item) -> bool:
 @pytest.fixture
 def trial(request: pytest.FixtureRequest) -> Callable[[Law | None], None]:
     """Runs this test's law on this test's subject."""
-    return lambda _: request.config.stash[_RUN].run(request.param)
+    planned: PlannedTrial = request.param
+    return lambda _: planned.run_as(request.node)

@@ -1,66 +1,88 @@
-"""The trials of one request as pytest runs them, with the verdict on the whole run at the end."""
+"""Runs the trials of one request as pytest's tests. `pytest_verdict.py` judges the whole run."""
 
-import functools
+import dataclasses
 import os
 import warnings
+import zlib
 from typing import Any
 
 import pytest
 
-from roofproof.commands.check import replay_command, request_options
 from roofproof.commands.outputs import prepare_outputs
+from roofproof.harness.guard import in_a_worker
+from roofproof.harness.options import CheckOptions, subject_name
 from roofproof.harness.reporting.report import explain_failure
-from roofproof.harness.running.gate import judge_run
-from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import Trial, plan
-from roofproof.harness.workers.isolation import Runner
-from roofproof.harness.workers.worker import in_a_worker
-from roofproof.request import read_request
-from roofproof.results import summary_markdown, write_known_failures
-from roofproof.spec.writing import write_file
+from roofproof.harness.running.plan import Trial
+from roofproof.harness.workers.runner import Runner
+from roofproof.pytest_verdict import (
+    MESSAGE,
+    LawParameter,
+    TrialMessage,
+    law_parameter_of,
+    require_the_judge,
+)
+from roofproof.request import FAILURES_FOLDER, read_request
+
+
+def seed_of_the_session(seed: Any) -> Any:
+    """Each of xdist's workers must draw the same examples, also where the seed is `random`."""
+    session = os.environ.get("PYTEST_XDIST_TESTRUNUID")
+    if session and str(seed).lower() == "random":
+        return zlib.crc32(session.encode()) % 10**9
+    return seed
 
 
 class PytestRun:
-    """`options` are those of `check`. `expected` is how many trials make the whole run."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: CheckOptions) -> None:
         if not in_a_worker():  # which imports the test module for a kernel that is in it
-            prepare_outputs("check", options)
-        self.request, self._options = read_request(**request_options(options)), options
-        self.trials, self.runner = plan(self.request), Runner(self.request.device, in_pytest=True)
-        self.expected, self._outcomes = len(self.trials), list[Outcome]()
+            prepare_outputs("check", options.as_keywords())
+        # A bare `pytest` on the built-in subjects leaves no files behind.
+        self.request = read_request(options, FAILURES_FOLDER if options.subjects else None)
+        self.runner = Runner(self.request.device, in_pytest=True)
+        self.planned = [PlannedTrial(self, place) for place in range(len(self.request.trials))]
+        names = {kind: subject_name(subject) for kind, subject in options.subjects.items()}
+        self.options = dataclasses.replace(options, subjects=names)  # so that it can be pickled
+        self._selected: list[pytest.Item] = []
 
-    def run(self, trial: Trial) -> None:
-        """Ends the current test as the law ended. The last one also fails if the run does."""
-        outcome = self.runner.run(trial)
-        self._outcomes.append(outcome)
-        own, problems = [*self.request.warnings, *outcome.remarks.warnings], list[str]()
-        if len(self._outcomes) == self.expected:
-            own, problems = self._finish()
-        elif self.request.strict and own and "PYTEST_XDIST_WORKER" in os.environ:
-            problems = ["strict fails the check for any warning."]  # no worker sees the whole run
-        for warning in own:
+    def selected_tests(self, session: pytest.Session) -> list[pytest.Item]:
+        """Those that `-k` and the like have left. Each of xdist's workers has the same."""
+        if not self._selected or self._selected[0].session is not session:
+            own = set(self.planned)
+            self._selected = [item for item in session.items if law_parameter_of(item) in own]
+        return self._selected
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlannedTrial(LawParameter):
+    run: PytestRun
+    place: int
+
+    @property
+    def trial(self) -> Trial:
+        return self.run.request.trials[self.place]
+
+    def start(self, item: pytest.Item) -> None:
+        selected = self.run.selected_tests(item.session)
+        item.stash[MESSAGE] = TrialMessage(
+            run=selected[0].nodeid,
+            options=self.run.options,
+            expectations=self.run.request.expectations,
+            selected=len(selected),
+            place=self.place,
+        )
+
+    def run_as(self, item: pytest.Item) -> None:
+        """Ends the test as its law ended."""
+        require_the_judge(item.config)
+        self.start(item)
+        outcome = self.run.runner.run(self.trial)
+        item.stash[MESSAGE] = item.stash[MESSAGE]._replace(outcome=outcome)
+        for warning in outcome.remarks.warnings:
             warnings.warn(warning, stacklevel=1)
-        if problems and outcome.status != "failed":
-            pytest.fail("\n".join([*problems, *own]), pytrace=False)
-        conclude(outcome, self._options["seed"])
-
-    def _finish(self) -> tuple[list[str], list[str]]:
-        gate, options = judge_run(self.request, self._outcomes), self._options
-        self._outcomes = []
-        if file := options.get("write_known"):
-            write_known_failures(gate, self.request, options.get("known_failures"), file)
-        if file := options.get("summary"):
-            named = {key: getattr(value, "__name__", value) for key, value in options.items()}
-            replay = functools.partial(replay_command, named)
-            write_file(file, summary_markdown(gate, replay))
-        return gate.warnings, gate.problems
-
-
-def conclude(outcome: Outcome, seed: int = 0) -> None:
-    if outcome.status == "failed":
-        pytest.fail("\n".join([*explain_failure(outcome), f"  seed: {seed}"]), pytrace=False)
-    if outcome.status == "known":
-        pytest.xfail(outcome.reason or "")
-    if outcome.status == "skipped":
-        pytest.skip(f"{outcome.name}: {outcome.reason}")
+        if outcome.status == "failed":
+            lines = [*explain_failure(outcome), f"  seed: {self.run.options.seed}"]
+            pytest.fail("\n".join(lines), pytrace=False)
+        if outcome.status == "known":
+            pytest.xfail(outcome.reason or "")
+        if outcome.status == "skipped":
+            pytest.skip(f"{outcome.name}: {outcome.reason}")

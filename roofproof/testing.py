@@ -7,19 +7,16 @@ test_mycalc = law_tests(calculator=mycalc)
 """
 
 import contextlib
-import os
-from collections.abc import Callable, Collection
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import pytest
 
-from roofproof.commands import check
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
-from roofproof.harness.running.plan import Trial
-from roofproof.harness.workers.isolation import why_not
-from roofproof.harness.workers.worker import in_a_worker
+from roofproof.harness.guard import in_a_worker
+from roofproof.harness.options import OPTIONS, CheckOptions
+from roofproof.harness.workers.runner import what_it_lacks
 from roofproof.properties import oracles
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.recipes import recipes
@@ -35,10 +32,11 @@ from roofproof.properties.strategies.workloads import (
     ranks,
     split_lengths,
 )
-from roofproof.pytest_run import PytestRun
-from roofproof.spec.arguments import amount, count, flag
+from roofproof.pytest_run import PlannedTrial, PytestRun, seed_of_the_session
+from roofproof.spec.arguments import amount
 from roofproof.spec.attention.supports import supports
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KINDS
 
 __all__ = [
     "any_lengths",
@@ -59,88 +57,66 @@ __all__ = [
     "split_lengths",
     "supports",
 ]
-_Path = str | os.PathLike[str]
 
 
-def law_tests(
-    *,
-    calculator: Any = None,
-    kernel: Any = None,
-    paged_kernel: Any = None,
-    attention: Any = None,
-    laws: str | Collection[str] = (),
-    extra_laws: _Path | Collection[_Path] = (),
-    models: _Path | Collection[_Path] = (),
-    families: str | Collection[str] = (),
-    known_failures: _Path | None = None,
-    write_known: _Path | None = None,
-    strict: bool = False,
-    summary: _Path | None = None,
-    tolerance: float = 0.0,
-    profile: str = "quick",
-    seed: int | str = 0,
-    any_shape: bool = False,
-    tight: bool = False,
-    vllm: bool = False,
-    device: str | None = None,
-    timeout: float | None = None,
-) -> Callable[..., None]:
+def law_tests(**options: Any) -> Callable[..., None]:
     """A test function with a case for each law. Give it a name that starts with `test_`.
 
-    A subject is the object itself, or a REF as `check` takes it. The options are those of `check`,
-    with `tolerance` as a fraction: 0.02 is 2%. Triton's interpreter is only ever switched on in a
-    worker process, so Triton and the environment are left as they were.
+    Name a subject by its kind: `calculator`, `attention`, `kernel` or `paged_kernel`. It is the
+    object itself, or a REF as `check` takes it. The other keywords are the options of `check`, such
+    as `laws`, `models`, `families`, `known_failures` and `strict`. `tolerance` is a fraction: 0.02
+    is 2%.
+
+    Triton's interpreter is only ever switched on in a worker process, so Triton and the
+    environment are left as they were.
     """
-    kernels = {"kernel": kernel, "paged_kernel": paged_kernel, "attention": attention}
-    has_a_kernel = any(each is not None for each in kernels.values())
-    if calculator is None and not has_a_kernel:
-        raise BadInputError("law_tests needs a calculator, a kernel, a paged_kernel or attention")
-    files = {"known_failures": known_failures, "write_known": write_known, "summary": summary}
-    lists = {"laws": laws, "extra_laws": extra_laws, "models": models, "families": families}
-    run = PytestRun(
-        {
-            "calculator": calculator,
-            **kernels,
-            **{name: file and os.fspath(file) for name, file in files.items()},
-            **{name: _listed(given) for name, given in lists.items()},
-            "strict": flag("strict", strict),
-            "tolerance": amount("tolerance, a fraction,", tolerance, maximum=1),
-            "profile": profile,
-            "seed": check.seed(seed) if isinstance(seed, str) else count("seed", seed, minimum=0),
-            "any_shape": any_shape,
-            "tight": tight,
-            "vllm": flag("vllm", vllm),
-            "device": device if has_a_kernel else "cpu",
-            "timeout": timeout,
-        }
-    )
+    run = PytestRun(_read_options(options))
     if not in_a_worker():  # a worker may import this test module, for a kernel that is in it
         _refuse_laws_that_cannot_run(run)
-    ids = [each.law.name + (f"-{each.model.name}" if each.model else "") for each in run.trials]
 
-    @pytest.mark.parametrize("planned", run.trials, ids=ids)
-    def test(planned: Trial, request: pytest.FixtureRequest) -> None:
+    @pytest.mark.parametrize("planned", run.planned, ids=_test_id)
+    def test(planned: PlannedTrial, request: pytest.FixtureRequest) -> None:
         request.node.parent.addfinalizer(run.runner.close)
-        run.run(planned)
+        planned.run_as(request.node)
 
     return test
 
 
-def _listed(given: Any) -> list[str]:
-    one_or_more = [given] if isinstance(given, str | os.PathLike | ModuleType) else given
-    return [
-        each.__name__ if isinstance(each, ModuleType) else os.fspath(each) for each in one_or_more
-    ]
+def _read_options(keywords: dict[str, Any]) -> CheckOptions:
+    for name in keywords.keys() & OPTIONS.keys():
+        if not OPTIONS[name].in_pytest:
+            raise TypeError(f"law_tests takes no {name}: pytest has its own way to do that")
+    seed = seed_of_the_session(keywords.get("seed"))
+    options = CheckOptions.from_keywords(**keywords | {"seed": seed})
+    if not options.subjects:
+        raise BadInputError(
+            f"law_tests needs a calculator or a kernel, as one of the keywords {', '.join(KINDS)}"
+        )
+    amount("tolerance, a fraction,", options.tolerance, maximum=1)  # 2 may be meant as 2%
+    return options
+
+
+def _test_id(planned: PlannedTrial) -> str:
+    law, _, model = planned.trial
+    return f"{law.name}-{model.name}" if model else law.name
 
 
 def _refuse_laws_that_cannot_run(run: PytestRun) -> None:
-    request = run.request
+    able, why_not = set(), {}
     with contextlib.closing(run.runner):
-        found = [run.runner.call(each, why_not, each, request.laws) for each in request.subjects]
-    reasons = {name: why for each in found for name, why in each.items() if why}
-    able = {name for each in found for name, why in each.items() if not why}
+        for subject in run.request.subjects:
+            laws = {
+                each.law.name: each.law for each in run.request.trials if each.subject is subject
+            }
+            lacks = run.runner.call(subject, what_it_lacks, subject, list(laws.values()))
+            for name, reason in lacks.items():
+                if reason:
+                    why_not[name] = reason
+                else:
+                    able.add(name)
     if not able:
-        why = next(iter(reasons.values()))
-        raise BadInputError(f"none of the laws asked for can run on that subject: {why}")
-    for name in sorted({*request.named_laws} - able):
-        raise BadInputError(f"the law {name} cannot run: {reasons[name]}")
+        reason = next(iter(why_not.values()), "none applies to the models given")
+        raise BadInputError(f"none of the laws asked for can run on that subject: {reason}")
+    for name in run.request.expectations.named_laws:
+        if name not in able:
+            raise BadInputError(f"the law {name} cannot run: {why_not[name]}")

@@ -18,6 +18,8 @@ class SubjectKind(NamedTuple):
     needs: tuple[str, ...] = ()  # what a law may ask of it; a calculator's are its questions too
     also_judged_as: tuple[str, ...] = ()  # other kinds whose laws apply to it
     is_kernel: bool = True  # it runs on a device, and `cost` and `bench` take it
+    # Two forms of a law take different arguments, so their saved counterexamples must lie apart.
+    saves_in_a_subfolder: bool = True
 
     @property
     def flag(self) -> str:
@@ -39,6 +41,7 @@ KINDS = {
             "roofproof.contracts.calculator:CalculatorSubject",
             needs=("tight", "vllm"),
             is_kernel=False,
+            saves_in_a_subfolder=False,
         ),
         SubjectKind(
             "kernel",
@@ -46,6 +49,7 @@ KINDS = {
             "A function that does the whole fused step.",
             "roofproof.contracts.fused_step:KernelSubject",
             needs=_FUSED_STEP_NEEDS,
+            saves_in_a_subfolder=False,
         ),
         SubjectKind(
             "paged_kernel",
@@ -53,6 +57,7 @@ KINDS = {
             "The attention within the fused step.",
             "roofproof.contracts.fused_step:PagedKernelSubject",
             needs=_FUSED_STEP_NEEDS,
+            saves_in_a_subfolder=False,
             also_judged_as=("kernel",),
         ),
         SubjectKind(
@@ -65,3 +70,14 @@ KINDS = {
     ]
 }
 KERNEL_KINDS = {name: kind for name, kind in KINDS.items() if kind.is_kernel}
+
+
+def noun_for(kind: str | None) -> str:
+    """None stands for roofproof's built-in parts, which the golden files pin."""
+    return KINDS[kind].noun if kind else "the built-in parts"
+
+
+def is_judged_as(subject_kind: str | None, law_kind: str | None) -> bool:
+    if subject_kind == law_kind:
+        return True
+    return subject_kind is not None and law_kind in KINDS[subject_kind].also_judged_as

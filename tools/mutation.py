@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 
 from roofproof.harness.declaring.law import Law, laws_in
 from roofproof.harness.errors import DeclinedError, NotApplicableError
+from roofproof.harness.options import CheckOptions
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import SubjectRef, plan
+from roofproof.harness.running.plan import SubjectRef
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.settings import Example
 from roofproof.request import read_request
@@ -47,7 +48,7 @@ class Replay(NamedTuple):
 def replays() -> list[Replay]:
     """Those of the default profile. Within each judge, the quickest come first."""
     found = []
-    for law, ref, _ in plan(read_request(device="cpu", failures_folder=None)):
+    for law, ref, _ in read_request(CheckOptions(device="cpu"), None).trials:
         entries = [
             e for name in (law.name, law.repeats) for e in ref.known_failures.get(name or "", ())
         ]
@@ -63,7 +64,7 @@ def _examples_that_hold(law: Law, ref: SubjectRef) -> list[Example]:
         law.check(*subject, **example)
         examples.append(example)
 
-    outcome = run_law(dataclasses.replace(law, check=noting), load(ref))
+    outcome = run_law(dataclasses.replace(law, check=noting), load(ref), None, ref.known_failures)
     if outcome.status == "failed":
         sys.exit(f"the unchanged code fails {law.name}: {outcome.reason}")
     return examples

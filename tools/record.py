@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 
 from roofproof.golden.data import FOLDER
 from roofproof.harness.errors import NotApplicableError
-from roofproof.harness.running.sweep import Sweep
-from roofproof.harness.sampling.search import search
-from roofproof.harness.settings import Settings
+from roofproof.harness.sampling.backend import sample
+from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.properties import oracles
 from roofproof.properties.calculator.timing import decode_bounds
 from roofproof.properties.oracles import peaks
@@ -28,8 +27,8 @@ from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.workloads import lengths
-from roofproof.request import all_laws
 from roofproof.spec.recipe import Recipe
+from roofproof.spec.questions import Config
 from roofproof.spec.writing import write_file
 from tools.recorded_cases import (
     RARE,
@@ -48,17 +47,15 @@ LIBRARIES = {  # whose versions are the source of each section's rows
     "master": ("torch", "transformers", "peft"),
     "formats": ("compressed-tensors",),
 }
-_SEED = 2**31  # no seed that a person would choose, so the rows add to what a run is dealt
+_SEED = 2**31  # no seed that a person would choose, so the rows add to what a run draws
 SCHEMES = ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "W4A16_ASYM", "NVFP4", "MXFP4")
 
 
 def families() -> Iterator[Row]:
     """Each family's covering and some free draws, and then its defaults and its rarest keys."""
-    sweep = Sweep(all_laws()["cache_matches_transformers"], Settings(), _SEED)
     for family in EVERY_FAMILY:
-        covering = sweep.configs_of(family, len(EVERY_FAMILY))
-        examples = [sweep.example({"config": config}, turn) for config, turn in covering]
-        for index, example in enumerate([*examples, *drawn(family, 24, _SEED)[7::8]]):
+        plan = SamplingPlan(_SEED, "every key", examples=3)
+        for index, example in enumerate(sample(with_lengths(family), plan)):
             yield measured(**example) | (names(example["config"]) if index == 0 else {})
     for config in (*({"model_type": family} for family in FAMILIES), *RARE):
         config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
@@ -67,13 +64,15 @@ def families() -> Iterator[Row]:
         yield measured(config, tokens) | (names(config) if shallow else {}) | {"unusual": True}
 
 
-def drawn(family: str, count: int = 48, seed: int = 0) -> list[Row]:
-    def with_tokens(config: Row) -> st.SearchStrategy[Row]:
+def with_lengths(family: str) -> st.SearchStrategy[Row]:
+    def with_tokens(config: Config) -> st.SearchStrategy[Row]:
         return st.fixed_dictionaries({"config": st.just(config), "tokens": lengths(config)})
 
-    found: list[Row] = []
-    search(lambda example: found.append(example), configs(family).flatmap(with_tokens), count, seed)
-    return found
+    return configs(family).flatmap(with_tokens)
+
+
+def drawn(family: str, count: int = 48, seed: int = 0) -> list[Row]:
+    return sample(with_lengths(family), SamplingPlan(seed, examples=count))
 
 
 def measured(config: Row, tokens: int) -> Row:

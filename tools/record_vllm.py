@@ -6,17 +6,18 @@ dealt afresh, from a fixed seed. vllm_defaults.py has the questions about its de
 
 import itertools
 import json
+import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roofproof.golden.data import FOLDER, document
 from roofproof.golden.vllm.rows import DEFAULTS_FILE, FILE, config_of
 from roofproof.harness.errors import NotApplicableError, OracleError
-from roofproof.harness.sampling.cases import Dealer, models_of
 from roofproof.properties.calculator.following import answer_of_vllm
 from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
-from roofproof.properties.strategies.deployments import checkpoints, deployment
+from roofproof.properties.strategies.deployments import checkpoint, deployment
+from roofproof.properties.strategies.servable import SERVABLE
 from roofproof.spec.writing import write_file
 from tools import vllm_defaults
 
@@ -28,14 +29,34 @@ def real_questions() -> Iterator[Row]:
     return ({key: row[key] for key in ("config", "options")} for row in document(FILE)["real"])
 
 
+class _StableChoices:
+    """A `choose` for the recorder. Recording needs a 6 GB environment, so the recorded
+    rows must not change with the harness's sampler. It takes the cases of each choice in turn."""
+
+    def __init__(self, seed: int) -> None:
+        self._shuffler = self._values = random.Random(str(seed))
+        self._decks: dict[object, list[int]] = {}
+        self._label, self._choices = "", 0
+
+    def start(self, label: str, seed: object) -> None:
+        self._label, self._choices, self._values = label, 0, random.Random(str(seed))
+
+    def __call__(self, *cases: Sequence[Any]) -> Any:
+        self._choices += 1
+        deck = self._decks.setdefault((self._label, self._choices, len(cases)), [])
+        if not deck:
+            deck += self._shuffler.sample(range(len(cases)), len(cases))
+        return self._values.choice(cases[deck.pop()])
+
+
 def drawn_questions(seed: int = SEED) -> Iterator[Row]:
-    models, dealer = models_of(checkpoints()), Dealer(seed)
-    assert models
+    choose: Any = _StableChoices(seed)
     for turns in (TURNS, SPLIT_TURNS):
-        for family, turn in itertools.product(models.families(()), turns):
-            config = models.choose(dealer.start(family, turn, (seed, family)), [family])
-            dealer.start(f"{family} options", turn, (family, seed))
-            options = deployment(dealer, config, always_split=turns is SPLIT_TURNS)
+        for family, turn in itertools.product(SERVABLE, turns):
+            choose.start(family, ((seed, family), turn))
+            config = checkpoint(choose, choose([family]))
+            choose.start(f"{family} options", ((family, seed), turn))
+            options = deployment(choose, config, always_split=turns is SPLIT_TURNS)
             yield {"config": config, "options": options}
 
 

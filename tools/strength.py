@@ -16,8 +16,8 @@ from typing import Any
 import click
 import torch
 
-from roofproof.harness.running.plan import plan
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.options import CheckOptions
+from roofproof.harness.workers.runner import run
 from roofproof.request import read_request
 from roofproof.sanitizer.devices import prepare_device
 from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
@@ -98,11 +98,14 @@ def false_alarms(
         )
         subject: dict[str, Any] = {kind: make()}
         how: dict[str, Any] = {"seed": seed, "profile": profile, "any_shape": name in SOUND_KERNELS}
-        request = read_request(**subject, **how, failures_folder=None)
+        trials = read_request(CheckOptions.from_keywords(**subject, **how), None).trials
         if not pinned and kind != "attention":  # whose laws have no pins
-            drawn = [dataclasses.replace(law, pinned=()) for law in request.laws if law.domains]
-            request = request._replace(laws=drawn)
-        failures = [outcome for outcome in map(run, plan(request)) if outcome.status == "failed"]
+            trials = [
+                each._replace(law=dataclasses.replace(each.law, pinned=()))
+                for each in trials
+                if each.law.domains
+            ]
+        failures = [outcome for outcome in map(run, trials) if outcome.status == "failed"]
         for each in failures:
             print(
                 f"{name!r} fails {each.name} on seed {seed}: {each.reason} {each.counterexample}",

@@ -16,7 +16,7 @@ from roofproof.properties.calculator.serving import (
     require_its_own_answer,
     serve,
 )
-from roofproof.properties.strategies.configs import unquantized
+from roofproof.properties.oracles.models import unquantized
 from roofproof.spec.presets import preset
 
 FP8 = {"quant_method": "fp8"}

@@ -12,7 +12,8 @@ from roofproof.harness.errors import (
     require,
 )
 from roofproof.properties import oracles
-from roofproof.properties.strategies.configs import UNIFORM, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import UNIFORM
 from roofproof.properties.strategies.families import MULTIMODAL
 from roofproof.spec.questions import Config
 

@@ -14,7 +14,8 @@ from roofproof.properties.calculator.timing import (
     require_keys,
     require_plain_cache,
 )
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, PLAIN, on_edge_configs, small
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (

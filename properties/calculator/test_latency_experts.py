@@ -4,7 +4,8 @@ from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.properties import oracles
-from roofproof.properties.strategies.configs import configs, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.properties.strategies.shapes import TRACEABLE
 from roofproof.properties.strategies.workloads import any_lengths, batches

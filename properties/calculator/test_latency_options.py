@@ -6,7 +6,8 @@ from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator.serving import asked_under_a_split, require_a_wide_dense_model
 from roofproof.properties.calculator.timing import PASSES, assert_times_follow
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import any_lengths, batches, gpus, pass_options

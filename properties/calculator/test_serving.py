@@ -16,7 +16,8 @@ from roofproof.properties.calculator.serving import (
     serve,
     served_split,
 )
-from roofproof.properties.strategies.configs import configs, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
 from roofproof.properties.strategies.workloads import (
     any_lengths,

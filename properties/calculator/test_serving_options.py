@@ -19,7 +19,8 @@ from roofproof.properties.calculator.serving import (
     serve_under_a_split,
     served_split,
 )
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs, unquantized
+from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import DEEP, PRODUCTION
 from roofproof.properties.strategies.workloads import (
@@ -171,12 +172,11 @@ def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
 @law(
     authority="convention",
     needs="serving_memory(utilization)",
+    config=configs(*COMMON, shapes=PRODUCTION),
     gpu=gpus,
     percent=cases(range(10, 101)),
     pinned=[{"config": TWO_LAYERS, "gpu": "h100", "percent": 50}],
     examples=5,
-    config=configs(*COMMON, shapes=PRODUCTION),
-    later_arguments={"config": TWO_LAYERS},
 )
 def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
     """Usable memory is `utilization` times the GPU's memory, which may be taken as anything from

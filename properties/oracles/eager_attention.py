@@ -1,16 +1,18 @@
 """Attention with a soft cap or with sinks, as transformers computes it for Gemma 2 and gpt-oss."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from roofproof.properties.oracles.asking import oracle
-from roofproof.properties.strategies.problems import Contents, Dense
+
+if TYPE_CHECKING:
+    from roofproof.properties.strategies.problems import Contents, Dense
 
 
 @oracle
-def eager_attention(contents: Contents, request: Dense) -> torch.Tensor:
+def eager_attention(contents: "Contents", request: "Dense") -> torch.Tensor:
     """One request's output. No model has both a cap and sinks, so `contents` must not."""
     from transformers.masking_utils import causal_mask_function, sliding_window_causal_mask_function
     from transformers.models.gemma2 import modeling_gemma2

@@ -251,3 +251,12 @@ def dimensions(config: Config) -> Dimensions:
         read.num_key_value_heads,
         getattr(read, "head_dim", None) or read.hidden_size // read.num_attention_heads,
     )
+
+
+def unquantized(config: Config) -> dict[str, Any]:
+    """The same model at 16 bits."""
+    formats = ("quantization_config", "compression_config")
+    kept = {key: value for key, value in config.items() if key not in formats}
+    if kept.get("text_config"):
+        kept["text_config"] = unquantized(kept["text_config"])
+    return kept

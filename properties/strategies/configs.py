@@ -3,16 +3,19 @@
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from roofproof.harness.sampling.cases import Choose, Dealer, Strategy, singly, strategy_of
+from roofproof.harness.sampling.backend import sample
+from roofproof.harness.sampling.cases import Choose, singly
+from roofproof.harness.sampling.configs import ConfigStrategy
+from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.properties.strategies import covering, derived
 from roofproof.properties.strategies.covering import Style, with_keys
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL, steps_with
-from roofproof.properties.strategies.keys import OMITTED, Drawn, Keys, flags, just
+from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, Keys, flags
 from roofproof.spec.arguments import choice
 from roofproof.spec.presets import PRESETS, preset
-from roofproof.spec.questions import Config
 
 COMMON = ("llama", "mistral", "qwen2", "qwen3")
 # Every layer of these has the same heads, so that a sequence can be split over them.
@@ -27,14 +30,30 @@ BOOKKEEPING: list[Drawn] = [
     {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}},
 ]
 _FLAT_IN_OLDER_FILES = ("qwen2_vl", "qwen2_5_vl")
-_REAL_DEPTH: Keys = {"num_hidden_layers": just(*range(65, 127))}
-# A style of the language model, and the outer tie_word_embeddings. The two ties may disagree.
-_NESTINGS: tuple[tuple[Style, object], ...] = (
-    (covering.all_on, False),
-    (covering.all_large, True),
-    (covering.all_large, OMITTED),
-    (covering.all_omitted, OMITTED),
-)
+# One Llama has a published model's depth and length.
+_FULL_DEPTH: Keys = {
+    "num_hidden_layers": Key((range(1, 5),), (2,), large=(3,), full=range(65, 127))
+}
+_FULL_LENGTH: Keys = {"max_position_embeddings": Key(((OMITTED,),), (OMITTED,), full=(2**17,))}
+_OUTER_TIE: Keys = {"tie_word_embeddings": flags}
+
+
+class _Variant(NamedTuple):
+    """One config of a family's covering."""
+
+    style: Style
+    rank: int = 0  # rank 0 takes a sequence past the model's window; see `lengths`
+    outer_style: Style = covering.any_case  # for the keys outside a multimodal `text_config`
+
+
+_FREE = _Variant(covering.any_case)
+# The inner and the outer tie_word_embeddings may disagree.
+_MULTIMODAL_VARIANTS = [
+    _Variant(covering.all_on, outer_style=covering.switching_off("tie_word_embeddings")),
+    _Variant(covering.all_large, outer_style=covering.all_on),
+    _Variant(covering.all_large, outer_style=covering.all_omitted),
+    _Variant(covering.all_omitted, outer_style=covering.all_omitted),
+]
 
 
 @dataclass(frozen=True)
@@ -44,10 +63,21 @@ class Shapes:
     keys: Keys = field(default_factory=dict, hash=False)
 
     def steps(self, family: str) -> list[Keys]:
+        if self.has_full_size(family):
+            return [*steps_with(family, _FULL_DEPTH), _FULL_LENGTH]
         return steps_with(family, self.keys)
+
+    def has_full_size(self, family: str) -> bool:
+        return family == "llama" and not self.keys
 
 
 ANY_SHAPE = Shapes()
+
+
+def configs(*families: str, shapes: Shapes = ANY_SHAPE, wide: bool = False) -> ConfigStrategy:
+    """Of these families, or of all. With `wide`, also of any other that `--families` names."""
+    usual = tuple(choice("family", name, EVERY_FAMILY) for name in families) or EVERY_FAMILY
+    return ConfigStrategy(_Configs(usual, shapes, wide))
 
 
 @dataclass(frozen=True)
@@ -55,82 +85,75 @@ class _Configs:
     usual: tuple[str, ...]
     shapes: Shapes
     wide: bool
+    common = COMMON
 
     def families(self, asked: Collection[str]) -> Sequence[str]:
+        if not asked:
+            return self.usual
         wider = [name for name in asked if self.wide and name not in EVERY_FAMILY]
-        return [*(name for name in self.usual if name in asked or not asked), *wider]
+        return [name for name in self.usual if name in asked] + wider
 
-    def covering(self, family: str, seed: int) -> Sequence[tuple[Drawn, int]]:
-        return _covering(family, seed, self.shapes)
+    def key_names(self) -> set[str]:
+        names = {name for keys in BOOKKEEPING for name in keys}
+        for family in self.usual:
+            for language_model in MULTIMODAL.get(family, [family]):
+                names.update(*_steps(language_model, self.shapes))
+        if "muse_spark" in self.usual:
+            names.add("audio_config")
+        return names
 
-    def choose(self, choose: Choose, families: Sequence[str]) -> Drawn:
-        """Half are of the common families, since many calculators read no others."""
-        common = [name for name in families if name in COMMON]
-        family = choose(common or families, families)
+    def covering(self, family: str) -> Sequence[int]:
         if family not in EVERY_FAMILY:
-            return derived.config(choose, family)
-        return _config(choose, family, self.shapes, covering.any_case)
+            return [variant % 3 for variant in range(derived.covering_size(family))]
+        return [variant.rank for variant in _variants(family, self.shapes)]
+
+    def draw(self, choose: Choose, family: str, variant: int | None) -> Drawn:
+        if family not in EVERY_FAMILY:
+            return derived.config(choose, family, variant)
+        if variant is None:
+            return _config(choose, family, self.shapes, _FREE)
+        variants = _variants(family, self.shapes)
+        return _config(choose, family, self.shapes, variants[variant % len(variants)])
 
 
-def configs(*families: str, shapes: Shapes = ANY_SHAPE, wide: bool = False) -> Strategy:
-    """Of these families, or of all. With `wide`, also of any other that `--families` names."""
-    usual = tuple(choice("family", name, EVERY_FAMILY) for name in families) or EVERY_FAMILY
-    return strategy_of(_Configs(usual, shapes, wide), usual)
+@functools.lru_cache(maxsize=1024)
+def _steps(family: str, shapes: Shapes) -> list[Keys]:
+    return shapes.steps(family)
 
 
-def _config(
-    choose: Choose, family: str, shapes: Shapes, style: Style, tie: Keys | None = None
-) -> Drawn:
+@functools.lru_cache(maxsize=1024)
+def _variants(family: str, shapes: Shapes) -> list[_Variant]:
+    if family in MULTIMODAL:
+        variants = list(_MULTIMODAL_VARIANTS)
+    else:
+        variants = [_Variant(style) for style in covering.styles_for(_steps(family, shapes))]
+    variants.append(_Variant(covering.any_case, rank=1 + EVERY_FAMILY.index(family) % 3))
+    if shapes.has_full_size(family):
+        variants.append(_Variant(covering.full_size, rank=2))
+    return variants
+
+
+def _config(choose: Choose, family: str, shapes: Shapes, variant: _Variant) -> Drawn:
     config: Drawn = {"model_type": family}
     if family in FAMILIES:
-        return with_keys(choose, config, shapes.steps(family), style) | dict(
-            choose(*singly(BOOKKEEPING))
-        )
-    text = _config(choose, choose(*singly(MULTIMODAL[family])), shapes, style)
+        config = with_keys(choose, config, _steps(family, shapes), variant.style)
+        return {**config, **choose(*singly(BOOKKEEPING))}
+    text = _config(choose, choose(*singly(MULTIMODAL[family])), shapes, variant)
     text.pop("quantization_config", None)
     if family in _FLAT_IN_OLDER_FILES and choose([False], [True]):
         return text | config
     if family == "muse_spark":
         config["audio_config"] = {"out_hidden_size": text["hidden_size"]}
-    outer = [tie or {"tie_word_embeddings": flags}]
-    return with_keys(choose, config | {"text_config": text}, outer, covering.any_case)
-
-
-@functools.lru_cache(maxsize=1024)
-def _covering(family: str, seed: int, shapes: Shapes) -> list[tuple[Drawn, int]]:
-    dealer = Dealer((seed, family))
-
-    def dealt(number: int, style: Style, shapes: Shapes = shapes, tie: Keys | None = None) -> Drawn:
-        return _config(dealer.start("", 0, (seed, family, number)), family, shapes, style, tie)
-
-    def structured() -> Iterator[Drawn]:
-        if family in MULTIMODAL:
-            for number, (style, tied) in enumerate(_NESTINGS):
-                yield dealt(number, style, tie={"tie_word_embeddings": just(tied)})
-        elif family in FAMILIES:
-            for number, style in enumerate(covering.styles_for(shapes.steps(family))):
-                yield dealt(number, style)
-
-    if family not in EVERY_FAMILY:
-        return [(config, turn % 3) for turn, config in enumerate(derived.covering(dealer, family))]
-    # Turn 0 takes a sequence past the model's window. Later turns try other lengths.
-    found = [(config, 0) for config in structured()]
-    found.append((dealt(-1, covering.any_case), 1 + EVERY_FAMILY.index(family) % 3))
-    if family == "llama" and not shapes.keys:
-        real = dealt(-2, covering.all_large, Shapes(_REAL_DEPTH))
-        found.append((real | {"max_position_embeddings": 2**17}, 2))
-    return found
+    return with_keys(choose, config | {"text_config": text}, [_OUTER_TIE], variant.outer_style)
 
 
 def real_and_drawn_configs() -> Iterator[Drawn]:
     """So many kinds that a calculator which covers any model should cover one of them."""
-    yield from (*map(preset, PRESETS), *EDGE_CONFIGS)
-    for family in EVERY_FAMILY:
-        yield from (config for config, _ in _covering(family, 0, ANY_SHAPE))
+    yield from map(preset, PRESETS)
+    yield from EDGE_CONFIGS
+    yield from _every_covering()
 
 
-def unquantized(config: Config) -> Drawn:
-    kept = {
-        k: v for k, v in config.items() if k not in ("quantization_config", "compression_config")
-    }
-    return kept | {key: unquantized(kept[key]) for key in ["text_config"] if kept.get(key)}
+@functools.cache
+def _every_covering() -> list[Drawn]:
+    return sample(configs(), SamplingPlan(effort="every key"))

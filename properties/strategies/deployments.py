@@ -1,16 +1,13 @@
 """What someone asks vLLM to serve: a checkpoint in some format, a GPU, and a few options."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from roofproof.harness.sampling.cases import (
-    Choose,
-    Dealer,
-    Strategy,
-    by_cases,
-    singly,
-    strategy_of,
-)
+from roofproof.harness.sampling.backend import sample
+from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
+from roofproof.harness.sampling.configs import ConfigStrategy
+from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.properties.strategies.servable import SERVABLE, Drawn
 from roofproof.spec.questions import Config
 
@@ -88,27 +85,43 @@ _FORMATS: dict[str, list[list[Drawn]]] = {
 }
 
 
+def checkpoint(choose: Choose, family: str) -> Drawn:
+    config = {"model_type": family, **SERVABLE[family](choose), "dtype": "bfloat16"}
+    if family in _CLASSIFIERS and choose([False], [False], [False], [True]):
+        name = f"{_CLASSIFIERS[family]}ForSequenceClassification"
+        return config | {"architectures": [name], "id2label": {"0": "reward"}}
+    if choose([False], [True]):
+        return config | {"quantization_config": choose(*_FORMATS.get(family, _OF_ANY_MODEL))}
+    return config
+
+
 class _Checkpoints:
+    common = ()
+
     def families(self, asked: Collection[str]) -> Sequence[str]:
         return [name for name in SERVABLE if name in asked or not asked]
 
-    def covering(self, family: str, seed: int) -> Sequence[tuple[Config, int]]:
-        dealer = Dealer((seed, family))
-        return [(self.choose(dealer.start("", n, (seed, family)), [family]), n) for n in range(4)]
+    def key_names(self) -> set[str]:
+        return _key_names()
 
-    def choose(self, choose: Choose, families: Sequence[str]) -> Drawn:
-        family = choose(families)
-        config = {"model_type": family, **SERVABLE[family](choose), "dtype": "bfloat16"}
-        if family in _CLASSIFIERS and choose([False], [False], [False], [True]):
-            name = f"{_CLASSIFIERS[family]}ForSequenceClassification"
-            return config | {"architectures": [name], "id2label": {"0": "reward"}}
-        if choose([False], [True]):
-            return config | {"quantization_config": choose(*_FORMATS.get(family, _OF_ANY_MODEL))}
-        return config
+    def covering(self, family: str) -> Sequence[int]:
+        """No key has a style here, so the covering is four free configs."""
+        return range(4)
+
+    def draw(self, choose: Choose, family: str, variant: int | None) -> Drawn:
+        return checkpoint(choose, family)
 
 
 def checkpoints() -> Strategy:
-    return strategy_of(_Checkpoints(), [*SERVABLE])
+    return ConfigStrategy(_Checkpoints())
+
+
+@functools.cache
+def _key_names() -> set[str]:
+    names: set[str] = set()
+    for config in sample(checkpoints(), SamplingPlan(effort="every key")):
+        names.update(config, config.get("text_config", ()))
+    return names
 
 
 def deployment(choose: Choose, config: Config, *, always_split: bool = False) -> Drawn:
@@ -163,5 +176,7 @@ def _split(choose: Choose, text: Config) -> Drawn:
         [{"tp": degree, "ep": True} for degree in (2, 4, 8, 16)],
         [{"dp": 2}, {"dp": 4, "ep": True}, {"dp": 2, "tp": 2, "ep": True}],
     ]
-    split: Drawn = choose(*usual, *(of_experts * 2 if _EXPERT_COUNTS & text.keys() else ()))
+    if _EXPERT_COUNTS & text.keys():
+        usual += of_experts + of_experts  # as often as all the others together
+    split: Drawn = choose(*usual)
     return split

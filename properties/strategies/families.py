@@ -99,6 +99,14 @@ SHARED_INDEXERS: Keys = {
     # The first layer has no earlier indexer to share.
     "indexer_types": lambda c: _with_a_layer_of("full", each_layer("full", "shared")(c), slice(1)),
 }
+
+
+def _attention_intervals(config: Drawn) -> Key:
+    """transformers cannot run a hybrid that has no attention layer."""
+    intervals = range(1, config["num_hidden_layers"] + 1)
+    return Key((intervals,), intervals[:2][-1:])
+
+
 DELTA_NET: Keys = {
     "linear_num_key_heads": few,
     "linear_num_value_heads": lambda c: numbers(
@@ -106,8 +114,7 @@ DELTA_NET: Keys = {
     ),
     **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), or_omitted(head_sizes)),
     "linear_conv_kernel_dim": kernel_sizes,
-    # transformers cannot run a hybrid that has no attention layer.
-    "full_attention_interval": lambda c: Key((range(1, c["num_hidden_layers"] + 1),), (2,)),
+    "full_attention_interval": _attention_intervals,
     "layer_types": lambda c: _with_a_layer_of(FULL, each_layer(LINEAR, FULL)(c)),
     **BIAS,
 }
@@ -178,8 +185,15 @@ MAMBA: Keys = {
     "conv_kernel": kernel_sizes,
     **switches("use_bias", "use_conv_bias"),
 }
+
+
+def _attention_layers(config: Drawn) -> Key:
+    lists = some_layers(config).cases[1][1:]  # all but the empty one
+    return Key((lists,), [each for each in ([1], [0, 2]) if each in lists] or lists)
+
+
 BAMBA: Keys = {
-    "attn_layer_indices": lambda c: Key((some_layers(c).cases[1][1:],), ([1], [0, 2])),
+    "attn_layer_indices": _attention_layers,
     "mamba_n_heads": just(2, 4, 8),
     "mamba_n_groups": EVERY_OTHER,
     **dict.fromkeys(("mamba_expand", "mamba_d_state"), or_omitted(few)),
@@ -209,8 +223,12 @@ MUSE_SPARK: Keys = {
 
 # A family with one of these keys needs more layers to show it: seven for any default period.
 PATTERNS = {
-    *("layer_types", "mlp_layer_types", "mlp_only_layers", "first_k_dense_replace"),
-    *("cross_attention_layers", "attn_layer_indices"),
+    "layer_types",
+    "mlp_layer_types",
+    "mlp_only_layers",
+    "first_k_dense_replace",
+    "cross_attention_layers",
+    "attn_layer_indices",
 }
 PATTERNED_DEPTH: Keys = {"num_hidden_layers": Key((range(1, 5),), (4,), large=(5,), unset=(7, 4))}
 
@@ -316,8 +334,16 @@ MULTIMODAL = {
     **{
         name: (f"{name}_text",)
         for name in (
-            *("gemma3", "gemma4", "llama4", "muse_spark", "qwen2_vl", "qwen2_5_vl"),
-            *("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"),
+            "gemma3",
+            "gemma4",
+            "llama4",
+            "muse_spark",
+            "qwen2_vl",
+            "qwen2_5_vl",
+            "qwen3_vl",
+            "qwen3_vl_moe",
+            "qwen3_5",
+            "qwen3_5_moe",
         )
     },
 }

@@ -11,13 +11,14 @@ OMITTED = object()  # a key with this value is taken out
 
 
 class Key(NamedTuple):
-    """`covering.py` builds a few configs for each family from `on`, `off`, `large` and `unset`."""
+    """`covering.py` builds a few configs for each family from the fields after `cases`."""
 
     cases: tuple[Values, ...]  # all that it may be, the simplest first
     on: Values  # never a family's default, and such that every other key has an effect too
     off: Values = ()  # for a switch, which hides or replaces something when it is off
     large: Values = ()
     unset: Values = ()  # omitted, and then null if that is allowed
+    full: Values = ()  # as in a published model, where that is too slow for most configs
 
 
 Keys = Mapping[str, Key | Callable[[Drawn], Key]]
@@ -95,8 +96,10 @@ def shape(
         small, usual, large = (
             [heads * n for n in v] for v in (*head_sizes.cases, head_sizes.large)
         )
-        uneven = [] if whole_heads else [[size + heads // 2 for size in small]]
-        return Key((small, usual, *uneven), small, large=(uneven and [large[0] + 1]) or large)
+        if whole_heads:
+            return Key((small, usual), small, large=large)
+        uneven = [size + heads // 2 for size in small]
+        return Key((small, usual, uneven), small, large=[large[0] + 1])
 
     def head_dim(config: Drawn) -> Key:
         implied = config["hidden_size"] // config["num_attention_heads"]
@@ -151,7 +154,9 @@ def experts(*spellings: str, per_token: str = "num_experts_per_tok") -> Keys:
             number = Key(((least,), range(least, least + 4), (64,)), (6, 7), large=(72, 96))
             if config.keys() & set(spellings):
                 return omitted
-            either = number._replace(cases=(*number.cases, *[(OMITTED,)] * 3), large=(OMITTED,))
+            either = number._replace(
+                cases=(*number.cases, (OMITTED,), (OMITTED,), (OMITTED,)), large=(OMITTED,)
+            )
             return number if key == spellings[-1] else either
 
         return values

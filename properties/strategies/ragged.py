@@ -1,9 +1,8 @@
 """Ragged attention workloads, in a few numbers from which `problems.py` makes the tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from roofproof.harness.settings import Example
 from roofproof.spec.attention.problem import LAYOUTS, STRIDED
 from roofproof.spec.attention.supports import EIGHT_BIT, Supports
 
@@ -82,32 +81,7 @@ def _named(caches: Any, head_dims: Any, page_sizes: Any) -> Iterator[str]:
     yield from (f"pages of {each}" for each in page_sizes)
 
 
-def simpler(drawn: Example) -> Iterator[Example]:
-    """Workloads that are one step simpler. Those that save the most time come first."""
-    plain = Workload._field_defaults
-    changes = [
-        *_fewer_tokens([*zip(drawn["q_lens"], drawn["lengths"], strict=True)], briskly=True),
-        *({name: plain[name]} for name in ("window", "softcap", "alibi", "sinks", "layout")),
-        *({name: plain[name]} for name in ("shared_prefix", "room", "kv_heads", "group")),
-        {"k_scale": 1.0, "v_scale": 1.0},
-        {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0},
-        {"key_size": 64, "value_size": 64},
-        *({name: plain[name]} for name in ("page_size", "sm_factor", "spread")),
-        *_fewer_tokens([*zip(drawn["q_lens"], drawn["lengths"], strict=True)], briskly=False),
-        {"group": -(-drawn["group"] // 2)},
-    ]
-    return (drawn | change for change in changes if drawn | change != drawn)
-
-
-def _fewer_tokens(requests: list[tuple[int, int]], *, briskly: bool) -> Iterator[Example]:
-    half, longest = len(requests) // 2, max(length for _, length in requests)
-    if briskly:
-        kept = [requests[:half], requests[half:]] * (half > 0)
-        kept += [[(min(new, 1), length) for new, length in requests]]
-    else:
-        kept = [requests[:n] + requests[n + 1 :] for n in range(len(requests) * (0 < half < 4))]
-        for most in (max(1, longest // 8), max(1, longest // 2)):
-            kept += [[(min(new, most), min(length, most)) for new, length in requests]]
-        kept += [[(-(-new // 2), length) for new, length in requests]]
-    for each in kept:
-        yield {"q_lens": [new for new, _ in each], "lengths": [length for _, length in each]}
+def longest_requests(lengths: Sequence[int], count: int) -> list[int]:
+    """The indices of the `count` longest requests, in their order in the batch."""
+    longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    return sorted(longest_first[:count])

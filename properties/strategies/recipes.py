@@ -51,8 +51,9 @@ def _recipe(choose: Choose, methods: Sequence[str], optimizers: Sequence[str]) -
         "batch": choose([1], range(2, 9)),
         "seq_len": choose(range(2, 65), range(65, 8193)),
     }
-    options = [("rank", range(1, 129)), ("optimizer", optimizers)]
-    for name, values in (*options, *((name, [value]) for name, value in _SWITCHES.items())):
+    options: dict[str, Sequence[Any]] = {"rank": range(1, 129), "optimizer": optimizers}
+    options |= {name: [value] for name, value in _SWITCHES.items()}
+    for name, values in options.items():
         recipe |= choose([{}], [{name: value} for value in values])
     return recipe
 
@@ -61,7 +62,7 @@ def _single_gpu_recipe(choose: Choose) -> Drawn:
     return {**_recipe(choose, METHODS, OPTIMIZERS), **choose([{}], [{"fused_ce": True}])}
 
 
-recipes = by_cases(_single_gpu_recipe)()
+recipes = by_cases(_single_gpu_recipe)
 
 
 @by_cases

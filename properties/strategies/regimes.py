@@ -2,8 +2,11 @@
 
 Kernels break at tile edges. So each dimension has a regime that takes it past the usual tiles of
 16 to 256, to a size that is no multiple of them. One feature can hide a fault from a law, as a
-window hides a long context. So each regime is dealt with every feature on, then with plain softmax
-attention, and only then with some features.
+window hides a long context. So a run takes each regime with every feature on, then with plain
+softmax attention, and only then with some features.
+
+A run only *aims* at those features, and each size has an upper limit that a run never reaches. So
+Hypothesis can shrink a failure by switching features off and by lowering the limits.
 """
 
 import itertools
@@ -12,15 +15,20 @@ from typing import Any, NamedTuple
 
 from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
 from roofproof.harness.settings import Example, Settings
-from roofproof.properties.strategies.ragged import Workload, simpler
+from roofproof.properties.strategies.ragged import Workload, longest_requests
 from roofproof.spec.attention.problem import STRIDED
 from roofproof.spec.attention.supports import EIGHT_BIT, FEATURES, KEYWORDS, Supports
 
 _TILES = (16, 32, 64, 128, 256)
 _SCALES = (1 / 32, 0.25, 0.5, 0.3, 3.0)
 _MIXES = (
-    *(["window"], ["sinks"], ["softcap"], ["alibi"]),
-    *(["window", "sinks"], ["window", "softcap"], ["window", "alibi"]),
+    ["window"],
+    ["sinks"],
+    ["softcap"],
+    ["alibi"],
+    ["window", "sinks"],
+    ["window", "softcap"],
+    ["window", "alibi"],
     ["softcap", "alibi", "sinks"],
 )
 
@@ -32,6 +40,17 @@ class Batch(NamedTuple):
 
 
 Regime = Callable[[Choose], Batch]
+
+
+class _Limits(NamedTuple):
+    requests: int
+    tokens: int
+    new_tokens: int
+    kv_heads: int
+    group: int
+
+
+_NO_LIMITS = _Limits(requests=512, tokens=2**18, new_tokens=512, kv_heads=8, group=256)
 
 
 def _odd(start: int, stop: int) -> list[int]:
@@ -107,10 +126,22 @@ def wide_batch(choose: Choose) -> Batch:
 
 SHORT = (mixed, decode, drafts)
 EVERY_REGIME = (
-    *(*SHORT, ungrouped, whole_tiles, odd_group, wide_group, one_kv_head),
-    *(long_prefill, long_context, wide_batch),
+    *SHORT,
+    ungrouped,
+    whole_tiles,
+    odd_group,
+    wide_group,
+    one_kv_head,
+    long_prefill,
+    long_context,
+    wide_batch,
 )
-_PREFERS_LATENT = {one_kv_head: True, ungrouped: False, odd_group: False, wide_group: False}
+_PREFERS_LATENT: dict[Regime, bool] = {
+    one_kv_head: True,
+    ungrouped: False,
+    odd_group: False,
+    wide_group: False,
+}
 
 
 def workloads_of(
@@ -119,84 +150,119 @@ def workloads_of(
     always: Collection[str] = (),
     never: Collection[str] = (),
     softcaps: Sequence[float] = (1.0, 2.5, 5.0),
-) -> Callable[[Settings], Strategy]:
+) -> Strategy:
     """`always` and `never` name features. A law needs two examples per regime to meet each both
     ways, and eight more to meet the mixes of features."""
-    cases = [
-        *((regime, FEATURES) for regime in regimes),
-        *((regime, ()) for regime in (*regimes, *only_plain)),
-        *zip(itertools.cycle(regimes[:3]), _MIXES, strict=False),
-        *((regime, None) for regime in regimes),
-    ]
+    in_turn: list[tuple[Regime, Collection[str] | None]] = []  # with None for any features
+    in_turn += [(regime, FEATURES) for regime in regimes]
+    in_turn += [(regime, ()) for regime in [*regimes, *only_plain]]
+    in_turn += zip(itertools.cycle(regimes[:3]), _MIXES, strict=False)
+    in_turn += [(regime, None) for regime in regimes]
 
     @by_cases
-    def drawn(choose: Choose, settings: Settings) -> Example:
+    def workloads(choose: Choose, settings: Settings) -> Example:
         supports = settings.supports
-        regime, mix = choose.ranked(*singly(cases))
-        some = {name for name in FEATURES if choose([False], [True])}
-        wanted = some if mix is None else some - KEYWORDS.keys() | {*mix}
-        on = (wanted | {*always}) & {*supports.features} - {*never}
-        # No model has both, so some kernels decline the pair. They still meet each with the rest.
-        one_of_the_pair = choose([None], ["alibi"], ["sinks"])
-        if mix is FEATURES and on >= {"alibi", "sinks"}:
-            on -= {one_of_the_pair}
-        prefers_latent = False if "latent" in never else _PREFERS_LATENT.get(regime)
-        workload = _cache(choose, supports, on, prefers_latent)._replace(
-            softcap=choose(*singly(softcaps)) * ("softcap" in on),
+        limits = _Limits(*map(choose.upper_limit, _NO_LIMITS))
+        regime, mix = choose.ranked(*singly(in_turn))
+        allowed = set(supports.features) - set(never)
+        on = (_features(choose, mix, allowed) | set(always)) & allowed
+        softcap = choose(*singly(softcaps))
+        workload = _cache(choose, supports, regime, on, never)._replace(
+            softcap=softcap if "softcap" in on else 0.0,
             alibi="alibi" in on,
             sinks="sinks" in on,
             sm_factor=choose([1.0], [0.6], [1.3]),
             spread=choose([1.0], [2.0], [3.0]),
-            room=0 if regime is whole_tiles else choose((0, 0, 1500)),
+            room=choose([0], [0, 0, 1500], aim=[0] if regime is whole_tiles else [1]),
             seed=choose(range(1000)),
         )
-        window = choose(*singly(_WINDOWS[:2] if mix is FEATURES else _WINDOWS[1:]))
-        workload = _filled(workload, regime(choose), supports, choose, on)
+        window = choose(*singly(_WINDOWS), aim=[0, 1] if mix is FEATURES else [1, 2, 3, 4])
+        limits = limits._replace(new_tokens=min(limits.new_tokens, supports.max_q_len or 2**31))
+        workload = _with_requests(choose, workload, regime(choose), limits, on)
         size = max(1, window(choose, max(workload.lengths)))
         return workload._replace(window=size if "window" in on else 0)._asdict()
 
-    vars(drawn).update(simpler=simpler, typical=Workload([1], [1])._asdict())
-    return drawn
+    workloads.typical = Workload([1], [1])._asdict()
+    return workloads
+
+
+def _features(choose: Choose, mix: Collection[str] | None, allowed: Collection[str]) -> set[str]:
+    """Aims at the features of `mix`. Those that are no keyword of the kernel may be on as well."""
+    # No model has both ALiBi and sinks, so some kernels decline the pair. They meet each alone.
+    left_out = choose([None], ["alibi"], ["sinks"])
+    if mix is not FEATURES or not ("alibi" in allowed and "sinks" in allowed):
+        left_out = None
+    on = set()
+    for name in FEATURES:
+        if mix is None or (name not in mix and name not in KEYWORDS):
+            aim = [0, 1]
+        else:
+            aim = [1] if name in mix and name != left_out else [0]
+        if choose([False], [True], aim=aim):
+            on.add(name)
+    return on
 
 
 def _cache(
-    choose: Choose, supports: Supports, on: Collection[str], prefers_latent: bool | None
+    choose: Choose, supports: Supports, regime: Regime, on: Collection[str], never: Collection[str]
 ) -> Workload:
+    plain = Workload([], [])
     heads = [
-        (sizes, each) for sizes in supports.head_dims for each in supports.latent_choices(sizes)
+        (sizes, is_latent)
+        for sizes in _first((plain.key_size, plain.value_size), supports.head_dims)
+        for is_latent in supports.latent_choices(sizes)
     ]
-    preferred = [each for each in heads if each[1] == prefers_latent] or heads
-    cache, (sizes, is_latent) = choose(*singly(supports.cache)), choose(*singly(preferred))
-    page_size, strides = choose(*singly(supports.page_sizes)), choose(*singly(STRIDED))
-    k_scale = choose(_SCALES)
+    if "latent" in never:
+        heads = [each for each in heads if not each[1]] or heads
+    preferred = [n for n, each in enumerate(heads) if each[1] == _PREFERS_LATENT.get(regime)]
+    cache = choose(*singly(_first(plain.cache, supports.cache)))
+    sizes, is_latent = choose(*singly(heads), aim=preferred or None)
+    page_size = choose(*singly(_first(plain.page_size, supports.page_sizes)))
+    strides = choose(*singly(STRIDED))
     # Where the scales are equal or 1, a kernel can confuse them or leave them out unseen.
-    v_scale = choose([each for each in _SCALES if (each == k_scale) == is_latent])
-    return Workload([], [], page_size=page_size, cache=cache)._replace(
-        key_size=sizes[0],
-        value_size=sizes[1],
-        layout="latent" if is_latent else strides if "strided" in on else "contiguous",
-        k_scale=k_scale if cache in EIGHT_BIT else 1.0,
-        v_scale=v_scale if cache in EIGHT_BIT else 1.0,
+    k_scale = choose([1.0], _SCALES, aim=[1])
+    v_scale = choose([1.0], [each for each in _SCALES if each != k_scale], aim=[1])
+    workload = plain._replace(
+        cache=cache, key_size=sizes[0], value_size=sizes[1], page_size=page_size
     )
+    if is_latent:
+        workload, v_scale = workload._replace(layout="latent"), k_scale
+    elif "strided" in on:
+        workload = workload._replace(layout=strides)
+    if cache in EIGHT_BIT:
+        workload = workload._replace(k_scale=k_scale, v_scale=v_scale)
+    return workload
 
 
-def _filled(
-    workload: Workload, batch: Batch, supports: Supports, choose: Choose, on: Collection[str]
+def _first(simplest: object, declared: Sequence[Any]) -> list[Any]:
+    return sorted(declared, key=lambda each: each != simplest)
+
+
+def _with_requests(
+    choose: Choose, workload: Workload, batch: Batch, limits: _Limits, on: Collection[str]
 ) -> Workload:
-    requests = [(min(new, supports.max_q_len or new), new + old) for new, old in batch.requests]
-    shared_prefix = 0
+    lengths = [new + cached for new, cached in batch.requests]
+    requests = []
+    for index in longest_requests(lengths, limits.requests):
+        length = min(lengths[index], limits.tokens)
+        requests.append((min(batch.requests[index][0], limits.new_tokens, length), length))
+
+    shared_prefix, unshared = 0, choose(range(4))
     if "shared_pages" in on and len(requests) > 1:
         cached = sorted(length - new for new, length in requests)
-        shared_prefix = max(1, cached[-2] - choose(range(4)))
+        shared_prefix = max(1, cached[-2] - unshared)
+
+    place, queries = choose(range(len(requests))), choose([0], [1])
+    padding = choose([[]], [[(1, 0), (0, 0)]])
     if "empty_requests" in on:
-        requests.insert(choose(range(len(requests))), (choose([0], [1]), 0))
-        requests += [(1, 0), (0, 0)] * choose([0], [1])
-    kv_heads = 1 if workload.layout == "latent" else batch.kv_heads
+        requests.insert(place, (queries, 0))
+        requests += padding
+
     return workload._replace(
         q_lens=[new for new, _ in requests],
         lengths=[length for _, length in requests],
-        kv_heads=kv_heads,
-        group=batch.group,
+        kv_heads=1 if workload.layout == "latent" else min(batch.kv_heads, limits.kv_heads),
+        group=min(batch.group, limits.group),
         shared_prefix=shared_prefix,
     )
 

@@ -1,11 +1,13 @@
 """Attention steps, described in a few numbers from which the generator makes the tensors."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
 from roofproof.harness.settings import Example, Settings
 from roofproof.properties.strategies.generator import DISTRIBUTIONS, SPREADS, draw_lengths
+from roofproof.properties.strategies.ragged import longest_requests
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_SPARK_SHAPES, MUSE_WINDOW, Shape
 
 Scenario = dict[str, Any]
@@ -13,6 +15,7 @@ Scenario = dict[str, Any]
 _SCALES = (1.0, 1 / 64, 0.25, 0.5, 0.3, 3.0)
 # The interpreter takes a second for this many cached heads of one token. A GPU takes no time.
 _CACHED_HEADS = {"cpu": 12_000, "cuda": 2_000_000}
+_MOST_TOKENS, _MOST_REQUESTS = 2**21, 64  # more than any regime has
 _TP8 = [shape for shape in MUSE_SPARK_SHAPES if shape.num_kv_heads == 2]
 
 Regime = Callable[[Choose, Settings], Scenario]
@@ -125,12 +128,15 @@ SHORT = (short_decode, short_drafts, odd_shape)
 AT_THE_WINDOW = (drafts_past_the_window, decode_at_the_window)
 
 
-def scenarios_of(*regimes: Regime, then: Regime = anything) -> Callable[[Settings], Strategy]:
-    """Each regime is dealt in turn, the first first. Then come steps of any kind."""
+def scenarios_of(*regimes: Regime, then: Regime = anything) -> Strategy:
+    """A run takes each regime in turn. Twice as many steps of any kind follow."""
+    in_turn = [*regimes, *itertools.repeat(then, 2 * len(regimes))]
 
     @by_cases
-    def drawn(choose: Choose, settings: Settings) -> Scenario:
-        regime = choose.ranked(*singly(regimes), *[[then]] * 2 * len(regimes))
+    def scenarios(choose: Choose, settings: Settings) -> Scenario:
+        most_tokens = choose.upper_limit(_MOST_TOKENS)
+        most_requests = choose.upper_limit(_MOST_REQUESTS)
+        regime = choose.ranked(*singly(in_turn))
         # Where the scales are equal or 1, a kernel can confuse them or leave them out unseen.
         k_scale = choose(_SCALES if regime is then else _SCALES[1:])
         v_scales = _SCALES if regime is then else [n for n in _SCALES[1:4] if n != k_scale]
@@ -141,10 +147,12 @@ def scenarios_of(*regimes: Regime, then: Regime = anything) -> Callable[[Setting
             "v_scale": choose(v_scales),
             "seed": choose(range(1000)),
         }
-        own: Scenario = regime(choose, settings)
-        return own | {name: value for name, value in contents.items() if name not in own}
+        drawn: Scenario = regime(choose, settings)
+        lengths = [drawn["lengths"][n] for n in longest_requests(drawn["lengths"], most_requests)]
+        drawn["lengths"] = [min(length, most_tokens) for length in lengths]
+        return drawn | {name: value for name, value in contents.items() if name not in drawn}
 
-    return drawn
+    return scenarios
 
 
 scenarios = scenarios_of(*SHORT, *AT_THE_WINDOW)

@@ -35,7 +35,9 @@ def _length(choose: Choose, config: Config) -> Any:
     return choose.ranked(past, range(1, 65), [limit], range(max(1, window - 1), window + 2))
 
 
-lengths = by_cases(_length)
+@by_cases
+def lengths(choose: Choose, config: Config) -> Any:
+    return _length(choose, config)
 
 
 @by_cases

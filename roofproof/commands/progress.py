@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from roofproof.harness.running.outcome import Outcome
 
-_WORTH_A_LINE, _BETWEEN_LINES = 2, 5  # seconds
+_WORTH_A_LINE, _BETWEEN_LINES, _BETWEEN_LINES_OF_A_CHECK = 2, 5, 30  # seconds
 
 
 @contextlib.contextmanager
@@ -29,11 +29,15 @@ def showing_progress(
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     task = bar.add_task(f"seed {seed}", total=total)
 
+    next_line = time.monotonic() + _BETWEEN_LINES_OF_A_CHECK
+
     def show(outcome: Outcome) -> None:
+        nonlocal next_line
         line = f"{outcome.status} {outcome.name}"
         bar.update(task, advance=1, description=line)
         ended.append(outcome)
-        if not console.is_terminal and outcome.seconds >= _WORTH_A_LINE:
+        if not console.is_terminal and time.monotonic() > next_line:
+            next_line = time.monotonic() + _BETWEEN_LINES_OF_A_CHECK
             console.print(f"[{len(ended)}/{total}, seed {seed}] {line}", soft_wrap=True)
 
     with bar if console.is_terminal else contextlib.nullcontext():

@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
+from roofproof.harness.options import OPTIONS
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
+from roofproof.spec.kinds import KINDS
 
-SUBJECTS = ("calculator", "kernel", "paged_kernel", "attention")
-_FILES = ("known_failures", "write_known", "junit", "html", "summary")
-_MAYBE_FILES = (*SUBJECTS, "extra_laws", "models")
+_FILES = [name for name, option in OPTIONS.items() if option.form in ("input file", "output file")]
+_MAYBE_FILES = [*KINDS, *(name for name, option in OPTIONS.items() if option.form == "references")]
 
 
 def _project() -> tuple[Path | None, dict[str, Any]]:
@@ -64,7 +65,7 @@ def project_defaults(context: click.Context) -> dict[str, Any]:
         where, option = f"{path}: [tool.roofproof] {key}", options.get(key.replace("_", "-"))
         if not (path and isinstance(option, click.Option) and option.name):
             raise BadInputError(f"{where} is no option; {suggestion(key, options)}")
-        if not any(map(is_given, SUBJECTS if option.name in SUBJECTS else [option.name])):
+        if not any(map(is_given, KINDS if option.name in KINDS else [option.name])):
             try:
                 defaults[option.name] = _parsed(option, value, path.parent, context)
             except click.BadParameter as error:

@@ -10,13 +10,16 @@ from typing import Any
 
 from roofproof.contracts.answers import checked
 from roofproof.contracts.subject import Subject
-from roofproof.harness.declaring.needs import OPT_INS, read_need
+from roofproof.harness.declaring.needs import read_need
 from roofproof.harness.errors import (
     DeclinedError,
     DisagreementError,
     HungError,
     ViolationError,
 )
+from roofproof.properties.strategies.configs import real_and_drawn_configs
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KINDS
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import QUESTIONS
 
@@ -38,15 +41,23 @@ class CalculatorSubject(Subject):
         """Those that the target answers."""
         return [name for name in QUESTIONS if not self.lacks(name)]
 
+    @property
+    def last_called(self) -> str:
+        return f"{self.name}.{self.last_question}" if self.last_question else self.name
+
+    def require_something_to_judge(self) -> None:
+        if not self.questions:
+            hint = "; ".join(self.misspellings()) or ", ".join(QUESTIONS)
+            raise BadInputError(f"{self.name} has none of a calculator's functions: {hint}")
+
     def lacks(self, need: str) -> str | None:
-        if need in OPT_INS:
+        if need in KINDS["calculator"].needs:  # a law that runs only under the flag of that name
             return None if getattr(self.settings, need) else f"--{need} was not given"
         question, keyword, key = read_need(need)
         if not callable(getattr(self.target, question, None)):
-            near = self._misspelling_of(question, 0.75)
-            return f"{self.name} has no {question}" + (
-                f"; is {near} meant to be it?" if near else ""
-            )
+            if near := self._misspelling_of(question, 0.75):
+                return f"{self.name} has no {question}; is {near} meant to be it?"
+            return f"{self.name} has no {question}"
         if keyword and not self.takes(question, keyword):
             return f"{self.name}.{question} takes no {keyword}"
         if key and key not in self._answer_keys(question):
@@ -59,8 +70,6 @@ class CalculatorSubject(Subject):
 
     def declines_everything(self) -> bool:
         """About the question that it was last asked."""
-        from roofproof.properties.strategies.configs import real_and_drawn_configs
-
         question = self.last_question
         if not question:  # it lacks an option that the law passes, so it was never called
             return False
@@ -91,8 +100,6 @@ class CalculatorSubject(Subject):
 
     def _keys_of_a_first_answer(self, question: str) -> set[str]:
         """Whatever goes wrong here is left for the laws that need no such key to find."""
-        from roofproof.properties.strategies.configs import real_and_drawn_configs
-
         families = self.settings.families
         for config in real_and_drawn_configs():
             if families and config["model_type"] not in families:

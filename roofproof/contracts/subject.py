@@ -1,14 +1,16 @@
 """What every subject has in common, as a law sees it."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from roofproof.harness.guard import Call, announced, guarded_call
-from roofproof.harness.known.entries import KnownFailures
-from roofproof.harness.running.counterexamples import Attachments
 from roofproof.harness.settings import Example, Settings
+
+Attachments = Mapping[str, Callable[[Path], None]]
+"""Files to save beside a counterexample: each file's name, and a function that writes it."""
 
 
 @dataclass
@@ -18,12 +20,19 @@ class Subject:
     name: str
     target: Any = None
     settings: Settings = field(default_factory=Settings)
-    known_failures: KnownFailures = field(default_factory=dict)
     unavailable: str | None = None  # why every law must be skipped here
     example: Example = field(default_factory=dict, init=False)  # the one being tried
     attachments: Attachments = field(default_factory=dict, init=False)  # of that example
 
     default_timeout: ClassVar[float] = 20
+
+    @property
+    def last_called(self) -> str:
+        """The name of the function that the latest example went to."""
+        return self.name
+
+    def require_something_to_judge(self) -> None:
+        """Raises BadInputError if the target is nothing like a subject of this kind."""
 
     def lacks(self, need: str) -> str | None:
         """Why a law that needs this must be skipped, or None."""

@@ -61,7 +61,7 @@ class _OracleCalculator(CalculatorSubject):
         try:
             return call()
         except BadInputError as error:
-            raise RefusedError from error
+            raise RefusedError(name, error) from error
 
 
 class Calculators:

@@ -5,9 +5,11 @@ the examples, apart from what the user set, and the law's `DisagreementError` gi
 The result is the disagreement with the largest ratio.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
+import random
 from collections.abc import Sequence
 
 from roofproof.exploring.asking import Calculators, Namespace
@@ -22,7 +24,9 @@ from roofproof.harness.errors import (
     NotApplicableError,
     ViolationError,
 )
-from roofproof.harness.running.sweep import Sweep
+from roofproof.harness.sampling import backend
+from roofproof.harness.sampling.arguments import ExampleStrategy
+from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.harness.settings import Example, Settings
 from roofproof.request import all_laws
 from roofproof.spec.arguments import choice
@@ -49,9 +53,9 @@ def law_for(query: Query) -> Law:
 def find_worst_error(evaluator: Evaluator) -> SearchResult:
     query, calculators = evaluator.query, evaluator.calculators
     law = law_for(query)
-    assert law.models
+    assert law.configs
     if "model_type" not in query.overrides:
-        covered = law.models.families(())
+        covered = law.configs.families(())
         evaluator.space.families = [name for name in evaluator.space.families if name in covered]
     points = _points_to_judge(law, evaluator)
 
@@ -139,12 +143,19 @@ def draw_law_examples(
     One that has no config gets a config of the next of the `families`. This is the only place
     where `explore` uses the harness's sampler.
     """
-    sweep = Sweep(law, settings, seed)
-    configs = sweep.endless_configs(families)
+    order = random.Random(seed).sample(families, len(families))
     examples = []
     for number, partial in enumerate(fixed):
-        config = partial["config"] if "config" in partial else next(configs)
-        examples.append(sweep.example({"config": config, **partial}, number, number))
+        family = () if "config" in partial else (order[number % len(order)],)
+        strategy = ExampleStrategy(
+            law.domains, dataclasses.replace(settings, families=family), partial
+        )
+        (drawn,) = backend.sample(
+            strategy, SamplingPlan(seed, examples=1, salt=str(number), first_rank=number)
+        )
+        if drawn.error:
+            raise drawn.error
+        examples.append(drawn.arguments)
     return examples
 
 

@@ -1,11 +1,14 @@
-"""The one way in which laws meet subjects. `check`, pytest and `explore` are fronts on it.
+"""Runs laws on subjects. `check`, the pytest plug-in and `law_tests` are three fronts on it.
 
-plan(request) -> trials      plan.py       which law meets which subject, on which model
-run_all(trials)              scheduling.py which worker runs which trial
-Runner.run(trial)            isolation.py  in which process, and what if that process dies
-LawRun.try_examples()        trying.py     which examples are tried, and in what order
-Attack.holds(example)        attack.py     one example, and who is to blame if it goes wrong
-run_law(...) -> Outcome      verdict.py    the verdict on one law
-judge_run(...) -> Gate       gate.py       the verdict on the whole run
-explain_run(gate)            report.py     that verdict in words
+A run goes through these steps:
+
+    options.py               CheckOptions: what the user asked for
+    running/plan.py          pairs each law with each subject and model, as *trials*
+    workers/pool.py          runs the trials in worker processes, and survives a crash or a hang
+    running/law_run.py       tries one law's stored, pinned and generated examples
+    sampling/                has Hypothesis draw the generated ones, and shrink a failure
+    running/examples.py      judges one example, and says who is to blame if it goes wrong
+    running/verdict.py       the verdict on one trial: an Outcome
+    running/gate.py          the verdict on the whole run: a Gate
+    reporting/report.py      that verdict as a report
 """

@@ -6,11 +6,14 @@ Bad input is `spec.errors.BadInputError`. Anything untyped is a bug in roofproof
 
 import traceback
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from roofproof.sanitizer.limits import unwrapped
 
 Blame = Literal["subject", "oracle", "roofproof"]
+
+_BENEATH_A_KERNEL = ("triton.", "numpy.", "roofproof.compat.", "roofproof.sanitizer.")
+_LONGEST_MESSAGE = 400
 
 
 class ViolationError(AssertionError):
@@ -25,7 +28,15 @@ class DisagreementError(ViolationError):
         self.got, self.want = got, want
 
 
-class RefusedError(ViolationError):
+class RaisedError(ViolationError):
+    """The subject raised an error. The report gives each such error once."""
+
+    def __init__(self, function: str, error: BaseException) -> None:
+        self.raised = describe(error)
+        super().__init__(f"{function} raised {self.raised}")
+
+
+class RefusedError(RaisedError):
     """The subject called the input invalid. A law that allows a refusal catches this."""
 
 
@@ -78,23 +89,30 @@ def blame_for(error: BaseException) -> Blame:
 
 
 def reason_for(error: BaseException) -> str:
-    return {
-        "subject": str(error),
-        "oracle": f"roofproof could not judge this example, since its oracle failed: {error}",
-        "roofproof": f"a bug in roofproof, which could not judge this example: {describe(error)}",
-    }[blame_for(error)]
+    match blame_for(error):
+        case "subject":
+            return str(error)
+        case "oracle":
+            return f"roofproof could not judge this example, since its oracle failed: {error}"
+    return f"a bug in roofproof, which could not judge this example: {describe(error)}"
+
+
+class _Place(NamedTuple):
+    module: str
+    file: str
+    line: int
 
 
 def describe(error: BaseException) -> str:
     """An exception and where it was raised, on one line."""
-    *_, error = errors = unwrapped(error)
-    frames = [frame for each in errors for frame in traceback.walk_tb(each.__traceback__)]
+    chain = unwrapped(error)
     places = [
-        (f"{frame.f_globals.get('__name__')}.", Path(frame.f_code.co_filename).name, line)
-        for frame, line in frames
+        _Place(f"{frame.f_globals.get('__name__')}.", Path(frame.f_code.co_filename).name, line)
+        for each in chain
+        for frame, line in traceback.walk_tb(each.__traceback__)
     ]
-    if any(module.startswith("triton.") for module, _, _ in places):
-        beneath_a_kernel = ("triton.", "numpy.", "roofproof.compat.", "roofproof.sanitizer.")
-        places = [each for each in places if not each[0].startswith(beneath_a_kernel)]
-    place = f" ({places[-1][1]}, line {places[-1][2]})" if places else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"
+    if any(place.module.startswith("triton.") for place in places):
+        places = [place for place in places if not place.module.startswith(_BENEATH_A_KERNEL)]
+    cause = chain[-1]
+    text = f"{type(cause).__name__}: {' '.join(str(cause).split())[:_LONGEST_MESSAGE]}"
+    return f"{text} ({places[-1].file}, line {places[-1].line})" if places else text

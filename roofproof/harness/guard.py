@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, NoReturn
 from roofproof.harness.errors import (
     DeclinedError,
     HungError,
+    RaisedError,
     RefusedError,
     ViolationError,
-    describe,
 )
 from roofproof.harness.settings import Example
 from roofproof.spec.writing import WriteError
@@ -34,6 +34,10 @@ supervisor: ContextVar[Callable[[Call | None], None] | None] = ContextVar(
     "supervisor", default=None
 )
 """In a worker, this tells the parent process of each call, and with None of its end."""
+
+
+def in_a_worker() -> bool:
+    return supervisor.get() is not None
 
 
 class _Alarm(BaseException):
@@ -59,9 +63,10 @@ def guarded_call(name: str, call: Callable[[], Any], seconds: float) -> Any:
         with _time_limit(seconds), contextlib.redirect_stdout(printed):
             result = call()
     except NotImplementedError as error:
-        raise DeclinedError(f"{name} declines" + (f": {error}" if error.args else "")) from None
+        message = f"{name} declines: {error}" if error.args else f"{name} declines"
+        raise DeclinedError(message) from None
     except ValueError as error:
-        raise RefusedError(f"{name} raised {describe(error)}") from error
+        raise RefusedError(name, error) from error
     except _Alarm:
         raise HungError(f"{name} did not return in {seconds:g} s (see --timeout)") from None
     except SystemExit as error:
@@ -71,7 +76,7 @@ def guarded_call(name: str, call: Callable[[], Any], seconds: float) -> Any:
             raise
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise WriteError(f"the disk is full, so {name} cannot be judged: {error}") from None
-        raise ViolationError(f"{name} raised {describe(error)}") from error
+        raise RaisedError(name, error) from error
     if text := printed.getvalue():
         raise ViolationError(f"{name} printed {text[:60]!r}; keep standard output for the caller")
     return result
@@ -79,7 +84,7 @@ def guarded_call(name: str, call: Callable[[], Any], seconds: float) -> Any:
 
 def is_the_users_interrupt(error: BaseException) -> bool:
     """Ctrl-C, and not a `raise KeyboardInterrupt` in the subject. A worker never sees Ctrl-C."""
-    if not isinstance(error, KeyboardInterrupt) or supervisor.get():
+    if not isinstance(error, KeyboardInterrupt) or in_a_worker():
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] != "RAISE_VARARGS"

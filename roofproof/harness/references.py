@@ -49,9 +49,10 @@ def resolve(reference: str, folder: Path = Path()) -> Any:
     except BaseException as error:  # such as SystemExit, or the skip of `pytest.importorskip`
         if is_the_users_interrupt(error):
             raise
-        is_in_a_package = isinstance(error, ImportError) and "relative import" in str(error)
-        hint = "; name it as a module, such as package.module" * is_in_a_package
-        raise BadInputError(f"cannot load {reference}: {describe(error)}{hint}") from error
+        message = f"cannot load {reference}: {describe(error)}"
+        if isinstance(error, ImportError) and "relative import" in str(error):
+            message += "; name it as a module, such as package.module"
+        raise BadInputError(message) from error
     finally:
         sys.dont_write_bytecode = usual
     for name in filter(None, attribute.split(".")):

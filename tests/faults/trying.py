@@ -4,7 +4,7 @@ import dataclasses
 
 from roofproof.harness.running.plan import SubjectRef, Trial
 from roofproof.harness.settings import Settings
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.workers.runner import run
 from roofproof.request import all_laws
 from roofproof.sanitizer.devices import prepare_device
 from tests.faults.attention import ATTENTION_FAULTS

@@ -28,7 +28,7 @@ def outcome_of(body, known=EXCUSED, n=NUMBERS):
         """A law under test."""
         body(calculator, n)
 
-    return run_law(test_example.law, CalculatorSubject("mine", impl, known_failures=known))
+    return run_law(test_example.law, CalculatorSubject("mine", impl), None, known)
 
 
 def fails_an_assert(calculator, n):

@@ -166,7 +166,11 @@ def test_a_subject_that_cannot_be_loaded_is_bad_input(shell, tmp_path, source, n
 
 def test_json_names_each_laws_outcome(shell):
     result = shell(
-        "check", "--kernel", "roofproof.impl.attention", *only("golden_attention_kernel"), "--json"
+        "check",
+        "--kernel",
+        "roofproof.impl.attention:step",
+        *only("golden_attention_kernel"),
+        "--json",
     )
     (law,) = json.loads(result.out)["laws"]
     assert (law["name"], law["status"], law["examples"]) == ("golden_attention_kernel", "passed", 5)

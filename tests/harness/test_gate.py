@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from roofproof import impl
-from roofproof.harness.reporting.report import explain_run
+from roofproof.harness.options import CheckOptions
+from roofproof.harness.reporting.report import report
 from roofproof.harness.running.gate import judge_run
-from roofproof.harness.running.plan import plan
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.workers.runner import run
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.request import all_laws, read_request
 from roofproof.spec.attention.reference import reference
@@ -23,10 +23,10 @@ CACHE, GROWS = "cache_matches_transformers", "cache_never_shrinks"
 LLAMA = {"families": ["llama"]}
 
 
-def gate_of(target=None, failures_folder=None, **options):
-    subject = {"calculator": target} if target else {}
-    request = read_request(**subject, failures_folder=failures_folder, device="cpu", **options)
-    return judge_run(request, [run(trial) for trial in plan(request)])
+def gate_of(target=None, failures_folder=None, **keywords):
+    options = CheckOptions.from_keywords(calculator=target, device="cpu", **keywords)
+    request = read_request(options, failures_folder)
+    return judge_run(request.expectations, [run(trial) for trial in request.trials])
 
 
 def having(**functions):
@@ -37,8 +37,9 @@ def statuses(gate):
     return {outcome.name: outcome.status for outcome in gate.outcomes}
 
 
-def printed(gate):
-    return [*explain_run(gate, lambda outcome: "the command")]
+def printed(gate, verbose=False):
+    sections = report(gate, CheckOptions(), verbose=verbose).sections
+    return [line for section in sections for line in section.lines]
 
 
 def raising(error):
@@ -69,7 +70,9 @@ def test_a_run_in_which_nothing_held_fails_and_shows_what_was_excused(tmp_path):
     )
     assert "failed" not in statuses(gate).values()
     assert not gate.is_green
-    assert any("such as: " in line and "NameError: heads" in line for line in printed(gate))
+    assert any(
+        "such as: " in line and "NameError: heads" in line for line in printed(gate, verbose=True)
+    )
 
 
 def test_a_misspelt_function_is_named():
@@ -117,7 +120,7 @@ def test_a_named_law_that_judged_nothing_fails(config_file):
     )
 
 
-def test_a_kernels_declined_steps_are_dealt_again_and_reported():
+def test_a_kernels_declined_steps_are_drawn_again_and_reported():
     def picky(step):
         if shape_of(step) not in MUSE_SPARK_SHAPES[:2]:
             raise NotImplementedError("that shape")
@@ -159,9 +162,9 @@ def test_a_model_with_no_mlp_has_no_mlp_term(config_file):
 def test_a_calculator_of_one_family_passes_a_strict_gate(family):
     laws = [name for name, law in all_laws().items() if "serving" in "".join(law.needs)]
     laws = [name for name in laws if "vllm" not in all_laws()[name].needs]  # those are opt-in
-    request = read_request(calculator=covering_only(family), strict=True, failures_folder=None)
-    outcomes = [run(trial) for trial in plan(request) if trial.law.name in laws]
-    assert judge_run(request, outcomes).is_green
+    request = read_request(CheckOptions({"calculator": covering_only(family)}, strict=True), None)
+    outcomes = [run(trial) for trial in request.trials if trial.law.name in laws]
+    assert judge_run(request.expectations, outcomes).is_green
     assert all(each.held for each in outcomes if all_laws()[each.name].domains)
 
 
@@ -227,13 +230,25 @@ def test_a_given_model_is_tried_at_its_window_and_its_limit(config_file):
     assert short < 100 < past_the_window < limit == 50_000
 
 
-def test_the_report_opens_with_what_was_verified_and_gives_one_cause_once():
+def test_the_report_opens_with_the_failure_and_gives_its_cause_once():
     target = having(parameters=impl.parameters, serving_memory=raising(KeyError("gpu")))
     lines = printed(gate_of(target, **LLAMA))
-    assert lines[0].startswith("PARTLY VERIFIED SimpleNamespace: 3 laws held on")
-    assert lines[1].startswith("  not verified: ")
-    assert sum("SKIPPED" in line for line in lines) <= 2
+    assert lines[0].startswith("FAILED ")
     assert sum("KeyError" in line for line in lines) == 1
+    (verified,) = [n for n, line in enumerate(lines) if "VERIFIED" in line]
+    assert lines[verified].startswith("PARTLY VERIFIED SimpleNamespace: 3 laws held on")
+    assert lines[verified + 1] == "  against: the real frameworks (3 laws)"
+    assert lines[verified + 2].startswith("  not verified: ")
+
+
+def test_known_failures_and_skips_are_counted_and_only_listed_on_request():
+    gate = gate_of("course", laws=[CACHE, GROWS], families=["llama", "mistral", "falcon"])
+    gate.outcomes.extend(gate_of(having(parameters=impl.parameters), **LLAMA).outcomes)
+    short, long = "\n".join(printed(gate)), "\n".join(printed(gate, verbose=True))
+    for count in ("of 1 law excused", "declines 1 model type", "laws skipped"):
+        assert count in short
+    for detail in (f"KNOWN {CACHE}", "DECLINED falcon", "has no kv_cache_bytes"):
+        assert (detail in short, detail in long) == (False, True)
 
 
 def test_a_sound_calculator_with_other_conventions_passes():
@@ -244,7 +259,8 @@ def test_a_sound_calculator_with_other_conventions_passes():
 
 def test_a_mistyped_scope_and_an_excused_hang_are_warnings(tmp_path):
     def kv_cache_bytes(config, tokens):
-        time.sleep(30 * (config["model_type"] == "mistral"))
+        if config["model_type"] == "mistral":
+            time.sleep(30)
         return impl.kv_cache_bytes(config, tokens)
 
     (known := tmp_path / "known.toml").write_text(

@@ -8,10 +8,11 @@ from roofproof import impl
 from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.harness.errors import DisagreementError
 from roofproof.harness.known.entries import KnownFailure, read_known_failures
-from roofproof.harness.running.plan import GivenModel, plan
+from roofproof.harness.options import CheckOptions
+from roofproof.harness.running.plan import GivenModel
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.settings import Settings
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.workers.runner import run
 from roofproof.impl import course
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.request import all_laws, read_request
@@ -23,9 +24,11 @@ PARAMETERS = all_laws()["parameters_match_transformers"]
 KNOWN_OF_THE_COURSE = read_known_failures(own_known_failures("course"), all_laws())
 
 
-def calculator(parameters, *known):
-    target = SimpleNamespace(parameters=parameters)
-    return CalculatorSubject("mine", target, Settings(shrink=False), {PARAMETERS.name: known})
+def outcome_of(parameters, known, model=None):
+    subject = CalculatorSubject(
+        "mine", SimpleNamespace(parameters=parameters), Settings(shrink=False)
+    )
+    return run_law(PARAMETERS, subject, model, {PARAMETERS.name: [known]})
 
 
 def wrong_about(*model_types):
@@ -35,8 +38,8 @@ def wrong_about(*model_types):
 @pytest.mark.parametrize("pinned", [None, {"config": PLAIN}])
 def test_a_known_failure_that_passes_is_an_error(pinned):
     known = KnownFailure("a reason", pinned)
-    assert run_law(PARAMETERS, calculator(lambda config: 1, known)).status == "known"
-    stale = run_law(PARAMETERS, calculator(impl.parameters, known))
+    assert outcome_of(lambda config: 1, known).status == "known"
+    stale = outcome_of(impl.parameters, known)
     assert stale.status == "failed"
     assert "remove the entry" in stale.reason
 
@@ -54,8 +57,8 @@ def test_a_known_failure_that_passes_is_an_error(pinned):
     ],
 )
 def test_outside_its_scope_the_law_is_enforced(wrong, pinned, model, status):
-    subject = calculator(wrong_about(*wrong), KnownFailure("a reason", pinned, ("mistral",)))
-    outcome = run_law(PARAMETERS, subject, model and GivenModel(model, small(model)))
+    known = KnownFailure("a reason", pinned, ("mistral",))
+    outcome = outcome_of(wrong_about(*wrong), known, model and GivenModel(model, small(model)))
     assert outcome.status == status
 
 
@@ -64,7 +67,7 @@ def test_a_misspelt_scope_gets_a_warning(tmp_path):
         f'[{PARAMETERS.name}]\nreason = "x"\nmodel_type = ["mistral"]'
     )
     (known,) = read_known_failures(tmp_path / "known.toml", all_laws())[PARAMETERS.name]
-    outcome = run_law(PARAMETERS, calculator(wrong_about("llama"), known))
+    outcome = outcome_of(wrong_about("llama"), known)
     assert outcome.status == "known"
     assert "did you mean model_types" in known.warnings[0]
 
@@ -76,10 +79,8 @@ def test_a_misspelt_scope_gets_a_warning(tmp_path):
 )
 def test_a_built_in_calculators_departure_excuses_nobody_else(config_file, subject, status):
     model = config_file(small("mistral", sliding_window=4))
-    request = read_request(
-        calculator=subject, laws=[CACHE.name], models=[str(model)], failures_folder=None
-    )
-    (trial,) = plan(request)
+    options = CheckOptions.from_keywords(calculator=subject, laws=CACHE.name, models=model)
+    (trial,) = read_request(options, None).trials
     assert run(trial).status == status
 
 
@@ -148,7 +149,7 @@ def reserving_in_full(factor=1):
 
 def on_three_families(target, *known):
     settings = Settings(shrink=False, families=("llama", "mistral", "phi3"))
-    return run_law(CACHE, CalculatorSubject("mine", target, settings, {CACHE.name: known}))
+    return run_law(CACHE, CalculatorSubject("mine", target, settings), None, {CACHE.name: known})
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,15 @@ def test_a_scope_reads_the_arguments_and_the_config(when, covered):
         "recipe": {"method": "full", "seq_len": 9},
     }
     assert KnownFailure("a reason", when=when).covers(example) == covered
+
+
+def test_a_stored_counterexample_with_no_config_takes_the_one_that_its_law_had(tmp_path):
+    name = "utilization_is_a_share_of_the_card"
+    (tmp_path / "known.toml").write_text(
+        f'[{name}]\nreason = "x"\ncounterexample = {{ gpu = "l40s", percent = 70 }}'
+    )
+    (known,) = read_known_failures(tmp_path / "known.toml", all_laws())[name]
+    assert known.counterexample == all_laws()[name].pinned[0] | {"gpu": "l40s", "percent": 70}
 
 
 def test_a_scope_that_cannot_be_evaluated_is_bad_input():

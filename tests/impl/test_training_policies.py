@@ -12,7 +12,7 @@ from roofproof import impl
 from roofproof.compat.torch_autocast import autocast_as_on_cuda
 from roofproof.harness.running.plan import SubjectRef, Trial
 from roofproof.harness.settings import Settings
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.workers.runner import run
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.recipes import QWEN_2_5_3B, sizable

@@ -10,8 +10,9 @@ import pytest
 
 from roofproof import impl
 from roofproof.harness.errors import NoOracleError
-from roofproof.harness.running.sweep import Sweep
-from roofproof.harness.sampling.cases import Dealer
+from roofproof.harness.sampling.arguments import ExampleStrategy
+from roofproof.harness.sampling.backend import sample
+from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.harness.settings import Settings
 from roofproof.properties import oracles
 from roofproof.properties.strategies import derived
@@ -26,8 +27,17 @@ LAW = all_laws()["cache_matches_transformers"]
 SHORTEST_PAST_ANY_WINDOW = 9000
 
 
+def drawn(family, plan, domains=LAW.domains):
+    strategy = ExampleStrategy(domains, Settings(families=(family,)), {})
+    return [each.arguments for each in sample(strategy, plan)]
+
+
+def configs_of(family, plan):
+    return [each["config"] for each in drawn(family, plan, {"config": LAW.domains["config"]})]
+
+
 def covering(family, seed):
-    return [config for config, _ in LAW.models.covering(family, seed)]
+    return configs_of(family, SamplingPlan(seed, "every key"))
 
 
 def answers(config):
@@ -53,14 +63,9 @@ def moved(configs, or_invalid=False):
     return found
 
 
-def freely_drawn(family, count=100):
-    dealer = Dealer(family)
-    return [LAW.models.choose(dealer.start("", 0, n), [family]) for n in range(count)]
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_key_that_can_move_a_figure_does_on_every_seed(family):
-    can_move = {key for key, _ in moved(freely_drawn(family))}
+    can_move = {key for key, _ in moved(configs_of(family, SamplingPlan(examples=100)))}
     assert len(can_move) > 3
     for seed in SEEDS:
         assert not can_move - {key for key, _ in moved(covering(family, seed), or_invalid=True)}, (
@@ -70,9 +75,7 @@ def test_every_key_that_can_move_a_figure_does_on_every_seed(family):
 
 @pytest.mark.parametrize("seed", SEEDS[:3])
 def test_real_sizes_and_lengths_are_met(seed):
-    sweep = Sweep(LAW, Settings(), seed)
-    configs = sweep.configs_of("llama", 1)
-    examples = [sweep.example({"config": config}, turn) for config, turn in configs]
+    examples = drawn("llama", SamplingPlan(seed, "every key"))
     assert max(impl.parameters(each["config"]) for each in examples) > 2**32
     assert max(impl.kv_cache_bytes(**each) for each in examples) > 2**32
     assert max(each["config"]["num_hidden_layers"] for each in examples) > 64
@@ -86,7 +89,8 @@ def test_a_default_run_meets_every_family():
 
 @pytest.mark.parametrize("family", ["olmo3", "gptj", "lfm2", "olmoe", "smollm3"])
 def test_a_derived_familys_covering_moves_its_sizes(family):
-    base, *changed = covering(family, 0)
+    base, *others = covering(family, 0)
+    changed = [config for config in others if config != base]  # transformers refuses some changes
     counts = {oracles.parameters(config) for config in (base, *changed)}
     assert len(counts) > 3
     assert all(len(config) == len(base) + 1 for config in changed)
@@ -95,7 +99,7 @@ def test_a_derived_familys_covering_moves_its_sizes(family):
 def test_transformers_classes_give_120_model_types():
     def is_derived(family):
         try:
-            return bool(derived.config(Dealer(0).start("", 0, 0), family, most_changes=0))
+            return bool(derived.base_config(family))
         except NoOracleError:
             return False
 
@@ -129,4 +133,4 @@ def test_a_derived_family_is_judged_only_when_asked_for(error, status):
     law = ["parameters_match_transformers"]
     (outcome,) = outcomes("calculator", OfGptJ(), laws=law, families=("gptj",))
     assert outcome.status == status
-    assert "gptj" not in LAW.models.families(())
+    assert "gptj" not in LAW.configs.families(())

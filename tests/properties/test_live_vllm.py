@@ -10,7 +10,7 @@ from roofproof.golden.vllm.rows import DEFAULTS_FILE, MODELS, examples
 from roofproof.harness.errors import NotApplicableError
 from roofproof.harness.running.plan import SubjectRef, Trial
 from roofproof.harness.settings import Settings
-from roofproof.harness.workers.isolation import run
+from roofproof.harness.workers.runner import run
 from roofproof.properties.oracles.vllm import (
     HOW_TO_SET_UP,
     VllmAnswer,

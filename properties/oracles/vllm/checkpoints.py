@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from roofproof.harness.errors import NotApplicableError
-from roofproof.properties.strategies.configs import unquantized
+from roofproof.properties.oracles.models import unquantized
 from roofproof.spec.questions import Config
 
 # vLLM quantizes these while it loads. It has the others only from a checkpoint.

@@ -40,7 +40,7 @@ def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
     return applied
 
 
-def _but_for_rounding(compare: _Binary) -> _Binary:
+def _ignoring_rounding(compare: _Binary) -> _Binary:
     """Floats that agree to 12 digits are equal: a last bit refutes nothing."""
 
     def compared(a: Any, b: Any) -> Any:
@@ -55,18 +55,23 @@ def _but_for_rounding(compare: _Binary) -> _Binary:
 
 UNITS = {"MB": 10**6, "GB": 10**9, "MiB": 2**20, "GiB": 2**30}
 ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in (min, max, abs)},
+    "min": min,
+    "max": max,
+    "abs": abs,
     "round": _round,
-    **{each.__name__: _bounded(each) for each in (math.ceil, math.floor, math.gcd, math.lcm)},
+    "ceil": _bounded(math.ceil),
+    "floor": _bounded(math.floor),
+    "gcd": _bounded(math.gcd),
+    "lcm": _bounded(math.lcm),
 }
 OPERATORS = simpleeval.DEFAULT_OPERATORS | {
     ast.Pow: _bounded(_power),
     ast.Mult: _bounded(operator.mul),
     ast.Mod: _bounded(operator.mod),
-    ast.Eq: _but_for_rounding(operator.eq),
-    ast.NotEq: _but_for_rounding(operator.ne),
-    ast.Lt: _but_for_rounding(operator.lt),
-    ast.LtE: _but_for_rounding(operator.le),
-    ast.Gt: _but_for_rounding(operator.gt),
-    ast.GtE: _but_for_rounding(operator.ge),
+    ast.Eq: _ignoring_rounding(operator.eq),
+    ast.NotEq: _ignoring_rounding(operator.ne),
+    ast.Lt: _ignoring_rounding(operator.lt),
+    ast.LtE: _ignoring_rounding(operator.le),
+    ast.Gt: _ignoring_rounding(operator.gt),
+    ast.GtE: _ignoring_rounding(operator.ge),
 }

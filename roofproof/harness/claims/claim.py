@@ -14,9 +14,28 @@ from roofproof.spec.errors import BadInputError
 OTHER_CALCULATORS = ("exact", "course", "oracle")  # `exact.parameters` is one name
 _LONGEST, _DEEPEST = 2000, 150
 _SYNTAX = (
-    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Name),
-    *(ast.Call, ast.keyword, ast.Subscript, ast.Attribute, ast.Load, ast.Add, ast.Sub, ast.Mult),
-    *(ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.boolop, ast.unaryop, ast.cmpop),
+    ast.BoolOp,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.IfExp,
+    ast.Constant,
+    ast.Name,
+    ast.Call,
+    ast.keyword,
+    ast.Subscript,
+    ast.Attribute,
+    ast.Load,
+    ast.Add,
+    ast.Sub,
+    ast.Mult,
+    ast.Div,
+    ast.FloorDiv,
+    ast.Mod,
+    ast.Pow,
+    ast.boolop,
+    ast.unaryop,
+    ast.cmpop,
 )
 Functions = Mapping[str, Callable[..., Any]]
 

@@ -6,25 +6,22 @@ import inspect
 import pkgutil
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from hypothesis import strategies as st
-
-from roofproof.harness.declaring.needs import SUBJECT_KINDS, check_need
+from roofproof.harness.declaring.needs import check_need
 from roofproof.harness.errors import ViolationError
 from roofproof.harness.references import resolve
-from roofproof.harness.sampling.cases import Models, has_cases, models_of, strategy_of
-from roofproof.harness.settings import Example, Settings
+from roofproof.harness.sampling.arguments import Domain
+from roofproof.harness.sampling.cases import CaseStrategy
+from roofproof.harness.sampling.configs import ConfigSource, ConfigStrategy
+from roofproof.harness.sampling.plan import Effort
+from roofproof.harness.settings import Example
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
-
-Domain = st.SearchStrategy[Any] | Callable[..., st.SearchStrategy[Any]]
-"""A strategy, or a function that makes one from `settings` and the arguments drawn before it."""
-
-Effort = Literal["every key", "every family", "few examples"]
+from roofproof.spec.kinds import KINDS, is_judged_as
 
 AUTHORITIES = {
     "framework": "what transformers, peft, bitsandbytes, compressed-tensors, torch or vLLM does",
@@ -32,6 +29,13 @@ AUTHORITIES = {
     "mathematics": "what follows from the definitions, for any sound subject",
     "convention": "a choice of roofproof's own, which a sound subject might make differently",
 }
+
+
+class LawSource(NamedTuple):
+    """Where a user's law came from."""
+
+    reference: str
+    folder: Path  # which the reference is relative to
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,7 @@ class Law:
     declared_as: str  # module:function
     effort: Effort = "every family"
     repeats: str | None = None
-    later_arguments: Example = field(default_factory=dict)
-    source: tuple[str, Path] | None = None  # for a user's law: its REF, and that REF's folder
+    source: LawSource | None = None
     other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
 
     @property
@@ -61,35 +64,36 @@ class Law:
     @property
     def typical(self) -> Example:
         """An example that shows the names and types of the arguments, if there is one."""
-        shown = {name: d.typical for name, d in self.domains.items() if hasattr(d, "typical")}
-        return self.pinned[0] if self.pinned else shown
+        if self.pinned:
+            return self.pinned[0]
+        return {
+            name: domain.typical
+            for name, domain in self.domains.items()
+            if isinstance(domain, CaseStrategy) and domain.typical
+        }
 
     @property
-    def models(self) -> Models | None:
-        return models_of(self.domains.get("config"))
+    def configs(self) -> ConfigSource | None:
+        """None if it draws no config, or draws it through `map`, `filter` or the like.
 
-    @property
-    def is_dealt(self) -> bool:
-        return any(map(has_cases, self.domains.values()))
+        The examples that a run meets do not depend on this.
+        """
+        domain = self.domains.get("config")
+        return domain.source if isinstance(domain, ConfigStrategy) else None
 
     def applies_to(self, kind: str | None) -> bool:
-        return any(kind in SUBJECT_KINDS[form.kind] for form in self.forms)
+        return any(is_judged_as(kind, form.kind) for form in self.forms)
 
     def form_for(self, kind: str | None) -> "Law":
-        return next(form for form in self.forms if kind in SUBJECT_KINDS[form.kind])
-
-    def strategy(
-        self, settings: Settings, fixed: Example, families: Sequence[str] = ()
-    ) -> st.SearchStrategy[Example]:
-        narrowed = (
-            {"config": strategy_of(self.models, families)} if self.models and families else {}
-        )
-        return examples_of({**self.domains, **narrowed}, settings, fixed)
+        return next(form for form in self.forms if is_judged_as(kind, form.kind))
 
     def judge(self, subject: object, example: Example) -> None:
         """An `assert` in the law's own file is a violation. One inside a library is not."""
         try:
-            self.check(*([subject] if self.kind else []), **example)
+            if self.kind:
+                self.check(subject, **example)
+            else:
+                self.check(**example)
         except AssertionError as error:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             is_the_laws_own = frame.f_globals.get("__name__") == self.declared_as.partition(":")[0]
@@ -100,17 +104,17 @@ class Law:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Strategies cannot be pickled, so a worker imports the law by its name."""
-        return (
-            (_users, (self.name, *self.source)) if self.source else (_declared, (self.declared_as,))
-        )
+        if self.source:
+            return _users_law, (self.name, self.source)
+        return _declared_law, (self.declared_as,)
 
 
-def _declared(name: str) -> Any:
-    return pkgutil.resolve_name(name).law
+def _declared_law(declared_as: str) -> Any:
+    return pkgutil.resolve_name(declared_as).law
 
 
-def _users(name: str, reference: str, folder: Path) -> Law:
-    return next(each for each in users_laws(reference, folder) if each.name == name)
+def _users_law(name: str, source: LawSource) -> Law:
+    return next(each for each in users_laws(*source) if each.name == name)
 
 
 def users_laws(reference: str, folder: Path) -> list[Law]:
@@ -120,25 +124,7 @@ def users_laws(reference: str, folder: Path) -> list[Law]:
     laws = [each for member in members if isinstance(each := getattr(member, "law", None), Law)]
     if not laws:
         raise BadInputError(f"{reference} declares no @law")
-    return [dataclasses.replace(each, source=(reference, folder)) for each in laws]
-
-
-def domain_of(domain: Domain, settings: Settings, example: Example) -> st.SearchStrategy[Any]:
-    if isinstance(domain, st.SearchStrategy):
-        return domain
-    known = {"settings": settings, **example}
-    return domain(*(known[wanted] for wanted in inspect.signature(domain).parameters))
-
-
-@st.composite
-def examples_of(
-    draw: st.DrawFn, domains: Mapping[str, Domain], settings: Settings, fixed: Example
-) -> Example:
-    example = dict(fixed)
-    for name, domain in domains.items():
-        if name not in fixed:
-            example[name] = draw(domain_of(domain, settings, example))
-    return example
+    return [dataclasses.replace(each, source=LawSource(reference, folder)) for each in laws]
 
 
 def law(
@@ -151,7 +137,6 @@ def law(
     measures_error: bool = False,
     effort: Effort = "every family",
     repeats: str | None = None,
-    later_arguments: Example | None = None,
     **domains: Domain,
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Turns a function into a law. Its docstring is the statement.
@@ -160,13 +145,13 @@ def law(
 
     needs: what the subject must offer, such as "kv_cache_bytes", the option
         "serving_memory(tp)", or the answer key "serving_memory[startup_cache_bytes]".
-    pinned: edge cases, which run first. Then `examples` are drawn, or more in a deeper profile.
+    pinned: edge cases, which run first. Next come the configs that `effort` asks for, and then
+        `examples` free ones, or more in a deeper profile.
     authority: why the law is true; one of AUTHORITIES.
     own_oracle: names the oracle, if that is roofproof's own code and not a third party's.
     measures_error: `explore --worst` uses this law for the question that it needs.
-    effort: how much of the configs' covering is tried; see `sweep.py`.
+    effort: how much of the configs' covering is tried; see `sampling/plan.py`.
     repeats: the law that this one repeats on fixed rows. That law's known failures excuse it too.
-    later_arguments: values for arguments that were added after examples had been stored.
     """
 
     def declare(check: Callable[..., None]) -> Callable[..., None]:
@@ -174,7 +159,7 @@ def law(
         declared = Law(
             name=check.__name__.removeprefix("test_"),
             statement=" ".join((check.__doc__ or "").split("\n\n")[0].split()),
-            kind=first if first in SUBJECT_KINDS and first not in domains else None,
+            kind=first if first in KINDS and first not in domains else None,
             needs=(needs,) if isinstance(needs, str) else tuple(needs),
             check=check,
             domains=domains,
@@ -186,7 +171,6 @@ def law(
             declared_as=f"{check.__module__}:{check.__name__}",
             effort=effort,
             repeats=repeats,
-            later_arguments=later_arguments or {},
         )
         for need in declared.needs:
             check_need(declared.kind, need)
@@ -208,13 +192,16 @@ def laws_in(*packages: str) -> dict[str, Law]:
     Laws of one name, for different kinds of subject, are forms of one law.
     """
     laws: dict[str, Law] = {}
-    found = (each for package in packages for each in _laws_under(package))
-    for each in sorted(found, key=lambda each: list(SUBJECT_KINDS).index(each.kind)):
-        if (first := laws.setdefault(each.name, each)) is each:
-            continue
-        if any(map(first.applies_to, SUBJECT_KINDS[each.kind])):
-            raise LookupError(f"{each.declared_as} has the name of {first.declared_as}")
-        laws[each.name] = dataclasses.replace(first, other_forms=(*first.other_forms, each))
+    kinds = [*KINDS, None]
+    found = [each for package in packages for each in _laws_under(package)]
+    for form in sorted(found, key=lambda each: kinds.index(each.kind)):
+        first = laws.get(form.name)
+        if first is None:
+            laws[form.name] = form
+        elif any(first.applies_to(kind) and form.applies_to(kind) for kind in kinds):
+            raise LookupError(f"{form.declared_as} has the name of {first.declared_as}")
+        else:
+            laws[form.name] = dataclasses.replace(first, other_forms=(*first.other_forms, form))
     return laws
 
 

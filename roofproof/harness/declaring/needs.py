@@ -3,38 +3,20 @@
 from typing import NamedTuple
 
 from roofproof.spec.arguments import suggestion
-from roofproof.spec.attention.supports import FEATURES
+from roofproof.spec.kinds import KINDS
 from roofproof.spec.schema import QUESTIONS, Field
-
-# By the kind of law: the kinds of subject that it applies to. None stands for the built-in parts.
-SUBJECT_KINDS: dict[str | None, tuple[str | None, ...]] = {
-    "calculator": ("calculator",),
-    "kernel": ("kernel", "paged_kernel"),
-    "paged_kernel": ("paged_kernel",),
-    "attention": ("attention",),
-    None: (None,),
-}
-OPT_INS = ("tight", "vllm")  # a calculator's law that needs one runs only under that flag
-KERNEL_NEEDS = ("graphs", "tight", "interpreter")
-ATTENTION_NEEDS = (*FEATURES, "prefill", "bf16", "poison", "interpreter")
-KIND_NAMES = {
-    "calculator": "a calculator",
-    "kernel": "a kernel",
-    "paged_kernel": "a paged kernel",
-    "attention": "an attention kernel",
-    None: "the built-in parts",
-}
 
 
 def check_need(kind: str | None, need: str) -> None:
     """Raises LookupError, since a misspelt need would otherwise skip its law for good."""
     if kind is None:
         raise LookupError(f"a law with no subject cannot need {need!r}")
-    if kind == "calculator":
-        if need not in OPT_INS:
-            read_need(need)
-    elif need not in (known := ATTENTION_NEEDS if kind == "attention" else KERNEL_NEEDS):
-        raise LookupError(f"a kernel has no {need!r}; {suggestion(need, known)}")
+    known = KINDS[kind].needs
+    if need in known:
+        return
+    if kind != "calculator":
+        raise LookupError(f"{KINDS[kind].noun} has no {need!r}; {suggestion(need, known)}")
+    read_need(need)
 
 
 class Need(NamedTuple):

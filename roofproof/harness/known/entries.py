@@ -6,9 +6,10 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from roofproof.harness.declaring.law import Law
+from roofproof.harness.declaring.stored import migrated, problem_with
 from roofproof.harness.known.scopes import Facts, check_when, names_for
-from roofproof.harness.running.counterexamples import problem_with
 from roofproof.harness.settings import Example
+from roofproof.properties.strategies.configs import EVERY_FAMILY
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
@@ -27,8 +28,8 @@ class KnownFailure(NamedTuple):
     @property
     def scope(self) -> str:
         """In words. It is empty for an entry that excuses its whole law."""
-        parts = (", ".join(self.model_types), self.when and f"when {self.when}")
-        return " ".join(filter(None, parts))
+        families = ", ".join(self.model_types)
+        return f"{families} when {self.when}".strip() if self.when else families
 
     def covers(self, example: Example) -> bool:
         if self.model_types and family_of(example) not in self.model_types:
@@ -62,8 +63,7 @@ def _entry(where: str, law: Law, table: Any, more_names: Collection[str] | None)
     reason = table.get("reason") if isinstance(table, dict) else None
     if not isinstance(reason, str) or not reason.strip():
         raise BadInputError(f'{where} must be a table with a reason = "..."')
-    example = table.get("counterexample")
-    example = law.later_arguments | example if isinstance(example, dict) else example
+    example = migrated(table.get("counterexample"), law)
     problems = [problem_with(example, form) for form in law.forms]
     if example is not None and all(problems):
         raise BadInputError(f"{where}.counterexample {problems[0]}")
@@ -75,7 +75,7 @@ def _entry(where: str, law: Law, table: Any, more_names: Collection[str] | None)
     )
     if example and not known._replace(when=None).covers(example):
         raise BadInputError(f"{where}.counterexample is not of one of its model_types")
-    # Only warnings, since files that were written for earlier releases must still open.
+    # Only warnings, since a stored file must still open.
     warnings = [
         f"{where} has the unknown key {key!r}, which is ignored; {suggestion(key, _KEYS)}"
         for key in table
@@ -101,9 +101,7 @@ def _model_types(where: str, law: Law, listed: Any) -> tuple[str, ...]:
 
 def _typos(model_types: Sequence[str]) -> Iterator[str]:
     """A name that is nothing like transformers' may be that of a model with code of its own."""
-    from roofproof.properties.strategies.configs import EVERY_FAMILY
-
-    for name in sorted({*model_types} - {*EVERY_FAMILY}):
+    for name in sorted(set(model_types) - set(EVERY_FAMILY)):
         from transformers import CONFIG_MAPPING
 
         near = difflib.get_close_matches(name.lower(), EVERY_FAMILY, 1, 0.85)

@@ -1,4 +1,9 @@
-"""Finds scopes that take in the examples that failed, and as few as possible of those that held."""
+"""Finds scopes that take in the examples that failed, and as few as possible of those that held.
+
+Each example is reduced to the simple conditions that it satisfies, such as `tokens > 1024`. A beam
+search then looks for the conjunction that takes in the most failures, less a cost for each example
+that held and for each condition. That becomes one scope, and the search repeats on what is left.
+"""
 
 import itertools
 import json
@@ -10,8 +15,6 @@ from typing import NamedTuple
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.known.entries import family_of
 from roofproof.harness.known.scopes import Facts, names_for
-from roofproof.harness.running.attack import Failure
-from roofproof.harness.running.outcome import Observation
 from roofproof.harness.settings import Example
 
 # What calculators most often get wrong. Of two conditions that fit equally, these are preferred.
@@ -26,9 +29,19 @@ _RELATIONS = (
     "tokens > window",
 )
 _UNLIKELY_CAUSE = re.compile(r"dtype|use_cache|quantization|tie_word|vocab|intermediate| > \d\d")
+_THRESHOLDS = [0] + [2**power for power in range(21)]
 _MOST_CONDITIONS, _BEAM = 3, 12
 _COST_OF_AN_UNLIKELY_CAUSE = 6
 _COST_OF_A_HELD_EXAMPLE = 3  # in failing examples
+
+
+class Observation(NamedTuple):
+    """One example, as the search needs it."""
+
+    family: str | None
+    conditions: frozenset[str]  # those that it satisfies, of the ones that a scope may use
+    violation: str | None
+    example: str = ""  # as JSON, for a violation
 
 
 class Scope(NamedTuple):
@@ -37,15 +50,22 @@ class Scope(NamedTuple):
     first: Observation  # of the failures that it takes in
 
 
-def observe(law: Law, held: Sequence[Example], failures: Sequence[Failure]) -> list[Observation]:
+def observe(
+    law: Law, held: Sequence[Example], failed: Sequence[tuple[Example, str]]
+) -> list[Observation]:
+    """Each failed example comes with its violation's message."""
     names = names_for(law)
 
-    def observed(example: Example, violation: str | None = None) -> Observation:
-        shown = json.dumps({k: v for k, v in example.items() if k != "row"}, default=repr)
-        conditions = frozenset(_conditions(Facts(example), names))
-        return Observation(family_of(example), conditions, violation, shown if violation else "")
+    def conditions_of(example: Example) -> frozenset[str]:
+        return frozenset(_conditions(Facts(example), names))
 
-    return [*map(observed, held), *(observed(each.example, str(each.error)) for each in failures)]
+    observations = [Observation(family_of(each), conditions_of(each), None) for each in held]
+    for example, violation in failed:
+        shown = json.dumps({k: v for k, v in example.items() if k != "row"}, default=repr)
+        observations.append(
+            Observation(family_of(example), conditions_of(example), violation, shown)
+        )
+    return observations
 
 
 def _conditions(facts: Facts, names: set[str]) -> Iterator[str]:
@@ -59,11 +79,13 @@ def _conditions(facts: Facts, names: set[str]) -> Iterator[str]:
         yield f"null({name!r})" if value is None else f"given({name!r})"
         if name not in names:
             continue
-        if isinstance(value, bool | str):
+        if isinstance(value, bool | str) and name in facts.keys:
             # An omitted key may have this value by default, and that is another case.
-            yield f"given({name!r}) and " * (name in facts.keys) + f"{name} == {value!r}"
+            yield f"given({name!r}) and {name} == {value!r}"
+        elif isinstance(value, bool | str):
+            yield f"{name} == {value!r}"
         elif isinstance(value, int | float) and name in facts.arguments:
-            yield from (f"{name} > {n}" for n in (0, *(2**p for p in range(21))) if value > n)
+            yield from (f"{name} > {n}" for n in _THRESHOLDS if value > n)
 
 
 def narrowest(observations: Sequence[Observation]) -> list[Scope]:
@@ -75,7 +97,8 @@ def narrowest(observations: Sequence[Observation]) -> list[Scope]:
         taken = rule.examples & left
         families = [name for name, own in table.families.items() if name and own & taken]
         when = " and ".join(rule.conditions) or (None if families else "True")
-        first = observations[(taken & -taken).bit_length() - 1]
+        lowest_bit = taken & -taken
+        first = observations[lowest_bit.bit_length() - 1]
         scope = by_condition.setdefault(when, Scope([], when, first))
         scope.model_types[:] = sorted({*scope.model_types, *families})
         left &= ~taken
@@ -96,11 +119,12 @@ class _Table:
         self.failed, everything = 0, (1 << len(observations)) - 1
         for place, each in enumerate(observations):
             self.families[each.family] |= 1 << place
-            self.failed |= (each.violation is not None) << place
+            if each.violation is not None:
+                self.failed |= 1 << place
             for condition in each.conditions:
                 met[condition] |= 1 << place
         self._held = everything & ~self.failed
-        order = [*(each for each in _RELATIONS if each in met), *sorted(met.keys() - {*_RELATIONS})]
+        order = [each for each in _RELATIONS if each in met] + sorted(met.keys() - set(_RELATIONS))
         self._conditions = {text: met[text] for text in order}
         self._conditions |= {_negated(text): everything & ~met[text] for text in order}
 
@@ -130,9 +154,8 @@ class _Table:
             beam = [(longer[examples], examples) for examples in promising[:_BEAM]]
 
     def _gain(self, examples: int, left: int) -> int:
-        return (examples & left).bit_count() - _COST_OF_A_HELD_EXAMPLE * (
-            examples & self._held
-        ).bit_count()
+        failed, held = (examples & left).bit_count(), (examples & self._held).bit_count()
+        return failed - _COST_OF_A_HELD_EXAMPLE * held
 
     def _promise(self, examples: int, left: int) -> float:
         failed, held = (examples & left).bit_count(), (examples & self._held).bit_count()

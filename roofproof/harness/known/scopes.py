@@ -11,6 +11,8 @@ from typing import Any
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.harness.settings import Example
+from roofproof.properties import oracles
+from roofproof.properties.strategies.configs import configs
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.schema import QUESTIONS
@@ -18,8 +20,15 @@ from roofproof.spec.schema import QUESTIONS
 _LENGTHS = ("context", "prompt", "seq_len")  # each is also `tokens`
 _TESTS = ("given", "null")
 _USUAL_NAMES = (
-    *("tokens", "model_type", "head_dim", "num_key_value_heads", "max_position_embeddings"),
-    *("sliding_window", "attention_chunk_size", "text_config", "quantization_config"),
+    "tokens",
+    "model_type",
+    "head_dim",
+    "num_key_value_heads",
+    "max_position_embeddings",
+    "sliding_window",
+    "attention_chunk_size",
+    "text_config",
+    "quantization_config",
 )
 
 
@@ -59,7 +68,9 @@ class Facts:
             {k: v for k, v in example.items() if k not in ("config", "row")}
         )
         lengths = [self.arguments[name] for name in _LENGTHS if name in self.arguments]
-        if lengths := lengths or self.arguments.get("lengths", []):
+        if not lengths:
+            lengths = self.arguments.get("lengths", [])  # a kernel's requests
+        if lengths:
             self.arguments.setdefault("tokens", max(lengths))
 
     def satisfy(self, when: str) -> bool:
@@ -84,8 +95,6 @@ class Facts:
         return _NoValue() if value is None else value
 
     def _implied(self, name: str) -> Any:
-        from roofproof.properties import oracles
-
         with contextlib.suppress(NotApplicableError, OracleError, AttributeError, RuntimeError):
             read = oracles.text_config(self._config)
             if (value := getattr(read, name, None)) is None and name == "head_dim":
@@ -96,16 +105,16 @@ class Facts:
 
 def names_for(law: Law) -> set[str]:
     """All that a `when` for this law may name."""
-    names = {*_USUAL_NAMES, *(name for form in law.forms for name in form.domains)}
+    names = set(_USUAL_NAMES)
     for need in law.needs:
         if question := QUESTIONS.get(need.partition("(")[0]):
-            names |= {argument.name for argument in question.arguments}
-    examples = [*law.pinned, *(form.typical for form in law.forms)]
-    for family in law.models.families(()) if law.models else ():
-        assert law.models
-        examples += ({"config": config} for config, _ in law.models.covering(family, 0))
-    for facts in map(Facts, examples):
-        names |= {*facts.arguments, *facts.keys}
+            names.update(argument.name for argument in question.arguments)
+    for form in law.forms:
+        names.update(form.domains)
+        for facts in map(Facts, [*form.pinned, form.typical]):
+            names.update(facts.arguments, facts.keys)
+    if "config" in law.domains:
+        names |= (law.configs or configs().source).key_names()
     return names
 
 
@@ -114,12 +123,15 @@ def check_when(when: str, names: Collection[str] | None) -> None:
     from roofproof.harness.claims.arithmetic import ARITHMETIC, UNITS
 
     claim = _claim(when)
-    for name in sorted((claim.names | claim.called) & QUESTIONS.keys()):
-        raise BadInputError(f"it asks the subject for {name}; name only the example's own values")
-    for name in sorted(claim.called - {*ARITHMETIC, *_TESTS}):
-        raise BadInputError(f"no function {name}; {suggestion(name, [*_TESTS, *ARITHMETIC])}")
-    for name in sorted(claim.names - {*UNITS, *names}) if names is not None else ():
-        raise BadInputError(f"no example has {name}; {suggestion(name, sorted(names or ()))}")
+    if questions := sorted((claim.names | claim.called) & QUESTIONS.keys()):
+        raise BadInputError(
+            f"it asks the subject for {questions[0]}; name only the example's own values"
+        )
+    functions = [*_TESTS, *ARITHMETIC]
+    if unknown := sorted(claim.called.difference(functions)):
+        raise BadInputError(f"no function {unknown[0]}; {suggestion(unknown[0], functions)}")
+    if names is not None and (unknown := sorted(claim.names.difference(UNITS, names))):
+        raise BadInputError(f"no example has {unknown[0]}; {suggestion(unknown[0], sorted(names))}")
 
 
 @functools.cache

@@ -1,13 +1,16 @@
 """How one law ended on one subject."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, get_args
+from typing import TYPE_CHECKING, Literal, TypedDict, get_args
 
 from roofproof.harness.errors import Blame
 from roofproof.harness.settings import Example
 
 if TYPE_CHECKING:
+    from roofproof.harness.declaring.law import Law
     from roofproof.harness.known.entries import KnownFailure
+    from roofproof.harness.known.narrowing import Observation
+    from roofproof.harness.running.plan import GivenModel
 
 Status = Literal["passed", "failed", "known", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -22,15 +25,6 @@ class Excused(TypedDict):
     first: str  # the first violation's message
 
 
-class Observation(NamedTuple):
-    """One example, as `--write-known` needs it."""
-
-    family: str | None
-    conditions: frozenset[str]  # those that it satisfies, of the ones that a scope may use
-    violation: str | None
-    example: str = ""  # as JSON, for a violation
-
-
 @dataclass
 class Remarks:
     """What the verdict on a whole run needs to know, beyond an outcome's JSON."""
@@ -38,11 +32,13 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
     notes: list[str] = field(default_factory=list)
     lacks: bool = False  # the subject lacks something that the law needs
+    own_oracle: str | None = None  # the law's, if that is roofproof's own code
+    raised: str | None = None  # the error, if the subject failed by raising one
     lost_device: bool = False  # so its worker must end
     declined_families: list[str] = field(default_factory=list)  # in every example
     declining: str = ""  # the function that declined
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
-    observations: list[Observation] = field(default_factory=list)
+    observations: list["Observation"] = field(default_factory=list)
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
     stale_entries: list["KnownFailure"] = field(default_factory=list)
     stopped_early: bool = False  # at an excused hang or fault
@@ -69,3 +65,15 @@ class Outcome:
     families: list[str] = field(default_factory=list)  # the model types on which it held
     excused: list[Excused] = field(default_factory=list)
     remarks: Remarks = field(default_factory=Remarks)
+
+    @classmethod
+    def of(cls, law: "Law", subject: str, model: "GivenModel | None", status: Status) -> "Outcome":
+        return cls(
+            law.name,
+            law.statement,
+            subject,
+            status,
+            model=model.name if model else None,
+            authority=law.authority,
+            remarks=Remarks(own_oracle=law.own_oracle),
+        )

@@ -1,25 +1,29 @@
 """From a request to its trials. Planning imports no subject, so it is safe in any process."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from roofproof.harness.declaring.law import Law
-from roofproof.harness.known.entries import KnownFailures
 from roofproof.harness.settings import Settings
 from roofproof.spec.questions import Config
+
+if TYPE_CHECKING:  # pytest-xdist's controller reads Expectations, and needs no law
+    from roofproof.harness.declaring.law import Law
+    from roofproof.harness.known.entries import KnownFailures
+    from roofproof.harness.running.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class SubjectRef:
     """A subject that has not been loaded yet."""
 
-    kind: str | None  # a key of SUBJECT_KINDS
+    kind: str | None  # a key of KINDS, or None for roofproof's built-in parts
     name: str
     target: Any = None  # a REF such as "file.py:name", or the object itself
     settings: Settings = field(default_factory=Settings)
-    known_failures: KnownFailures = field(default_factory=dict)
+    known_failures: "KnownFailures" = field(default_factory=dict)
     unavailable: str | None = None  # why every law must be skipped
     folder: Path = field(default_factory=Path.cwd)  # which the REF is relative to
 
@@ -29,47 +33,86 @@ class GivenModel(NamedTuple):
     config: Config
 
 
-class Request(NamedTuple):
-    subjects: Sequence[SubjectRef]
-    laws: Sequence[Law]
-    models: Sequence[GivenModel] = ()  # each replaces the configs that a law would draw
-    named_laws: Sequence[str] = ()  # those that the user asked for by name
-    named_families: Sequence[str] = ()
-    strict: bool = False
-    warnings: Sequence[str] = ()  # from reading the user's files
-
-    @property
-    def device(self) -> str:
-        return self.subjects[0].settings.device
-
-
 class Trial(NamedTuple):
-    law: Law
+    """One law on one subject. A given model replaces the configs that the law would draw."""
+
+    law: "Law"
     subject: SubjectRef
     model: GivenModel | None = None
 
     @property
     def label(self) -> str:
         """What tells it from the other trials of its law."""
-        return self.subject.name + (f"-{self.model.name}" if self.model else "")
+        return f"{self.subject.name}-{self.model.name}" if self.model else self.subject.name
 
 
-def plan(request: Request) -> list[Trial]:
-    """Trials of one model, and then of one subject, are adjacent: they share oracles' answers."""
+@dataclass(frozen=True)
+class Expectations:
+    """What the user asked of a run, as plain data. The gate holds the outcomes against it."""
 
-    def meets(law: Law, model: GivenModel | None) -> bool:
-        if not request.models:
-            return True
-        if "config" in law.domains:
-            return model is not None
+    named_laws: Sequence[str]
+    named_families: Sequence[str]
+    named_models: Sequence[str]
+    has_a_calculator: bool
+    kernels: Sequence[str]  # their names
+    strict: bool
+    tolerance: float
+    warnings: Sequence[str]  # from reading the user's files
+    trials_per_law: Mapping[str, int]  # for each law that was chosen
+    excused_by: Mapping[str, str]  # for every law: the law whose known failures it shares
+
+    def fully_tried_laws(self, outcomes: Sequence["Outcome"]) -> set[str]:
+        """`pytest -k` and `--fail-fast` leave trials out."""
+        ran = Counter(each.name for each in outcomes)
+        return {name for name, trials in self.trials_per_law.items() if ran[name] >= trials}
+
+    def is_whole(self, outcomes: Sequence["Outcome"]) -> bool:
+        return self.fully_tried_laws(outcomes) == self.trials_per_law.keys()
+
+
+class Request(NamedTuple):
+    subjects: Sequence[SubjectRef]
+    trials: Sequence[Trial]
+    expectations: Expectations
+
+    @property
+    def device(self) -> str:
+        return self.subjects[0].settings.device
+
+
+def plan_trials(
+    subjects: Sequence[SubjectRef],
+    laws: Sequence["Law"],
+    models: Sequence[GivenModel],
+    named_laws: Sequence[str],
+) -> list[Trial]:
+    """The trials of one model are adjacent, so that only one worker has to build it."""
+    if models:
+        on_each_model = [law for law in laws if "config" in law.domains]
         # A user who names models does not ask about those in the published and recorded rows.
-        is_about_others = law.kind and any("config" in example for example in law.pinned)
-        return model is None and (law.name in request.named_laws or not is_about_others)
+        on_no_model = [
+            law
+            for law in laws
+            if "config" not in law.domains and (law.name in named_laws or not _has_own_models(law))
+        ]
+    else:
+        on_each_model, on_no_model = [], list(laws)
+    trials = _trials(subjects, on_no_model, None)
+    for model in models:
+        trials += _trials(subjects, on_each_model, model)
+    return trials
 
+
+def _trials(
+    subjects: Sequence[SubjectRef], laws: Sequence["Law"], model: GivenModel | None
+) -> list[Trial]:
     return [
         Trial(law.form_for(subject.kind), subject, model)
-        for model in (None, *request.models)
-        for subject in request.subjects
-        for law in request.laws
-        if law.applies_to(subject.kind) and meets(law, model)
+        for subject in subjects
+        for law in laws
+        if law.applies_to(subject.kind)
     ]
+
+
+def _has_own_models(law: "Law") -> bool:
+    return law.kind is not None and any("config" in example for example in law.pinned)

@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from roofproof.compat.versions import MisfitError, compatibility_warnings
@@ -17,20 +16,24 @@ from roofproof.harness.errors import (
     MissingKeyError,
     NoOracleError,
     OracleError,
+    RaisedError,
     blame_for,
     describe,
     reason_for,
 )
 from roofproof.harness.known import narrowing
-from roofproof.harness.known.entries import KnownFailure, family_of
+from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.known.scopes import ScopeError
 from roofproof.harness.running import counterexamples
-from roofproof.harness.running.attack import Failure
+from roofproof.harness.running.examples import Failure
+from roofproof.harness.running.law_run import LawRun
 from roofproof.harness.running.outcome import Excused, Outcome, Remarks, Status
 from roofproof.harness.running.plan import GivenModel
-from roofproof.harness.running.trying import LawRun
+from roofproof.harness.settings import Example
+from roofproof.properties.oracles.forward import why_it_cannot_run
 from roofproof.sanitizer.devices import NeedsInterpreterError
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KERNEL_KINDS
 from roofproof.spec.writing import WriteError
 
 _FEWEST_EXAMPLES = 5
@@ -44,70 +47,86 @@ class _Verdict(NamedTuple):
     blame: Blame | None = None
 
 
-def run_law(law: Law, subject: Subject, model: GivenModel | None = None) -> Outcome:
+def run_law(
+    law: Law,
+    subject: Subject,
+    model: GivenModel | None = None,
+    known_failures: KnownFailures | None = None,
+) -> Outcome:
     if not __debug__:
         raise BadInputError("the laws are assertions, which -O and PYTHONOPTIMIZE switch off")
-    started, run = time.perf_counter(), LawRun(law, subject, model)
-    attack, remarks = run.attack, Remarks()
+    started = time.perf_counter()
+    outcome = Outcome.of(law, subject.name, model, "skipped")
     if missing := subject.why_skipped(law.needs):
-        verdict, remarks.lacks = _Verdict("skipped", missing), True
-        remarks.warnings += subject.misspellings()
+        outcome.reason = missing
+        outcome.remarks.lacks = True
+        outcome.remarks.warnings += subject.misspellings()
     else:
-        with attack.running():
-            try:
-                run.try_examples()
-            except BadInputError:
-                raise
-            except Exception as error:  # in a strategy
-                attack.failure = Failure(attack.fixed, error, {})
-        if attack.failure and isinstance(attack.failure.error, _ENDS_THE_RUN):
-            raise attack.failure.error
-        verdict = _verdict(run, remarks)
-        _remark_on(run, remarks)
-    remarks.warnings += compatibility_warnings()
+        run = LawRun(law, subject, model, known_failures or {})
+        run.try_examples()
+        _conclude(run, outcome)
+    outcome.remarks.warnings += compatibility_warnings()
     if undeclared := subject.undeclared():
-        remarks.notes.append(f"Untested, as {subject.name} declares none: {', '.join(undeclared)}.")
-    shown = attack.failure or next(iter(attack.excused), None)
-    return Outcome(
-        name=law.name,
-        statement=law.statement,
-        subject=subject.name,
-        model=model.name if model else None,
-        examples=attack.examples,
-        held=len(attack.held),
-        declined=attack.declined,
-        families=sorted({str(family_of(each)) for each in attack.held if family_of(each)}),
-        excused=[*_excused(run)],
-        counterexample=shown.example if shown else None,
-        saved=_save(run) if verdict.status == "failed" else None,
-        seconds=round(time.perf_counter() - started, 3),
-        authority=law.authority,
-        remarks=remarks,
-        **verdict._asdict(),
-    )
+        note = f"Untested, as {subject.name} declares none: {', '.join(undeclared)}."
+        outcome.remarks.notes.append(note)
+    outcome.seconds = round(time.perf_counter() - started, 3)
+    return outcome
 
 
-def _verdict(run: LawRun, remarks: Remarks) -> _Verdict:
-    attack = run.attack
-    if run.model and attack.failure and (why := _why_the_model_is_to_blame(run, attack.failure)):
-        attack.failure, attack.examples = None, 0
-        remarks.warnings.append(f"{run.model.name} was not judged by every law: {why}")
-        return _Verdict("skipped", why)
-    if attack.failure:
-        return _failed(run, attack.failure.error)
-    if run.stale and not run.settings.write_known:
+def _conclude(run: LawRun, outcome: Outcome) -> None:
+    tally, failure = run.examples.tally, run.examples.failure
+    if failure and isinstance(failure.error, _ENDS_THE_RUN):
+        raise failure.error
+    if failure and run.model and (why := _why_the_model_is_to_blame(run, run.model, failure)):
+        outcome.reason = why
+        outcome.remarks.warnings.append(f"{run.model.name} was not judged by every law: {why}")
+        return
+
+    outcome.status, outcome.reason, outcome.blame = _verdict(run)
+    outcome.examples = len(tally.judged)
+    outcome.held = len(tally.held)
+    outcome.declined = len(tally.declined)
+    outcome.families = sorted(_families_of(tally.held))
+    outcome.excused = _excused(run)
+    if failure:
+        outcome.counterexample = failure.example
+        outcome.saved = _save(run, failure)
+        if outcome.blame == "subject":
+            outcome.examples += 1
+    elif tally.excused:
+        outcome.counterexample = tally.excused[0].example
+    _add_remarks(run, outcome.remarks)
+    if outcome.status != "failed" and (warning := _too_few_examples(run)):
+        outcome.remarks.warnings.append(warning)
+
+
+def _why_the_model_is_to_blame(run: LawRun, model: GivenModel, failure: Failure) -> str | None:
+    """A subject may well crash on a config that transformers cannot run either."""
+    if isinstance(failure.error, OracleError):
+        return f"transformers cannot run it: {failure.error}"
+    if isinstance(failure.error, DisagreementError) and run.law.authority == "framework":
+        return None  # transformers has just given a figure for it
+    why = why_it_cannot_run(model.config)
+    return f"transformers cannot run it: {why}" if why else None
+
+
+def _verdict(run: LawRun) -> _Verdict:
+    settings, tally = run.settings, run.examples.tally
+    if run.examples.failure:
+        return _failed(run, run.examples.failure.error)
+    if run.stale_entries and not settings.write_known:
         return _Verdict("failed", _STALE, "subject")
-    if attack.excused:
-        reasons = (
+    if tally.excused:
+        reasons = [
             f"Only for {each['scope']}: {each['reason']}" if each["scope"] else each["reason"]
             for each in _excused(run)
-        )
+        ]
         return _Verdict("known", " ".join(reasons))
-    if not attack.examples:
-        return _unexercised(run, remarks)
-    # A search may well miss a narrow scope, and a model or a family may well be one that passes.
-    is_partial = run.model or run.settings.families or run.settings.write_known
-    if not is_partial and any(not entry.scope for entry in run.own_entries):
+    if not tally.held:
+        return _unexercised(run)
+    # An entry that excuses the whole law is stale only if the whole law was tried.
+    tried_it_all = not (run.model or settings.families or settings.write_known)
+    if tried_it_all and any(not entry.scope for entry in run.own_entries):
         return _Verdict("failed", _STALE, "subject")
     return _Verdict("passed")
 
@@ -115,116 +134,115 @@ def _verdict(run: LawRun, remarks: Remarks) -> _Verdict:
 def _failed(run: LawRun, error: Exception) -> _Verdict:
     reason, blame = reason_for(error), blame_for(error)
     if run.law.source and blame == "roofproof":
-        reason = f"the law itself, in {run.law.source[0]}, raised {describe(error)}"
-    if run.came_from:
-        reason += f" (this example was saved by an earlier run, in {run.came_from})"
+        reason = f"the law itself, in {run.law.source.reference}, raised {describe(error)}"
+    if run.failed_on_the_saved_example:
+        reason += f" (this example was saved by an earlier run, in {run.folder})"
     return _Verdict("failed", reason, blame)
 
 
-def _why_the_model_is_to_blame(run: LawRun, failure: Failure) -> str | None:
-    """A subject may well crash on a config that transformers cannot run either."""
-    from roofproof.properties.oracles.forward import why_it_cannot_run
-
-    assert run.model
-    if isinstance(failure.error, OracleError):
-        return f"transformers cannot run it: {failure.error}"
-    if isinstance(failure.error, DisagreementError) and run.law.authority == "framework":
-        return None
-    why = why_it_cannot_run(run.model.config)
-    return why and f"transformers cannot run it: {why}"
-
-
-def _unexercised(run: LawRun, remarks: Remarks) -> _Verdict:
-    attack = run.attack
-    asked = run.settings.families
-    why = attack.why_unjudged or (
-        f"it has no example of {', '.join(asked)}" if asked else "it has no examples"
-    )
-    if not attack.declined:
+def _unexercised(run: LawRun) -> _Verdict:
+    tally, asked = run.examples.tally, run.settings.families
+    why = tally.why_unjudged
+    if why is None:
+        why = f"it has no example of {', '.join(asked)}" if asked else "it has no examples"
+    if not tally.declined:
         return _Verdict("skipped", why)
-    if whole := next((entry for entry in run.entries if not entry.scope), None):
-        return _Verdict("known", whole.reason)
+    for entry in run.entries:
+        if not entry.scope:
+            return _Verdict("known", entry.reason)
     if run.subject.declines_everything():
         return _Verdict("failed", f"nothing was exercised: {why}", "subject")
-    if run.law.domains and not run.model and _is_left_with_few(run):
-        remarks.warnings.append(f"{run.law.name} was left with no examples: {why}")
     return _Verdict("skipped", why)
 
 
-def _is_left_with_few(run: LawRun) -> bool:
-    """By the subject's declining, and not for the law's own preconditions."""
-    attack, fewest = run.attack, min(_FEWEST_EXAMPLES, run.law.examples)
-    own = attack.not_applicable if run.law.kind == "calculator" else 0
-    return bool(attack.declined) and attack.examples + own < fewest
+def _too_few_examples(run: LawRun) -> str | None:
+    """A warning if the subject declined so much that the law was hardly tried."""
+    law, tally = run.law, run.examples.tally
+    if run.model or not law.domains or not tally.declined:
+        return None
+    judged = len(tally.judged)
+    if not judged and any(not entry.scope for entry in run.entries):
+        return None  # the whole law is excused
+    # A calculator is not to blame for the examples that a law's own preconditions leave out.
+    left_out = 0 if law.kind in KERNEL_KINDS else len(tally.not_applicable)
+    if judged + left_out >= min(_FEWEST_EXAMPLES, law.examples):
+        return None
+    left = f"only {judged} of its examples" if judged else "no examples"
+    return f"{law.name} was left with {left}: {tally.why_unjudged}"
 
 
-def _remark_on(run: LawRun, remarks: Remarks) -> None:
-    attack, law = run.attack, run.law
+def _add_remarks(run: LawRun, remarks: Remarks) -> None:
+    tally, failure = run.examples.tally, run.examples.failure
     remarks.notes += run.notes
-    remarks.declared = run.subject.declared([*attack.held, *(e.example for e in attack.excused)])
-    for kind, name in ((HungError, "hang"), (DeviceLostError, "fault")):
-        if any(isinstance(each.error, kind) for each in attack.excused):
+    remarks.declared = run.subject.declared(tally.judged)
+    if failure and isinstance(failure.error, RaisedError):
+        remarks.raised = failure.error.raised
+    if failure and isinstance(failure.error, DeviceLostError):
+        remarks.lost_device = True
+
+    for excused in tally.excused:
+        if isinstance(excused.error, HungError | DeviceLostError):
             remarks.stopped_early = True
+            remarks.lost_device = isinstance(excused.error, DeviceLostError)
+            what = "fault" if remarks.lost_device else "hang"
             remarks.warnings.append(
-                f"{law.name} stopped at an excused {name}, so the rest was not tried."
+                f"{run.law.name} stopped at an excused {what}, so the rest was not tried."
             )
-    failures = filter(None, [attack.failure, *attack.excused])
-    remarks.lost_device = any(isinstance(each.error, DeviceLostError) for each in failures)
-    for message, error in attack.unjudged_for.items():
+
+    for message, error in tally.why_not_applicable.items():
         if isinstance(error, MissingKeyError):
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")
         elif isinstance(error, LimitError):
             remarks.warnings.append(f"{message}. That is roofproof's limit, and no verdict.")
         elif isinstance(error, NoOracleError) and run.model:
             remarks.warnings.append(f"{run.model.name} was not judged by every law: {message}")
-    if (
-        attack.examples
-        and _is_left_with_few(run)
-        and law.domains
-        and not (run.model or attack.failure)
-    ):
-        remarks.warnings.append(
-            f"{law.name} was left with only {attack.examples} of its examples: "
-            f"{attack.why_unjudged}"
-        )
-    judged = {family_of(each) for each in (*attack.held, *(e.example for e in attack.excused))}
-    if law.domains and not attack.failure:
-        declined = {family_of(each) for each in attack.declined_examples} - judged - {None}
-        remarks.declined_families = sorted(map(str, declined))
-        question = getattr(run.subject, "last_question", "")
-        remarks.declining = f"{run.subject.name}.{question}" if question else run.subject.name
-    if not (run.model or attack.failure):
+
+    # A law that fails stops early, so what it did not reach says nothing.
+    if not failure and run.law.domains:
+        always_declined = _families_of(tally.declined) - _families_of(tally.judged)
+        remarks.declined_families = sorted(always_declined)
+        remarks.declining = run.subject.last_called
+    if not failure and not run.model:
         remarks.scopes_that_held = [
             (entry.scope, entry.reason)
             for entry in run.own_entries
-            if entry.scope and any(map(entry.covers, attack.held))
+            if entry.scope and any(map(entry.covers, tally.held))
         ]
     if run.settings.write_known:
-        _observe(run, remarks)
+        _add_observations(run, remarks)
 
 
-def _observe(run: LawRun, remarks: Remarks) -> None:
-    """An entry with no scope is to be replaced, so it is taken to excuse nothing."""
-    scoped = [entry for entry in run.entries if entry.scope and entry not in run.stale]
-    left = [f for f in run.attack.excused if not any(e.covers(f.example) for e in scoped)]
-    remarks.observations = narrowing.observe(run.law, run.attack.held, left)
-    remarks.stale_entries = [entry for entry in run.own_entries if entry not in scoped]
+def _add_observations(run: LawRun, remarks: Remarks) -> None:
+    """For --write-known. An entry with no scope is to be replaced, so it excuses nothing here."""
+    tally = run.examples.tally
+    kept = [entry for entry in run.entries if entry.scope and entry not in run.stale_entries]
+    uncovered = [
+        (failure.example, str(failure.error))
+        for failure in tally.excused
+        if not any(entry.covers(failure.example) for entry in kept)
+    ]
+    remarks.observations = narrowing.observe(run.law, tally.held, uncovered)
+    remarks.stale_entries = [entry for entry in run.own_entries if entry not in kept]
 
 
-def _excused(run: LawRun) -> Iterator[Excused]:
+def _excused(run: LawRun) -> list[Excused]:
     by_entry = defaultdict[tuple[str, str], list[Failure]](list)
-    for failure in run.attack.excused:
+    for failure in run.examples.tally.excused:
         entry = run.entry_for(failure.example) or KnownFailure("Found by --write-known.")
         by_entry[entry.reason, entry.scope].append(failure)
-    for (reason, scope), failures in by_entry.items():
-        yield Excused(
-            reason=reason, scope=scope, examples=len(failures), first=str(failures[0].error)
-        )
+    return [
+        Excused(reason=reason, scope=scope, examples=len(failures), first=str(failures[0].error))
+        for (reason, scope), failures in by_entry.items()
+    ]
 
 
-def _save(run: LawRun) -> str | None:
-    failure = run.attack.failure
-    if not (run.folder and failure and run.law.domains.keys() <= failure.example.keys()):
+def _families_of(examples: list[Example]) -> set[str]:
+    return {str(family) for family in map(family_of, examples) if family}
+
+
+def _save(run: LawRun, failure: Failure) -> str | None:
+    is_whole = run.law.domains.keys() <= failure.example.keys()  # a strategy may have failed
+    if not (run.folder and is_whole):
         return None
     try:
         return str(counterexamples.save(run.folder, failure.example, failure.attachments))

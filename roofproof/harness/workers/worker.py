@@ -158,8 +158,9 @@ class _Inbox:
                 raise WorkerDiedError(call, hung=False)
             if message and message.example is not None:
                 on_call()
-            call, seconds = message, message and message.seconds
-            deadline = time.monotonic() + seconds + _GRACE_SECONDS if seconds else None
+            call, deadline = message, None  # None says that the call has returned
+            if call and call.seconds:
+                deadline = time.monotonic() + call.seconds + _GRACE_SECONDS
 
     def _read(self, pipe: IO[bytes]) -> None:
         try:
@@ -168,10 +169,6 @@ class _Inbox:
                     self._messages.put(pickle.load(pipe))
         finally:
             self._messages.put(EOFError())
-
-
-def in_a_worker() -> bool:
-    return supervisor.get() is not None
 
 
 def serve() -> None:

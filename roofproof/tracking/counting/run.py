@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.running.plan import SubjectRef
-from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.sanitizer.absent_gpu import H200
 from roofproof.spec.errors import BadInputError

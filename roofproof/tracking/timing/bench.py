@@ -12,7 +12,7 @@ from roofproof.compat.versions import compatibility_warnings
 from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.errors import DeclinedError, NotApplicableError, ViolationError, describe
 from roofproof.harness.running.plan import SubjectRef
-from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.loading import load_kernel

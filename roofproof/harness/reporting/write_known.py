@@ -5,17 +5,16 @@ then gives its reason to the narrower ones that replace it, and a stale one goes
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tomlkit
 from tomlkit.items import Comment, Table, Whitespace
 
-from roofproof.harness.declaring.law import Law
 from roofproof.harness.known.entries import PLACEHOLDER, KnownFailure
 from roofproof.harness.known.narrowing import Scope, narrowest
 from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import Request
+from roofproof.harness.running.plan import Expectations
 
 
 class Updated(NamedTuple):
@@ -24,36 +23,47 @@ class Updated(NamedTuple):
 
 
 def updated_known_failures(
-    earlier: str, outcomes: Sequence[Outcome], request: Request, every_law: Iterable[Law]
+    earlier: str, outcomes: Sequence[Outcome], expected: Expectations
 ) -> Updated:
     """`earlier` is the file as it is now, which another run may have changed since this began."""
     document: Any = tomlkit.parse(earlier)
-    excused_by = {law.name: law.repeats or law.name for law in (*every_law, *request.laws)}
-    left_out = excused_by.keys() - {law.name for law in request.laws}
-    judged, left_unscoped = [each for each in outcomes if each.examples], []
-    for name in dict.fromkeys(n for each in judged for n in (excused_by[each.name], each.name)):
-        served = [each for each in outcomes if name in (each.name, excused_by[each.name])]
-        tried_it_all = not (
-            request.models
-            or any(name in (law, excused_by[law]) for law in left_out)
-            or any(each.status == "failed" or each.remarks.stopped_early for each in served)
-        )
-        tables = _tables_of(document, name)
-        stale = [t for t in tables if tried_it_all and _is_stale(t, name, judged, request)]
-        kept = [table for table in tables if not any(table is each for each in stale)]
+    excused_by = expected.excused_by
+    judged = [each for each in outcomes if each.examples]
+    names = [name for each in judged for name in (excused_by[each.name], each.name)]
+    left_unscoped = []
+    for name in dict.fromkeys(names):
+        tried_it_all = _tried_all_that_it_excuses(name, outcomes, expected)
+        stale, kept = [], []
+        for table in _tables_of(document, name):
+            if tried_it_all and _is_stale(table, name, judged, expected.named_families):
+                stale.append(table)
+            else:
+                kept.append(table)
         if any(map(_is_unscoped, kept)):
             left_unscoped.append(name)
             continue
+
         reason = next((table["reason"] for table in stale if _is_unscoped(table)), None)
         own = [each for each in judged if excused_by[each.name] == name]
         scopes = narrowest([seen for each in own for seen in each.remarks.observations])
-        there = [_scope_of(table) for table in kept]
+        kept_scopes = [_scope_of(table) for table in kept]
         new = [_table(scope, reason) for scope in scopes]
-        new = [table for table in new if _scope_of(table) not in there]
+        new = [table for table in new if _scope_of(table) not in kept_scopes]
         if new or stale:
-            _replace(document, name, [*kept, *new], _comments_in(stale))
+            _replace(document, name, kept + new, _comments_in(stale))
     text = re.sub(r"\n{3,}(?=\[)", "\n\n", tomlkit.dumps(document).lstrip())
     return Updated(text, left_unscoped)
+
+
+def _tried_all_that_it_excuses(
+    name: str, outcomes: Sequence[Outcome], expected: Expectations
+) -> bool:
+    """An entry excuses its own law, and each law that repeats that one."""
+    excused = {law for law, excuser in expected.excused_by.items() if name in (law, excuser)}
+    if expected.named_models or not excused <= expected.fully_tried_laws(outcomes):
+        return False
+    own = [each for each in outcomes if each.name in excused]
+    return not any(each.status == "failed" or each.remarks.stopped_early for each in own)
 
 
 def _tables_of(document: Any, name: str) -> list[Any]:
@@ -69,10 +79,10 @@ def _is_unscoped(table: Any) -> bool:
     return not any(_scope_of(table))
 
 
-def _is_stale(table: Any, name: str, judged: Sequence[Outcome], request: Request) -> bool:
-    families, (model_types, when) = request.named_families, _scope_of(table)
-    if families and not (model_types and {*model_types} <= {*families}):
-        return False
+def _is_stale(table: Any, name: str, judged: Sequence[Outcome], families: Sequence[str]) -> bool:
+    model_types, when = _scope_of(table)
+    if families and not (model_types and set(model_types) <= set(families)):
+        return False  # it also excuses families that this run left out
 
     def is_this_table(entry: KnownFailure) -> bool:
         has_its_scope = (entry.model_types, entry.when or "") == (model_types, when)

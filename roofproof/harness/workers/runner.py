@@ -9,10 +9,10 @@ from roofproof.harness.references import is_imported, reference_to
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.plan import SubjectRef, Trial
-from roofproof.harness.running.verdict import run_law
 from roofproof.harness.workers.worker import Worker, WorkerDiedError
 from roofproof.sanitizer.devices import NeedsInterpreterError, environment_for
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KERNEL_KINDS
 
 _Result = TypeVar("_Result")
 
@@ -38,35 +38,34 @@ class Runner:
         self.worker = Worker({**environment_for(device), **(environment or {})}, silent=silent)
 
     def run(self, trial: Trial) -> Outcome:
-        outcome = self._outcome(trial)
+        try:
+            outcome = self._run_where_it_can(trial)
+        except WorkerDiedError as death:
+            return _outcome_of(death, trial)
         if outcome.remarks.lost_device:
             self.close()
         return outcome
-
-    def _outcome(self, trial: Trial) -> Outcome:
-        try:
-            try:
-                return self.call(trial.subject, run, trial)
-            except NeedsInterpreterError:
-                if not (reference := reference_to(trial.subject.target)):
-                    raise
-                subject = dataclasses.replace(trial.subject, target=reference)
-                return self._in_worker(run, trial._replace(subject=subject))
-        except WorkerDiedError as death:
-            return _outcome_of(death, trial)
 
     def call(
         self, subject: SubjectRef, function: Callable[..., _Result], *arguments: Any
     ) -> _Result:
         """Calls a function that loads `subject`, in the process where that subject belongs."""
-        if self._in_pytest and (
-            subject.kind in (None, "calculator") or is_imported(subject.target)
-        ):
+        if self._in_pytest and (subject.kind not in KERNEL_KINDS or is_imported(subject.target)):
             return function(*arguments)
         return self._in_worker(function, *arguments)
 
     def close(self) -> None:
         self.worker.close()
+
+    def _run_where_it_can(self, trial: Trial) -> Outcome:
+        try:
+            return self.call(trial.subject, run, trial)
+        except NeedsInterpreterError:
+            reference = reference_to(trial.subject.target)
+            if reference is None:
+                raise
+            subject = dataclasses.replace(trial.subject, target=reference)
+            return self._in_worker(run, trial._replace(subject=subject))
 
     def _in_worker(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         try:
@@ -78,27 +77,24 @@ class Runner:
 
 
 def _outcome_of(death: WorkerDiedError, trial: Trial) -> Outcome:
-    return Outcome(
-        name=trial.law.name,
-        statement=trial.law.statement,
-        subject=trial.subject.name,
-        status="failed",
-        model=trial.model.name if trial.model else None,
-        examples=1 if death.call else 0,
-        reason=str(death),
-        counterexample=death.call.example if death.call else None,
-        blame="subject" if death.call else "roofproof",
-        authority=trial.law.authority,
-    )
+    outcome = Outcome.of(trial.law, trial.subject.name, trial.model, "failed")
+    outcome.reason = str(death)
+    if death.call:
+        outcome.blame, outcome.examples, outcome.counterexample = "subject", 1, death.call.example
+    else:
+        outcome.blame = "roofproof"
+    return outcome
 
 
 def run(trial: Trial) -> Outcome:
     """In this process."""
-    return run_law(trial.law, load(trial.subject), trial.model)
+    # It imports the oracles, which `explore` and `bench` can start without.
+    from roofproof.harness.running.verdict import run_law
+
+    return run_law(trial.law, load(trial.subject), trial.model, trial.subject.known_failures)
 
 
-def why_not(ref: SubjectRef, laws: Sequence[Law]) -> dict[str, str | None]:
-    """For each law of its kind, what the subject lacks. It is loaded in this process."""
+def what_it_lacks(ref: SubjectRef, laws: Sequence[Law]) -> dict[str, str | None]:
+    """For each law, why it must be skipped, or None. The subject is loaded in this process."""
     subject = load(ref)
-    forms = (law.form_for(ref.kind) for law in laws if law.applies_to(ref.kind))
-    return {form.name: subject.why_skipped(form.needs) for form in forms}
+    return {law.name: subject.why_skipped(law.needs) for law in laws}

@@ -38,7 +38,7 @@ def junit_xml(gate: Gate) -> str:
 
 
 def _case(outcome: Outcome) -> ElementTree.Element:
-    label = outcome.subject + (f"-{outcome.model}" if outcome.model else "")
+    label = f"{outcome.subject}-{outcome.model}" if outcome.model else outcome.subject
     name, reason = printable(f"test_{outcome.name}[{label}]"), printable(outcome.reason or "")
     case = ElementTree.Element(
         "testcase", classname="roofproof", name=name, time=f"{outcome.seconds:.3f}"

@@ -1,0 +1,208 @@
+"""Tries one law on one subject: its stored examples, its pinned ones, and generated ones."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from roofproof.contracts.subject import Subject
+from roofproof.harness.declaring.law import Law
+from roofproof.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
+from roofproof.harness.running import counterexamples
+from roofproof.harness.running.examples import ExampleRunner, Failure
+from roofproof.harness.running.plan import GivenModel
+from roofproof.harness.sampling.arguments import DrawnExample, ExampleStrategy
+from roofproof.harness.sampling.backend import StopSearch, search
+from roofproof.harness.sampling.plan import Result, SamplingPlan
+from roofproof.harness.settings import PROFILES, Example
+from roofproof.properties.oracles.forward import why_it_cannot_run
+from roofproof.properties.strategies.configs import EVERY_FAMILY
+from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KERNEL_KINDS
+
+_SMALL = 1000  # a config with no larger number in it is easy to read as it is
+_EXAMPLES_ON_A_MODEL = 3  # past its window, at a short length, and at its limit
+
+# How many examples may be drawn again for each that is wanted, where the subject declines many.
+_RETRIES, _RETRIES_OF_A_SLOW_LAW = 3, 14
+
+# How many smaller examples Hypothesis may try. Each costs an oracle's answer or a kernel's call.
+_SHRINK_ATTEMPTS, _SHRINK_ATTEMPTS_ON_A_KERNEL, _SHRINK_ATTEMPTS_ON_A_SLOW_ORACLE = 200, 120, 25
+
+# --write-known infers a scope from examples. A covering's keys change together, so free configs
+# must show which of them is the cause; and a scope that fits one seed alone would fail on the next.
+_CONFIGS_TO_LEARN_FROM, _MOST_TO_LEARN_FROM_A_FAMILY, _SEEDS_TO_LEARN_FROM = 400, 60, 2
+
+
+class LawRun:
+    def __init__(
+        self, law: Law, subject: Subject, model: GivenModel | None, known: KnownFailures
+    ) -> None:
+        self.law, self.subject, self.model = law, subject, model
+        self.settings = subject.settings
+        self.own_entries = list(known.get(law.name, ()))
+        self.entries = self.own_entries + list(known.get(law.repeats or "", ()))
+        self.examples = ExampleRunner(subject, self._judge, self._is_excused)
+        self.stale_entries: list[KnownFailure] = []  # their own counterexamples hold
+        self.notes: list[str] = []
+        self.failed_on_the_saved_example = False
+        self.folder: Path | None = None  # where its counterexample is saved
+        if self.settings.failures_folder:
+            self.folder = counterexamples.folder_for(self.settings.failures_folder, law, model)
+        self._fixed: Example = {"config": model.config} if model else {}
+
+    def try_examples(self) -> None:
+        """Stops at the first failure, which is then in `self.examples.failure`."""
+        first_pins, last_pins = self._pinned_examples()
+        with self.subject.running(), contextlib.suppress(StopSearch):
+            self._try_the_known_counterexamples()
+            self._try_the_saved_example()
+            self._try_each(first_pins)
+            for plan in self._sampling_plans():
+                self._try_generated_examples(plan)
+            self._try_each(last_pins)
+
+    def entry_for(self, example: Example) -> KnownFailure | None:
+        return next((entry for entry in self.entries if entry.covers(example)), None)
+
+    def _pinned_examples(self) -> tuple[Sequence[Example], Sequence[Example]]:
+        """Those to try before the generated examples, and those to try after them."""
+        if self.model:  # lengths that are derived from the model are more useful
+            return [], []
+        if self.law.kind in KERNEL_KINDS:  # each pin names an edge, and shrinking is slow
+            return self.law.pinned, []
+        # Hypothesis shrinks only what it drew, so a large pinned example is the last resort.
+        small, large = [], []
+        for example in self.law.pinned:
+            if _largest_number(example.get("config", example)) <= _SMALL:
+                small.append(example)
+            else:
+                large.append(example)
+        return small, large
+
+    def _try_the_known_counterexamples(self) -> None:
+        if self.model:
+            return
+        for entry in self.own_entries:
+            example = entry.counterexample
+            if not example or example.keys() != self.law.domains.keys():
+                continue  # it may be for another form of this law
+            if not self._is_asked_for(example):
+                continue
+            if not entry.covers(example):
+                raise BadInputError(
+                    f"the counterexample of {self.law.name} lies outside {entry.scope}"
+                )
+            self.examples.run(example)
+            if example in self.examples.tally.held:
+                self.stale_entries.append(entry)
+
+    def _try_the_saved_example(self) -> None:
+        if not (self.folder and self.law.domains):
+            return
+        try:
+            saved = counterexamples.load(self.folder, self.law)
+        except BadInputError as error:
+            self.notes.append(f"A saved example was not tried: {error}.")
+            return
+        if saved and self._is_usable(saved):
+            try:
+                self._try_each([saved | self._fixed])
+            finally:
+                self.failed_on_the_saved_example = self.examples.failure is not None
+
+    def _is_usable(self, saved: Example) -> bool:
+        """Another run may have had other families, or a person may have edited the config."""
+        if self.model or not self.law.configs:
+            return True
+        families = self.law.configs.families(self.settings.families)
+        return family_of(saved) in families and not why_it_cannot_run(saved["config"])
+
+    def _try_each(self, examples: Iterable[Example]) -> None:
+        for example in filter(self._is_asked_for, examples):
+            if self.examples.run(example) is Result.FAILED:
+                raise StopSearch
+
+    def _sampling_plans(self) -> list[SamplingPlan]:
+        law, settings = self.law, self.settings
+        depth = PROFILES[settings.profile]
+        if not law.domains:
+            return []
+        if self.model:
+            examples = min(_EXAMPLES_ON_A_MODEL, law.examples) * depth
+            return [SamplingPlan(settings.seed, examples=examples)]
+
+        examples = law.examples * depth
+        families = len(law.configs.families(settings.families)) if law.configs else 0
+        if law.effort == "few examples":
+            # Slow laws seldom share an oracle, so they cover more if each draws its own.
+            retries = examples * (_RETRIES_OF_A_SLOW_LAW + families)
+            plan = SamplingPlan(settings.seed, law.effort, examples, retries, salt=law.name)
+        else:
+            retries = examples * _RETRIES
+            plan = SamplingPlan(
+                settings.seed, law.effort, examples, retries, tries_the_simplest=True
+            )
+        if not settings.write_known:
+            return [plan]
+
+        if law.effort != "few examples":
+            extra = min(_CONFIGS_TO_LEARN_FROM // max(1, families), _MOST_TO_LEARN_FROM_A_FAMILY)
+            plan = dataclasses.replace(plan, effort="every key", extra_per_family=extra)
+        return [dataclasses.replace(plan, seed=plan.seed + n) for n in range(_SEEDS_TO_LEARN_FROM)]
+
+    def _try_generated_examples(self, plan: SamplingPlan) -> None:
+        strategy = ExampleStrategy(self.law.domains, self.settings, self._fixed)
+        try:
+            search(strategy, plan, self._try_a_drawn_example)
+        except Exception as error:  # Hypothesis's own, as for a subject that fails only at times
+            if not self.examples.failure:
+                self.examples.failure = Failure(self._fixed, error, {})
+        if self.examples.failure:
+            raise StopSearch
+
+    def _try_a_drawn_example(self, drawn: DrawnExample) -> Result:
+        if drawn.error:
+            return self.examples.record_error(drawn.arguments, drawn.error)
+        if not self._is_asked_for(drawn.arguments):
+            return Result.NOT_APPLICABLE
+        result = self.examples.run(drawn.arguments)
+        if self.examples.failure and self.examples.shrink_attempts >= self._most_shrink_attempts:
+            raise StopSearch
+        return result
+
+    @property
+    def _most_shrink_attempts(self) -> int:
+        if not self.settings.shrink:
+            return 0
+        if self.law.kind in KERNEL_KINDS:
+            return _SHRINK_ATTEMPTS_ON_A_KERNEL
+        if self.model or self.law.effort == "few examples":
+            return _SHRINK_ATTEMPTS_ON_A_SLOW_ORACLE
+        return _SHRINK_ATTEMPTS
+
+    def _judge(self, example: Example) -> None:
+        try:
+            self.subject.in_each_variant(lambda: self.law.judge(self.subject, example))
+        except OracleError as error:
+            family = family_of(example)
+            if self.model or family in EVERY_FAMILY or family not in self.settings.families:
+                raise
+            # The config was derived from its class, which does not say how long a sequence may be.
+            raise NotApplicableError(f"transformers cannot run it: {error}") from None
+
+    def _is_excused(self, example: Example) -> bool:
+        return self.settings.write_known or self.entry_for(example) is not None
+
+    def _is_asked_for(self, example: Example) -> bool:
+        asked = self.settings.families
+        return not asked or "config" not in example or family_of(example) in asked
+
+
+def _largest_number(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return max(map(_largest_number, value), default=0)
+    return value if isinstance(value, int) else 0
