@@ -27,8 +27,8 @@ from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.workloads import lengths
-from roofproof.spec.recipe import Recipe
 from roofproof.spec.questions import Config
+from roofproof.spec.recipe import Recipe
 from roofproof.spec.writing import write_file
 from tools.recorded_cases import (
     RARE,

@@ -49,7 +49,7 @@ def served(calculator: CalculatorSubject, config: Config, options: Options) -> A
 
 
 def _defaults_to_a_16_bit_cache(calculator: CalculatorSubject) -> bool:
-    """As the contract once did. A wrapper from then still passes that default on."""
+    """Such a calculator may still follow the checkpoint when it is given None."""
     try:
         parameter = inspect.signature(calculator.target.serving_memory).parameters.get("kv_bits")
     except ValueError:  # a compiled function may have no signature

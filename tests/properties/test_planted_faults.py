@@ -5,8 +5,8 @@ import re
 import pytest
 
 from roofproof import impl
+from roofproof.harness.options import CheckOptions
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import plan
 from roofproof.request import all_laws, read_request
 from tests.faults.attention import SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
@@ -80,7 +80,7 @@ def test_the_safety_laws_skip_a_torch_kernel(name):
 def test_every_law_has_a_sound_subject_outside_the_nightly_job():
     """The built-in subjects meet the laws as pytest collects them, and the others here."""
     judged = {(name, sound.kind) for sound in SOUND.values() for name in sound.gate_laws()}
-    for trial in plan(read_request(device="cpu", failures_folder=None)):
+    for trial in read_request(CheckOptions(device="cpu"), None).trials:
         is_excused = trial.law.name in trial.subject.known_failures
         if not is_excused and not load(trial.subject).why_skipped(trial.law.needs):
             judged.add((trial.law.name, trial.subject.kind))
