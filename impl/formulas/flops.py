@@ -1,6 +1,6 @@
 """The FLOPs of a model's matrix products, and the most that a GPU can do per second."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from roofproof.impl.families import read_model
 from roofproof.impl.model import Attention, Model, Role, Tensor
@@ -41,15 +41,32 @@ def peak_flops(gpu: str | Card, dtype: str) -> float:
 
 
 def flops_of_prefill(model: Model, tokens: int) -> int:
+    return prefill_counter(model)(tokens)
+
+
+def prefill_counter(model: Model) -> Callable[[int], int]:
+    """A prefill's FLOPs as a function of its length. The weights are summed only once."""
     *outside_the_layers, head = model.before + model.after
-    flops = _flops_per_token(outside_the_layers) * tokens + _flops_per_token([head])
+    on_every_token, on_the_last_token = (
+        _flops_per_token(outside_the_layers),
+        _flops_per_token([head]),
+    )
+    mixing: list[tuple[Callable[[int], int], int]] = []
     for layer, repeats in model.runs:
         mixer, per_token = layer.mixer, _flops_per_token(layer.tensors(model.hidden))
         if isinstance(mixer, Attention) and mixer.kv == KvSource.EARLIER_LAYER:
             # Such layers come last and cache nothing, so only the last token need pass them.
-            flops += (per_token + mixer.decode_flops(tokens)) * repeats
+            on_the_last_token += per_token * repeats
+            mixing.append((mixer.decode_flops, repeats))
         elif layer.runs_on_text:
-            flops += (per_token * tokens + (mixer.prefill_flops(tokens) if mixer else 0)) * repeats
+            on_every_token += per_token * repeats
+            if mixer:
+                mixing.append((mixer.prefill_flops, repeats))
+
+    def flops(tokens: int) -> int:
+        mixed = sum(flops_of(tokens) * repeats for flops_of, repeats in mixing)
+        return on_every_token * tokens + on_the_last_token + mixed
+
     return flops
 
 

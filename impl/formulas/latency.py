@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from roofproof.impl.families import read_model
 from roofproof.impl.formats.served import Served, as_served, stored
-from roofproof.impl.formulas.flops import flops_of_decode, flops_of_prefill
+from roofproof.impl.formulas.flops import flops_of_decode, prefill_counter
 from roofproof.impl.formulas.peaks import highest_peak
 from roofproof.impl.formulas.published_speeds import comparable_shares
 from roofproof.impl.formulas.roofline import summarize_passes, timed_pass
@@ -65,6 +65,7 @@ def prompt_timer(
     link_seconds_per_token = parts * 2 * model.hidden / link_bandwidth if tp > 1 else 0.0
 
     more_experts = _bytes_of_more_experts(served, batch)
+    prefill_flops, mixers = prefill_counter(model), model.mixers()
 
     def timed(flops: int, attention: int, cache: int, tokens: int) -> Pass:
         share = min(attention / flops, 1)
@@ -73,9 +74,9 @@ def prompt_timer(
         return timed_pass(batch * flops, weights + batch * cache, mean_peak, card.bandwidth, link)
 
     def prefill(tokens: int) -> Pass:
-        attention = sum(mixer.prefill_flops(tokens) * n for mixer, n in model.mixers())
+        attention = sum(mixer.prefill_flops(tokens) * n for mixer, n in mixers)
         cache = model.cache_bytes(tokens, value_bytes)
-        return timed(flops_of_prefill(model, tokens), attention, cache, tokens)
+        return timed(prefill_flops(tokens), attention, cache, tokens)
 
     stored_bytes, usual_notes = served.total_bytes(stored), _notes(served, card, tp, arithmetic)
     if attention_peak > peak:
@@ -83,8 +84,8 @@ def prompt_timer(
 
     def times_at(prompt: int) -> ExactPassTimes:
         prompt = count("prompt", prompt)
-        read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in model.mixers())
-        attention = sum(mixer.decode_flops(prompt + 1) * n for mixer, n in model.mixers())
+        read = sum(mixer.bytes_read(prompt + 1, value_bytes) * n for mixer, n in mixers)
+        attention = sum(mixer.decode_flops(prompt + 1) * n for mixer, n in mixers)
         decode = timed(flops_of_decode(model, prompt), attention, read, 1)
         expected = (decode["bytes"] + more_experts) / card.bandwidth
         decode["expected_seconds"] = max(decode["seconds"], expected)

@@ -47,6 +47,8 @@ class Tensor(NamedTuple):
         return self.role in (Role.EMBEDDING, Role.HEAD)
 
     def times(self, repeats: int) -> "Tensor":
+        if repeats == 1:
+            return self
         return self._replace(copies=self.copies * repeats, active=self.active * repeats)
 
     def part(self, ranks: int) -> "Tensor":

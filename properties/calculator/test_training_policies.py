@@ -105,7 +105,8 @@ def test_a_zero2_fit_has_room_for_deepspeed(calculator, config, recipe, gpu):
     parameters = oracles.parameters(config)
     share, capacity = parameters // recipe["gpus"], find_card(gpu).nominal_bytes
     promised = {name: int(got.get(f"max_{name}") or 0) for name in ("batch", "seq_len")}
-    steps = [recipe] * got["fits"] + [recipe | {name: n} for name, n in promised.items() if n]
+    steps = [recipe] if got["fits"] else []
+    steps += [recipe | {name: n} for name, n in promised.items() if n]
     for step in steps:
         sizes = calculator.training_memory(config, **step)["bytes"]
         passing = max(2 * share, sizes["activations"] + sizes["logits"])

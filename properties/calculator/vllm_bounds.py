@@ -31,9 +31,10 @@ def weight_bytes(config: Config) -> tuple[float, float]:
     padding = padded_vocabulary + _bytes_of_wider_experts(config, -width % 32)
     # It loads a head wherever the checkpoint has one, and a nested config may not say.
     may_be_untied = "text_config" in config and "tie_word_embeddings" not in config
+    possible_head = head if may_be_untied else 0
     return (
         parameters - (0 if _generates(config) else head),
-        1.01 * parameters + padding + buffers + may_be_untied * head,
+        1.01 * parameters + padding + buffers + possible_head,
     )
 
 

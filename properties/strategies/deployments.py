@@ -59,8 +59,11 @@ _GPTQ: Drawn = {
     "desc_act": False,
 }
 _NVFP4: Drawn = {
-    **{"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16},
-    **{"kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]},
+    "quant_method": "modelopt",
+    "quant_algo": "NVFP4",
+    "group_size": 16,
+    "kv_cache_quant_algo": "FP8",
+    "exclude_modules": ["lm_head"],
 }
 _MXFP4 = {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]}
 # A parent in `ignore` covers none of its children, and a pattern covers what it matches.

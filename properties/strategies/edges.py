@@ -26,13 +26,22 @@ def small(model_type: str = "llama", *without: str, **keys: Any) -> dict[str, An
 
 _EXPERTS = {"moe_intermediate_size": 8, "num_experts_per_tok": 2}
 _LATENT = {
-    **{"q_lora_rank": 12, "kv_lora_rank": 10, "qk_nope_head_dim": 6, "qk_rope_head_dim": 4},
-    **{"v_head_dim": 8, "n_routed_experts": 4, "n_group": 1, "topk_group": 1},
+    "q_lora_rank": 12,
+    "kv_lora_rank": 10,
+    "qk_nope_head_dim": 6,
+    "qk_rope_head_dim": 4,
+    "v_head_dim": 8,
+    "n_routed_experts": 4,
+    "n_group": 1,
+    "topk_group": 1,
     "first_k_dense_replace": 1,
 }
 _DELTA_NET = {
-    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4, "full_attention_interval": 3},
-    **{"linear_key_head_dim": 4, "linear_value_head_dim": 6},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "full_attention_interval": 3,
+    "linear_key_head_dim": 4,
+    "linear_value_head_dim": 6,
 }
 PLAIN = small()
 EDGE_CONFIGS = [

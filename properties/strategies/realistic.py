@@ -36,7 +36,9 @@ def _kv_heads(config: Drawn) -> Key:
 
 def _head_dim(config: Drawn) -> Key:
     heads = config["num_attention_heads"]
-    sizes = (config["hidden_size"] // heads, 128, *[256] * (heads <= 16))
+    sizes = [config["hidden_size"] // heads, 128]
+    if heads <= 16:
+        sizes.append(256)
     return just(*dict.fromkeys(sizes))
 
 

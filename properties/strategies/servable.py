@@ -120,9 +120,16 @@ def _latent(choose: Choose) -> Drawn:
     return {
         **_without(_shape(choose), "head_dim"),
         **_experts(choose, "n_routed_experts"),
-        **{"num_attention_heads": heads, "num_key_value_heads": heads, "q_lora_rank": 1536},
-        **{"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128},
-        **{"n_group": 1, "topk_group": 1, "first_k_dense_replace": choose([1, 3])},
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+        "q_lora_rank": 1536,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 128,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 128,
+        "n_group": 1,
+        "topk_group": 1,
+        "first_k_dense_replace": choose([1, 3]),
         "tie_word_embeddings": False,
     }
 
@@ -134,8 +141,10 @@ def _sparse_latent(choose: Choose) -> Drawn:
 
 def _delta_net(choose: Choose) -> Drawn:
     config = _shape(choose, 256) | {
-        **{"linear_num_key_heads": 16, "linear_num_value_heads": choose([32], [48], [64])},
-        **{"linear_key_head_dim": 128, "linear_value_head_dim": 128},
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": choose([32], [48], [64]),
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
         **choose([{}], [{"mamba_ssm_dtype": "float32"}]),
     }
     return _every(config, choose([4], [3, 6]), "linear_attention")
@@ -148,8 +157,11 @@ def _qwen3_next(choose: Choose) -> Drawn:
 
 def _with_qwens_encoder(choose: Choose, text: Drawn, sections: list[int], deep: list[int]) -> Drawn:
     vision = {
-        **{"depth": choose([12, 27]), "hidden_size": 1152, "intermediate_size": 4304},
-        **{"num_heads": 16, "out_hidden_size": text["hidden_size"]},
+        "depth": choose([12, 27]),
+        "hidden_size": 1152,
+        "intermediate_size": 4304,
+        "num_heads": 16,
+        "out_hidden_size": text["hidden_size"],
         "deepstack_visual_indexes": deep,
     }
     rope = {"rope_type": "default", "mrope_section": sections, "mrope_interleaved": True}
@@ -173,9 +185,13 @@ def _qwen3_5(choose: Choose) -> Drawn:
 def _nemotron_h(choose: Choose) -> Drawn:
     pattern = choose(["M-M*-"], ["M-M-M-M*-"], ["MM*-"]) * choose([3, 4])
     return _shape(choose) | {
-        **{"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern)},
-        **{"mamba_num_heads": choose([64], [128]), "mamba_head_dim": 64, "n_groups": 8},
-        **{"ssm_state_size": choose([128], [256]), "tie_word_embeddings": False},
+        "hybrid_override_pattern": pattern,
+        "num_hidden_layers": len(pattern),
+        "mamba_num_heads": choose([64], [128]),
+        "mamba_head_dim": 64,
+        "n_groups": 8,
+        "ssm_state_size": choose([128], [256]),
+        "tie_word_embeddings": False,
     }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.kinds import KINDS
 from roofproof.spec.writing import is_a_stream
 
 _INPUT_SUFFIXES = (".json", ".toml", ".py", ".safetensors")
@@ -40,10 +41,7 @@ _NAME_INPUTS = (
     "compare",
     "history",
     "known_failures",
-    "calculator",
-    "attention",
-    "kernel",
-    "paged_kernel",
+    *KINDS,
     "versus",
     "extra_laws",
 )

@@ -12,11 +12,11 @@ _OUTPUTS = ("html", "junit", "summary", "save", "write_known")
 
 
 def look_over(command: click.Command, arguments: list[str]) -> None:
+    if "-h" in arguments or "--help" in arguments:
+        return  # before parsing, which would make click keep a help option that has no -h
     lenient = click.Context(command, resilient_parsing=True, ignore_unknown_options=True)
     given: dict[str, Any]
     given, _, in_order = command.make_parser(lenient).parse_args([*arguments])
-    if {"-h", "--help"} & {*arguments}:
-        return
     if command.name == "check":
         from roofproof.commands.project import projects_files
 

@@ -32,7 +32,9 @@ def outcome_of(parameters, known, model=None):
 
 
 def wrong_about(*model_types):
-    return lambda config: impl.parameters(config) + (config["model_type"] in model_types)
+    return lambda config: (
+        impl.parameters(config) + (1 if config["model_type"] in model_types else 0)
+    )
 
 
 @pytest.mark.parametrize("pinned", [None, {"config": PLAIN}])

@@ -57,6 +57,10 @@ def test_every_help_has_an_example(cli, command):
     assert f"Example: roofproof {command}" in cli(command, "--help").out
 
 
+def test_help_has_a_short_flag(shell):
+    assert "Example: roofproof serve" in shell("serve", "-h").out
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [("se", "serve"), ("serve qwen3-3", "qwen3-32b"), ("serve x --gpu gb", "gb200")],

@@ -128,7 +128,8 @@ def test_a_derived_family_is_judged_only_when_asked_for(error, status):
             hidden, vocabulary = config.get("n_embd", 4096), config.get("vocab_size", 50400)
             tables = (1 if config.get("tie_word_embeddings") else 2) * vocabulary * hidden
             layers = config["n_layer"] * (12 * hidden**2 + 7 * hidden)
-            return tables + vocabulary + layers + 2 * hidden + error * ("n_embd" in config)
+            right = tables + vocabulary + layers + 2 * hidden
+            return right + error if "n_embd" in config else right
 
     law = ["parameters_match_transformers"]
     (outcome,) = outcomes("calculator", OfGptJ(), laws=law, families=("gptj",))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -142,7 +143,12 @@ class LawRun:
         else:
             retries = examples * _RETRIES
             plan = SamplingPlan(
-                settings.seed, law.effort, examples, retries, tries_the_simplest=True
+                settings.seed,
+                law.effort,
+                examples,
+                retries,
+                rotation=zlib.crc32(law.name.encode()),
+                tries_the_simplest=True,
             )
         if not settings.write_known:
             return [plan]

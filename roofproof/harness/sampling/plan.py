@@ -23,6 +23,9 @@ class SamplingPlan:
     retries: int = 0  # how many free examples are drawn again because they went unjudged
     extra_per_family: int = 0  # free configs to add to each family's covering
     salt: str = ""  # gives a law draws of its own
+    # Where in the list of families the coverings start. Two workers that run different laws then
+    # ask the oracles different questions, and each finds the other's answers in the cache.
+    rotation: int = 0
     first_rank: int = 0  # the case of a ranked choice that the first free example takes
     tries_the_simplest: bool = False  # Hypothesis always offers that example first
 

@@ -72,7 +72,8 @@ class StratifiedSampler:
         self._argument, self._argument_start = 0, 0
         self._config: ScheduledConfig | None = None
         self._keys_drawn: int | None = None  # None outside a config
-        self._values = random.Random()
+        self._generator = random.Random()
+        self._values_seed: object = None
 
     @property
     def is_finished(self) -> bool:
@@ -184,7 +185,15 @@ class StratifiedSampler:
         return chance > 0 and self._values.random() < chance
 
     def _seed_the_values(self, *identity: object) -> None:
-        self._values.seed(repr((self._plan.seed, self._plan.salt, self._rejections, *identity)))
+        self._values_seed = (self._plan.seed, self._plan.salt, self._rejections, *identity)
+
+    @property
+    def _values(self) -> random.Random:
+        """Seeded only when it is used, since seeding takes as long as a dozen choices."""
+        if self._values_seed is not None:
+            self._generator.seed(repr(self._values_seed))
+            self._values_seed = None
+        return self._generator
 
     def _put_back_from(self, start: int) -> None:
         for taken in self._taken[start:]:

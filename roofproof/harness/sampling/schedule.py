@@ -66,12 +66,19 @@ class ConfigSchedule:
     def _coverings(self) -> Iterator[ScheduledConfig]:
         if self._plan.effort == "few examples":
             return
-        for family in self.families:
+        for family in self._in_covering_order():
             ranks = self._source.covering(family)
             for variant in self._variants_to_try(family, len(ranks)):
                 yield ScheduledConfig(family, variant, family, variant, ranks[variant])
             for number in range(self._plan.extra_per_family):
                 yield ScheduledConfig(family, None, f"extra {family}", number, number)
+
+    def _in_covering_order(self) -> list[str]:
+        """The common families come first, since a failure on one of them is easiest to read."""
+        common = [name for name in self.families if name in self._source.common]
+        others = deque(name for name in self.families if name not in common)
+        others.rotate(self._plan.rotation)
+        return [*common, *others]
 
     def _variants_to_try(self, family: str, count: int) -> Sequence[int]:
         """The first variant has every option on, so it is always among them."""

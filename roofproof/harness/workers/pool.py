@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 from collections import deque
@@ -47,12 +48,16 @@ class Pool:
         items: Sequence[_Item],
         *,
         most_workers: int | None = None,
+        order: Callable[[_Item], int] = lambda _: 0,
         on_result: Callable[[_Result], object] | None = None,
         stops_the_rest: Callable[[_Result], bool] | None = None,
     ) -> list[_Result]:
-        """The results are in the order of the items. An exception in any task ends them all."""
+        """The tasks start in `order`, and their results are in the order of the items.
+
+        An exception in any task ends them all.
+        """
         runners = self.runners[:most_workers]
-        queue = _WorkQueue(len(items), len(runners))
+        queue = _WorkQueue(sorted(range(len(items)), key=lambda n: order(items[n])), len(runners))
         results: dict[int, _Result] = {}
         is_abandoned = threading.Event()
 
@@ -92,9 +97,9 @@ class _WorkQueue:
     """Each worker has a stretch of adjacent items, since those ask the oracles the same questions.
     One that has finished its own takes from the far end of the longest stretch that is left."""
 
-    def __init__(self, items: int, workers: int) -> None:
-        ends = [-(-items * number // workers) for number in range(workers + 1)]
-        self._stretches = [deque(range(start, end)) for start, end in itertools.pairwise(ends)]
+    def __init__(self, indices: Sequence[int], workers: int) -> None:
+        ends = [math.ceil(len(indices) * number / workers) for number in range(workers + 1)]
+        self._stretches = [deque(indices[start:end]) for start, end in itertools.pairwise(ends)]
         self._lock = threading.Lock()
 
     def next_for(self, worker: int) -> int | None:
@@ -136,7 +141,19 @@ def run_trials(
         return fail_fast and outcome.status == "failed"
 
     with contextlib.closing(Pool(size, device, silent=True)) as pool:
-        return pool.map(run, trials, on_result=on_outcome, stops_the_rest=stops_the_rest)
+        return pool.map(
+            run,
+            trials,
+            order=_place_in_the_queue,
+            on_result=on_outcome,
+            stops_the_rest=stops_the_rest,
+        )
+
+
+def _place_in_the_queue(trial: Trial) -> int:
+    """Trials that draw the same configs stay together, since the first asks the oracles for all."""
+    shares_configs = "config" in trial.law.domains and trial.law.effort != "few examples"
+    return 0 if trial.model or shares_configs else 1
 
 
 def usual_pool_size(device: str) -> int:
