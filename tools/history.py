@@ -39,17 +39,28 @@ class Bug(NamedTuple):
 
     def caught_by(self) -> list[str]:
         """The laws that fail for this reason before the fix, if none does after it."""
-        before, after = laws_on(self.kernel, *self.releases)
+        before, after = laws_on(self.kernel, tuple(self.releases), tuple(self.laws))
         judged = {law["name"] for law in after if law["examples"]}
         shown = [law["name"] for law in before if self.shows_in(law) and law["name"] in judged]
         return [] if any(map(self.shows_in, after)) else shown
 
 
 @functools.cache
-def laws_on(kernel: str, *in_turn: str) -> list[Any]:
-    """The releases share a folder, so the second meets the first one's failures first."""
-    subject = f"{releases.ROOT}/{kernel}"
-    command, found = [sys.executable, "-m", "roofproof", "check", "--attention", subject], []
+def laws_on(kernel: str, in_turn: Sequence[str], only: Sequence[str]) -> list[Any]:
+    """The releases share a folder, so the second meets the first one's failures first.
+
+    A law draws the same examples whichever others run, so those that cannot count are left out.
+    """
+    command = [
+        sys.executable,
+        "-m",
+        "roofproof",
+        "check",
+        "--attention",
+        f"{releases.ROOT}/{kernel}",
+    ]
+    command += [f"--law={law}" for law in only]
+    found = []
     with tempfile.TemporaryDirectory() as folder:
         for release in in_turn:
             how: dict[str, Any] = {"cwd": folder, "env": releases.environment(release)}

@@ -126,6 +126,8 @@ def _baseline_tree() -> Iterator[Path]:
 def _timed(name: str, command: Sequence[str], tree: Path, caches: Path, cwd: Path) -> Timing:
     """`command` starts with a module's name. `tree` comes before the installed roofproof."""
     environment = os.environ | with_caches_in(caches) | {"PYTHONPATH": str(tree)}
+    if tree != ROOT:  # the installed roofproof names a plug-in that the baseline does not have
+        environment["PYTEST_ADDOPTS"] = "-p no:roofproof.pytest_verdict"
     LOGS.mkdir(parents=True, exist_ok=True)
     log = LOGS / f"{name}.log"
     started, cpu_before = time.perf_counter(), children_cpu_seconds()

@@ -167,7 +167,7 @@ def test_training_buckets_hold_their_tensors(calculator, config, recipe):
         "adapter_weights": (0, 0) if is_full else (2 * adapters, 6 * adapters),
         "grads": (0, 12 * trained),  # a tied embedding has three at once
         "master": (0, 4 * trained),
-        "optimizer": (4 * trained * has_moments, 20 * trained),  # with its temporaries
+        "optimizer": (4 * trained if has_moments else 0, 20 * trained),  # with its temporaries
         # The gradients of the head and of its input are made in the loss too.
         "logits": (
             0,
@@ -179,7 +179,7 @@ def test_training_buckets_hold_their_tensors(calculator, config, recipe):
             got["bytes"][bucket],
             least,
             "its tensors bound it at",
-            up_to=most + _SMALL_TENSORS * bool(most),
+            up_to=most + _SMALL_TENSORS if most else 0,
             of=bucket,
         )
 
