@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from roofproof.contracts.kernel import KernelContract
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.sanitizer.devices import interpreter_is_on
 from roofproof.tracking.loading import contract_of, load_kernel
 from roofproof.tracking.timing.machine import describe_machine, prepare_timing

@@ -12,7 +12,7 @@ from roofproof.commands.outputs import prepare_outputs
 from roofproof.harness.guard import in_a_worker
 from roofproof.harness.options import CheckOptions, subject_name
 from roofproof.harness.reporting.report import explain_failure
-from roofproof.harness.running.plan import Trial
+from roofproof.harness.running.trials import Trial
 from roofproof.harness.workers.runner import Runner
 from roofproof.pytest_verdict import (
     MESSAGE,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from roofproof.harness.options import CheckOptions
     from roofproof.harness.running.gate import Gate
     from roofproof.harness.running.outcome import Outcome
-    from roofproof.harness.running.plan import Expectations
+    from roofproof.harness.running.trials import Expectations
 
 _JUDGE = "roofproof-judge"
 _ATTRIBUTE = "roofproof_trial"  # of a TestReport; xdist passes on any attribute that is text
@@ -158,8 +158,13 @@ class _Judge:
         was_interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         for run in self._runs.values():
             gate = run.gate or run.judge(was_interrupted=was_interrupted and not session.shouldstop)
-            if not gate.is_green and session.exitstatus == pytest.ExitCode.OK:
+            if not gate.problems:
+                continue
+            if session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            # The run failed as a whole, so `--last-failed` must run all of it again.
+            if last_failed := session.config.pluginmanager.get_plugin("lfplugin"):
+                last_failed.lastfailed.update({test: True for test, _ in run.messages})
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._runs:

@@ -13,7 +13,7 @@ from roofproof.harness.declaring.law import Law, laws_in, users_laws
 from roofproof.harness.known.entries import KnownFailures, read_known_failures
 from roofproof.harness.known.scopes import Facts
 from roofproof.harness.options import CheckOptions
-from roofproof.harness.running.plan import (
+from roofproof.harness.running.trials import (
     Expectations,
     GivenModel,
     Request,

@@ -22,7 +22,7 @@ from roofproof.harness.declaring.law import Law, laws_in
 from roofproof.harness.errors import DeclinedError, NotApplicableError
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.settings import Example
 from roofproof.request import read_request

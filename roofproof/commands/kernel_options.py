@@ -10,7 +10,7 @@ from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS, SubjectKind
 
 if TYPE_CHECKING:
-    from roofproof.harness.running.plan import SubjectRef
+    from roofproof.harness.running.trials import SubjectRef
 
 BUILT_IN_KIND = KERNEL_KINDS["kernel"]  # of the kernel that runs if the user names none
 _KINDS = [KERNEL_KINDS[name] for name in sorted(KERNEL_KINDS)]

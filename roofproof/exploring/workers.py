@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from roofproof.exploring.asking import Calculators
 from roofproof.exploring.conclusion import SearchResult
 from roofproof.harness.running.loading import load_calculator
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.workers.pool import Pool, usual_pool_size
 from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError

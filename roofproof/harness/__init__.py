@@ -3,7 +3,7 @@
 A run goes through these steps:
 
     options.py               CheckOptions: what the user asked for
-    running/plan.py          pairs each law with each subject and model, as *trials*
+    running/trials.py        pairs each law with each subject and model, as *trials*
     workers/pool.py          runs the trials in worker processes, and survives a crash or a hang
     running/law_run.py       tries one law's stored, pinned and generated examples
     sampling/                has Hypothesis draw the generated ones, and shrink a failure

@@ -4,7 +4,7 @@ from typing import cast
 
 from roofproof.contracts.kernel import KernelContract
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.settings import Settings
 from roofproof.request import all_laws
 from tests.faults import attention, kernels, unsafe

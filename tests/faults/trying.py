@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from roofproof.harness.running.plan import SubjectRef, Trial
+from roofproof.harness.running.trials import SubjectRef, Trial
 from roofproof.harness.settings import Settings
 from roofproof.harness.workers.runner import run
 from roofproof.request import all_laws

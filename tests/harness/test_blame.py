@@ -26,7 +26,7 @@ def outcome_of(body, known=EXCUSED, n=NUMBERS):
     @law(n=n)
     def test_example(calculator, n):
         """A law under test."""
-        body(calculator, n)
+        return body(calculator, n)
 
     return run_law(test_example.law, CalculatorSubject("mine", impl), None, known)
 
@@ -63,6 +63,40 @@ def test_the_laws_own_assert_is_a_violation():
     assert outcome_of(fails_an_assert).status == "known"
     outcome = outcome_of(fails_an_assert, known={})
     assert (outcome.blame, outcome.reason) == ("subject", "the law's own")
+
+
+def expects_an_error(calculator, n):
+    with pytest.raises(KeyError):
+        pass
+
+
+def has_a_bare_assertion(calculator, n):
+    assert n < 0
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (expects_an_error, "DID NOT RAISE"),
+        (has_a_bare_assertion, "of test_blame.py failed"),
+        (lambda calculator, n: n < 0, "the law returned False"),
+    ],
+)
+def test_a_law_may_fail_in_other_ways(body, reason):
+    outcome = outcome_of(body, known={})
+    assert outcome.blame == "subject"
+    assert reason in outcome.reason
+
+
+def test_a_law_whose_body_would_never_run_cannot_be_declared():
+    async def waits(calculator): ...
+
+    def yields(calculator):
+        yield
+
+    for function in (waits, yields):
+        with pytest.raises(TypeError, match="would never run"):
+            law()(function)
 
 
 def test_an_oracle_that_fails_in_a_strategy_is_blamed():

@@ -9,7 +9,7 @@ from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.harness.errors import DisagreementError
 from roofproof.harness.known.entries import KnownFailure, read_known_failures
 from roofproof.harness.options import CheckOptions
-from roofproof.harness.running.plan import GivenModel
+from roofproof.harness.running.trials import GivenModel
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.settings import Settings
 from roofproof.harness.workers.runner import run

@@ -75,6 +75,12 @@ def test_a_selection_gets_the_verdict_on_what_it_ran(shell, suite, tmp_path):
     assert not (tmp_path / "unselected.md").exists()
 
 
+def test_a_run_that_failed_as_a_whole_is_run_again_as_a_whole(shell, suite):
+    suite(it={"strict": True, "laws": LAWS[1:]})
+    for options in ((), ("--last-failed",)):
+        assert "1 failed, 1 passed" in shell("-q", *options, module="pytest").out
+
+
 def test_a_law_that_crashes_its_xdist_worker_fails_the_summary(shell, suite, tmp_path):
     suite(it={"laws": LAWS[1:], "summary": "summary.md"})
     ended = shell("-q", *XDIST, "--max-worker-restart=0", module="pytest", CRASH="1")

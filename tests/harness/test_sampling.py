@@ -135,6 +135,42 @@ def test_ranked_cases_come_in_order_through_a_filter():
     assert [each["n"] // 100 for each in met] == [9, 0, 5]
 
 
+@pytest.mark.parametrize("effort", ["every family", "few examples"])
+def test_two_configs_meet_in_every_pairing(effort):
+    two = configs("llama", "gpt2")
+    met = examples_met(config=two, other=two, effort=effort, examples=30)
+    assert len({(each["config"]["model_type"], each["other"]["model_type"]) for each in met}) == 4
+
+
+def test_two_ranked_choices_meet_in_every_pairing():
+    met = examples_met(a=ranked([1], [2], [3]), b=ranked([1], [2], [3]), examples=60)
+    assert len({(each["a"], each["b"]) for each in met}) == 9
+
+
+def test_the_ends_of_a_wide_case_are_met():
+    assert {1000, 10**6} <= {
+        each["n"] for each in examples_met(n=cases([0], range(1000, 10**6 + 1)), examples=200)
+    }
+
+
+def test_examples_that_are_not_json_are_all_tried_and_never_saved(tmp_path):
+    @law(data=st.data())
+    def drawing(calculator, data):
+        assert data.draw(configs("llama", "qwen2"))["model_type"] != "qwen2", "it is Qwen"
+
+    subject = CalculatorSubject("mine", settings=Settings(failures_folder=str(tmp_path)))
+    outcome = run_law(drawing.law, subject)
+    assert (outcome.status, outcome.reason, outcome.saved) == ("failed", "it is Qwen", None)
+
+
+def test_the_counterexample_is_the_input_even_if_the_law_changes_it():
+    def holds(config):
+        config["num_hidden_layers"] *= 2
+        return config["num_hidden_layers"] < 4
+
+    assert counterexample(holds, config=configs("llama"))["config"]["num_hidden_layers"] == 2
+
+
 def test_families_limit_a_wrapped_strategy():
     met = examples_met(families=("gpt2", "phi"), config=configs().filter(half_of), examples=1)
     assert {each["config"]["model_type"] for each in met} == {"gpt2", "phi"}

@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from roofproof import impl
 from roofproof.compat.torch_autocast import autocast_as_on_cuda
-from roofproof.harness.running.plan import SubjectRef, Trial
+from roofproof.harness.running.trials import SubjectRef, Trial
 from roofproof.harness.settings import Settings
 from roofproof.harness.workers.runner import run
 from roofproof.properties.oracles import peaks

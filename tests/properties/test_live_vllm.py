@@ -8,7 +8,7 @@ import pytest
 from roofproof.golden.data import document
 from roofproof.golden.vllm.rows import DEFAULTS_FILE, MODELS, examples
 from roofproof.harness.errors import NotApplicableError
-from roofproof.harness.running.plan import SubjectRef, Trial
+from roofproof.harness.running.trials import SubjectRef, Trial
 from roofproof.harness.settings import Settings
 from roofproof.harness.workers.runner import run
 from roofproof.properties.oracles.vllm import (

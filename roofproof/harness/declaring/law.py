@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,13 @@ AUTHORITIES = {
 }
 
 
+_LAZY_FUNCTIONS = (
+    inspect.iscoroutinefunction,
+    inspect.isgeneratorfunction,
+    inspect.isasyncgenfunction,
+)
+
+
 class LawSource(NamedTuple):
     """Where a user's law came from."""
 
@@ -44,7 +52,7 @@ class Law:
     statement: str
     kind: str | None  # of subject; None for a law about the built-in parts alone
     needs: tuple[str, ...]
-    check: Callable[..., None]
+    check: Callable[..., object]
     domains: Mapping[str, Domain]
     pinned: Sequence[Example]
     examples: int
@@ -89,24 +97,36 @@ class Law:
 
     def judge(self, subject: object, example: Example) -> None:
         """An `assert` in the law's own file is a violation. One inside a library is not."""
+        subjects = [subject] if self.kind else []
         try:
-            if self.kind:
-                self.check(subject, **example)
-            else:
-                self.check(**example)
+            returned = self.check(*subjects, **example)
+        except ViolationError:
+            raise
         except AssertionError as error:
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            is_the_laws_own = frame.f_globals.get("__name__") == self.declared_as.partition(":")[0]
-            if isinstance(error, ViolationError) or not is_the_laws_own:
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") != self.declared_as.partition(":")[0]:
                 raise
-            # pytest appends the expression to an assertion's own message.
-            raise ViolationError(str(error).split("\nassert ")[0]) from error
+            # Under pytest, an assertion's message is followed by its expression.
+            message = f"\n{error}".split("\nassert ")[0].strip()
+            place = f"line {line} of {Path(frame.f_code.co_filename).name}"
+            raise ViolationError(message or f"the assertion on {place} failed") from error
+        except BaseException as error:
+            if _is_pytests_failure(error):  # as from `pytest.raises`
+                raise ViolationError(str(error)) from error
+            raise
+        if returned is False:
+            raise ViolationError("the law returned False")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Strategies cannot be pickled, so a worker imports the law by its name."""
         if self.source:
             return _users_law, (self.name, self.source)
         return _declared_law, (self.declared_as,)
+
+
+def _is_pytests_failure(error: BaseException) -> bool:
+    pytest = sys.modules.get("pytest")  # only a law that has imported it can raise one
+    return pytest is not None and isinstance(error, pytest.fail.Exception)
 
 
 def _declared_law(declared_as: str) -> Any:
@@ -155,6 +175,8 @@ def law(
     """
 
     def declare(check: Callable[..., None]) -> Callable[..., None]:
+        if any(is_lazy(check) for is_lazy in _LAZY_FUNCTIONS):
+            raise TypeError(f"{check.__name__} would never run: a law cannot be async or yield")
         first = next(iter(inspect.signature(check).parameters), None)
         declared = Law(
             name=check.__name__.removeprefix("test_"),

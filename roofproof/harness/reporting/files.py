@@ -5,7 +5,7 @@ from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.report import report, totals
 from roofproof.harness.reporting.write_known import updated_known_failures
 from roofproof.harness.running.gate import Gate
-from roofproof.harness.running.plan import Expectations
+from roofproof.harness.running.trials import Expectations
 from roofproof.spec.files import read_text, read_toml
 from roofproof.spec.writing import locked, write_file
 

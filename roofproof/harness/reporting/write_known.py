@@ -14,7 +14,7 @@ from tomlkit.items import Comment, Table, Whitespace
 from roofproof.harness.known.entries import PLACEHOLDER, KnownFailure
 from roofproof.harness.known.narrowing import Scope, narrowest
 from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import Expectations
+from roofproof.harness.running.trials import Expectations
 
 
 class Updated(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from roofproof.contracts.subject import Attachments
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.declaring.stored import migrated, problem_with
-from roofproof.harness.running.plan import GivenModel
+from roofproof.harness.running.trials import GivenModel
 from roofproof.harness.settings import Example
 from roofproof.spec.arguments import show
 from roofproof.spec.errors import BadInputError

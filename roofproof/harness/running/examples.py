@@ -25,6 +25,7 @@ class Failure(NamedTuple):
     example: Example
     error: Exception  # its type says who is to blame
     attachments: Attachments
+    can_be_saved: bool = True
 
 
 @dataclass
@@ -68,30 +69,33 @@ class ExampleRunner:
 
     def run(self, example: Example) -> Result:
         """Raises StopSearch if no further example can be tried."""
-        key = _as_text(example)
-        if key in self._results:
-            return self._results[key]
+        text, is_json = _as_text(example)
+        if is_json and text in self._results:
+            return self._results[text]
         if self.failure:
-            if key == _as_text(self.failure.example):
+            if is_json and text == _as_text(self.failure.example)[0]:
                 return Result.FAILED
             self.shrink_attempts += 1
-        self._subject.example, self._subject.attachments = example, {}
+        as_given = json.loads(text)  # a copy, since the law may change its arguments
+        self._subject.example, self._subject.attachments = as_given, {}
         try:
             self._judge(example)
         except Exception as error:
-            result = self.record_error(example, error)
+            result = self.record_error(as_given, error, can_be_saved=is_json)
         else:
             result = Result.JUDGED
-            self._current_tally.held.append(example)
+            self._current_tally.held.append(as_given)
         if result is not Result.FAILED:
-            self._results[key] = result
+            self._results[text] = result
         return result
 
-    def record_error(self, example: Example, error: Exception) -> Result:
+    def record_error(self, example: Example, error: Exception, *, can_be_saved: bool) -> Result:
         """The error's type says what became of the example."""
         tally = self._current_tally
         if isinstance(error, ViolationError):
-            return self._record_violation(Failure(example, error, self._subject.attachments))
+            return self._record_violation(
+                Failure(example, error, self._subject.attachments, can_be_saved)
+            )
         if isinstance(error, DeclinedError):
             tally.declined.append(example)
             tally.why_declined = str(error)
@@ -105,7 +109,7 @@ class ExampleRunner:
             return Result.REJECTED
         if self.failure:  # an oracle's failure on a smaller example must not hide the violation
             return Result.NOT_APPLICABLE
-        self.failure = Failure(example, error, {})
+        self.failure = Failure(example, error, {}, can_be_saved)
         raise StopSearch
 
     @property
@@ -124,5 +128,9 @@ class ExampleRunner:
         return Result.JUDGED if is_excused else Result.FAILED
 
 
-def _as_text(example: Example) -> str:
-    return json.dumps(example, sort_keys=True, default=repr)
+def _as_text(example: Example) -> tuple[str, bool]:
+    """Its JSON, and whether that is all of it: any two values of `st.data()` look alike."""
+    try:
+        return json.dumps(example), True
+    except TypeError:
+        return json.dumps(example, default=repr, skipkeys=True), False

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import Expectations
+from roofproof.harness.running.trials import Expectations
 from roofproof.spec.errors import BadInputError
 from roofproof.text import counted, listed
 

@@ -12,7 +12,7 @@ from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import ExampleRunner, Failure
-from roofproof.harness.running.plan import GivenModel
+from roofproof.harness.running.trials import GivenModel
 from roofproof.harness.sampling.arguments import DrawnExample, ExampleStrategy
 from roofproof.harness.sampling.backend import StopSearch, search
 from roofproof.harness.sampling.plan import Result, SamplingPlan
@@ -164,13 +164,13 @@ class LawRun:
             search(strategy, plan, self._try_a_drawn_example)
         except Exception as error:  # Hypothesis's own, as for a subject that fails only at times
             if not self.examples.failure:
-                self.examples.failure = Failure(self._fixed, error, {})
+                self.examples.failure = Failure(self._fixed, error, {}, can_be_saved=False)
         if self.examples.failure:
             raise StopSearch
 
     def _try_a_drawn_example(self, drawn: DrawnExample) -> Result:
         if drawn.error:
-            return self.examples.record_error(drawn.arguments, drawn.error)
+            return self.examples.record_error(drawn.arguments, drawn.error, can_be_saved=False)
         if not self._is_asked_for(drawn.arguments):
             return Result.NOT_APPLICABLE
         result = self.examples.run(drawn.arguments)

@@ -9,7 +9,7 @@ from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.contracts.subject import Subject
 from roofproof.harness.guard import Call, announced, in_a_worker
 from roofproof.harness.references import resolve
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.sanitizer.fitting import require_triton_to_fit
 from roofproof.sanitizer.triton_cache import keep_tritons_cache_writable
 from roofproof.spec.errors import BadInputError

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from roofproof.harness.declaring.law import Law
     from roofproof.harness.known.entries import KnownFailure
     from roofproof.harness.known.narrowing import Observation
-    from roofproof.harness.running.plan import GivenModel
+    from roofproof.harness.running.trials import GivenModel
 
 Status = Literal["passed", "failed", "known", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)

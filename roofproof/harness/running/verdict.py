@@ -28,7 +28,7 @@ from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import Failure
 from roofproof.harness.running.law_run import LawRun
 from roofproof.harness.running.outcome import Excused, Outcome, Remarks, Status
-from roofproof.harness.running.plan import GivenModel
+from roofproof.harness.running.trials import GivenModel
 from roofproof.harness.settings import Example
 from roofproof.properties.oracles.forward import why_it_cannot_run
 from roofproof.sanitizer.devices import NeedsInterpreterError
@@ -241,8 +241,7 @@ def _families_of(examples: list[Example]) -> set[str]:
 
 
 def _save(run: LawRun, failure: Failure) -> str | None:
-    is_whole = run.law.domains.keys() <= failure.example.keys()  # a strategy may have failed
-    if not (run.folder and is_whole):
+    if not (run.folder and failure.can_be_saved):
         return None
     try:
         return str(counterexamples.save(run.folder, failure.example, failure.attachments))

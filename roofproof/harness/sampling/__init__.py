@@ -11,6 +11,7 @@ the same under either backend, so `map`, `filter`, a plain `@given` and shrinkin
     arguments.py   the strategy of all of a law's arguments
     plan.py        how many examples a run draws
     schedule.py    which family and which config of it come next
-    sampler.py     which case comes next, and when a run has met them all
+    sampler.py     which case comes next
+    progress.py    when a run has had enough
     backend.py     the Hypothesis backend, and the one call to `@given`
 """

@@ -86,6 +86,7 @@ def search(
 
     def test(example: Any) -> None:
         nonlocal has_failed
+        # Before it asks any backend, Hypothesis runs the simplest example by itself.
         is_the_simplest = not sampler.is_drawing and not has_failed
         if is_the_simplest and not plan.tries_the_simplest:
             raise BackendCannotProceed("other")  # unlike a pass, it lets shrinking come back here

@@ -1,6 +1,5 @@
 """The order in which a run draws model configs: each family's covering, and then free ones."""
 
-import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -34,14 +33,24 @@ class ScheduledConfig(NamedTuple):
     variant: int | None  # its place in the family's covering; None for a free config
     series: str  # the configs of one series take the cases of each key in turn
     number: int  # within its series
-    rank: int | None  # for the ranked choices that follow; None leaves it to the sampler
+    rank: int = 0  # in a quick law, the case of the ranked choice that follows, such as its length
 
 
 class ConfigSchedule:
-    def __init__(self, source: Families, families: Sequence[str], plan: SamplingPlan) -> None:
-        self._source, self._plan = source, plan
+    """With a `shuffler`, the configs come in a random order."""
+
+    def __init__(
+        self,
+        source: Families,
+        families: Sequence[str],
+        plan: SamplingPlan,
+        shuffler: random.Random | None = None,
+    ) -> None:
+        self._source, self._plan, self._shuffler = source, plan, shuffler
         self.families = families
         self._pending = deque(self._coverings())
+        if shuffler:
+            shuffler.shuffle(self._pending)
         self._answered: set[str] = set()  # the families that the subject has not always declined
         self._free_configs = self._free()
         self._current: ScheduledConfig | None = None
@@ -92,22 +101,24 @@ class ConfigSchedule:
     def _free(self) -> Iterator[ScheduledConfig]:
         if self._plan.effort == "few examples":
             # With so few examples, one series spans all the families.
-            for number, family in enumerate(itertools.cycle(self._shuffled(self.families))):
-                yield ScheduledConfig(family, None, "any family", number, None)
+            for number, family in enumerate(self._in_turn(self.families)):
+                yield ScheduledConfig(family, None, "any family", number)
         answered = [name for name in self.families if name in self._answered]
-        families = self._shuffled(answered or self.families)
+        families = answered or self.families
         common = [name for name in families if name in self._source.common] or families
         drawn = Counter[str]()
-        for pair in zip(itertools.cycle(common), itertools.cycle(families)):
+        for pair in zip(self._in_turn(common), self._in_turn(families), strict=True):
             for family in pair:
                 number = _FIRST_FREE_NUMBER + drawn[family]
                 drawn[family] += 1
                 rank = random.Random(f"{self._plan.seed} {family} {number}").randrange(60)
                 yield ScheduledConfig(family, None, family, number, rank)
 
-    def _shuffled(self, families: Sequence[str]) -> list[str]:
+    def _in_turn(self, families: Sequence[str]) -> Iterator[str]:
         """Any two families are in the same order in every law, whichever others it has."""
-        plan = self._plan
-        return sorted(
-            families, key=lambda name: random.Random(f"{plan.seed} {plan.salt} {name}").random()
-        )
+        seed = f"{self._plan.seed} {self._plan.salt}"
+        order = sorted(families, key=lambda name: random.Random(f"{seed} {name}").random())
+        while True:
+            if self._shuffler:
+                self._shuffler.shuffle(order)
+            yield from order

@@ -15,7 +15,7 @@ import psutil
 
 from roofproof.harness.running.loading import require_patches_to_fit
 from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import Trial
+from roofproof.harness.running.trials import Trial
 from roofproof.harness.workers.runner import Runner
 
 _Item = TypeVar("_Item")

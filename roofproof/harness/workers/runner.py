@@ -8,7 +8,7 @@ from roofproof.harness.declaring.law import Law
 from roofproof.harness.references import is_imported, reference_to
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.outcome import Outcome
-from roofproof.harness.running.plan import SubjectRef, Trial
+from roofproof.harness.running.trials import SubjectRef, Trial
 from roofproof.harness.workers.worker import Worker, WorkerDiedError
 from roofproof.sanitizer.devices import NeedsInterpreterError, environment_for
 from roofproof.spec.errors import BadInputError

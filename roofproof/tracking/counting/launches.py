@@ -14,7 +14,7 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.harness.running.loading import load
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.sanitizer.absent_gpu import H200, cuda_claimed, h200_described
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import WildAccesses

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roofproof.contracts.kernel import KernelShape
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.sanitizer.absent_gpu import H200

@@ -11,7 +11,7 @@ from pytest_benchmark.utils import get_commit_info
 from roofproof.compat.versions import compatibility_warnings
 from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.errors import DeclinedError, NotApplicableError, ViolationError, describe
-from roofproof.harness.running.plan import SubjectRef
+from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
 from roofproof.spec.errors import BadInputError
