@@ -7,6 +7,7 @@ test_mycalc = law_tests(calculator=mycalc)
 """
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -82,10 +83,23 @@ def law_tests(**options: Any) -> Callable[..., None]:
     return test
 
 
+def _keywords_of_law_tests() -> inspect.Signature:
+    """So that `help` lists them."""
+    defaults = dict.fromkeys(KINDS) | CheckOptions().as_keywords()
+    return inspect.Signature(
+        [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in defaults.items()
+            if name in KINDS or OPTIONS[name].in_pytest
+        ]
+    )
+
+
+vars(law_tests)["__signature__"] = _keywords_of_law_tests()
+
+
 def _read_options(keywords: dict[str, Any]) -> CheckOptions:
-    for name in keywords.keys() & OPTIONS.keys():
-        if not OPTIONS[name].in_pytest:
-            raise TypeError(f"law_tests takes no {name}: pytest has its own way to do that")
+    inspect.signature(law_tests).bind(**keywords)  # raises TypeError for any other keyword
     seed = seed_of_the_session(keywords.get("seed"))
     options = CheckOptions.from_keywords(**keywords | {"seed": seed})
     if not options.subjects:

@@ -70,6 +70,14 @@ def cli(capsys):
 
 
 @pytest.fixture
+def command(cli, tmp_path, monkeypatch):
+    """Runs a command in this process and in an empty folder. That saves `shell`'s start-up."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return cli
+
+
+@pytest.fixture
 def shell(tmp_path):
     """Runs a command as a user would, in an empty folder."""
 

@@ -1,6 +1,7 @@
 """Hub ids and checkpoints' own sizes. The hub here is a server on loopback."""
 
 import json
+import os
 import threading
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -89,7 +90,14 @@ def test_modelopts_own_file_is_read_from_the_hub(hub, shell, monkeypatch):
     assert shell("model", "org/fp8", "--json").json["weight_bytes"] < plain
 
 
-def test_a_hub_error_is_never_taken_for_an_absent_file(hub, shell, monkeypatch):
+@pytest.fixture
+def no_pauses(tmp_path, monkeypatch):
+    """huggingface_hub pauses for 23 seconds in all between its retries."""
+    (tmp_path / "sitecustomize.py").write_text("import time\ntime.sleep = lambda seconds: None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+def test_a_hub_error_is_never_taken_for_an_absent_file(hub, shell, monkeypatch, no_pauses):
     monkeypatch.setitem(FILES, "hf_quant_config.json", b'{"quantization": {"quant_algo": "FP8"}}')
     hub.failing.append("hf_quant_config.json")
     shell("model", "org/fp8").assert_refused("hf_quant_config.json of org/fp8", "503")
@@ -109,7 +117,7 @@ def test_a_token_opens_a_gated_model(hub, shell, monkeypatch):
     assert shell("model", "org/gated").status == 0
 
 
-def test_an_unreachable_hub_is_said_so(hub, shell):
+def test_an_unreachable_hub_is_said_so(hub, shell, no_pauses):
     hub.shutdown()
     hub.server_close()
     shell("model", "org/plain").assert_refused("unreachable")

@@ -117,7 +117,7 @@ def test_only_what_is_declared_is_drawn():
 
 def test_the_report_names_what_went_untested(cli, mine):
     mine()
-    result = cli("check", "--attention", "mine.py:bare", "--strict")
+    result = cli("check", "--attention", "mine.py:bare", "-v", "--strict")
     assert result.status == 0, result.out
     (note,) = (line for line in result.out.splitlines() if "Untested" in line)
     assert all(name in note for name in (*FEATURES, "e4m3 cache"))

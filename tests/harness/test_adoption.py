@@ -42,39 +42,61 @@ def project(tmp_path):
     return tmp_path
 
 
-def test_a_team_reaches_a_strict_gate_and_then_sees_a_new_fault(shell, project):
+def test_a_team_reaches_a_strict_gate_and_then_sees_a_new_fault(command, project):
     known = project / "known.toml"
     known.write_text("# Ours.\n")
-    assert shell("check", "--write-known", "known.toml").status == 0
+    assert command("check", "--write-known", "known.toml").status == 0
     assert known.read_text().startswith("# Ours.")
     entries = tomllib.loads(known.read_text())[CACHE]
     assert {name for entry in entries for name in entry["model_types"]} == {"mistral"}
     assert "sliding_window" in entries[0]["when"]
 
-    waiting = shell("check", "--json")
+    waiting = command("check", "--json")
     assert (waiting.status, waiting.json["summary"]["failed"]) == (1, 0)
     assert "placeholder" in waiting.json["warnings"][0]
     known.write_text(known.read_text().replace("TODO: say why.", "We reserve the full length."))
-    assert shell("check", "--seed", 7).status == 0
+    assert command("check", "--seed", 7).status == 0
 
     (project / "mycalc.py").write_text(WINDOWS_IGNORED.replace("return ", "return 10 * "))
-    assert f"FAILED {CACHE}" in shell("check").out
+    assert f"FAILED {CACHE}" in command("check").out
 
 
-def test_writing_narrows_an_entry_and_keeps_the_others(shell, project):
+SHRINKING = """
+from roofproof import impl
+
+def kv_cache_bytes(config, tokens):
+    if config["model_type"] not in ("llama", "mistral"):
+        raise NotImplementedError
+    return impl.kv_cache_bytes(config, tokens if tokens <= 4096 else 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("calculator", "laws"),
+    [
+        pytest.param(SHRINKING, ["cache_never_shrinks"], id="with no oracle"),
+        pytest.param(
+            WINDOWS_IGNORED,
+            [CACHE, "real_models_cache", "recorded_cache"],  # all that the entry excuses
+            marks=pytest.mark.nightly,
+            id="with the laws that repeat it",
+        ),
+    ],
+)
+def test_writing_narrows_an_entry_and_keeps_the_others(command, project, calculator, laws):
+    (project / "mycalc.py").write_text(calculator)
     (known := project / "known.toml").write_text(
-        f'[{CACHE}]\nreason = "Windows."\n\n[adapters_match_peft]\nreason = "Kept."  # As it was.\n'
+        f'[{laws[0]}]\nreason = "Ours."\n\n[adapters_match_peft]\nreason = "Kept."  # As it was.\n'
     )
-    before, writing = known.read_text(), ["check", "--write-known", "known.toml"]
-    for law in (CACHE, "real_models_cache", "recorded_cache"):  # all that the entry excuses
-        writing += ["--law", law]
-    assert "still has no scope" in shell(*writing).out  # the project chooses two families
+    before = known.read_text()
+    writing = ["check", "--write-known", "known.toml", *(f"--law={law}" for law in laws)]
+    assert "still has no scope" in command(*writing).out  # the project chooses two families
     assert known.read_text() == before
 
     (project / "pyproject.toml").write_text(PROJECT.replace("families", "# families"))
-    assert shell(*writing).status == 0
+    assert command(*writing).status == 0
     written = tomllib.loads(known.read_text())
-    assert all(entry["reason"] == "Windows." and entry["when"] for entry in written[CACHE])
+    assert all(entry["reason"] == "Ours." and entry["when"] for entry in written[laws[0]])
     assert 'reason = "Kept."  # As it was.' in known.read_text()
 
 
@@ -109,8 +131,8 @@ def test_a_mistake_in_the_project_is_refused(cli, tmp_path, monkeypatch, line, n
     cli("check").assert_refused("[tool.roofproof]", named)
 
 
-def test_a_users_own_law_runs_and_replays(shell, project):
-    (law,) = shell("check", "--extra-laws", "own.py", "--law", "cache_is_small", "--json").json[
+def test_a_users_own_law_runs_and_replays(command, project):
+    (law,) = command("check", "--extra-laws", "own.py", "--law", "cache_is_small", "--json").json[
         "laws"
     ]
     assert (law["status"], law["reason"]) == ("failed", "it is larger")
@@ -157,21 +179,21 @@ def test_a_kernel_is_not_failed_for_the_families_of_the_projects_calculator(shel
     assert (result.status, result.json["warnings"]) == (0, [])
 
 
-def test_an_entry_whose_bug_is_fixed_is_pointed_out_and_fails_nothing(shell, project):
+def test_an_entry_whose_bug_is_fixed_is_pointed_out_and_fails_nothing(command, project):
     scope = 'model_types = ["mistral"]\nwhen = "tokens > sliding_window"'
     (project / "known.toml").write_text(f'[{CACHE}]\nreason = "Windows."\n{scope}')
-    assert "excused nothing" not in shell("check", "--law", CACHE).out
+    assert "excused nothing" not in command("check", "--law", CACHE).out
     (project / "mycalc.py").write_text("from roofproof.impl import kv_cache_bytes")
-    fixed = shell("check", "--law", CACHE)
+    fixed = command("check", "--law", CACHE)
     assert (fixed.status, "tokens > sliding_window excused nothing" in fixed.out) == (0, True)
 
 
-def test_explore_says_that_it_did_not_ask_the_projects_calculator(shell, project):
+def test_explore_says_that_it_did_not_ask_the_projects_calculator(command, project):
     claim = ("explore", "kv_cache_bytes(1) > 0", "--model", "qwen3-4b")
-    assert "For yours, give --calculator mycalc.py" in shell(*claim).out
-    assert "For yours" not in shell(*claim, "--calculator", "mycalc.py").out
+    assert "For yours, give --calculator mycalc.py" in command(*claim).out
+    assert "For yours" not in command(*claim, "--calculator", "mycalc.py").out
 
 
-def test_a_file_inside_a_package_is_told_to_be_named_as_a_module(shell, tmp_path):
+def test_a_file_inside_a_package_is_told_to_be_named_as_a_module(command, tmp_path):
     (tmp_path / "kv.py").write_text("from . import sizes")
-    shell("explore", "parameters > 0", "--calculator", "kv.py").assert_refused("as a module")
+    command("explore", "parameters > 0", "--calculator", "kv.py").assert_refused("as a module")

@@ -147,7 +147,7 @@ def test_a_bug_of_ours_is_not_reported_as_bad_input(cli, monkeypatch, error):
     assert "a bug in roofproof" in result.err
 
 
-def test_a_worker_that_dies_between_calls_is_not_the_subjects_fault(shell, tmp_path):
+def test_a_worker_that_dies_between_calls_is_not_the_subjects_fault(command, tmp_path):
     """The subject's file is only a way to plant a crash in the oracle."""
     (tmp_path / "mine.py").write_text(
         "import os\n"
@@ -156,5 +156,5 @@ def test_a_worker_that_dies_between_calls_is_not_the_subjects_fault(shell, tmp_p
         "oracles.parameters = lambda config: os._exit(1)\n"
     )
     law = ("--law", "parameters_match_transformers")
-    (found,) = shell("check", "--calculator", "mine.py", *law, "--json").json["laws"]
+    (found,) = command("check", "--calculator", "mine.py", *law, "--json").json["laws"]
     assert (found["status"], found["blame"]) == ("failed", "roofproof")

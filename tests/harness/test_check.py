@@ -67,8 +67,8 @@ def test_a_failure_is_explained_saved_and_replayed(shell, tmp_path):
     assert "saved by an earlier run" in again["reason"]
 
 
-def test_the_course_passes_with_its_known_failures(shell):
-    result = shell(
+def test_the_course_passes_with_its_known_failures(command):
+    result = command(
         "check", "--calculator", "course", *only(CACHE, GROWS), "--families=llama,mistral", "--json"
     )
     assert result.status == 0
@@ -76,10 +76,10 @@ def test_the_course_passes_with_its_known_failures(shell):
     assert "sliding windows" in by_name(result)[CACHE]["reason"]
 
 
-def test_a_folder_of_models_is_checked_and_a_refused_one_is_named(shell, config_file):
+def test_a_folder_of_models_is_checked_and_a_refused_one_is_named(command, config_file):
     config_file(PLAIN, "models/plain.json")
     config_file({"model_type": "chatglm"}, "models/other.json")
-    result = shell("check", "--model", "models", *only("parameters_match_transformers"), "--json")
+    result = command("check", "--model", "models", *only("parameters_match_transformers"), "--json")
     assert result.status == 0
     other, plain = result.json["laws"]
     assert (plain["model"], plain["status"]) == ("models/plain.json", "passed")
@@ -87,9 +87,9 @@ def test_a_folder_of_models_is_checked_and_a_refused_one_is_named(shell, config_
     assert "chatglm" in other["reason"]
 
 
-def test_fail_fast_stops_at_the_first_failure(shell, tmp_path):
+def test_fail_fast_stops_at_the_first_failure(command, tmp_path):
     (tmp_path / "mycalc.py").write_text("def kv_cache_bytes(config, tokens): return 0")
-    result = shell("check", "--calculator", "mycalc.py", "--fail-fast", "--jobs", 1, "--json")
+    result = command("check", "--calculator", "mycalc.py", "--fail-fast", "--jobs", 1, "--json")
     assert (result.status, [law["status"] for law in result.json["laws"]]) == (1, ["failed"])
 
 
@@ -113,7 +113,7 @@ def test_ctrl_c_ends_the_workers_too(tmp_path):
         "--timeout=600",
         "--junit=j.xml",
     ]
-    # A shell's background job ignores Ctrl-C, and its children would too.
+    # A command's background job ignores Ctrl-C, and its children would too.
     listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     check = psutil.Popen(command, cwd=tmp_path, preexec_fn=listen)
     while not (tmp_path / "called").exists() and check.poll() is None:
@@ -126,7 +126,7 @@ def test_ctrl_c_ends_the_workers_too(tmp_path):
     assert not [worker for worker in workers if worker.is_running()]
 
 
-def test_a_subject_that_kills_its_process_fails_one_law(shell, tmp_path):
+def test_a_subject_that_kills_its_process_fails_one_law(command, tmp_path):
     (tmp_path / "wild.py").write_text(
         "import ctypes, os, signal\n"
         "from roofproof.impl import lora_parameters\n"
@@ -138,7 +138,7 @@ def test_a_subject_that_kills_its_process_fails_one_law(shell, tmp_path):
     )
     linear = "adapters_are_linear_in_rank"
     laws = only(GROWS, RISES, linear)
-    result = shell("check", "--calculator", "wild.py", *laws, "--timeout", 1, "--json")
+    result = command("check", "--calculator", "wild.py", *laws, "--timeout", 1, "--json")
     found = by_name(result)
     assert result.status == 1
     assert found[GROWS]["reason"] == "wild.kv_cache_bytes crashed or ended the process"
@@ -159,13 +159,13 @@ def test_a_subject_that_kills_its_process_fails_one_law(shell, tmp_path):
         ("import pytest; pytest.importorskip('no_such_package')", "no_such_package"),
     ],
 )
-def test_a_subject_that_cannot_be_loaded_is_bad_input(shell, tmp_path, source, named):
+def test_a_subject_that_cannot_be_loaded_is_bad_input(command, tmp_path, source, named):
     (tmp_path / "mycalc.py").write_text(source)
-    shell("check", "--calculator", "mycalc.py", "--jobs", 1, "--timeout", 1).assert_refused(named)
+    command("check", "--calculator", "mycalc.py", "--jobs", 1, "--timeout", 1).assert_refused(named)
 
 
-def test_json_names_each_laws_outcome(shell):
-    result = shell(
+def test_json_names_each_laws_outcome(command):
+    result = command(
         "check",
         "--kernel",
         "roofproof.impl.attention:step",

@@ -12,6 +12,7 @@ from hypothesis.errors import InvalidArgument
 
 from roofproof import impl, testing
 from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.reporting.report import explain_failure
 from roofproof.harness.running.verdict import run_law
 from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.harness.settings import Settings
@@ -206,6 +207,17 @@ def test_a_failure_is_shrunk_to_its_boundary(seed):
     assert found["tokens"] == 4097
     assert found["config"]["num_hidden_layers"] == found["config"]["num_attention_heads"] == 1
     assert "tie_word_embeddings" not in found["config"]
+
+
+def test_the_report_also_gives_the_error_that_was_first_found():
+    @law(tokens=cases(range(1, 100), range(10**5, 10**6)), effort="few examples")
+    def agrees(calculator, tokens):
+        calculator.assert_agrees(min(tokens, 99_999), tokens, "it should be")
+
+    _, smallest, first, *_ = explain_failure(run_law(agrees.law, CalculatorSubject("mine")))
+    assert smallest.endswith("it should be 100,000 (-0.001%)")
+    assert first.startswith("  before shrinking: ")
+    assert "100,000" not in first
 
 
 def test_a_slow_law_shrinks_to_the_simplest_example_although_it_skips_that_at_first():

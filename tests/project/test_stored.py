@@ -36,16 +36,16 @@ def test_stored_known_failures_open(check):
 
 
 @pytest.mark.parametrize(
-    ("flag", "law"),
+    ("subject", "law"),
     [
-        ("--calculator", "weight_bytes_rise_with_bits"),
-        ("--kernel", "low_scores_still_attend"),
+        ("--calculator=wrong.py", "weight_bytes_rise_with_bits"),
+        ("--kernel=wrong.py:step", "low_scores_still_attend"),
     ],
 )
-def test_a_stored_counterexample_is_tried_first(check, tmp_path, flag, law):
+def test_a_stored_counterexample_is_tried_first(check, tmp_path, subject, law):
     shutil.copytree(STORED / "failures", tmp_path / ".roofproof/failures")
     stored = json.loads((STORED / "failures" / law / "example.json").read_bytes())
-    (found,) = check(flag, "wrong.py", "--law", law)
+    (found,) = check(subject, "--law", law)
     assert (found["counterexample"], found["examples"]) == (stored["arguments"], 1)
 
 

@@ -64,10 +64,13 @@ def moved(configs, or_invalid=False):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_key_that_can_move_a_figure_does_on_every_seed(family):
+@pytest.mark.parametrize(
+    "seeds", [SEEDS[:3], pytest.param(SEEDS[3:], marks=pytest.mark.nightly)], ids=["3", "17 more"]
+)
+def test_every_key_that_can_move_a_figure_does_on_every_seed(family, seeds):
     can_move = {key for key, _ in moved(configs_of(family, SamplingPlan(examples=100)))}
     assert len(can_move) > 3
-    for seed in SEEDS:
+    for seed in seeds:
         assert not can_move - {key for key, _ in moved(covering(family, seed), or_invalid=True)}, (
             seed
         )
@@ -96,6 +99,7 @@ def test_a_derived_familys_covering_moves_its_sizes(family):
     assert all(len(config) == len(base) + 1 for config in changed)
 
 
+@pytest.mark.nightly
 def test_transformers_classes_give_120_model_types():
     def is_derived(family):
         try:

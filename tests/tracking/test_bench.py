@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from roofproof.contracts.shapes import Case, challenge_cases
-from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.runner import Runner
 from roofproof.sanitizer.devices import prepare_device
 from roofproof.tracking.gpu.sweep import sweep
 from roofproof.tracking.history.figures import SGLANG_MICROSECONDS, score

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from roofproof.contracts.shapes import Case
-from roofproof.harness.workers.isolation import Runner
+from roofproof.harness.workers.runner import Runner
 from roofproof.tracking.gpu import everything, sweep
 from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
 from tests import mock_cuda

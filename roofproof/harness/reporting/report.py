@@ -128,6 +128,8 @@ def _explain_group(group: list[Outcome], options: CheckOptions) -> Iterator[str]
 def explain_failure(outcome: Outcome) -> Iterator[str]:
     yield f"FAILED {outcome.name}: {outcome.statement}"
     yield f"  {outcome.reason}"
+    if outcome.remarks.first_found:
+        yield f"  before shrinking: {outcome.remarks.first_found}"
     if outcome.model:
         yield f"  subject: {outcome.subject} on {outcome.model}"
     else:

@@ -65,6 +65,7 @@ class ExampleRunner:
         self._results: dict[str, Result] = {}
         self.tally = Tally()
         self.failure: Failure | None = None
+        self.before_shrinking: Failure | None = None
         self.shrink_attempts = 0
 
     def run(self, example: Example) -> Result:
@@ -122,6 +123,7 @@ class ExampleRunner:
             failure.error.__traceback__ = None  # its frames hold the example's tensors
             self._current_tally.excused.append(failure._replace(attachments={}))
         else:
+            self.before_shrinking = self.before_shrinking or failure._replace(attachments={})
             self.failure = failure
         if isinstance(failure.error, HungError | DeviceLostError):
             raise StopSearch

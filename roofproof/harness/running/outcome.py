@@ -34,6 +34,7 @@ class Remarks:
     lacks: bool = False  # the subject lacks something that the law needs
     own_oracle: str | None = None  # the law's, if that is roofproof's own code
     raised: str | None = None  # the error, if the subject failed by raising one
+    first_found: str | None = None  # the wrong figure that was found, before it was shrunk
     lost_device: bool = False  # so its worker must end
     declined_families: list[str] = field(default_factory=list)  # in every example
     declining: str = ""  # the function that declined

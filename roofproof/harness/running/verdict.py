@@ -177,6 +177,11 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
     remarks.declared = run.subject.declared(tally.judged)
     if failure and isinstance(failure.error, RaisedError):
         remarks.raised = failure.error.raised
+    # The smallest example lies at a bug's boundary, where a large error looks like a rounding.
+    first = run.examples.before_shrinking
+    is_a_wrong_figure = first is not None and isinstance(first.error, DisagreementError)
+    if failure and first and is_a_wrong_figure and str(first.error) != str(failure.error):
+        remarks.first_found = str(first.error)
     if failure and isinstance(failure.error, DeviceLostError):
         remarks.lost_device = True
 
