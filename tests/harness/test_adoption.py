@@ -61,20 +61,20 @@ def test_a_team_reaches_a_strict_gate_and_then_sees_a_new_fault(command, project
     assert f"FAILED {CACHE}" in command("check").out
 
 
-SHRINKING = """
+NO_CACHE_WITH_A_BIAS = """
 from roofproof import impl
 
 def kv_cache_bytes(config, tokens):
-    if config["model_type"] not in ("llama", "mistral"):
+    if config["model_type"] not in ("llama", "qwen3"):
         raise NotImplementedError
-    return impl.kv_cache_bytes(config, tokens if tokens <= 4096 else 1)
+    return 0 if config.get("attention_bias") else impl.kv_cache_bytes(config, tokens)
 """
 
 
 @pytest.mark.parametrize(
     ("calculator", "laws"),
     [
-        pytest.param(SHRINKING, ["cache_never_shrinks"], id="with no oracle"),
+        pytest.param(NO_CACHE_WITH_A_BIAS, ["cache_never_shrinks"], id="with no oracle"),
         pytest.param(
             WINDOWS_IGNORED,
             [CACHE, "real_models_cache", "recorded_cache"],  # all that the entry excuses

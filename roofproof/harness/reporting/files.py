@@ -3,7 +3,6 @@
 from roofproof.document import Document, Lines, as_markdown
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.report import report, totals
-from roofproof.harness.reporting.write_known import updated_known_failures
 from roofproof.harness.running.gate import Gate
 from roofproof.harness.running.trials import Expectations
 from roofproof.spec.files import read_text, read_toml
@@ -22,6 +21,9 @@ def write_known_failures(gate: Gate, expected: Expectations, options: CheckOptio
     file = options.write_known
     if file is None:
         return
+    # It needs tomlkit, which a bare GPU image lacks.
+    from roofproof.harness.reporting.write_known import updated_known_failures
+
     with locked(file):
         text = ""
         if earlier := options.known_failures_to_read():
