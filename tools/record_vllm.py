@@ -1,7 +1,7 @@
 """Asks real vLLM again for golden/vllm: `python -m tools.record_vllm [real] [drawn] [defaults]`.
 
 The real rows keep their models and options; to add one, give it those two keys. The drawn rows are
-dealt afresh, from a fixed seed. vllm_defaults.py has the questions about its defaults.
+drawn afresh, from a fixed seed. vllm_defaults.py has the questions about its defaults.
 """
 
 import itertools

@@ -112,14 +112,14 @@ def test_transformers_never_verifies_its_own_answer(factor, status):
     assert (outcome.status, outcome.held) == (status, 0)
 
 
-def test_the_drawn_rows_are_those_that_the_recorder_deals():
-    dealt = {json.dumps(each, sort_keys=True) for each in record_vllm.drawn_questions()}
+def test_the_drawn_rows_are_those_that_the_recorder_draws():
+    drawn = {json.dumps(each, sort_keys=True) for each in record_vllm.drawn_questions()}
     recorded = {
         json.dumps({key: row[key] for key in ("config", "options")}, sort_keys=True)
         for row in document(rows.FILE)["drawn"]
     }
-    assert recorded <= dealt, "the strategies have changed: run `make vllm`"
-    assert len(recorded) > 0.9 * len(dealt)
+    assert recorded <= drawn, "the strategies have changed: run `make vllm`"
+    assert len(recorded) > 0.9 * len(drawn)
 
 
 def test_the_rows_are_of_the_pinned_release(pytestconfig):
