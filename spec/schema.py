@@ -73,6 +73,11 @@ class Question(NamedTuple):
     def options(self) -> list[Argument]:
         return [argument for argument in self.arguments if argument.is_option]
 
+    @property
+    def lengths(self) -> list[str]:
+        """The names of the arguments that count tokens."""
+        return [a.name for a in self.arguments if a.variable and a.variable.name == "tokens"]
+
 
 def read_question(declaration: Callable[..., Any]) -> Question:
     signature = inspect.signature(declaration)

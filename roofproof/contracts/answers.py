@@ -2,37 +2,72 @@
 
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roofproof.harness.errors import MissingKeyError, ViolationError
+from roofproof.harness.ledger import Question
 from roofproof.spec.arguments import show, suggestion
 from roofproof.spec.schema import Answer, Field, Kind
 
 _LARGEST = 1e300  # leaves a law's own arithmetic room before a float overflows
 
 
-def checked(name: str, value: Any, form: Answer) -> Any:
+class Origin(NamedTuple):
+    """Where in which answer a number stood."""
+
+    question: Question
+    figure: str = ""
+
+    def within(self, key: str) -> "Origin":
+        return Origin(self.question, f"{self.figure}.{key}".removeprefix("."))
+
+
+class TracedNumber:
+    """A number that knows its origin, so that the ledger can tell what a law has compared.
+
+    Arithmetic on it gives a plain number.
+    """
+
+    origin: Origin
+
+
+class _TracedInt(TracedNumber, int):
+    pass
+
+
+class _TracedFloat(TracedNumber, float):
+    pass
+
+
+def checked(name: str, value: Any, form: Answer, origin: Origin | None = None) -> Any:
     """The value as plain Python. A dict's entries are checked as a law reads them."""
     if not isinstance(form, Field):
-        return CheckedDict(name, value, form)
+        return CheckedDict(name, value, form, origin)
     if value is None and form.nullable:
         return None
     if not _is_of_kind(value, form.kind):
         raise ViolationError(f"{name} returned {show(value)}, not {form.kind.value}")
     if form.kind is Kind.FLAG:
         return bool(value)
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    return value
+    if not isinstance(value, Real):
+        return value
+    number = int(value) if isinstance(value, Integral) else float(value)
+    if origin is None:
+        return number
+    traced = _TracedInt(number) if isinstance(number, int) else _TracedFloat(number)
+    traced.origin = origin
+    return traced
 
 
 class CheckedDict:
-    def __init__(self, name: str, entries: Any, form: Mapping[str, Answer]) -> None:
+    def __init__(
+        self, name: str, entries: Any, form: Mapping[str, Answer], origin: Origin | None = None
+    ) -> None:
         if not isinstance(entries, Mapping):
             raise ViolationError(f"{name} returned {show(entries)}, not a dict")
-        self._name, self._entries, self._form = name, entries, form
+        self._name, self._entries, self._form, self._origin = name, entries, form, origin
 
     def __contains__(self, key: str) -> bool:
         if key not in self._form:  # the law's mistake, and not the subject's
@@ -42,7 +77,8 @@ class CheckedDict:
     def __getitem__(self, key: str) -> Any:
         if key not in self:
             raise MissingKeyError(f"{self._name} returned no {key!r}")
-        return checked(f"{self._name}[{key!r}]", self._entries[key], self._form[key])
+        origin = self._origin.within(key) if self._origin else None
+        return checked(f"{self._name}[{key!r}]", self._entries[key], self._form[key], origin)
 
     def get(self, key: str) -> Any:
         """For a key that the law can do without."""

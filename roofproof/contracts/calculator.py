@@ -4,26 +4,32 @@ import copy
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from roofproof.contracts.answers import checked
+from roofproof.contracts.answers import Origin, TracedNumber, checked
 from roofproof.contracts.subject import Subject
 from roofproof.harness.declaring.needs import read_need
 from roofproof.harness.errors import (
     DeclinedError,
     DisagreementError,
     HungError,
+    RefusedError,
     ViolationError,
 )
+from roofproof.harness.ledger import NO_MODEL, Exemption, Question, Topic
 from roofproof.properties.strategies.configs import real_and_drawn_configs
 from roofproof.spec.errors import BadInputError
+from roofproof.spec.figures import figures_of, has_figure, size_of
 from roofproof.spec.kinds import KINDS
 from roofproof.spec.questions import Config
 from roofproof.spec.schema import QUESTIONS
 
 _FLOAT_NOISE = 1e-9
+# A comparison counts as verification only if its band is so narrow that an error of 10% fails.
+_WIDEST_BAND = 1.1
 
 
 class CalculatorSubject(Subject):
@@ -44,6 +50,31 @@ class CalculatorSubject(Subject):
     @property
     def last_called(self) -> str:
         return f"{self.name}.{self.last_question}" if self.last_question else self.name
+
+    def start_a_ledger(self, oracle: str | None, model_name: str | None) -> None:
+        super().start_a_ledger(oracle, model_name)
+        for question in self.questions:
+            options = (argument.name for argument in QUESTIONS[question].options)
+            self.ledger.signatures[question] = tuple(
+                name for name in options if self.takes(question, name)
+            )
+
+    def has_no_oracle(
+        self, question: str, reason: str, options: Sequence[str] = (), figures: Sequence[str] = ()
+    ) -> None:
+        """Says that nobody could judge this on the example's model, so that it is not a gap."""
+        topic = self.topic(question)
+        self.ledger.exemptions.add(Exemption(topic, tuple(options), tuple(figures), reason))
+
+    def note_convention(self, question: str, convention: str) -> None:
+        """For the report, where the field has several and the target follows this one."""
+        self.ledger.conventions.add((question, convention))
+
+    def topic(self, question: str) -> Topic:
+        """That question about the model of the current example."""
+        if not QUESTIONS[question].takes_config:
+            return Topic(question, NO_MODEL)
+        return Topic(question, self.model_name or _family(self.example.get("config")))
 
     def require_something_to_judge(self) -> None:
         if not self.questions:
@@ -141,10 +172,12 @@ class CalculatorSubject(Subject):
         up_to: float | None = None,
         within: float = 0,
         of: str = "",
+        figure: float | None = None,
     ) -> None:
         """Requires want ≤ got ≤ up_to, give or take `within` or the user's tolerance.
 
-        A failure reads "CALCULATOR.QUESTION gives GOT for OF; SOURCE WANT".
+        A failure reads "CALCULATOR.QUESTION gives GOT for OF; SOURCE WANT". A success goes into the
+        ledger. If `got` is derived from a figure of an answer, pass that as `figure`.
         """
         highest = want if up_to is None else up_to
         slack = self.settings.tolerance
@@ -155,11 +188,15 @@ class CalculatorSubject(Subject):
             nearest = want if got < want else highest
             off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
             raise DisagreementError(
-                f"{self.name}.{self.last_question} gives {figure(got)}{of and f' for {of}'}; "
-                f"{source} {figure(nearest)}{off}",
+                f"{self.name}.{self.last_question} gives {in_digits(got)}{of and f' for {of}'}; "
+                f"{source} {in_digits(nearest)}{off}",
                 got,
                 nearest,
             )
+        compared = got if figure is None else figure
+        is_narrow = highest + within < _WIDEST_BAND * (want - within) or highest + within == 0
+        if self.oracle and is_narrow and isinstance(compared, TracedNumber):
+            self.ledger.record_comparison(*compared.origin, self.oracle)
 
     @functools.cached_property
     def _keywords(self) -> Callable[[str], set[str] | None]:
@@ -178,8 +215,46 @@ class CalculatorSubject(Subject):
             if reason := self.lacks(f"{question}({keyword})"):
                 raise DeclinedError(reason)
         config, *others = arguments if QUESTIONS[question].takes_config else ({}, *arguments)
-        answer = self.ask(question, config, *others, **options)
-        return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer)
+        asked = self._for_the_ledger(question, config, others, options)
+        try:
+            answer = self.ask(question, config, *others, **options)
+        except (DeclinedError, RefusedError) as error:
+            if asked:
+                self.ledger.record_decline(asked, str(error))
+            raise
+        origin = None
+        if asked:
+            figures = [figure for figure in figures_of(question) if has_figure(answer, figure)]
+            self.ledger.record_answer(asked, figures)
+            origin = None if _was_built_in_transformers(answer) else Origin(asked)
+        return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer, origin)
+
+    def _for_the_ledger(
+        self, question: str, config: Config, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Question | None:
+        """None for a call about some other model than the example's, as in probing a convention."""
+        declared = QUESTIONS[question]
+        if declared.takes_config and _family(config) != _family(self.example.get("config")):
+            return None
+        given = dict(zip((each.name for each in declared.arguments), arguments, strict=False))
+        given |= options
+        tokens = next((given[name] for name in declared.lengths if name in given), None)
+        changed = [
+            each.name
+            for each in declared.options
+            if given.get(each.name, each.default) != each.default
+        ]
+        checksum = zlib.crc32(repr(config).encode())
+        return Question(self.topic(question), tuple(changed), checksum, size_of(config, tokens))
+
+
+def _family(config: Any) -> str:
+    return str(config.get("model_type")) if isinstance(config, Mapping) else NO_MODEL
+
+
+def _was_built_in_transformers(answer: Any) -> bool:
+    """transformers cannot verify its own answer."""
+    return isinstance(answer, Mapping) and answer.get("source") == "transformers"
 
 
 def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
@@ -191,7 +266,7 @@ def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else {*parameters}
 
 
-def figure(number: float) -> str:
+def in_digits(number: float) -> str:
     return f"{number:,}" if isinstance(number, Integral) else f"{number:,.12g}"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from roofproof.harness.guard import Call, announced, guarded_call
+from roofproof.harness.ledger import Ledger
 from roofproof.harness.settings import Example, Settings
 
 Attachments = Mapping[str, Callable[[Path], None]]
@@ -23,6 +24,9 @@ class Subject:
     unavailable: str | None = None  # why every law must be skipped here
     example: Example = field(default_factory=dict, init=False)  # the one being tried
     attachments: Attachments = field(default_factory=dict, init=False)  # of that example
+    ledger: Ledger = field(default_factory=Ledger, init=False)  # of the law being tried
+    oracle: str | None = field(default=None, init=False)  # of that law
+    model_name: str | None = field(default=None, init=False)  # if the user gave its model
 
     default_timeout: ClassVar[float] = 20
 
@@ -30,6 +34,9 @@ class Subject:
     def last_called(self) -> str:
         """The name of the function that the latest example went to."""
         return self.name
+
+    def start_a_ledger(self, oracle: str | None, model_name: str | None) -> None:
+        self.ledger, self.oracle, self.model_name = Ledger(), oracle, model_name
 
     def require_something_to_judge(self) -> None:
         """Raises BadInputError if the target is nothing like a subject of this kind."""

@@ -62,6 +62,7 @@ class Law:
     declared_as: str  # module:function
     effort: Effort = "every family"
     repeats: str | None = None
+    oracle: str | None = None
     source: LawSource | None = None
     other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
 
@@ -153,6 +154,7 @@ def law(
     pinned: Sequence[Example] = (),
     examples: int = 50,
     authority: str | None = None,
+    oracle: str | None = None,
     own_oracle: str | None = None,
     measures_error: bool = False,
     effort: Effort = "every family",
@@ -168,6 +170,8 @@ def law(
     pinned: edge cases, which run first. Next come the configs that `effort` asks for, and then
         `examples` free ones, or more in a deeper profile.
     authority: why the law is true; one of AUTHORITIES.
+    oracle: the outside truth that a calculator's figures are compared with, such as "peft". Only
+        such comparisons make it VERIFIED.
     own_oracle: names the oracle, if that is roofproof's own code and not a third party's.
     measures_error: `explore --worst` uses this law for the question that it needs.
     effort: how much of the configs' covering is tried; see `sampling/plan.py`.
@@ -193,6 +197,7 @@ def law(
             declared_as=f"{check.__module__}:{check.__name__}",
             effort=effort,
             repeats=repeats,
+            oracle=oracle,
         )
         for need in declared.needs:
             check_need(declared.kind, need)

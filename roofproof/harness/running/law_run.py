@@ -42,6 +42,7 @@ class LawRun:
     ) -> None:
         self.law, self.subject, self.model = law, subject, model
         self.settings = subject.settings
+        subject.start_a_ledger(law.oracle, model.name if model else None)
         self.own_entries = list(known.get(law.name, ()))
         self.entries = self.own_entries + list(known.get(law.repeats or "", ()))
         self.examples = ExampleRunner(subject, self._judge, self._is_excused)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypedDict, get_args
 
 from roofproof.harness.errors import Blame
+from roofproof.harness.ledger import Ledger
 from roofproof.harness.settings import Example
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Remarks:
 
     warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
     notes: list[str] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
     lacks: bool = False  # the subject lacks something that the law needs
     own_oracle: str | None = None  # the law's, if that is roofproof's own code
     raised: str | None = None  # the error, if the subject failed by raising one

@@ -64,6 +64,7 @@ def run_law(
     else:
         run = LawRun(law, subject, model, known_failures or {})
         run.try_examples()
+        outcome.remarks.ledger = subject.ledger
         _conclude(run, outcome)
     outcome.remarks.warnings += compatibility_warnings()
     if undeclared := subject.undeclared():
