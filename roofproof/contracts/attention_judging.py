@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from roofproof.harness.errors import ViolationError, require
+from roofproof.harness.errors import InexactError, ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.problems import (
     Contents,
@@ -107,10 +107,11 @@ def _assert_close(
     got, want = only_rows(got, rows), only_rows(want, rows)
     errors, whole = row_errors(got.out, want.out), relative_error(got.out, want.out)
     if errors.max() > bound.row or whole > bound.whole:
-        raise ViolationError(
+        raise InexactError(
             f"{how}the output is off by {_share(whole)} (the bound is {bound.whole:.2%}), and by "
             f"{_share(float(errors.max()))} at {worst(errors)} "
-            f"(the bound for a row is {bound.row:.2%})"
+            f"(the bound for a row is {bound.row:.2%})",
+            float(errors.max()),
         )
     if got.lse is not None and want.lse is not None:
         errors = (got.lse - want.lse).abs().nan_to_num(torch.inf, torch.inf)

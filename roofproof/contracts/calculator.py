@@ -187,12 +187,13 @@ class CalculatorSubject(Subject):
         if too_low or got - highest > max(within, slack * abs(highest)):
             nearest = want if got < want else highest
             off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
-            raise DisagreementError(
+            message = (
                 f"{self.name}.{self.last_question} gives {in_digits(got)}{of and f' for {of}'}; "
-                f"{source} {in_digits(nearest)}{off}",
-                got,
-                nearest,
+                f"{source} {in_digits(nearest)}{off}"
             )
+            if message in self.waived:
+                return
+            raise DisagreementError(message, got, nearest)
         compared = got if figure is None else figure
         is_narrow = highest + within < _WIDEST_BAND * (want - within) or highest + within == 0
         if self.oracle and is_narrow and isinstance(compared, TracedNumber):

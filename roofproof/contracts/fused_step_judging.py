@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from roofproof.contracts import attention_judging
-from roofproof.harness.errors import ViolationError
+from roofproof.harness.errors import InexactError, ViolationError
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.properties.strategies.problems import PRODUCTION_POOL
 from roofproof.properties.strategies.scenarios import Scenario
@@ -41,7 +41,9 @@ def cached_rows(step: Step, request: int) -> torch.Tensor:
 
 def assert_close(got: torch.Tensor, want: torch.Tensor, tolerance: float, what: str) -> None:
     if problem := bound.mismatch(got, want, tolerance):
-        raise ViolationError(f"{what} {problem}")
+        if (got.shape, got.dtype) != (want.shape, want.dtype):
+            raise ViolationError(f"{what} {problem}")
+        raise InexactError(f"{what} {problem}", float(bound.row_errors(got, want).max()))
 
 
 def assert_within_bound(

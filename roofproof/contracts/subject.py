@@ -24,6 +24,8 @@ class Subject:
     unavailable: str | None = None  # why every law must be skipped here
     example: Example = field(default_factory=dict, init=False)  # the one being tried
     attachments: Attachments = field(default_factory=dict, init=False)  # of that example
+    # The messages of its wrong figures that the law is to go on past. Each has been excused.
+    waived: set[str] = field(default_factory=set, init=False)
     ledger: Ledger = field(default_factory=Ledger, init=False)  # of the law being tried
     oracle: str | None = field(default=None, init=False)  # of that law
     model_name: str | None = field(default=None, init=False)  # if the user gave its model

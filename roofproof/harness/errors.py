@@ -4,6 +4,7 @@ An error is typed where it arises: by the guard around a subject, by `@oracle`, 
 Bad input is `spec.errors.BadInputError`. Anything untyped is a bug in roofproof.
 """
 
+import math
 import traceback
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,11 +21,20 @@ class ViolationError(AssertionError):
     """The subject broke the law. No other error can be excused as a known failure."""
 
 
-class DisagreementError(ViolationError):
+class InexactError(ViolationError):
+    """The subject's answer is off by some amount, which a known failure may limit."""
+
+    def __init__(self, message: str, relative_error: float) -> None:
+        super().__init__(message)
+        self.relative_error = relative_error
+        self.other_errors: list[float] = []  # of the example's other comparisons
+
+
+class DisagreementError(InexactError):
     """The subject gave a figure, and it is not the right one."""
 
     def __init__(self, message: str, got: float, want: float) -> None:
-        super().__init__(message)
+        super().__init__(message, (got - want) / abs(want) if want else math.inf)
         self.got, self.want = got, want
 
 

@@ -76,7 +76,7 @@ class Facts:
     def satisfy(self, when: str) -> bool:
         tests = {"given": self._is_given, "null": self._is_null}
         try:
-            return bool(_claim(when).value(self._value_of, tests))
+            return bool(_claim(when).value(self.value_of, tests))
         except ZeroDivisionError:
             return False
         except BadInputError as error:
@@ -88,7 +88,7 @@ class Facts:
     def _is_null(self, name: str) -> bool:
         return name in self.keys and self.keys[name] is None
 
-    def _value_of(self, name: str) -> Any:
+    def value_of(self, name: str) -> Any:
         if self._is_given(name):
             return self.arguments.get(name, self.keys.get(name))
         value = self._implied(name) if self._config else None

@@ -59,7 +59,7 @@ class ExampleRunner:
         self,
         subject: Subject,
         judge: Callable[[Example], None],
-        is_excused: Callable[[Example], bool],
+        is_excused: Callable[[Example, Exception], bool],
     ) -> None:
         self._subject, self._judge, self._is_excused = subject, judge, is_excused
         self._results: dict[str, Result] = {}
@@ -118,7 +118,7 @@ class ExampleRunner:
         return Tally() if self.failure else self.tally
 
     def _record_violation(self, failure: Failure) -> Result:
-        is_excused = self._is_excused(failure.example)
+        is_excused = self._is_excused(failure.example, failure.error)
         if is_excused:
             failure.error.__traceback__ = None  # its frames hold the example's tensors
             self._current_tally.excused.append(failure._replace(attachments={}))

@@ -8,8 +8,14 @@ from pathlib import Path
 
 from roofproof.contracts.subject import Subject
 from roofproof.harness.declaring.law import Law
-from roofproof.harness.errors import NotApplicableError, OracleError
+from roofproof.harness.errors import (
+    DeclinedError,
+    DisagreementError,
+    NotApplicableError,
+    OracleError,
+)
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
+from roofproof.harness.known.limits import Symptom
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import ExampleRunner, Failure
 from roofproof.harness.running.trials import GivenModel
@@ -24,6 +30,8 @@ from roofproof.spec.kinds import KERNEL_KINDS
 
 _SMALL = 1000  # a config with no larger number in it is easy to read as it is
 _EXAMPLES_ON_A_MODEL = 3  # past its window, at a short length, and at its limit
+
+_MOST_WRONG_FIGURES = 64  # of one example; a subject may give another figure on each call
 
 # How many examples may be drawn again for each that is wanted, where the subject declines many.
 _RETRIES, _RETRIES_OF_A_SLOW_LAW = 3, 14
@@ -65,8 +73,9 @@ class LawRun:
                 self._try_generated_examples(plan)
             self._try_each(last_pins)
 
-    def entry_for(self, example: Example) -> KnownFailure | None:
-        return next((entry for entry in self.entries if entry.covers(example)), None)
+    def entry_for(self, example: Example, violation: Exception) -> KnownFailure | None:
+        symptom = Symptom.of(violation)
+        return next((entry for entry in self.entries if entry.excuses(example, symptom)), None)
 
     def _pinned_examples(self) -> tuple[Sequence[Example], Sequence[Example]]:
         """Those to try before the generated examples, and those to try after them."""
@@ -190,6 +199,45 @@ class LawRun:
         return _SHRINK_ATTEMPTS
 
     def _judge(self, example: Example) -> None:
+        """A law ends at its first wrong figure, so a small one could hide a large one. Where a
+        limit matters, the law is run again with that figure waived, until none is left."""
+        wrong: list[DisagreementError] = []
+        try:
+            while len(wrong) < _MOST_WRONG_FIGURES:
+                self.subject.waived = {str(each) for each in wrong}
+                try:
+                    self._judge_once(example)
+                    break
+                except DisagreementError as error:
+                    if str(error) in self.subject.waived:
+                        break
+                    wrong.append(error)
+                    if not self._is_within_a_limit(example, error):
+                        break
+        except (NotApplicableError, DeclinedError, ArithmeticError):
+            if not wrong:  # or else the law could not go on, and the wrong figures stand
+                raise
+        finally:
+            self.subject.waived = set()
+        if wrong:
+            raise self._the_worst(example, wrong)
+
+    def _is_within_a_limit(self, example: Example, error: DisagreementError) -> bool:
+        if self.settings.write_known:
+            return True
+        entry = self.entry_for(example, error)
+        return entry is not None and entry.limit.up_to is not None
+
+    def _the_worst(self, example: Example, wrong: list[DisagreementError]) -> DisagreementError:
+        """One that no entry excuses, or else the largest. It carries the sizes of the others."""
+        worst = max(
+            wrong, key=lambda each: (not self.entry_for(example, each), abs(each.relative_error))
+        )
+        if self.settings.write_known:
+            worst.other_errors = [each.relative_error for each in wrong if each is not worst]
+        return worst
+
+    def _judge_once(self, example: Example) -> None:
         try:
             self.subject.in_each_variant(lambda: self.law.judge(self.subject, example))
         except OracleError as error:
@@ -199,8 +247,8 @@ class LawRun:
             # The config was derived from its class, which does not say how long a sequence may be.
             raise NotApplicableError(f"transformers cannot run it: {error}") from None
 
-    def _is_excused(self, example: Example) -> bool:
-        return self.settings.write_known or self.entry_for(example) is not None
+    def _is_excused(self, example: Example, violation: Exception) -> bool:
+        return self.settings.write_known or self.entry_for(example, violation) is not None
 
     def _is_asked_for(self, example: Example) -> bool:
         asked = self.settings.families

@@ -23,6 +23,7 @@ from roofproof.harness.errors import (
 )
 from roofproof.harness.known import narrowing
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
+from roofproof.harness.known.limits import NO_LIMIT, Symptom
 from roofproof.harness.known.scopes import ScopeError
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import Failure
@@ -114,7 +115,7 @@ def _why_the_model_is_to_blame(run: LawRun, model: GivenModel, failure: Failure)
 def _verdict(run: LawRun) -> _Verdict:
     settings, tally = run.settings, run.examples.tally
     if run.examples.failure:
-        return _failed(run, run.examples.failure.error)
+        return _failed(run, run.examples.failure)
     if run.stale_entries and not settings.write_known:
         return _Verdict("failed", _STALE, "subject")
     if tally.excused:
@@ -127,18 +128,30 @@ def _verdict(run: LawRun) -> _Verdict:
         return _unexercised(run)
     # An entry that excuses the whole law is stale only if the whole law was tried.
     tried_it_all = not (run.model or settings.families or settings.write_known)
-    if tried_it_all and any(not entry.scope for entry in run.own_entries):
+    if tried_it_all and any(not (each.scope or each.written_under) for each in run.own_entries):
         return _Verdict("failed", _STALE, "subject")
     return _Verdict("passed")
 
 
-def _failed(run: LawRun, error: Exception) -> _Verdict:
+def _failed(run: LawRun, failure: Failure) -> _Verdict:
+    error = failure.error
     reason, blame = reason_for(error), blame_for(error)
     if run.law.source and blame == "roofproof":
         reason = f"the law itself, in {run.law.source.reference}, raised {describe(error)}"
+    if blame == "subject":
+        reason += _limit_that_was_passed(run, failure)
     if run.failed_on_the_saved_example:
         reason += f" (this example was saved by an earlier run, in {run.folder})"
     return _Verdict("failed", reason, blame)
+
+
+def _limit_that_was_passed(run: LawRun, failure: Failure) -> str:
+    for entry in run.entries:
+        if entry.covers(failure.example):
+            allowed = entry.limit.why_passed(failure.example, Symptom.of(failure.error))
+            scope = f" for {entry.scope}" if entry.scope else ""
+            return f"; that is past the limit of the known failure{scope}, which excuses {allowed}"
+    return ""
 
 
 def _unexercised(run: LawRun) -> _Verdict:
@@ -149,7 +162,7 @@ def _unexercised(run: LawRun) -> _Verdict:
     if not tally.declined:
         return _Verdict("skipped", why)
     for entry in run.entries:
-        if not entry.scope:
+        if not entry.scope and entry.limit == NO_LIMIT:
             return _Verdict("known", entry.reason)
     if run.subject.declines_everything():
         return _Verdict("failed", f"nothing was exercised: {why}", "subject")
@@ -234,7 +247,9 @@ def _add_observations(run: LawRun, remarks: Remarks) -> None:
 def _excused(run: LawRun) -> list[Excused]:
     by_entry = defaultdict[tuple[str, str], list[Failure]](list)
     for failure in run.examples.tally.excused:
-        entry = run.entry_for(failure.example) or KnownFailure("Found by --write-known.")
+        entry = run.entry_for(failure.example, failure.error) or KnownFailure(
+            "Found by --write-known."
+        )
         by_entry[entry.reason, entry.scope].append(failure)
     return [
         Excused(reason=reason, scope=scope, examples=len(failures), first=str(failures[0].error))
