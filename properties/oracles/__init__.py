@@ -4,7 +4,7 @@ Mark a new oracle with `@cached_oracle`, or with `@oracle` if it takes or gives 
 transformers and peft inside it, since they take seconds to load.
 """
 
-from roofproof.properties.oracles.adapters import adapter_parameters
+from roofproof.properties.oracles.adapters import adapter_parameters, adapter_sites
 from roofproof.properties.oracles.backward import training
 from roofproof.properties.oracles.forward import prefill
 from roofproof.properties.oracles.models import (
@@ -32,6 +32,7 @@ from roofproof.properties.oracles.weights import (
 __all__ = [
     "active_parameters",
     "adapter_parameters",
+    "adapter_sites",
     "cache_stops_growing",
     "dimensions",
     "evenest_split",

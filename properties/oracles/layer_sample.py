@@ -14,16 +14,17 @@ _PLAIN = (bool, int, float, str, type(None))
 class LayerSample:
     """The layers that run, and the ones that each of them stands for.
 
-    The first and the last layer stand only for themselves. With `neighbours`, as under FSDP, whose
-    buffers overlap from layer to layer, two layers are alike only if those beside them are too.
+    The first and the last `ends` layers stand only for themselves. With `neighbours`, as under
+    FSDP, whose buffers overlap from layer to layer, two layers are alike only if those beside them
+    are too.
     """
 
-    def __init__(self, model: Any, *, neighbours: bool) -> None:
+    def __init__(self, model: Any, *, neighbours: bool, ends: int = 1) -> None:
         lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
         self.layers = max(lists, key=_size, default=torch.nn.ModuleList())
         self.stands_for = list(range(len(self.layers)))  # by layer: the one that runs in its place
         self.kept = list(self.stands_for)
-        self._config, self._neighbours = model.config, neighbours
+        self._config, self._neighbours, self._ends = model.config, neighbours, ends
         self._latest_output: list[Any] = []
 
     def shorten(self) -> None:
@@ -33,7 +34,7 @@ class LayerSample:
         depth = len(self.layers)
         kinds = [self._kind(index) for index in range(depth)]
         reach, first_of_its_kind = int(self._neighbours), dict[Hashable, int]()
-        for index in range(1, depth - 1):
+        for index in range(self._ends, depth - self._ends):
             around = tuple(kinds[index - reach : index + reach + 1])
             self.stands_for[index] = first_of_its_kind.setdefault(around, index)
         near = {index + step for index in self.stands_for for step in (-reach, 0, reach)}
@@ -64,6 +65,7 @@ class LayerSample:
     def _kind(self, index: int) -> Hashable:
         layer, depth = self.layers[index], len(self.layers)
         listed = [v for v in vars(self._config).values() if isinstance(v, list) and len(v) == depth]
+        listed = [v for v in listed if v != list(range(depth))]  # "all layers", by their indices
         return (
             tuple(repr(values[index]) for values in listed),
             tuple((name, weight.shape) for name, weight in layer.named_parameters()),

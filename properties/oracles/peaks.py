@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -52,6 +53,8 @@ class TracedStep(NamedTuple):
     state_bytes: int  # this rank's weights and optimizer state, with every gradient
     whole_weights: int  # bytes, unsharded and at 16 bits or fewer
     trained_parameters: int
+    weight_bytes: int  # what this rank keeps between two steps, without the adapters
+    gradient_bytes: int
 
 
 class StepState(NamedTuple):
@@ -62,33 +65,43 @@ class StepState(NamedTuple):
 @cached_oracle
 def traced_peak(config: Config, recipe: Recipe, progress: Progress = str) -> StepPeak:
     """Allocates nothing, so any model can be traced on a laptop."""
-    with autocast_as_on_cuda.applied(), _on_fake_tensors(config, recipe, progress) as model:
-        return _counted(model, recipe, progress, real=False)
-
-
-@cached_oracle
-def peak_under_the_cpus_autocast(config: Config, recipe: Recipe) -> int:
-    with _on_fake_tensors(config, recipe, str) as model:
-        return _counted(model, recipe, str, real=False).bytes
+    with autocast_as_on_cuda.applied(), _prepared(recipe, progress), _collecting_only_new_objects():
+        model = on_meta(config, recipe)
+        with _faking(recipe):
+            return _counted(model, recipe, progress, real=False)
 
 
 @cached_oracle
 def traced_step(config: Config, recipe: Recipe, progress: Progress = str) -> TracedStep:
     """As `traced_peak`, and says what the peak is made of. One layer of each kind runs for all."""
+    with autocast_as_on_cuda.applied():
+        return _on_few_layers(config, recipe, progress)
+
+
+@cached_oracle
+def peak_under_the_cpus_autocast(config: Config, recipe: Recipe) -> int:
+    return _on_few_layers(config, recipe, str).bytes
+
+
+def _on_few_layers(config: Config, recipe: Recipe, progress: Progress) -> TracedStep:
+    # If the last layer frees the output of the one before it, both must stand only for themselves.
+    # That happens in BLOOM, and wherever no checkpoint keeps a layer's input.
     for neighbours in (True,) if recipe.uses_fsdp else (False, True):
-        with contextlib.suppress(UnlikeLayersError):
-            return _traced_step(config, recipe, progress, shorten=True, neighbours=neighbours)
+        for ends in (1, 2) if recipe.checkpointing else (2,):
+            with contextlib.suppress(UnlikeLayersError):
+                return _traced_step(config, recipe, progress, neighbours=neighbours, ends=ends)
     progress("its layers depend on each other, so every one is traced")
-    return _traced_step(config, recipe, progress, shorten=False, neighbours=False)
+    return _traced_step(config, recipe, progress, neighbours=False, ends=None)
 
 
 def _traced_step(
-    config: Config, recipe: Recipe, progress: Progress, *, shorten: bool, neighbours: bool
+    config: Config, recipe: Recipe, progress: Progress, *, neighbours: bool, ends: int | None
 ) -> TracedStep:
-    with autocast_as_on_cuda.applied(), _prepared(recipe, progress), _collecting_only_new_objects():
+    """With no `ends`, every layer runs."""
+    with _prepared(recipe, progress), _collecting_only_new_objects():
         model = causal_model(config, recipe)
-        sample = LayerSample(model, neighbours=neighbours)
-        if shorten:
+        sample = LayerSample(model, neighbours=neighbours, ends=ends or 1)
+        if ends:
             sample.shorten()
         make_trainable(model, recipe)
         counter = BucketedBytes(sample, uses_fsdp=recipe.uses_fsdp)
@@ -111,20 +124,31 @@ def _traced_step(
             peak = peak_of(counter.stretches, sample.stands_for)
             resident = resident_bytes(counter.stretches[0])
             state = sum(resident[name] for name in ("weights", "adapter_weights", "optimizer"))
-            state += sum(storage_of(parameter).nbytes() * n for parameter, n in trained)
+            gradients = sum(storage_of(parameter).nbytes() * n for parameter, n in trained)
     parameters = sum(parameter.numel() * n for parameter, n in trained)
-    return TracedStep(*peak, state, whole, parameters)
+    return TracedStep(*peak, state + gradients, whole, parameters, resident["weights"], gradients)
 
 
 @cached_oracle
 def traced_state(config: Config, recipe: Recipe) -> StepState:
-    with _on_fake_tensors(config, recipe, str) as model:
-        state = ready_step(model, recipe, "cpu", real=False).optimizer.state
-        frozen = [weight for weight in model.parameters() if not weight.requires_grad]
-        packing = [weight.quant_state for weight in frozen if hasattr(weight, "quant_state")]
-        scales = [t for each in packing for s in (each, each.state2) for t in vars(s).values()]
-        moments = [t for own in state.values() for t in own.values() if getattr(t, "ndim", 0)]
-        return StepState(_bytes_in([*frozen, *scales]), _bytes_in(moments))
+    with _prepared(recipe, str):
+        model = causal_model(config, recipe)
+        sample = LayerSample(model, neighbours=False)
+        sample.shorten()
+        make_trainable(model, recipe._replace(eager_attention=True))  # which every family has
+        with _faking(recipe):
+            state = ready_step(model, recipe, "cpu", real=False).optimizer.state
+    frozen: list[tuple[Any, int]] = []
+    moments: list[tuple[Any, int]] = []
+    for weight, copies in sample.parameters(model):
+        if weight.requires_grad:
+            moments += [(t, copies) for t in state[weight].values() if getattr(t, "ndim", 0)]
+            continue
+        frozen.append((weight, copies))
+        if packing := getattr(weight, "quant_state", None):
+            scales = [*vars(packing).values(), *vars(packing.state2).values()]
+            frozen += [(scale, copies) for scale in scales]
+    return StepState(_bytes_in(frozen), _bytes_in(moments))
 
 
 @oracle
@@ -157,14 +181,6 @@ def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) ->
     step = TrainingStep(model, recipe, device)
     step.warm_up()
     return step
-
-
-@contextlib.contextmanager
-def _on_fake_tensors(config: Config, recipe: Recipe, progress: Progress) -> Iterator[Any]:
-    with _prepared(recipe, progress), _collecting_only_new_objects():
-        model = on_meta(config, recipe)
-        with _faking(recipe):
-            yield model
 
 
 @contextlib.contextmanager
@@ -217,8 +233,11 @@ def _counted(model: Any, recipe: Recipe, progress: Progress, real: bool) -> Step
     return StepPeak(counter.peak, resident)
 
 
-def _bytes_in(values: list[Any]) -> int:
-    return sum({id(t): t.nbytes for t in values if isinstance(t, torch.Tensor)}.values())
+def _bytes_in(values: list[tuple[Any, int]]) -> int:
+    """Each value comes with its number of copies. One that several weights share counts once."""
+    tensors = [(value, copies) for value, copies in values if isinstance(value, torch.Tensor)]
+    uses = Counter(id(tensor) for tensor, _ in tensors)
+    return sum({id(t): t.nbytes * (n if uses[id(t)] == 1 else 1) for t, n in tensors}.values())
 
 
 def _make_code_books() -> None:

@@ -83,7 +83,8 @@ def _spliced(step: Sequence[Stretch], stands_for: Sequence[int]) -> Iterator[Cha
         raise UnlikeLayersError  # the model repeats a layer, or leaves one out
     if list(backward) != sorted(backward, reverse=True) or not backward.keys() >= set(stands_for):
         raise UnlikeLayersError
-    if any(stretch.changes for stretch in forward if stretch.layer not in backward):
+    skipped = (stretch for stretch in forward if stretch.layer not in backward)
+    if any(change.size for stretch in skipped for change in stretch.changes):  # a view has none
         raise UnlikeLayersError  # the model does work of its own between its layers
     for stretch in step:
         if stretch.way == "outside":

@@ -140,7 +140,9 @@ def _distributed(model: Any, recipe: Recipe, device: str) -> Any:
     dtype = torch.bfloat16 if recipe.precision == "master" else None
     policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=dtype)  # torch 2.15's is fp32
     shard = functools.partial(fully_shard, mesh=mesh, mp_policy=policy)
-    for layer in model.modules():
-        if type(layer).__name__ in model._no_split_modules:
+    units = [each for each in model.modules() if type(each).__name__ in model._no_split_modules]
+    inner = {part for unit in units for child in unit.children() for part in child.modules()}
+    for layer in units:
+        if layer not in inner:  # Mamba lists both its layers and their mixers
             shard(layer, reshard_after_forward=recipe.sharding == "fsdp")
     return shard(model, reshard_after_forward=False)
