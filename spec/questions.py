@@ -138,17 +138,18 @@ class Calculator(Protocol):
         """The parameters that peft trains for `all-linear`. Only dense models are checked."""
 
     def prefill_flops(self, config: Config, tokens: Tokens) -> float:
-        """The FLOPs of a prefill's matrix products: unmasked query-key pairs, active experts,
-        the head on the last token, latent attention expanded. Recurrent models are not checked."""
+        """The FLOPs of a prefill's matrix products: attended query-key pairs, active experts, and
+        the head on the last token. Any one of the conventions for FLOPs will do."""
 
     def training_flops(self, config: Config, tokens: Tokens, *, causal: bool = True) -> float:
         """The FLOPs of one sequence's forward and backward pass, as MFU counts them: every weight
-        trained, no recomputation, the head on every token, no embedding look-up. With `causal`,
-        only unmasked query-key pairs; without it, all. Recurrent models are not checked."""
+        trained, no recomputation, the head on every token, no embedding look-up. Without `causal`,
+        nothing is halved for causality, and a sliding layer counts `min(tokens, window)` keys per
+        query. It may decline either value. With no such keyword, it may follow either."""
 
     def decode_flops(self, config: Config, tokens: Tokens) -> float:
         """The FLOPs of one new token after that many. Its own key may be left out, and latent
-        attention may be expanded or absorbed. Recurrent models are not checked."""
+        attention may be expanded or absorbed."""
 
     def peak_flops(self, gpu: Gpu, dtype: Annotated[str, Usually("bf16")]) -> float:
         """A GPU's dense FLOPs per second, for `"bf16"`, `"fp8"` or `"fp4"`."""

@@ -14,7 +14,6 @@ from roofproof.harness.errors import NotApplicableError, OracleError
 from roofproof.impl.families import FAMILIES
 from roofproof.properties import oracles
 from roofproof.properties.oracles import peaks
-from roofproof.properties.oracles.forward import LONGEST_RECURRENT
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
@@ -35,7 +34,7 @@ def verdict(config: Config, tokens: int | None = None) -> str:
     except BadInputError:
         return "refused"
     try:
-        tokens = tokens or (LONGEST_RECURRENT if oracles.is_recurrent(config) else _TOKENS)
+        tokens = tokens or _TOKENS
         want = (
             oracles.parameters(config),
             oracles.prefill(config, tokens).cache_bytes_with_whole_windows,

@@ -19,7 +19,6 @@ from roofproof.harness.errors import NotApplicableError
 from roofproof.harness.sampling.backend import sample
 from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.properties import oracles
-from roofproof.properties.calculator.timing import decode_bounds
 from roofproof.properties.oracles import peaks
 from roofproof.properties.oracles.compressed import compressed_model
 from roofproof.properties.oracles.models import build
@@ -60,8 +59,7 @@ def families() -> Iterator[Row]:
     for config in (*({"model_type": family} for family in FAMILIES), *RARE):
         config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
         shallow = config.get("num_hidden_layers") == 4
-        tokens = 3 if oracles.is_recurrent(config) else 9000
-        yield measured(config, tokens) | (names(config) if shallow else {}) | {"unusual": True}
+        yield measured(config, 9000) | (names(config) if shallow else {}) | {"unusual": True}
 
 
 def with_lengths(family: str) -> st.SearchStrategy[Row]:
@@ -83,12 +81,11 @@ def measured(config: Row, tokens: int) -> Row:
         "cache": real.cache_bytes_with_whole_windows,
         "least_cache": real.cache_bytes,
     }
-    if not oracles.is_recurrent(config):
-        masked, unmasked, last_token = oracles.training(config, tokens)
+    if not oracles.is_recurrent(config):  # a recurrence has no one count
         row["flops"] = real.flops
-        for key, flops in (("training_flops", masked), ("unmasked_flops", unmasked)):
-            row[key] = (flops.with_backward, 3 * flops.forward)
-        row |= {"last_token_flops": decode_bounds(config, last_token)} if tokens > 1 else {}
+    row["work"] = oracles.whole_pass(config, tokens).work
+    if real.work != row["work"]:
+        row["shortened"] = real.work
     if oracles.has_experts(config):
         row["active"] = oracles.active_parameters(config)
     if config["model_type"] not in ("mamba", "nemotron_h"):  # peft refuses them

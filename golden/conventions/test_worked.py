@@ -95,7 +95,7 @@ WORKED = [
     worked("kv_cache_bytes", HYBRID, 0, want=0),
     worked("kv_cache_bytes", LLAMA, 2**53 - 1, want=131072 * (2**53 - 1)),
     worked("ring_bytes", LLAMA, 2**53, 3, want=2 * 2 * 2 * 1024 * -(-(2**53) // 3)),
-    worked("active_parameters", CROSSING, want=2 * (768 + 1152) + 3 * 32 + 2 + 16 + 18 * 16 + 160),
+    worked("active_parameters", CROSSING, want=2 * (768 + 1152) + 2 * 32 + 16 + 18 * 16 + 160),
     # After the first, a sequence needs its window and one block more, but no tokens in flight.
     worked(
         "serving_memory",

@@ -3,6 +3,8 @@
 Each law repeats a live one on many more configs than a run has time to ask the frameworks about.
 """
 
+import functools
+
 from roofproof.golden.data import examples_of
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import (
@@ -11,7 +13,11 @@ from roofproof.harness.errors import (
     require,
 )
 from roofproof.properties import oracles
+from roofproof.properties.calculator import flop_counts
+from roofproof.properties.calculator.conventions import assert_counted
+from roofproof.properties.calculator.halving import halved_if_it_can, unhalved
 from roofproof.properties.calculator.peaks import assert_peak, master_step
+from roofproof.properties.oracles.work import Work
 
 FILE = "recorded/recorded.json"
 
@@ -69,33 +75,40 @@ def test_recorded_adapters(calculator, row, **_):
     )
 
 
-@recorded("prefill_flops", "prefill_flops_match_torch", "flops")
+@recorded("prefill_flops", "prefill_flops_match_torch", "work")
 def test_recorded_prefill_flops(calculator, row, tokens, **_):
     """Prefill FLOPs equal the count recorded from torch."""
+    whole, shortened = (Work.from_json(row.get(key, row["work"])) for key in ("work", "shortened"))
     got = asked(calculator.prefill_flops, row, tokens)
-    calculator.assert_agrees(got, row["flops"], "torch counted")
+    count = functools.partial(flop_counts.prefill_flops, whole, shortened)
+    assert_counted(calculator, flop_counts.PREFILL, got, count)
 
 
-@recorded("training_flops", "training_flops_match_torch", "training_flops")
+@recorded("training_flops", "training_flops_match_torch", "work")
 def test_recorded_training_flops(calculator, row, tokens, **_):
-    """Training FLOPs equal the count recorded from torch for a forward and backward pass."""
-    got, (least, most) = asked(calculator.training_flops, row, tokens), row["training_flops"]
-    calculator.assert_agrees(got, least, "torch counted", up_to=most)
+    """Training FLOPs are three times the count recorded from torch for a forward pass."""
+    _assert_trained(calculator, halved_if_it_can(calculator, row["config"], tokens), row)
 
 
-@recorded("training_flops(causal)", "unmasked_training_flops_match_torch", "unmasked_flops")
+@recorded("training_flops(causal)", "unmasked_training_flops_match_torch", "work")
 def test_recorded_unmasked_training_flops(calculator, row, tokens, **_):
-    """With causal=False, training FLOPs equal the count recorded from torch."""
-    got = asked(calculator.training_flops, row, tokens, causal=False)
-    least, most = row["unmasked_flops"]
-    calculator.assert_agrees(got, least, "torch counted", up_to=most)
+    """With causal=False, training FLOPs follow from the count recorded from torch."""
+    _assert_trained(calculator, unhalved(calculator, row["config"], tokens), row)
 
 
-@recorded("decode_flops", "decode_flops_match_torch", "last_token_flops")
+def _assert_trained(calculator, figure, row):
+    got = asked(functools.partial(figure.ask, calculator.training_flops), row, row["tokens"])
+    count = functools.partial(flop_counts.training_flops, Work.from_json(row["work"]))
+    assert_counted(calculator, figure, got, count)
+
+
+@recorded("decode_flops", "decode_flops_match_torch", "work")
 def test_recorded_decode_flops(calculator, row, tokens, **_):
     """Decoding the last token of a recorded pass takes the FLOPs that torch counted for it."""
-    got, (least, most) = asked(calculator.decode_flops, row, tokens - 1), row["last_token_flops"]
-    calculator.assert_agrees(got, least, "torch counted", up_to=most, of=f"token {tokens:,}")
+    require(tokens > 1, "a pass of one token has no decode step")
+    got = asked(calculator.decode_flops, row, tokens - 1)
+    count = functools.partial(flop_counts.decode_flops, Work.from_json(row["work"]))
+    assert_counted(calculator, flop_counts.DECODE, got, count)
 
 
 STEPS, MASTER_STEPS = examples_of(FILE, "training"), examples_of(FILE, "master")

@@ -34,7 +34,8 @@ class Layer(NamedTuple):
         for part in () if self.built else (self.mixer, self.feed_forward):
             for tensor in part.tensors(hidden) if part else ():
                 yield tensor if self.runs_on_text else tensor._replace(active=0)
-        yield from self.others
+        for tensor in self.others:
+            yield tensor if self.runs_on_text else tensor._replace(active=0)
 
     def split(self, ranks: int, dp: int = 1, ep: bool = False) -> "Layer":
         mixer, part = self.mixer and self.mixer.split(ranks), self.feed_forward

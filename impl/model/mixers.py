@@ -92,12 +92,14 @@ class Attention(NamedTuple):
     def bytes_read(self, tokens: int, value_bytes: int) -> int:
         return self.kv_heads * self.pair_width * value_bytes * self._reach(tokens)
 
-    def prefill_flops(self, tokens: int, masked: bool = True) -> int:
+    def prefill_flops(self, tokens: int, causal: bool = True) -> int:
         pairs = attended_pairs(tokens, self.window)
         if self.chunked and self.window:
             whole_chunks, rest = divmod(tokens, self.window)
             pairs = whole_chunks * attended_pairs(self.window) + attended_pairs(rest)
-        return 2 * self.heads * self.pair_width * (pairs if masked else tokens**2)
+        if not causal:
+            pairs = tokens * min(tokens, self.window or tokens)
+        return 2 * self.heads * self.pair_width * pairs
 
     def decode_flops(self, tokens: int) -> int:
         return 2 * self.heads * self.pair_width * self._reach(tokens)
@@ -163,11 +165,12 @@ class LatentAttention(NamedTuple):
         attended = min(tokens, self.chosen or tokens)
         return (self._cached_width * attended + self._index_width * tokens) * value_bytes
 
-    def prefill_flops(self, tokens: int, masked: bool = True) -> int:
+    def prefill_flops(self, tokens: int, causal: bool = True) -> int:
         """With keys and values expanded, as transformers runs it."""
         per_pair = 2 * self.heads * (self.plain_dim + self.rotary_dim + self.value_dim)
-        if not masked:
-            return (per_pair + self._index_flops_per_pair) * tokens**2
+        if not causal:
+            attended = min(tokens, self.chosen or tokens)
+            return (per_pair * attended + self._index_flops_per_pair * tokens) * tokens
         indexing = self._index_flops_per_pair * attended_pairs(tokens)
         return per_pair * attended_pairs(tokens, self.chosen) + indexing
 
@@ -222,7 +225,7 @@ class Recurrent(NamedTuple):
     def bytes_read(self, tokens: int, value_bytes: int) -> int:
         return self.cache_bytes(tokens)
 
-    def prefill_flops(self, tokens: int, masked: bool = True) -> int:
+    def prefill_flops(self, tokens: int, causal: bool = True) -> int:
         """A lower bound: each entry of the state is updated and read once per token."""
         return 4 * self.state_size * tokens
 

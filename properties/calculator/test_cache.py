@@ -9,6 +9,7 @@ from roofproof.properties.strategies.workloads import any_lengths, lengths
 
 @law(
     authority="framework",
+    oracle="transformers",
     measures_error=True,
     needs="kv_cache_bytes",
     config=configs(wide=True),

@@ -1,10 +1,11 @@
 """FLOPs, as MFU counts them."""
 
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.calculator.timing import decode_bounds, require_plain_cache
+from roofproof.properties.calculator.conventions import assert_follows
+from roofproof.properties.calculator.flop_counts import DECODE, PREFILL
+from roofproof.properties.calculator.halving import halved_if_it_can, unhalved
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
 from roofproof.properties.strategies.workloads import any_lengths, cached_lengths, lengths
@@ -13,21 +14,21 @@ from roofproof.properties.strategies.workloads import any_lengths, cached_length
 WIDELY_KNOWN = ["l4", "l40s", "rtx-4090", "rtx-5090", "h100", "h100-pcie", "h200", "b200", "mi300x"]
 
 
+# These laws share one trace of each config with the cache's law, so every key is cheap to try.
+TRACED = {"authority": "framework", "oracle": "torch", "examples": 25, "effort": "every key"}
+
+
 @law(
-    authority="framework",
-    measures_error=True,
     needs="prefill_flops",
+    measures_error=True,
     config=configs(),
     tokens=lengths,
     pinned=EDGE_LENGTHS,
-    examples=25,
-    effort="every key",
+    **TRACED,
 )
 def test_prefill_flops_match_torch(calculator, config, tokens):
-    """Prefill FLOPs equal what torch counts in the real model, minus the masked attention pairs."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.prefill_flops(config, tokens)
-    calculator.assert_agrees(got, oracles.prefill(config, tokens).flops, "torch counts")
+    """Prefill FLOPs equal what torch counts in the real model, under one convention throughout."""
+    assert_follows(calculator, PREFILL, config, tokens)
 
 
 @law(
@@ -39,18 +40,22 @@ def test_prefill_flops_match_torch(calculator, config, tokens):
     examples=25,
 )
 def test_later_tokens_cost_no_less(calculator, config, tokens):
-    """Prefill FLOPs are increasing, convex and at most quadratic in the length of the prompt."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    require_plain_cache(config)
+    """Prefill FLOPs increase with the length of the prompt. Away from the end of a window, they are
+    convex and at most quadratic."""
     one, two, three = (calculator.prefill_flops(config, n * tokens) for n in (1, 2, 3))
     assert 0 < one < two, f"{tokens:,} tokens take {one:,} FLOPs, and twice as many take {two:,}"
+    # Without causal halving, the slope falls where a window fills. Each chunk starts afresh.
+    window = oracles.window(config) or oracles.setting(config, "index_topk")
+    is_chunked = "chunked_attention" in oracles.layer_types(config)
+    if window and window < 3 * tokens and (tokens <= window or is_chunked):
+        return
     # Attention is at worst quadratic, which gives the upper end.
     calculator.assert_agrees(
-        three, 2 * two - one, "the two shorter prompts bound it at", up_to=3 * (two - one) + one
+        three,
+        2 * two - one,
+        "the two shorter prompts bound it at",
+        up_to=3 * (two - one) + one,
     )
-
-
-TRACED = {"authority": "framework", "examples": 10}
 
 
 @law(
@@ -62,26 +67,18 @@ TRACED = {"authority": "framework", "examples": 10}
     **TRACED,
 )
 def test_training_flops_match_torch(calculator, config, tokens):
-    """Training FLOPs equal what torch counts in a real forward and backward pass, minus the masked
-    attention pairs."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.training_flops(config, tokens)
-    _assert_trained(calculator, got, oracles.training(config, tokens).masked)
+    """Training FLOPs are three times what torch counts in a real forward pass, under one convention
+    throughout."""
+    assert_follows(calculator, halved_if_it_can(calculator, config, tokens), config, tokens)
 
 
 @law(
     needs="training_flops(causal)", config=configs(), tokens=lengths, pinned=EDGE_LENGTHS, **TRACED
 )
 def test_unmasked_training_flops_match_torch(calculator, config, tokens):
-    """With causal=False, training FLOPs equal what torch counts with no attention pair masked."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.training_flops(config, tokens, causal=False)
-    _assert_trained(calculator, got, oracles.training(config, tokens).unmasked)
-
-
-def _assert_trained(calculator, got, real):
-    # transformers gives a sparse model's indexer no gradient. It may count as trained all the same.
-    calculator.assert_agrees(got, real.with_backward, "torch counts", up_to=3 * real.forward)
+    """With causal=False, training FLOPs are not halved for causality: each query counts every key,
+    or as many as its window has."""
+    assert_follows(calculator, unhalved(calculator, config, tokens), config, tokens)
 
 
 @law(
@@ -93,11 +90,9 @@ def _assert_trained(calculator, got, real):
     **TRACED,
 )
 def test_decode_flops_match_torch(calculator, config, tokens):
-    """Decoding a token takes the FLOPs that torch counts for that token in a forward pass."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got, real = calculator.decode_flops(config, tokens), oracles.training(config, tokens + 1)
-    least, most = decode_bounds(config, real.last_token)
-    calculator.assert_agrees(got, least, "torch counts", up_to=most)
+    """Decoding a token takes the FLOPs that torch counts for that token in a forward pass, under
+    one convention throughout."""
+    assert_follows(calculator, DECODE, config, tokens)
 
 
 @law(

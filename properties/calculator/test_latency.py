@@ -4,15 +4,22 @@ import itertools
 import math
 
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
 from roofproof.properties import oracles
+from roofproof.properties.calculator.byte_counts import (
+    BOTH_PASSES,
+    DECODE_BYTES,
+    PREFILL_BYTES,
+    Activations,
+    held_keys,
+    traced,
+)
+from roofproof.properties.calculator.conventions import assert_follows
+from roofproof.properties.calculator.flop_counts import TIMED_DECODE, TIMED_PREFILL
 from roofproof.properties.calculator.timing import (
     PASSES,
     assert_rates_follow,
     assert_times_follow,
-    decode_bounds,
     require_keys,
-    require_plain_cache,
 )
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
@@ -114,166 +121,126 @@ def test_the_first_arithmetic_prompt_is_the_first(calculator, config, gpu, optio
 def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
     """As the prompt grows, no pass gets faster, and a compute-bound prefill never becomes
     memory-bound again."""
-    require_plain_cache(config)
+    # A decode step reads less once a new chunk starts.
+    slowing = ["prefill"] if "chunked_attention" in oracles.layer_types(config) else PASSES
     prompts = sorted({prompt, prompt + 1, *(4**power for power in range(11))})
     times = {n: calculator.pass_times(config, gpu=gpu, prompt=n) for n in prompts}
     assert times[1]["prefill"]["bound"] == "memory", "a prefill of one token is not bound by memory"
     for short, long in itertools.pairwise(prompts):
         bounds = [times[n]["prefill"]["bound"] for n in (short, long)]
         assert bounds != ["arithmetic", "memory"], f"the bound flips back after {short:,} tokens"
-        for name in ("prefill", "decode"):
+        for name in slowing:
             before, after = (times[n][name]["seconds"] for n in (short, long))
             assert before <= after, f"the {name} is faster at {long:,} tokens than at {short:,}"
 
 
+TRACED = {"authority": "framework", "needs": "pass_times"}
+
+
 @law(
-    authority="framework",
-    needs="pass_times",
-    config=configs(),
-    tokens=lengths,
-    pinned=EDGE_LENGTHS,
-    examples=10,
+    config=configs(), tokens=cached_lengths, pinned=on_edge_configs(tokens=6), examples=10, **TRACED
 )
 def test_decode_reads_the_cache_once(calculator, config, tokens):
     """A longer prompt adds as many bytes to a decode step as it adds to transformers' cache, to
-    within one token."""
-    require_plain_cache(config)
+    within one token. Of a chunked or sparse cache, only the attended keys need be read."""
     short, long = (
         calculator.pass_times(config, gpu="h100", prompt=n)["decode"]["bytes"] for n in (1, tokens)
     )
-    one_token = oracles.prefill(config, 1).cache_bytes
-    growth = oracles.prefill(config, tokens).cache_bytes - one_token
+    least = most = 0
+    for layers in traced(config, tokens + 1).work.pairings:
+        # After a prompt of one token, a step attends two keys.
+        least -= 3 * layers.bytes_per_key
+        if not layers.shares_a_cache:
+            least += layers.mask.last_keys * layers.bytes_per_key
+        most += (held_keys(layers, tokens + 1) - 1) * layers.bytes_per_key
     calculator.assert_agrees(
         long - short,
-        growth - one_token,
+        least,
         "transformers' cache bounds that at",
-        up_to=growth + one_token,
+        up_to=most,
         of=f"the bytes that {tokens:,} tokens add over one",
     )
 
 
 @law(
-    authority="framework",
-    needs="pass_times",
+    oracle="torch",
     config=configs(),
     tokens=lengths,
     pinned=EDGE_LENGTHS,
     examples=10,
     effort="every key",
+    **TRACED,
 )
 def test_the_timed_prefill_is_the_real_one(calculator, config, tokens):
-    """The prefill FLOPs in `pass_times` equal what torch counts."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["prefill"]["flops"]
-    calculator.assert_agrees(
-        got, oracles.prefill(config, tokens).flops, "torch counts", of="the FLOPs"
-    )
+    """The prefill FLOPs in `pass_times` equal what torch counts, under one convention
+    throughout."""
+    assert_follows(calculator, TIMED_PREFILL, config, tokens)
 
 
 @law(
-    authority="framework",
-    needs="pass_times",
-    config=configs(*COMMON),
-    pinned=on_edge_configs(),
-    examples=10,
+    oracle="transformers", config=configs(*COMMON), pinned=on_edge_configs(), examples=10, **TRACED
 )
 def test_decode_reads_and_multiplies_each_weight_once(calculator, config):
-    """A dense model's decode step reads and multiplies each weight once, except the embedding."""
-    model = oracles.dimensions(config)
-    require(not oracles.has_experts(config), "it applies only to dense models")
-    require(not oracles.setting(config, "n_positions"), "its position embedding is looked up too")
-    times = calculator.pass_times(unquantized(config), gpu="h100", prompt=1)
-    got, one_token = times["decode"], oracles.prefill(config, 1)
-    head = model.vocabulary * model.hidden
-    weights = 2 * (oracles.parameters(config) - oracles.table_parameters(config) + head)
-    most = weights + 2 * one_token.cache_bytes + 2 * model.hidden  # two tokens, and one embedding
-    for name in ("decode", "prefill"):
-        calculator.assert_agrees(
-            times[name]["bytes"],
-            weights,
-            "its tensors bound it at",
-            up_to=most,
-            of=f"the {name}'s bytes",
-        )
-    one_more_key = 4 * model.layers * model.heads * model.head_dim
-    calculator.assert_agrees(
-        got["flops"],
-        one_token.flops,
-        "torch counts",
-        up_to=one_token.flops + one_more_key,
-        of="the FLOPs",
-    )
+    """After a prompt of one token, a decode step reads and multiplies each weight that it uses
+    once, except the embedding."""
+    _assert_bytes(calculator, config, prefilled=1, cached=1)
+    assert_follows(calculator, TIMED_DECODE, config, 1)
 
 
 @law(
-    authority="framework",
-    needs="pass_times",
+    oracle="torch",
     config=configs(*COMMON),
     tokens=cached_lengths,
     pinned=[
         {"config": config, "tokens": 6} for config in (PLAIN, small("mistral", sliding_window=4))
     ],
     examples=4,
+    **TRACED,
 )
 def test_decode_attends_the_whole_prompt(calculator, config, tokens):
-    """A decode step's FLOPs are what one more token adds to a prefill, plus the output head."""
-    model = oracles.dimensions(config)
-    require_plain_cache(config)
-    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
-    before, after = (oracles.prefill(config, n).flops for n in (tokens, tokens + 1))
-    want = after - before + 2 * model.vocabulary * model.hidden
-    its_own_key = 4 * model.layers * model.heads * model.head_dim
-    calculator.assert_agrees(got, want - its_own_key, "torch counts", up_to=want, of="the FLOPs")
+    """In the commonest families, a decode step's FLOPs are what torch counts for one more token,
+    with the output head."""
+    assert_follows(calculator, TIMED_DECODE, config, tokens)
 
 
 @law(
-    authority="framework",
-    needs="pass_times",
+    oracle="torch",
     config=configs(),
     tokens=cached_lengths,
     pinned=on_edge_configs(tokens=6),
     examples=5,
+    effort="every key",
     repeats="decode_attends_the_whole_prompt",
+    **TRACED,
 )
 def test_the_timed_decode_is_the_real_one(calculator, config, tokens):
-    """The decode FLOPs in `pass_times` equal what torch counts for that token."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    got = calculator.pass_times(config, gpu="h100", prompt=tokens)["decode"]["flops"]
-    least, most = decode_bounds(config, oracles.training(config, tokens + 1).last_token)
-    calculator.assert_agrees(got, least, "torch counts", up_to=most, of="the FLOPs")
+    """The decode FLOPs in `pass_times` equal what torch counts for that token, under one convention
+    throughout."""
+    assert_follows(calculator, TIMED_DECODE, config, tokens)
 
 
 @law(
-    authority="framework",
-    needs="pass_times",
+    oracle="transformers",
     config=configs(),
     tokens=lengths,
     pinned=on_edge_configs(tokens=7),
     examples=5,
+    effort="every key",
     repeats="decode_reads_and_multiplies_each_weight_once",
+    **TRACED,
 )
 def test_a_pass_reads_the_weights_that_it_uses(calculator, config, tokens):
-    """A pass moves at least the bytes of the weights that one token uses, and at most those of all
-    the weights, its cache and its activations."""
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
-    times = calculator.pass_times(unquantized(config), gpu="h100", prompt=tokens)
-    real, cache = oracles.training(config, tokens).last_token, oracles.prefill(config, tokens)
-    # A product takes two FLOPs for each weight, and a weight takes two bytes.
-    least = real.flops - real.attention - real.indexing
-    most = 2 * (oracles.parameters(config) + oracles.table_parameters(config))
-    most += 3 * cache.cache_bytes_with_whole_windows
-    calculator.assert_agrees(
-        times["decode"]["bytes"],
-        least,
-        "its tensors bound it at",
-        # A shared cache is read by several layers, and each reads no more than it multiplies.
-        up_to=most + 2 * (real.attention + real.indexing),
-        of="the decode's bytes",
-    )
-    calculator.assert_agrees(
-        times["prefill"]["bytes"],
-        least,
-        "its tensors bound it at",
-        up_to=most + 4 * cache.flops,
-        of="the prefill's bytes",
-    )
+    """A pass moves the bytes of the weights that it uses, and of the cache that it writes or reads,
+    under one convention throughout."""
+    _assert_bytes(calculator, config, prefilled=tokens, cached=max(1, tokens - 1))
+
+
+def _assert_bytes(calculator, config, prefilled, cached):
+    assert_follows(calculator, DECODE_BYTES, config, cached, one_of=BOTH_PASSES)
+    convention = assert_follows(calculator, PREFILL_BYTES, config, prefilled, one_of=BOTH_PASSES)
+    if Activations.MOVED in convention:
+        calculator.has_no_oracle(
+            "pass_times",
+            "how many activations a prefill moves depends on its kernels",
+            figures=["prefill.bytes"],
+        )

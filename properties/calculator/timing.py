@@ -1,36 +1,16 @@
-"""What the laws about FLOPs and time share."""
+"""What the laws about time share."""
 
 import math
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any
 
 from roofproof.contracts.answers import CheckedDict
 from roofproof.contracts.calculator import CalculatorSubject
-from roofproof.harness.errors import ViolationError, require
-from roofproof.properties import oracles
-from roofproof.properties.oracles.backward import LastToken
+from roofproof.harness.errors import ViolationError
 from roofproof.spec.cards import Card
-from roofproof.spec.questions import Config
 
 PASSES = ("prefill", "decode")
 _NARROWEST_SPEEDUP = 8  # no data sheet's dense 4-bit peak is more times its bf16 peak
-
-
-def require_plain_cache(config: Config) -> None:
-    unusual = oracles.setting(config, "attention_chunk_size", "index_topk", "num_kv_shared_layers")
-    require(not unusual, "a chunked, sparse or shared cache is not read in full at each step")
-
-
-def decode_bounds(config: Config, real: LastToken) -> tuple[int, int]:
-    """Its own key may be left out, and latent attention may be expanded or absorbed."""
-    read, ratio = oracles.text_config(config), Fraction(1)
-    if latent := oracles.setting(config, "kv_lora_rank"):
-        expanded = read.qk_nope_head_dim + read.qk_rope_head_dim + read.v_head_dim
-        ratio = Fraction(2 * latent + read.qk_rope_head_dim, expanded)
-    absorbed = real.flops + int(real.attention * (ratio - 1))
-    own_key = math.ceil(real.own_key * max(ratio, Fraction(1)))
-    return min(real.flops, absorbed) - own_key, max(real.flops, absorbed)
 
 
 def require_keys(answer: CheckedDict, *keys: str) -> None:

@@ -5,8 +5,7 @@ transformers and peft inside it, since they take seconds to load.
 """
 
 from roofproof.properties.oracles.adapters import adapter_parameters, adapter_sites
-from roofproof.properties.oracles.backward import training
-from roofproof.properties.oracles.forward import prefill
+from roofproof.properties.oracles.forward import prefill, whole_pass
 from roofproof.properties.oracles.models import (
     cache_stops_growing,
     dimensions,
@@ -49,6 +48,6 @@ __all__ = [
     "setting",
     "table_parameters",
     "text_config",
-    "training",
+    "whole_pass",
     "window",
 ]

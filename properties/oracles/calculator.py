@@ -1,6 +1,7 @@
 """The oracles in the form of a calculator, for `oracle.parameters` and the like in a claim.
 
-Where the contract allows several conventions, each answer here is the framework's own.
+Where the contract allows several conventions, each answer here is the framework's own. FLOPs
+are those of matrix products, so they leave out a recurrent layer's recurrence.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from roofproof.harness.errors import require
 from roofproof.properties import oracles
 from roofproof.properties.oracles import peaks, traffic
+from roofproof.properties.oracles.work import INDEXER
 from roofproof.spec.arguments import amount, bit_width, count, flag
 from roofproof.spec.errors import SplitError
 from roofproof.spec.questions import Config
@@ -38,17 +40,25 @@ def lora_parameters(config: Config, rank: int) -> int:
 
 
 def prefill_flops(config: Config, tokens: int) -> int:
-    require(not oracles.is_recurrent(config), "the FLOPs of recurrent layers are not judged")
     return oracles.prefill(config, _traceable(tokens)).flops
 
 
 def training_flops(config: Config, tokens: int, *, causal: bool = True) -> int:
-    traced = oracles.training(config, _traceable(tokens))
-    return (traced.masked if flag("causal", causal) else traced.unmasked).with_backward
+    """Each product's backward pass is two more of its size. A sparse model's indexer has none."""
+    work = oracles.whole_pass(config, _traceable(tokens)).work
+    is_causal = flag("causal", causal)
+    flops = 3 * (work.matrix_flops + 2 * work.weights.head * work.tokens)
+    flops -= 2 * (2 * work.weights.indexer * work.tokens)
+    for each in work.pairings:
+        pairs = each.mask.pairs if is_causal else work.tokens * each.mask.most_keys
+        flops += each.flops_per_pair * pairs * (1 if each.kind == INDEXER else 3)
+    return flops
 
 
 def decode_flops(config: Config, tokens: int) -> int:
-    return oracles.training(config, _traceable(tokens) + 1).last_token.flops
+    work = oracles.whole_pass(config, _traceable(tokens) + 1).work
+    attention = sum(each.flops_per_pair * each.mask.last_keys for each in work.pairings)
+    return work.matrix_flops_per_token + 2 * work.weights.head + attention
 
 
 def ulysses_bytes(config: Config, tokens: int, degree: int) -> int:

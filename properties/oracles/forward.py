@@ -8,30 +8,65 @@ from roofproof.compat.versions import installed
 from roofproof.harness.errors import NotApplicableError, OracleError, require
 from roofproof.properties.oracles.asking import cached_oracle
 from roofproof.properties.oracles.flops import NeededFlops
-from roofproof.properties.oracles.models import is_recurrent, setting, shared_model
+from roofproof.properties.oracles.models import setting, shared_model
+from roofproof.properties.oracles.recurrent import recurrent_mixers
 from roofproof.properties.oracles.weights import inventory
+from roofproof.properties.oracles.work import Work, pairings_of, tensors_in, weights_by_kind
 from roofproof.spec.questions import Config
 
-LONGEST_RECURRENT = 20  # such layers are traced token by token
 
-
-class Prefill(NamedTuple):
+class ForwardPass(NamedTuple):
     cache_bytes: int  # a sliding layer keeps its window less one token
     cache_bytes_with_whole_windows: int
-    flops: int
+    work: Work
+
+    @property
+    def flops(self) -> int:
+        """Of its matrix products, with the attended pairs only and the head on the last token."""
+        return self.work.matrix_flops + self.work.attention_flops + 2 * self.work.weights.head
+
+
+def prefill(config: Config, tokens: int) -> ForwardPass:
+    """A pass that gives only the last token's logits."""
+    if setting(config, "num_kv_shared_layers"):  # then only that token goes through these layers
+        return _traced(config, tokens, logits=1)
+    return whole_pass(config, tokens)
+
+
+def whole_pass(config: Config, tokens: int) -> ForwardPass:
+    """A pass that takes every token through every layer."""
+    return _traced(config, tokens, logits=tokens)
 
 
 @cached_oracle
-def prefill(config: Config, tokens: int) -> Prefill:
-    require(tokens <= LONGEST_RECURRENT or not is_recurrent(config), "it is too long to trace")
+def _traced(config: Config, tokens: int, logits: int) -> ForwardPass:
     model = runnable(config, tokens)
-    flops = NeededFlops(model, tokens)
+    mixers = recurrent_mixers(model)
+    flops = NeededFlops(model, tokens, mixers)
     with flops.counting(), torch.no_grad():
-        output = model(input_ids=token_ids(tokens), use_cache=True, logits_to_keep=1)
+        output = model(input_ids=token_ids(tokens), use_cache=True, logits_to_keep=logits)
     (cache,) = (value for value in output.values() if hasattr(value, "layers"))
-    held = sum(_bytes_in(vars(layer)) for layer in cache.layers)
+    # MiniMax keeps its recurrent states beside the cache's layers.
+    apart = tensors_in(dict(enumerate(getattr(cache, "linear_cache", []))))
+    held = sum(_bytes_in(vars(layer)) for layer in cache.layers) + sum(s.nbytes for s in apart)
     one_more_token = sum(_bytes_of_the_dropped_token(layer, tokens) for layer in cache.layers)
-    return Prefill(held, held + one_more_token, flops.counted() - flops.discarded())
+
+    experts_per_token = setting(config, "num_experts_per_tok", "top_k_experts")
+    weights = weights_by_kind(
+        model, mixers, experts_per_token if isinstance(experts_per_token, int) else 1
+    )
+    states = _tensors_named("recurrent_states", cache) + apart
+    convolved = _tensors_named("conv_states", cache)
+    work = Work(
+        tokens=tokens,
+        layers=len(cache.layers),
+        matrix_flops=flops.with_weights() - 2 * weights.head * logits,
+        weights=weights,
+        pairings=pairings_of(flops.paired, cache),
+        state_entries=sum(state.numel() for state in states),
+        state_bytes=sum(state.nbytes for state in states + convolved),
+    )
+    return ForwardPass(held, held + one_more_token, work)
 
 
 def why_it_cannot_run(config: Config) -> str | None:
@@ -74,10 +109,12 @@ def with_fixed_rope(config: Config) -> Config:
     return {**config, "rope_scaling": None} if reads_values else config
 
 
+def _tensors_named(name: str, cache: Any) -> list[torch.Tensor]:
+    return [tensor for layer in cache.layers for tensor in tensors_in(vars(layer).get(name))]
+
+
 def _bytes_in(value: object) -> int:
-    if isinstance(value, dict):
-        return sum(map(_bytes_in, value.values()))
-    return value.nbytes if isinstance(value, torch.Tensor) and value.is_floating_point() else 0
+    return sum(tensor.nbytes for tensor in tensors_in(value))
 
 
 def _bytes_of_the_dropped_token(layer: Any, tokens: int) -> int:

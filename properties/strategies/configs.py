@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from roofproof.harness.sampling.backend import sample
 from roofproof.harness.sampling.cases import Choose, singly
@@ -145,6 +145,17 @@ def _config(choose: Choose, family: str, shapes: Shapes, variant: _Variant) -> D
     if family == "muse_spark":
         config["audio_config"] = {"out_hidden_size": text["hidden_size"]}
     return with_keys(choose, config | {"text_config": text}, [_OUTER_TIE], variant.outer_style)
+
+
+@functools.cache
+def with_every_feature(family: str) -> Drawn:
+    """A small config of that family, the same in every run."""
+
+    def middle(*cases: Sequence[Any], aim: Sequence[int] = (0,)) -> Any:
+        case = cases[aim[0]]
+        return case[len(case) // 2]
+
+    return _config(cast("Choose", middle), family, ANY_SHAPE, _variants(family, ANY_SHAPE)[0])
 
 
 def real_and_drawn_configs() -> Iterator[Drawn]:

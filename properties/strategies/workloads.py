@@ -4,7 +4,6 @@ from typing import Any
 
 from roofproof.harness.sampling.cases import Choose, by_cases, cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.oracles.forward import LONGEST_RECURRENT
 from roofproof.spec.questions import Config
 
 FORMAT_BITS = {
@@ -23,8 +22,6 @@ any_lengths = cases(range(1, 65), range(65, 2**13), range(2**13, 2**17), range(2
 
 def _length(choose: Choose, config: Config) -> Any:
     """Past the model's window, short, at its limit, and at its window."""
-    if oracles.is_recurrent(config):
-        return choose.ranked(range(16, LONGEST_RECURRENT + 1), range(1, 16))
     window = oracles.setting(config, "sliding_window", "attention_chunk_size", "index_topk")
     limit = min(oracles.setting(config, "max_position_embeddings") or _LONGEST, _LONGEST)
     if not window and "max_position_embeddings" in (config.get("text_config") or config):

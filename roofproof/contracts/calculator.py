@@ -70,6 +70,20 @@ class CalculatorSubject(Subject):
         """For the report, where the field has several and the target follows this one."""
         self.ledger.conventions.add((question, convention))
 
+    @functools.cached_property
+    def probed(self) -> dict[object, Any]:
+        """What the laws have found out about the target's conventions, so that they ask once."""
+        return {}
+
+    def off_the_ledger(self, question: str) -> Callable[..., Any]:
+        """That function, for calls that find out how to judge it, and are not judged themselves."""
+
+        def answer(config: Config, /, *arguments: Any, **options: Any) -> Any:
+            given = self.ask(question, config, *arguments, **options)
+            return checked(f"{self.name}.{question}", given, QUESTIONS[question].answer)
+
+        return answer
+
     def topic(self, question: str) -> Topic:
         """That question about the model of the current example."""
         if not QUESTIONS[question].takes_config:

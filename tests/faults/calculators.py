@@ -29,8 +29,12 @@ def with_sparse_peak(right, config, gpu, prompt):
 
 
 def without_the_mask(right, config, tokens):
-    """Twice the prompt, less two of them, leaves the square once over."""
-    return right(config, tokens) + (right(config, 2 * tokens) - 2 * right(config, tokens)) // 2
+    """Only where there is a window. A calculator that never halves follows a convention."""
+    flops = right(config, tokens)
+    if config.get("sliding_window"):
+        flops += impl.training_flops(config, tokens, causal=False) // 3
+        flops -= impl.training_flops(config, tokens) // 3
+    return flops
 
 
 def heads(config):
@@ -91,7 +95,7 @@ CALCULATOR_FAULTS = {
     "packed weights counted as parameters": scaling(
         PARAMETERS, "parameters", lambda c: 0.5 if "quantization_config" in c else 1
     ),
-    "causal mask ignored": fault(FLOPS, "prefill_flops", without_the_mask),
+    "causal mask ignored beside a window": fault(FLOPS, "prefill_flops", without_the_mask),
     "sparse peak taken for dense": fault(FLOORS, "pass_times", with_sparse_peak),
     "decode reads the cache once per query head": misreading(
         "decode_reads_the_cache_once", "pass_times", num_key_value_heads=heads

@@ -61,8 +61,7 @@ def test_drawn_configs_match_transformers(family):
         tokens = data.draw(lengths(config))
         all_laws()["parameters_match_transformers"].check(EXACT, config)
         all_laws()["cache_matches_transformers"].check(EXACT, config, tokens)
-        if not oracles.is_recurrent(config):
-            all_laws()["prefill_flops_match_torch"].check(EXACT, config, tokens)
+        all_laws()["prefill_flops_match_torch"].check(EXACT, config, tokens)
         try:
             all_laws()["adapters_match_peft"].check(EXACT, config, 2)
         except DeclinedError:

@@ -305,7 +305,7 @@ answers = [
     oracles.dimensions(config),
     oracles.weights.inventory(config),
     oracles.prefill(config, 9),
-    oracles.training(config, 9),
+    oracles.whole_pass(config, 10),
     oracles.adapter_parameters(config, 4),
     peaks.traced_peak(config, Recipe("full", seq_len=9, optimizer="sgd", checkpointing=False)),
     traffic.sent_on_the_fake_group("ring", traffic.heads_of(config), 158, 2),
