@@ -21,7 +21,8 @@ _SMALLEST_WRITTEN = 0.01
 _MANY_ERRORS = 20
 _LEAST_MARGIN = 0.1  # as a share of the largest error's logarithm
 _WIDEST_MARGIN = math.log(100)
-_SAFETY_AT_REAL_WIDTHS = 4  # few examples have such widths
+_FEWEST_AT_REAL_WIDTHS, _SAFETY_AT_REAL_WIDTHS = 5, 4  # few examples have such widths
+_FADED = 0.05
 _GARBLED = 0.5  # a kernel's output that is further off is noise, and has no typical size
 
 
@@ -144,9 +145,10 @@ def fitted(failures: Sequence[tuple[Example, Symptom]], *, is_a_kernels: bool) -
     has_a_settled_sign = len(errors) >= _MANY_ERRORS or len(set(errors)) == 1
     limit = Limit(up_to, direction=_direction_of(errors) if has_a_settled_sign else None)
     real = [symptom.size for example, symptom in failures if has_real_widths(example)]
-    if real and len(errors) >= _MANY_ERRORS:
+    if len(real) >= _FEWEST_AT_REAL_WIDTHS:
+        # Only for an error that fades with width. Any other may be as large there as on a toy.
         tighter = _rounded_up(_SAFETY_AT_REAL_WIDTHS * max(real))
-        if _SAFETY_AT_REAL_WIDTHS * tighter <= up_to:
+        if tighter < min(up_to, _FADED):
             return limit._replace(up_to_at_real_widths=tighter)
     return limit
 

@@ -5,6 +5,7 @@ A scope never asks the subject, or a new fault could widen it.
 
 import contextlib
 import functools
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -116,6 +117,11 @@ def names_for(law: Law) -> set[str]:
     if "config" in law.domains:
         names |= (law.configs or configs().source).key_names()
     return names
+
+
+def names_in(when: str) -> set[str]:
+    """With those that it passes to `given` or `null`."""
+    return set(re.findall(r"\w+", when))
 
 
 def check_when(when: str, names: Collection[str] | None) -> None:

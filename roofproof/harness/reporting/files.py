@@ -38,3 +38,8 @@ def write_known_failures(gate: Gate, expected: Expectations, options: CheckOptio
             "did not try all that it may excuse. Delete it and run again, or run with no models, "
             "families or laws chosen."
         )
+    if updated.left_unexcused:
+        gate.notes.append(
+            f"A stale entry was dropped, which also excused {', '.join(updated.left_unexcused)}. "
+            "Run --write-known again for what still fails there."
+        )

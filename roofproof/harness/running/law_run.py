@@ -10,9 +10,12 @@ from roofproof.contracts.subject import Subject
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.errors import (
     DeclinedError,
+    DeviceLostError,
     DisagreementError,
+    HungError,
     NotApplicableError,
     OracleError,
+    ViolationError,
 )
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.known.limits import Symptom
@@ -39,10 +42,6 @@ _RETRIES, _RETRIES_OF_A_SLOW_LAW = 3, 14
 # How many smaller examples Hypothesis may try. Each costs an oracle's answer or a kernel's call.
 _SHRINK_ATTEMPTS, _SHRINK_ATTEMPTS_ON_A_KERNEL, _SHRINK_ATTEMPTS_ON_A_SLOW_ORACLE = 200, 120, 25
 
-# --write-known infers a scope from examples. A covering's keys change together, so free configs
-# must show which of them is the cause; and a scope that fits one seed alone would fail on the next.
-_CONFIGS_TO_LEARN_FROM, _MOST_TO_LEARN_FROM_A_FAMILY, _SEEDS_TO_LEARN_FROM = 400, 60, 2
-
 
 class LawRun:
     def __init__(
@@ -55,6 +54,8 @@ class LawRun:
         self.entries = self.own_entries + list(known.get(law.repeats or "", ()))
         self.examples = ExampleRunner(subject, self._judge, self._is_excused)
         self.stale_entries: list[KnownFailure] = []  # their own counterexamples hold
+        # For --write-known: an example ends with one violation, and these need an entry too.
+        self.figures_before_a_violation: list[tuple[Example, Exception]] = []
         self.notes: list[str] = []
         self.failed_on_the_saved_example = False
         self.folder: Path | None = None  # where its counterexample is saved
@@ -69,9 +70,31 @@ class LawRun:
             self._try_the_known_counterexamples()
             self._try_the_saved_example()
             self._try_each(first_pins)
-            for plan in self._sampling_plans():
-                self._try_generated_examples(plan)
+            if self.law.domains:
+                self._try_generated_examples(self._sampling_plan())
             self._try_each(last_pins)
+
+    def try_a_fresh_seed(self, number: int) -> None:
+        """For --write-known. Raises StopSearch if no further example can be tried."""
+        plan = self._sampling_plan()
+        effort = "every key" if plan.effort == "every family" else plan.effort
+        self._try_generated_examples(
+            dataclasses.replace(plan, seed=plan.seed + number, effort=effort)
+        )
+        if self.has_stopped:
+            raise StopSearch
+
+    @property
+    def has_stopped(self) -> bool:
+        """At a failure, or at an excused hang or fault."""
+        excused = (each.error for each in self.examples.tally.excused)
+        is_stuck = any(isinstance(error, HungError | DeviceLostError) for error in excused)
+        return is_stuck or self.examples.failure is not None
+
+    @property
+    def entries_to_keep(self) -> list[KnownFailure]:
+        """--write-known replaces the others."""
+        return [e for e in self.entries if not e.is_blanket and e not in self.stale_entries]
 
     def entry_for(self, example: Example, violation: Exception) -> KnownFailure | None:
         symptom = Symptom.of(violation)
@@ -135,38 +158,27 @@ class LawRun:
             if self.examples.run(example) is Result.FAILED:
                 raise StopSearch
 
-    def _sampling_plans(self) -> list[SamplingPlan]:
+    def _sampling_plan(self) -> SamplingPlan:
         law, settings = self.law, self.settings
         depth = PROFILES[settings.profile]
-        if not law.domains:
-            return []
         if self.model:
             examples = min(_EXAMPLES_ON_A_MODEL, law.examples) * depth
-            return [SamplingPlan(settings.seed, examples=examples)]
+            return SamplingPlan(settings.seed, examples=examples)
 
         examples = law.examples * depth
-        families = len(law.configs.families(settings.families)) if law.configs else 0
         if law.effort == "few examples":
             # Slow laws seldom share an oracle, so they cover more if each draws its own.
+            families = len(law.configs.families(settings.families)) if law.configs else 0
             retries = examples * (_RETRIES_OF_A_SLOW_LAW + families)
-            plan = SamplingPlan(settings.seed, law.effort, examples, retries, salt=law.name)
-        else:
-            retries = examples * _RETRIES
-            plan = SamplingPlan(
-                settings.seed,
-                law.effort,
-                examples,
-                retries,
-                rotation=zlib.crc32(law.name.encode()),
-                tries_the_simplest=True,
-            )
-        if not settings.write_known:
-            return [plan]
-
-        if law.effort != "few examples":
-            extra = min(_CONFIGS_TO_LEARN_FROM // max(1, families), _MOST_TO_LEARN_FROM_A_FAMILY)
-            plan = dataclasses.replace(plan, effort="every key", extra_per_family=extra)
-        return [dataclasses.replace(plan, seed=plan.seed + n) for n in range(_SEEDS_TO_LEARN_FROM)]
+            return SamplingPlan(settings.seed, law.effort, examples, retries, salt=law.name)
+        return SamplingPlan(
+            settings.seed,
+            law.effort,
+            examples,
+            examples * _RETRIES,
+            rotation=zlib.crc32(law.name.encode()),
+            tries_the_simplest=True,
+        )
 
     def _try_generated_examples(self, plan: SamplingPlan) -> None:
         strategy = ExampleStrategy(self.law.domains, self.settings, self._fixed)
@@ -206,7 +218,7 @@ class LawRun:
             while len(wrong) < _MOST_WRONG_FIGURES:
                 self.subject.waived = {str(each) for each in wrong}
                 try:
-                    self._judge_once(example)
+                    self.judge_to_the_first_violation(example)
                     break
                 except DisagreementError as error:
                     if str(error) in self.subject.waived:
@@ -214,6 +226,11 @@ class LawRun:
                     wrong.append(error)
                     if not self._is_within_a_limit(example, error):
                         break
+        except ViolationError:
+            if wrong and self.settings.write_known:
+                worst = self._the_worst(example, wrong).with_traceback(None)
+                self.figures_before_a_violation.append((self.subject.example, worst))
+            raise
         except (NotApplicableError, DeclinedError, ArithmeticError):
             if not wrong:  # or else the law could not go on, and the wrong figures stand
                 raise
@@ -237,7 +254,7 @@ class LawRun:
             worst.other_errors = [each.relative_error for each in wrong if each is not worst]
         return worst
 
-    def _judge_once(self, example: Example) -> None:
+    def judge_to_the_first_violation(self, example: Example) -> None:
         try:
             self.subject.in_each_variant(lambda: self.law.judge(self.subject, example))
         except OracleError as error:

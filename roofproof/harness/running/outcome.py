@@ -9,8 +9,8 @@ from roofproof.harness.settings import Example
 
 if TYPE_CHECKING:
     from roofproof.harness.declaring.law import Law
+    from roofproof.harness.known.causes import Cause
     from roofproof.harness.known.entries import KnownFailure
-    from roofproof.harness.known.narrowing import Observation
     from roofproof.harness.running.trials import GivenModel
 
 Status = Literal["passed", "failed", "known", "skipped"]
@@ -41,7 +41,7 @@ class Remarks:
     declined_families: list[str] = field(default_factory=list)  # in every example
     declining: str = ""  # the function that declined
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
-    observations: list["Observation"] = field(default_factory=list)
+    causes: list["Cause"] = field(default_factory=list)  # that --write-known found
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
     stale_entries: list["KnownFailure"] = field(default_factory=list)
     stopped_early: bool = False  # at an excused hang or fault

@@ -21,12 +21,12 @@ from roofproof.harness.errors import (
     describe,
     reason_for,
 )
-from roofproof.harness.known import narrowing
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.known.limits import NO_LIMIT, Symptom
 from roofproof.harness.known.scopes import ScopeError
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import Failure
+from roofproof.harness.running.explaining import find_causes
 from roofproof.harness.running.law_run import LawRun
 from roofproof.harness.running.outcome import Excused, Outcome, Remarks, Status
 from roofproof.harness.running.trials import GivenModel
@@ -65,6 +65,8 @@ def run_law(
     else:
         run = LawRun(law, subject, model, known_failures or {})
         run.try_examples()
+        if run.settings.write_known:
+            outcome.remarks.causes = find_causes(run)
         outcome.remarks.ledger = subject.ledger
         _conclude(run, outcome)
     outcome.remarks.warnings += compatibility_warnings()
@@ -228,20 +230,8 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
             if entry.scope and any(map(entry.covers, tally.held))
         ]
     if run.settings.write_known:
-        _add_observations(run, remarks)
-
-
-def _add_observations(run: LawRun, remarks: Remarks) -> None:
-    """For --write-known. An entry with no scope is to be replaced, so it excuses nothing here."""
-    tally = run.examples.tally
-    kept = [entry for entry in run.entries if entry.scope and entry not in run.stale_entries]
-    uncovered = [
-        (failure.example, str(failure.error))
-        for failure in tally.excused
-        if not any(entry.covers(failure.example) for entry in kept)
-    ]
-    remarks.observations = narrowing.observe(run.law, tally.held, uncovered)
-    remarks.stale_entries = [entry for entry in run.own_entries if entry not in kept]
+        kept = run.entries_to_keep
+        remarks.stale_entries = [entry for entry in run.own_entries if entry not in kept]
 
 
 def _excused(run: LawRun) -> list[Excused]:

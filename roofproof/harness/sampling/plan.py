@@ -21,7 +21,6 @@ class SamplingPlan:
     effort: Effort = "few examples"
     examples: int = 0  # free examples: those that are not part of a covering
     retries: int = 0  # how many free examples are drawn again because they went unjudged
-    extra_per_family: int = 0  # free configs to add to each family's covering
     salt: str = ""  # gives a law draws of its own
     # Where in the list of families the coverings start. Two workers that run different laws then
     # ask the oracles different questions, and each finds the other's answers in the cache.

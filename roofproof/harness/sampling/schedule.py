@@ -79,8 +79,6 @@ class ConfigSchedule:
             ranks = self._source.covering(family)
             for variant in self._variants_to_try(family, len(ranks)):
                 yield ScheduledConfig(family, variant, family, variant, ranks[variant])
-            for number in range(self._plan.extra_per_family):
-                yield ScheduledConfig(family, None, f"extra {family}", number, number)
 
     def _in_covering_order(self) -> list[str]:
         """The common families come first, since a failure on one of them is easiest to read."""

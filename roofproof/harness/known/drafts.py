@@ -1,0 +1,125 @@
+"""From the causes that each law found to the entries of a file: one entry for each cause."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roofproof.harness.known.causes import WRONG_FIGURE, Cause, Needs, Observation, shared_needs
+from roofproof.harness.known.limits import Limit, fitted
+
+_ALIKE = 4  # errors within this factor of each other may be of one bug
+
+
+class LawFindings(NamedTuple):
+    """What one trial found."""
+
+    law: str
+    subject: str
+    is_a_kernels: bool
+    causes: Sequence[Cause]
+    held_families: Collection[str]  # those on which some example held
+    reason: str | None = None  # the user's, from an entry that these are to replace
+
+
+@dataclass
+class Draft:
+    """An entry to be written. The first law heads it, and it `also` excuses the others."""
+
+    findings: LawFindings  # of that first law
+    ending: str
+    needs: Needs
+    families: set[str]
+    failures: dict[str, list[Observation]]  # by law
+    cleared: set[str]  # the families in which one of its laws held, and never failed so
+
+    @property
+    def when(self) -> str | None:
+        return " and ".join(need.condition for need in self.needs) or None
+
+    @property
+    def limits(self) -> dict[str, Limit]:
+        return {
+            law: fitted(
+                [(each.example, each.symptom) for each in failures],
+                is_a_kernels=self.findings.is_a_kernels,
+            )
+            for law, failures in self.failures.items()
+        }
+
+    @property
+    def largest_error(self) -> float:
+        errors = [e for own in self.failures.values() for each in own for e in each.symptom.errors]
+        return max(errors, key=abs, default=0)
+
+
+def drafts_of(findings: Sequence[LawFindings], excused_by: Mapping[str, str]) -> list[Draft]:
+    """`excused_by` gives the law that each one repeats, or else that law itself."""
+    drafts: list[Draft] = []
+    for found in sorted(findings, key=lambda each: excused_by[each.law] != each.law):
+        repeated = [each for each in drafts if excused_by[found.law] in each.failures]
+        for cause in found.causes:
+            if excused_by[found.law] != found.law:
+                cause = _left_by(repeated, cause, excused_by[found.law])
+            if not cause.failures:
+                continue
+            new = Draft(
+                found,
+                cause.ending,
+                cause.needs,
+                set(cause.families),
+                {found.law: list(cause.failures)},
+                set(found.held_families) - cause.families,
+            )
+            if old := next((each for each in drafts if _have_one_cause(each, new)), None):
+                _merge(new, into=old)
+            else:
+                drafts.append(new)
+    return drafts
+
+
+def _left_by(drafts: Sequence[Draft], cause: Cause, law: str) -> Cause:
+    """An entry also excuses the laws that repeat its own, so it takes in what it explains."""
+    left, taken = Cause(cause.ending, cause.needs), set()
+    for failure in cause.failures:
+        for draft in drafts:
+            is_in_its_families = bool(draft.needs) or failure.family not in draft.cleared
+            is_alike = draft.ending == failure.ending and bool(draft.families) == bool(
+                failure.family
+            )
+            if is_alike and is_in_its_families and failure.meets(draft.needs):
+                draft.failures[law].append(failure)
+                draft.families |= {failure.family} if failure.family else set()
+                taken.add(failure.family)
+                break
+        else:
+            left.take(failure)
+    left.families |= cause.families - taken
+    return left
+
+
+def _have_one_cause(old: Draft, new: Draft) -> bool:
+    if (old.findings.subject, old.findings.reason) != (new.findings.subject, new.findings.reason):
+        return False
+    if bool(old.families) != bool(new.families) or bool(old.needs) != bool(new.needs):
+        return False
+    if old.needs:  # whatever the symptoms
+        return len(shared_needs(old.needs, new.needs)) == min(len(old.needs), len(new.needs))
+
+    # With no condition to go by, it takes the same symptom in the same families.
+    if old.ending != new.ending:
+        return False
+    if new.findings.law in old.failures and len(old.failures) == 1:  # on another given model
+        return True
+    if old.cleared & new.families or new.cleared & old.families:
+        return False
+    if old.ending != WRONG_FIGURE:
+        return True
+    return 1 / _ALIKE <= new.largest_error / old.largest_error <= _ALIKE
+
+
+def _merge(draft: Draft, *, into: Draft) -> None:
+    into.needs = shared_needs(into.needs, draft.needs)
+    into.families |= draft.families
+    into.cleared = (into.cleared | draft.cleared) - into.families
+    for law, failures in draft.failures.items():
+        into.failures.setdefault(law, []).extend(failures)
