@@ -62,7 +62,8 @@ def command(save: str | None, html: str | None, as_json: bool, **options: Any) -
     query = _read_query(options)
     calculator = options["calculator"] or "exact"
     conclusion, claim_map = _search(query, calculator, options["timeout"], with_a_map=bool(html))
-    if not (conclusion.total.examples or conclusion.refuted):
+    has_a_gap = bool(conclusion.gaps) and conclusion.total.has_a_valid_input
+    if not (conclusion.total.examples or conclusion.refuted or has_a_gap):
         raise BadInputError(f"no example could be judged: {conclusion.total.why_unanswered}")
 
     notes = []

@@ -25,6 +25,7 @@ def json_answer(conclusion: Conclusion, notes: Sequence[str]) -> dict[str, Any]:
         **_json_of_what_was_found(conclusion.shown or SearchResult()),
         "refuted_by": list(dict.fromkeys(refuting_models)),
         "doubts": conclusion.doubts,
+        "gaps": [gap._asdict() for gap in conclusion.gaps],
         "unreached": conclusion.untested_parts,
         "covered": {
             "families": sorted(total.families),
@@ -53,6 +54,7 @@ def _json_of_what_was_found(result: SearchResult) -> dict[str, Any]:
         "counterexample": result.counterexample,
         "values": result.values,
         "reason": result.reason,
+        "calculator_notes": result.calculator_notes,
         "boundary": result.boundary,
         "extreme": result.extreme._asdict() if result.extreme else None,
     }
@@ -81,9 +83,6 @@ def headline(conclusion: Conclusion) -> str:
         return f"{word} is {_figure(conclusion.shown.extreme.value)}: {question}"
     if query.objective:
         return f"NONE of {judged} has the claim true: {question}"
-    if conclusion.undecided:
-        decided = cases - len(conclusion.undecided)
-        return f"HOLDS on {judged}, for {decided} of {cases} {noun}: {question}"
     return f"HOLDS on {judged}: {question}"
 
 
@@ -100,20 +99,21 @@ def details(conclusion: Conclusion) -> list[str]:
     if len(conclusion.cases) > 1:
         lines += _case_rows(conclusion)
     elif conclusion.shown:
-        lines += _example_lines(conclusion.shown, conclusion.query)
+        lines += _example_lines(conclusion.shown, conclusion)
     if not conclusion.refuted:
         lines += _coverage_lines(conclusion)
     return [line for line in lines if line]
 
 
-def _example_lines(result: SearchResult, query: Query) -> Iterator[str]:
+def _example_lines(result: SearchResult, conclusion: Conclusion) -> Iterator[str]:
     workload = dict(result.example or {})
     config = workload.pop("config")
     yield _assignments(workload)
     yield result.reason or _assignments(result.values)
+    yield from (f"the calculator says: {note}" for note in conclusion.causes_in(result))
     for name, value in result.boundary.items():
         yield f"it holds at {name}={_figure(value)}"
-    if not query.models:
+    if not conclusion.query.models:
         yield f"config={json.dumps(config)}"
 
 
@@ -134,6 +134,9 @@ def _case_rows(conclusion: Conclusion) -> Iterator[str]:
     width = max((len(_case_label(case, query)) for case, _ in shown), default=0)
     for case, result in shown:
         yield f"{_case_label(case, query):{width}}  {_case_summary(result, conclusion)}"
+        yield from (f"  the calculator says: {note}" for note in conclusion.causes_in(result))
+        if result.extreme and result.doubt:
+            yield f"  not judged in full: {result.doubt}"
         if result.example and not query.models:
             yield f"  config={json.dumps(result.example['config'])}"
     if is_abridged:

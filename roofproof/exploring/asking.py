@@ -183,6 +183,16 @@ class Namespace:
         self.answered_functions: set[str] = set()
         self.reached_parts: set[str] = set()  # such as the right side of an `or`
 
+    @property
+    def notes(self) -> list[str]:
+        """What the calculators said of their own answers."""
+        notes: list[str] = []
+        for answer in self._answers.values():
+            own = answer.get("notes") if isinstance(answer, Mapping) else None
+            if isinstance(own, list | tuple):
+                notes += [" ".join(note.split()) for note in own if isinstance(note, str)]
+        return list(dict.fromkeys(notes))
+
     def holds(self, claim: Claim) -> bool:
         return bool(self._evaluate(claim, claim.holds))
 

@@ -107,4 +107,6 @@ def shrink_counterexample(fails: Condition, point: Point, evaluator: Evaluator) 
         result.reason = str(evaluation.violation)
     else:
         result.values = evaluation.namespace.values_read
+        result.calculator_notes = evaluation.namespace.notes
+        result.notes_where_it_holds |= evaluator.notes_where_it_holds
     return result

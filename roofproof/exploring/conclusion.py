@@ -1,8 +1,9 @@
 """What the searches found, and what may be concluded from it.
 
 One counterexample refutes a claim. Finding none means something only if the search really tested
-the claim, so "holds" also needs answers for most examples, most production-sized examples and most
-cases, and in each conditional part of the claim. Otherwise the search is inconclusive.
+the claim, so "holds" also needs answers for most examples and most production-sized examples, and
+in each conditional part of the claim. A model, family or value that the user named and that went
+unjudged is a *gap*. With a gap, or too few answers, the search is inconclusive.
 """
 
 from collections import Counter
@@ -36,6 +37,9 @@ class SearchResult:
     # By the conditional parts of the claim that they reached.
     judged_by_part: Counter[str] = field(default_factory=Counter)
     unanswered_by_part: Counter[str] = field(default_factory=Counter)
+    has_a_valid_input: bool = True  # if not, the query is at fault, and no calculator
+    unjudged_values: dict[str, str] = field(default_factory=dict)  # such as "bits=4", with why
+    unjudged_part: str | None = None  # why a named model or family was judged only in part
     screened: int = 0  # ranked by --worst, without its oracle
 
     # What they covered.
@@ -52,6 +56,8 @@ class SearchResult:
     point: Point | None = None  # of either; None after a crash or a hang
     values: dict[str, Any] = field(default_factory=dict)  # that the claim read there
     reason: str | None = None  # how the calculator broke, or disagreed with its oracle
+    calculator_notes: list[str] = field(default_factory=list)  # from its answers there
+    notes_where_it_holds: set[str] = field(default_factory=set)
     boundary: dict[str, int] = field(default_factory=dict)  # the next values down, where it holds
 
     @property
@@ -67,8 +73,15 @@ class SearchResult:
     @property
     def doubt(self) -> str | None:
         """Why finding no counterexample means little here, or None if the search was enough."""
+        values = (f"no answer at {value}: {why}" for value, why in self.unjudged_values.items())
+        return self.doubt_about_the_whole or next(values, None)
+
+    @property
+    def doubt_about_the_whole(self) -> str | None:
         if not self.examples:
             return self.why_unanswered
+        if self.unjudged_part:
+            return self.unjudged_part
         if self.examples <= self.unanswered:
             tried = self.examples + self.unanswered
             return f"{self.unanswered:,} of {tried:,} examples had no answer: {self.why_unanswered}"
@@ -82,6 +95,13 @@ class SearchResult:
     def widen_range(self, name: str, low: int, high: int) -> None:
         old_low, old_high = self.ranges.get(name, (low, high))
         self.ranges[name] = (min(low, old_low), max(high, old_high))
+
+
+class Gap(NamedTuple):
+    """Something that the user named, and that went unjudged."""
+
+    name: str
+    reason: str
 
 
 class CaseResult(NamedTuple):
@@ -132,6 +152,32 @@ class Conclusion:
         return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
     @cached_property
+    def gaps(self) -> list[Gap]:
+        gaps = []
+        for case, result in self.undecided:
+            names = [] if case.model is None else [case.model]
+            names += [f"{name}={value}" for name, value in case.list_values.items()]
+            for value, why in result.unjudged_values.items():
+                gaps.append(Gap(", ".join([*names, value]), why))
+            if not (names or result.unjudged_values):
+                names = self.query.settings_in_words
+            if names and (doubt := result.doubt_about_the_whole):
+                gaps.append(Gap(", ".join(names), doubt))
+        return gaps
+
+    def causes_in(self, result: SearchResult) -> list[str]:
+        """Those of the calculator's notes that may say why this case is refuted."""
+        return [note for note in result.calculator_notes if note not in self.usual_notes]
+
+    @cached_property
+    def usual_notes(self) -> set[str]:
+        """The calculator's notes that also come where the claim holds, or in all refuted cases."""
+        usual = set(self.total.notes_where_it_holds)
+        if len(self.refuted) > 1:
+            usual |= set.intersection(*(set(each.result.calculator_notes) for each in self.refuted))
+        return usual
+
+    @cached_property
     def untested_parts(self) -> list[str]:
         """The claim's conditional parts that were never reached, or mostly had no answer."""
         if not self.query.claim or self.query.objective or self.refuted:
@@ -150,7 +196,7 @@ class Conclusion:
         doubts = []
         if len(self.cases) == 1 and (doubt := self.cases[0].result.doubt):
             doubts.append(doubt)
-        elif 2 * len(self.undecided) >= len(self.cases):
+        elif self.undecided:
             doubts.append(f"{len(self.undecided)} of {len(self.cases)} cases could not be judged")
         for part in self.untested_parts:
             unanswered = self.total.unanswered_by_part[part]
@@ -170,6 +216,7 @@ def _total(results: Sequence[SearchResult]) -> SearchResult:
         total.unanswered += result.unanswered
         total.impossible_splits += result.impossible_splits
         total.screened += result.screened
+        total.notes_where_it_holds |= result.notes_where_it_holds
         total.judged_by_part += result.judged_by_part
         total.unanswered_by_part += result.unanswered_by_part
         total.families |= result.families
@@ -177,6 +224,7 @@ def _total(results: Sequence[SearchResult]) -> SearchResult:
         total.untried_families |= result.untried_families
         for name, (low, high) in result.ranges.items():
             total.widen_range(name, low, high)
+    total.has_a_valid_input = any(result.has_a_valid_input for result in results)
     total.why_unanswered = max(results, key=lambda result: result.unanswered).why_unanswered
     for family in total.families:  # one case may have judged what another did not
         total.declined_families.pop(family, None)

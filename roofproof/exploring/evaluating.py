@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from roofproof.exploring.asking import Calculators, CannotSplitError, Namespace
+from roofproof.exploring.asking import Calculators, CannotSplitError, InvalidInputError, Namespace
 from roofproof.exploring.conclusion import SearchResult
 from roofproof.exploring.fields import inputs_of
 from roofproof.exploring.query import Case, Query
@@ -20,9 +20,12 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.spec.arguments import show
+from roofproof.spec.schema import VARIABLES
 
 _Value = TypeVar("_Value")
 _DECLINES_TO_DROP_A_FAMILY = 3
+_SHORT_RANGE = 16  # each value of such a `--set` range must be judged, and the ends of any other
+_ATTEMPTS_AT_A_VALUE = 3
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Evaluator:
         self.space = Space(query, case)
         self.calculators = calculators
         self.last_violation: Evaluation | None = None
+        self.notes_where_it_holds: set[str] = set()  # so they do not say why it is false
         self._evaluations: dict[str, Evaluation] = {}
         # By family: how often each function declined it, and which functions answered for it.
         self._declines: dict[str, Counter[str]] = defaultdict(Counter)
@@ -98,8 +102,11 @@ class Evaluator:
             return None
         claim = self.query.claim
         holds = self.evaluate(point, lambda namespace: namespace.holds(claim) if claim else True)
-        if self.evaluation_of(point).violation:
+        evaluation = self.evaluation_of(point)
+        if evaluation.violation:
             return True
+        if holds:
+            self.notes_where_it_holds.update(evaluation.namespace.notes)
         return None if holds is None else not holds
 
     def samples(self) -> Iterator[Point]:
@@ -128,6 +135,30 @@ class Evaluator:
             if self.examples_tried == 0 and attempt > attempts_to_find_a_valid_config:
                 break
         yield from pinned
+        yield from self._at_the_values_missed()
+
+    def _at_the_values_missed(self) -> Iterator[Point]:
+        """Moves examples that had an answer to each value that the user named and none has had."""
+        for name, index in self._named_values():
+            value = self.space.domains[name][index]
+            judged = [each for each in self._evaluations.values() if not each.no_answer]
+            if any(each.point.example[name] == value for each in judged):
+                continue
+            judged.sort(key=lambda each: each.point.is_toy)  # a toy allows few splits
+            for start in judged[:_ATTEMPTS_AT_A_VALUE]:
+                if not (point := self.space.moved(start.point, {name: index})):
+                    continue
+                yield point
+                if not self.evaluation_of(point).no_answer:
+                    break
+
+    def _named_values(self) -> Iterator[tuple[str, int]]:
+        """Those of each variable that `--set` gives a range, as indices."""
+        for name in self.space.searched:
+            if name in VARIABLES and name in self.query.overrides:
+                count = len(self.space.domains[name])
+                for index in range(count) if count <= _SHORT_RANGE else (0, count - 1):
+                    yield name, index
 
     def tally(self) -> SearchResult:
         """The counts and the coverage of the examples so far."""
@@ -135,6 +166,7 @@ class Evaluator:
             is_exhaustive=self.examples_tried >= self.space.size,
             needs_production_sizes=bool(self.space.families) and not self.query.worst,
             untried_families=set(self.space.families),
+            notes_where_it_holds=self.notes_where_it_holds,
         )
         reasons: Counter[str] = Counter()
         last_split_error = ""
@@ -147,7 +179,7 @@ class Evaluator:
                 result.impossible_splits += 1
                 last_split_error = str(evaluation.no_answer)
             elif evaluation.no_answer:
-                reasons[_describe(evaluation.no_answer)] += 1
+                reasons[_why_unanswered(evaluation)] += 1
                 result.unanswered += 1
                 result.unanswered_by_part.update(evaluation.namespace.reached_parts)
                 if not evaluation.point.is_toy:
@@ -161,7 +193,62 @@ class Evaluator:
             result.why_unanswered = next(iter(result.declined_families.values()))
         else:
             result.why_unanswered = last_split_error or self._why_no_config_is_valid()
+        result.has_a_valid_input = not all(
+            isinstance(each.no_answer, InvalidInputError | CannotSplitError)
+            for each in self._evaluations.values()
+        )
+        result.unjudged_values = self._unjudged_values()
+        result.unjudged_part = self._unjudged_part_of_the_model(result)
         return result
+
+    def _unjudged_values(self) -> dict[str, str]:
+        """The values of `--set` ranges that were tried, and never had an answer."""
+        tried = defaultdict[tuple[str, int], list[Evaluation]](list)
+        for evaluation in self._evaluations.values():
+            if self._is_ignored(evaluation):
+                continue
+            inputs = inputs_of(evaluation.point.example)
+            for name in self.query.overrides.keys() & self.space.searched:
+                if type(inputs.get(name)) is int:
+                    tried[name, inputs[name]].append(evaluation)
+        named = {(name, self.space.domains[name][index]) for name, index in self._named_values()}
+        unjudged = {}
+        for (name, value), evaluations in sorted(tried.items()):
+            # In a long range, a value that was tried once may have met an awkward model.
+            is_telling = (name, value) in named or len(evaluations) >= _ATTEMPTS_AT_A_VALUE
+            if is_telling and all(map(self._hides_an_answer, evaluations)):
+                unjudged[f"{name}={value}"] = _why_unanswered(evaluations[0])
+        return unjudged
+
+    def _unjudged_part_of_the_model(self, result: SearchResult) -> str | None:
+        """Why a model or a family that the user named was judged only in part."""
+        if self.query.worst:  # its law chooses the inputs, and may draw some that do not apply
+            return None
+        if self.space.model is None:
+            tried = result.examples + result.unanswered
+            if "model_type" in self.query.overrides and 3 * result.unanswered > tried:
+                share = f"{result.unanswered:,} of {tried:,}"
+                return f"{share} examples had no answer: {result.why_unanswered}"
+            return None
+        unanswered = [
+            each
+            for each in self._evaluations.values()
+            if self._hides_an_answer(each) and not isinstance(each.no_answer, InvalidInputError)
+        ]
+        if not unanswered:
+            return None
+        lowest = min(unanswered, key=lambda each: list(each.point.indices.values()))
+        inputs = inputs_of(lowest.point.example)
+        where = ", ".join(f"{name}={show(inputs[name])}" for name in self.query.searched)
+        return f"no answer at {where}: {_why_unanswered(lowest)}"
+
+    def _hides_an_answer(self, evaluation: Evaluation) -> bool:
+        """Whether the verdict might be another if this example had been judged."""
+        if not evaluation.no_answer or isinstance(evaluation.no_answer, CannotSplitError):
+            return False
+        if self.query.objective:  # an input with a null or a division by zero is no candidate
+            return isinstance(evaluation.no_answer, DeclinedError | OracleError)
+        return True
 
     def _count_as_judged(self, evaluation: Evaluation, result: SearchResult) -> None:
         result.examples += 1
@@ -206,5 +293,6 @@ class Evaluator:
         return f"no valid config has {', '.join(fixed) or 'those fields'}"
 
 
-def _describe(error: Exception) -> str:
+def _why_unanswered(evaluation: Evaluation) -> str:
+    error = evaluation.no_answer
     return f"the oracle failed: {error}" if isinstance(error, OracleError) else str(error)

@@ -84,7 +84,7 @@ def _thinned(axis: Axis, query: Query) -> Axis:
 
 
 def map_claim(conclusion: Conclusion, workers: Workers) -> tuple[Conclusion, ClaimMap]:
-    """The conclusion, with any counterexample that only the map has met, and the map."""
+    """The conclusion, with any counterexample or gap that only the map has met, and the map."""
     across, down = axes_of(conclusion.query)
     query, model_indices, description = _model_to_map(conclusion)
     found = [each.result.inputs for each in conclusion.cases]
@@ -105,13 +105,12 @@ def map_claim(conclusion: Conclusion, workers: Workers) -> tuple[Conclusion, Cla
     for number, (case, reply) in enumerate(zip(cases, replies, strict=True)):
         if isinstance(reply, SearchResult):  # the calculator crashed
             reply = [Stretch(0, len(axis.values) - 1, None)], reply
-        stretches, failure = reply
+        stretches, result = reply
         row, column = divmod(number, len(columns))
         for first, last, holds in stretches:
             strips[row].append(Stretch(column + first, column + last, holds))
-        if failure and not query.objective:
-            updated = [_with_failure(each, case, failure) for each in conclusion.cases]
-            conclusion = Conclusion(conclusion.query, updated)
+        updated = [_with_strip(each, case, result, conclusion.query) for each in conclusion.cases]
+        conclusion = Conclusion(conclusion.query, updated)
     return conclusion, ClaimMap(across, down, strips, description)
 
 
@@ -146,16 +145,20 @@ def _case_with(values: dict[str, Any], query: Query) -> Case:
     return Case(model, {name: value for name, value in values.items() if name != MODEL})
 
 
-def _with_failure(searched: CaseResult, strip: Case, failure: SearchResult) -> CaseResult:
-    """A case takes a strip's counterexample if the strip lies within it, and it has none."""
+def _with_strip(searched: CaseResult, strip: Case, found: SearchResult, query: Query) -> CaseResult:
+    """A case with no counterexample takes that of a strip within it, or else the strip's gap."""
     case, result = searched
     contains_strip = case.model in (None, strip.model) and all(
         strip.list_values[name] == value for name, value in case.list_values.items()
     )
     if result.counterexample or not contains_strip:
         return searched
-    examples = result.examples + failure.examples
-    return CaseResult(case, dataclasses.replace(failure, examples=examples))
+    if found.counterexample and not query.objective:
+        examples = result.examples + found.examples
+        return CaseResult(case, dataclasses.replace(found, examples=examples))
+    if found.unjudged_part and query.models and not result.unjudged_part:
+        return CaseResult(case, dataclasses.replace(result, unjudged_part=found.unjudged_part))
+    return searched
 
 
 def _map_strip(
@@ -165,8 +168,8 @@ def _map_strip(
     model_indices: dict[str, int],
     axis: Axis,
     known_values: Sequence[int],
-) -> tuple[list[Stretch], SearchResult | None]:
-    """A strip's stretches, and its counterexample if it has one.
+) -> tuple[list[Stretch], SearchResult]:
+    """A strip's stretches, and its result, with a counterexample if it has one.
 
     The `known_values` are where the search found something, and are always tried.
     """
@@ -205,4 +208,4 @@ def _map_strip(
     for stretch in stretches:
         if stretch.holds is False and (point := point_at(stretch.first)):
             return stretches, shrink_counterexample(evaluator.fails, point, evaluator)
-    return stretches, None
+    return stretches, evaluator.tally()

@@ -27,7 +27,7 @@ def short_name(model: str, models: Iterable[str]) -> str:
 
 def notes_on(conclusion: Conclusion) -> list[str]:
     query = conclusion.query
-    notes: list[str] = []
+    notes = list(_what_the_calculator_always_says(conclusion))
     if not query.worst:
         notes += _defaults_taken(query)
     notes += _examples_left_out(conclusion)
@@ -43,6 +43,14 @@ def notes_on(conclusion: Conclusion) -> list[str]:
         else:
             notes += ["A search is no proof."]
     return notes
+
+
+def _what_the_calculator_always_says(conclusion: Conclusion) -> Iterator[str]:
+    """Its other notes stand beside the cases that they may explain."""
+    notes = [each.result.calculator_notes for each in conclusion.refuted]
+    for note in notes[0] if notes else ():
+        if note in conclusion.usual_notes and all(note in own for own in notes):
+            yield f"The calculator says: {note}"
 
 
 def _defaults_taken(query: Query) -> Iterator[str]:

@@ -181,6 +181,15 @@ class Query:
         variables = [name for name in VARIABLES if name in self.usage.variables or name in given]
         return {name: given.get(name) or self._default_domain(name) for name in variables} | given
 
+    @property
+    def settings_in_words(self) -> list[str]:
+        """Each `--set` of one value or of a range."""
+        return [
+            f"{name}={values[0]}..{values[-1]}" if is_range else f"{name}={values[0]}"
+            for name, (values, is_range) in self.overrides.items()
+            if name not in self.lists
+        ]
+
     @cached_property
     def lists(self) -> dict[str, Sequence[Any]]:
         """The overrides that divide the query into cases."""

@@ -1,8 +1,11 @@
 """`explore` says HOLDS only where the search has earned it."""
 
+import re
+
 import pytest
 
 from roofproof.properties.strategies.edges import small
+from roofproof.spec.presets import preset
 
 
 @pytest.fixture
@@ -129,15 +132,82 @@ def test_a_given_models_quantization_is_pointed_out(explore, config_file):
     assert any("quantization_config" in note for note in notes)
 
 
-def test_a_model_that_cannot_be_judged_is_named_and_half_of_them_is_too_many(
-    cli, explore, config_file
+def gaps_of(found):
+    assert found["holds"] is None
+    return {gap["name"]: gap["reason"] for gap in found["gaps"]}
+
+
+def test_a_claim_does_not_hold_while_a_model_fits_nowhere(cli, explore, config_file):
+    huge = str(config_file(preset("llama-3.1-405b") | {"intermediate_size": 2**26}))
+    claim = ("serving_memory.cards_needed <= 1024", "--set", "tokens=4k")
+    claim += ("--model", "qwen3-4b", "--model", "qwen3-8b", "--model", huge)
+    assert gaps_of(explore(*claim)) == {huge: "serving_memory.cards_needed is null"}
+    printed = cli("explore", *claim).out
+    assert (printed.split()[0], "not judged" in printed) == ("INCONCLUSIVE", True)
+
+
+DECLINING = """
+def kv_cache_bytes(config, tokens):
+    if {}: raise NotImplementedError("not that")
+    return impl.kv_cache_bytes(config, tokens)
+"""
+QWEN, TWO_MODELS = "config['model_type'] == 'qwen3'", "--model qwen3-4b --model llama-3.2-1b"
+
+
+@pytest.mark.parametrize(
+    ("declined", "arguments", "name"),
+    [
+        (QWEN, f"kv_cache_bytes>0 {TWO_MODELS} --model llama-3.1-8b", "qwen3-4b"),
+        (QWEN, "kv_cache_bytes>0 --model qwen3-4b", "qwen3-4b"),
+        (QWEN, f"--maximize kv_cache_bytes {TWO_MODELS} --model llama-3.1-8b", "qwen3-4b"),
+        (QWEN, f"--worst kv_cache_bytes {TWO_MODELS} --examples 1", "qwen3-4b"),
+        (QWEN, "kv_cache_bytes>0 --set model_type=qwen3", "model_type=qwen3"),
+        (QWEN, "kv_cache_bytes>0 --set model_type=llama,phi,qwen3", "model_type=qwen3"),
+        ("tokens == 8", "kv_cache_bytes>0 --set tokens=2,4,8", "tokens=8"),
+        ("tokens == 7", "kv_cache_bytes>0 --set tokens=1..9 --examples 8", "tokens=7"),
+        ("tokens == 5000", "kv_cache_bytes>0 --set tokens=1..5000 --examples 8", "tokens=5000"),
+        ("tokens > 10**7", "kv_cache_bytes>0 --model qwen3-4b", "qwen3-4b"),
+        ("tokens > 10**7", "--maximize kv_cache_bytes --model qwen3-4b", "qwen3-4b"),
+        (
+            "tokens == 512",
+            "kv_cache_bytes>0 --model qwen3-4b --examples 2 --html map.html",
+            "qwen3-4b",
+        ),
+    ],
+)
+def test_whatever_was_named_and_declined_is_a_gap(
+    explore, tmp_path, monkeypatch, declined, arguments, name
 ):
-    folder = config_file({"name": "a package"}, "models/package.json").parent
-    config_file(small(), "models/one.json")
-    assert explore("parameters > 0", "--model", folder)["holds"] is None
-    config_file(small("qwen3"), "models/two.json")
-    result = cli("explore", "parameters > 0", "--model", folder)
-    assert (result.status, "package  not judged" in result.out) == (0, True)
+    monkeypatch.chdir(tmp_path)
+    gaps = gaps_of(explore(*arguments.split(), source=DECLINING.format(declined)))
+    assert (list(gaps), "not that" in gaps[name]) == ([name], True)
+
+
+@pytest.mark.parametrize(
+    ("claim", "reason"),
+    [
+        ("1 / (tokens - 1) > 0", "no answer at tokens=1: the claim divides by zero"),
+        ("serving_memory(chats=4096).cards_needed > 0", "is null"),
+    ],
+)
+def test_a_named_model_needs_an_answer_over_the_whole_range(explore, claim, reason):
+    found = explore(claim, "--model", "qwen3-32b", "--examples", 10)
+    assert reason in gaps_of(found)["qwen3-32b"]
+
+
+def test_a_split_that_no_model_could_run_is_no_gap_within_a_range(explore):
+    claim = ("serving_memory(context=1).fits", "--model", "qwen3-4b")
+    assert explore(*claim, "--set", "tp=1..4")["holds"]
+    assert list(gaps_of(explore(*claim, "--set", "tp=1,2,3"))) == ["qwen3-4b, tp=3"]
+
+
+def test_a_refutation_shows_the_cause_that_the_calculator_gave(cli, config_file):
+    """The language model of Qwen3.8-27B, whose 1,024 recurrent states do not fit beside it."""
+    sizes = {"hidden_size": 5120, "intermediate_size": 17408, "num_hidden_layers": 64}
+    heads = {"num_attention_heads": 24, "num_key_value_heads": 4, "linear_num_value_heads": 48}
+    model = config_file({"model_type": "qwen3_5_text", **sizes, **heads})
+    result = cli("explore", "serving_memory(gpu='h100', chats=16).fits", "--model", model)
+    assert re.search("the calculator says: .*max.num.seqs", result.out), result.out
 
 
 @pytest.mark.usefixtures("real_workers")
