@@ -58,8 +58,19 @@ def _read_options(config: pytest.Config) -> CheckOptions:
     return CheckOptions.from_keywords(**keywords)
 
 
+def _refuse_a_standing_write_known(config: pytest.Config) -> None:
+    flag = "--roofproof-write-known"
+    is_typed = any(str(word).partition("=")[0] == flag for word in config.invocation_params.args)
+    if config.getoption(flag) and not is_typed and not hasattr(config, "workerinput"):
+        raise BadInputError(
+            f"{flag} in addopts would excuse every new bug on every run; put "
+            "--roofproof-known-failures there, and give this on the command line when you mean it"
+        )
+
+
 def pytest_configure(config: pytest.Config) -> None:
     try:
+        _refuse_a_standing_write_known(config)
         run = config.stash[_RUN] = PytestRun(_read_options(config))
     except (BadInputError, click.ClickException) as error:
         raise pytest.UsageError(str(error)) from None

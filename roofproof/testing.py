@@ -34,7 +34,6 @@ from roofproof.properties.strategies.workloads import (
     split_lengths,
 )
 from roofproof.pytest_run import PlannedTrial, PytestRun, seed_of_the_session
-from roofproof.spec.arguments import amount
 from roofproof.spec.attention.supports import supports
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KINDS
@@ -90,7 +89,7 @@ def _keywords_of_law_tests() -> inspect.Signature:
         [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in defaults.items()
-            if name in KINDS or OPTIONS[name].in_pytest
+            if name in KINDS or (OPTIONS[name].in_pytest and name != "write_known")
         ]
     )
 
@@ -99,6 +98,11 @@ vars(law_tests)["__signature__"] = _keywords_of_law_tests()
 
 
 def _read_options(keywords: dict[str, Any]) -> CheckOptions:
+    if keywords.pop("write_known", None) is not None:
+        raise BadInputError(
+            "write_known in a test file would excuse every new bug on every run; give "
+            "known_failures here, and write the file with `roofproof check --write-known FILE`"
+        )
     inspect.signature(law_tests).bind(**keywords)  # raises TypeError for any other keyword
     seed = seed_of_the_session(keywords.get("seed"))
     options = CheckOptions.from_keywords(**keywords | {"seed": seed})
@@ -106,7 +110,6 @@ def _read_options(keywords: dict[str, Any]) -> CheckOptions:
         raise BadInputError(
             f"law_tests needs a calculator or a kernel, as one of the keywords {', '.join(KINDS)}"
         )
-    amount("tolerance, a fraction,", options.tolerance, maximum=1)  # 2 may be meant as 2%
     return options
 
 

@@ -1,7 +1,10 @@
 """`[tool.roofproof]` in the user's pyproject.toml, as defaults for a command's options."""
 
 import contextlib
+import difflib
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +23,43 @@ _MAYBE_FILES = [*KINDS, *(name for name, option in OPTIONS.items() if option.for
 def _project() -> tuple[Path | None, dict[str, Any]]:
     candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     path = next(filter(Path.is_file, candidates), None)
-    tools = read_toml(path).get("tool") if path else None
+    document = read_toml(path) if path else {}
+    if near_miss := next(_near_misses(document), None):
+        raise BadInputError(f"{path}: [{near_miss}] is not read; did you mean [tool.roofproof]?")
+    tools = document.get("tool")
     table = tools.get("roofproof", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise BadInputError(f"{path}: tool.roofproof must be a table")
+    if {"write-known", "write_known"} & table.keys():
+        raise BadInputError(
+            f"{path}: [tool.roofproof] write-known would excuse every new bug on every run; set "
+            "known-failures there, and give --write-known on the command line when you mean it"
+        )
     return path, table
+
+
+def _near_misses(document: dict[str, Any]) -> Iterator[str]:
+    """Tables that seem meant as ours. Without its options, a check would pass on the built-in
+    subjects. Our name may also stand deeper, as in another tool's list of dependencies."""
+    for outer, tables in document.items():
+        if not isinstance(tables, dict):
+            continue
+        if _is_like_ours(outer.removeprefix("tool.")):
+            yield f'"{outer}"' if "." in outer else outer
+        if not difflib.get_close_matches(outer.lower(), ["tool"], cutoff=0.75):
+            continue
+        for name, table in tables.items():
+            if not (isinstance(table, dict) and _is_like_ours(name)):
+                continue
+            if (outer, name) != ("tool", "roofproof"):
+                yield f"{outer}.{name}"
+            else:
+                yield from (f"tool.roofproof.{k}" for k in table if isinstance(table[k], dict))
+
+
+def _is_like_ours(name: str) -> bool:
+    letters = re.sub(r"[\W_]", "", name.lower()).removesuffix("check")
+    return bool(difflib.get_close_matches(letters, ["roofproof"], cutoff=0.82))
 
 
 def projects_calculator() -> str | None:

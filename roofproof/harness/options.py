@@ -206,12 +206,22 @@ def _checked(name: str, value: Any) -> Any:
         case "seed":
             return read_seed(str(value))
         case "percentage":
-            return amount(f"{name}, a fraction,", value)
+            return _checked_tolerance(value)
         case "seconds":
             return checked_timeout(value)
         case "count":
             return count(name, value)
     return value
+
+
+def _checked_tolerance(value: Any) -> float:
+    tolerance = amount("tolerance, a fraction,", value)
+    if tolerance >= 1:  # in `law_tests`, 2 may be meant as 2%
+        raise BadInputError(
+            f"a tolerance of {tolerance:.0%} would pass a calculator that answers 0; "
+            "give one such as 2%, which as a fraction is 0.02"
+        )
+    return tolerance
 
 
 def _as_words(name: str, value: Any) -> list[str]:

@@ -123,12 +123,45 @@ def test_the_project_applies_in_a_subfolder_and_the_command_line_wins(cli, proje
         ('strict = "no"', "cannot be 'no'"),
         ("tolerance = 2", "percentage"),
         ('seed = "any"', "random"),
+        ('write-known = "known.toml"', "every new bug"),
+        ('write_known = "known.toml"', "every new bug"),
     ],
 )
 def test_a_mistake_in_the_project_is_refused(cli, tmp_path, monkeypatch, line, named):
     (tmp_path / "pyproject.toml").write_text(f"[tool.roofproof]\n{line}")
     monkeypatch.chdir(tmp_path)
     cli("check").assert_refused("[tool.roofproof]", named)
+
+
+def test_a_tolerance_that_admits_anything_is_refused(command, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.roofproof]\ntolerance = "100%"')
+    command("check").assert_refused("tolerance of 100%")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "tool.roofprof",
+        "tool.Roofproof",
+        "tool.roof-proof",
+        "tool.roofproof-check",
+        "tool.roofproof.check",
+        "tools.roofproof",
+        "Tool.roofproof",
+        "roofproof",
+        '"tool.roofproof"',
+    ],
+)
+def test_a_near_miss_of_our_table_is_refused(command, tmp_path, table):
+    (tmp_path / "pyproject.toml").write_text(f'[{table}]\ncalculator = "mycalc.py"')
+    command("check").assert_refused(f"[{table}] is not read", "[tool.roofproof]")
+
+
+def test_other_tools_tables_are_left_alone(command, tmp_path):
+    tables = ("tool.ruff", "tool.roofline", "tool.foolproof", "tool.uv.sources.roofproof")
+    text = "".join(f"[{table}]\nkey = 1\n" for table in tables)
+    (tmp_path / "pyproject.toml").write_text(f"{text}[dependency-groups]\nroofproof = []")
+    command("check", "--law", "no_such_law").assert_refused("no_such_law")
 
 
 def test_a_users_own_law_runs_and_replays(command, project):

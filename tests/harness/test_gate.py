@@ -132,9 +132,9 @@ def test_a_kernels_declined_steps_are_drawn_again_and_reported():
     assert "few were judged" in gate.warnings[-1]
 
 
-def test_a_tolerance_that_admits_anything_is_a_warning():
-    gate = gate_of(having(parameters=lambda config: 0), tolerance=1.0, **LLAMA)
-    assert gate.warnings == ["A tolerance of 100% lets nearly any figure pass."]
+def test_a_tolerance_that_admits_nearly_anything_is_a_warning():
+    gate = gate_of(having(parameters=impl.parameters), tolerance=0.6, **LLAMA)
+    assert gate.warnings == ["A tolerance of 60% lets nearly any figure pass."]
 
 
 def test_a_precondition_does_not_come_from_the_subject():

@@ -6,8 +6,10 @@ import pytest
 
 from roofproof import impl
 from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import DisagreementError
 from roofproof.harness.known.entries import KnownFailure, read_known_failures
+from roofproof.harness.known.limits import Limit
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.running.trials import GivenModel
 from roofproof.harness.running.verdict import run_law
@@ -100,6 +102,18 @@ def test_a_built_in_calculators_departure_excuses_nobody_else(config_file, subje
                 ('when = "kv_cache_bytes > 9"', "asks the subject"),
                 ('when = "tokens >"', "cannot read"),
                 ("when = 7", "must be a claim"),
+                ("up_to = 3", 'such as "3%"'),
+                ('up_to = "-3%"', "no sign"),
+                ('up_to = "inf%"', "must be a percentage"),
+                ('up_to = "1e99%"', "would excuse anything"),
+                ('up_to = "0%"', "would excuse nothing"),
+                ('direction = "low"', "needs an up_to"),
+                ('up_to = "3%"\ndirection = "under"', '"low" or "high"'),
+                ('up_to = "3%"\nraises = "KeyError"', "an entry of its own"),
+                ('also = ["cache_never_shrink"]', "did you mean cache_never_shrinks"),
+                ('also = "cache_never_shrinks"', "must be a list"),
+                ('also.cache_never_shrinks.upto = "3%"', "did you mean up_to"),
+                ('model_types = ["llama"]\nalso = ["kernel_is_tight"]', "draws no config"),
                 ('counterexample = { tokens = "seven", config = {} }', "tokens = 'seven'"),
                 ("counterexample = { tokens = 0, config = {} }", "tokens = 0"),
             )
@@ -167,6 +181,38 @@ def test_an_entry_for_windows_does_not_excuse_a_cache_ten_times_too_large(known)
     assert len(outcome.excused) == len(known)
     assert all("transformers holds" in each["first"] for each in outcome.excused)
     assert on_three_families(reserving_in_full(10), *known).status == "failed"
+
+
+@law(needs="parameters", pinned=[{"config": PLAIN}])
+def three_figures(calculator, config):
+    """The figures that the calculator brings along agree."""
+    for got, want in calculator.target.figures:
+        calculator.assert_agrees(got, want, "it should be")
+
+
+@pytest.mark.parametrize(
+    ("figures", "status"),
+    [
+        ([(99, 100), (102, 100), (5, 5)], "known"),
+        ([(99, 100), (102, 100), (50, 100)], "failed"),
+        ([(99, 100), (1, 0)], "failed"),
+    ],
+    ids=["all are small", "a large one comes last", "against 0"],
+)
+def test_a_limit_holds_for_every_comparison_of_an_example(figures, status):
+    target = SimpleNamespace(parameters=impl.parameters, figures=figures)
+    known = {"three_figures": [KnownFailure("small", limit=Limit(up_to=0.03))]}
+    outcome = run_law(three_figures.law, CalculatorSubject("mine", target), None, known)
+    assert (outcome.status, "past the limit" in outcome.reason) == (status, status == "failed")
+
+
+def test_further_laws_share_an_entrys_scope_and_may_have_limits_of_their_own(tmp_path):
+    (tmp_path / "known.toml").write_text(
+        f'[{CACHE.name}]\nreason = "x"\nmodel_types = ["phi3"]\nup_to = "50%"\n'
+        f'also.{PARAMETERS.name} = {{ up_to = "3%" }}'
+    )
+    (known,) = read_known_failures(tmp_path / "known.toml", all_laws())[PARAMETERS.name]
+    assert (known.scope, known.limit) == ("phi3", Limit(up_to=0.03))
 
 
 def test_an_excused_law_goes_on_past_its_first_failure():

@@ -43,13 +43,12 @@ def test_xdist_gives_the_verdict_and_the_summary_of_check(shell, suite, tmp_path
     """Only the whole run shows that Falcon was always declined, which `strict` makes a failure."""
     suite(
         strict={"known_failures": "known.toml", "strict": True, "summary": "xdist.md"},
-        writing={"write_known": "written.toml", "seed": "random"},
+        random={"known_failures": "known.toml", "seed": "random"},
     )
     ended = shell("-q", *XDIST, module="pytest")
     assert (ended.status, " failed, " in ended.out.splitlines()[-1]) == (1, True), ended.out
     assert "1 failed" in ended.out
     assert "VERIFIED mycalc: 3 laws held" in ended.out
-    assert "cache_matches_transformers" in tomllib.loads((tmp_path / "written.toml").read_text())
 
     options = ["--calculator=mycalc.py", "--families=mistral,falcon", "--known-failures=known.toml"]
     options += [f"--law={law}" for law in LAWS]
@@ -57,6 +56,17 @@ def test_xdist_gives_the_verdict_and_the_summary_of_check(shell, suite, tmp_path
     summary = (tmp_path / "check.md").read_text()
     assert "declines falcon" in summary
     assert (tmp_path / "xdist.md").read_text() == summary
+
+
+def test_the_plug_in_writes_known_failures_only_when_that_is_typed(shell, suite, tmp_path):
+    options = ("calculator=mycalc.py", "families=mistral", f"law={LAWS[0]}")
+    run = ("-q", "-p", "roofproof.plugin", "--pyargs", "roofproof.properties.calculator.test_cache")
+    run += tuple(f"--roofproof-{each}" for each in options)
+    writing = "--roofproof-write-known=written.toml"
+    standing = shell(*run, module="pytest", PYTEST_ADDOPTS=writing)
+    assert (standing.status, "in addopts would excuse" in standing.err) == (4, True)
+    assert shell(*run, "-n", 1, writing, module="pytest").status == 0
+    assert LAWS[0] in tomllib.loads((tmp_path / "written.toml").read_text())
 
 
 def test_a_selection_gets_the_verdict_on_what_it_ran(shell, suite, tmp_path):

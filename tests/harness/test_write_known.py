@@ -156,7 +156,7 @@ def test_a_cause_is_what_the_example_needs_and_no_threshold(project):
     def serving_memory(config, *, gpu, context, chats):
         answer = impl.serving_memory(config, gpu=gpu, context=context, chats=chats)
         cache = impl.kv_cache_bytes(config, context)  # of one sequence, whatever `chats`
-        return answer | {"bytes": answer["bytes"] | {"cache": cache}}
+        return answer | {"bytes": answer["bytes"] | {"kv_cache": cache}}
 
     subject = calculator(serving_memory=serving_memory)
     law = "serving_holds_the_real_cache"
