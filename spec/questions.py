@@ -135,7 +135,8 @@ class Calculator(Protocol):
         Recurrent state is as transformers keeps it."""
 
     def lora_parameters(self, config: Config, rank: Rank) -> float:
-        """The parameters that peft trains for `all-linear`. Only dense models are checked."""
+        """The parameters that peft trains for `all-linear`. On experts, any one of the field's
+        conventions is accepted."""
 
     def prefill_flops(self, config: Config, tokens: Tokens) -> float:
         """The FLOPs of a prefill's matrix products: attended query-key pairs, active experts, and

@@ -6,6 +6,7 @@ Each law repeats a live one on many more configs than a run has time to ask the 
 import functools
 
 from roofproof.golden.data import examples_of
+from roofproof.golden.recorded.production import RECORDED_RANK, model_examples
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import (
     DeclinedError,
@@ -14,17 +15,21 @@ from roofproof.harness.errors import (
 )
 from roofproof.properties import oracles
 from roofproof.properties.calculator import flop_counts
+from roofproof.properties.calculator.adapters import assert_adapters
 from roofproof.properties.calculator.conventions import assert_counted
 from roofproof.properties.calculator.halving import halved_if_it_can, unhalved
 from roofproof.properties.calculator.peaks import assert_peak, master_step
+from roofproof.properties.calculator.steps import follows_peft
 from roofproof.properties.oracles.work import Work
 
 FILE = "recorded/recorded.json"
 
 
 def recorded(needs, repeats, key):
-    pinned = [each for each in examples_of(FILE, "families") if key in each["row"]]
-    return law(authority="framework", needs=needs, repeats=repeats, pinned=pinned)
+    rows = [*examples_of(FILE, "families"), *model_examples()]
+    pinned = [each for each in rows if key in each["row"]]
+    oracle = {"lora_parameters": "peft"}.get(needs, "torch" if "flops" in needs else "transformers")
+    return law(authority="framework", oracle=oracle, needs=needs, repeats=repeats, pinned=pinned)
 
 
 def asked(question, row, *arguments, **options):
@@ -46,16 +51,22 @@ def test_recorded_parameters(calculator, row, **_):
 
 @recorded("active_parameters", "active_parameters_match_transformers", "active")
 def test_recorded_active_parameters(calculator, row, **_):
-    """Active parameters equal those recorded from transformers' models with experts."""
+    """Active parameters equal those recorded from transformers' models."""
     got = asked(calculator.active_parameters, row)
     calculator.assert_agrees(got, row["active"], "one token visits")
 
 
 @recorded("weight_bytes", "weight_bytes_match_transformers", "tables")
 def test_recorded_weight_bytes(calculator, row, **_):
-    """At 8 bits, weight bytes are the recorded parameters, with embedding and head at 16 bits."""
-    got = asked(calculator.weight_bytes, row, 8)
-    calculator.assert_agrees(got, row["parameters"] + row["tables"], "transformers' tensors take")
+    """Weight bytes are the recorded parameters: the embedding and the head at 16 bits, and the rest
+    at each of 4, 8 and 16."""
+    for bits in (8, 4, 16):
+        got = asked(calculator.weight_bytes, row, bits)
+        total_bits = 16 * row["tables"] + bits * (row["parameters"] - row["tables"])
+        least, most = total_bits // 8, (total_bits + 7) // 8
+        calculator.assert_agrees(
+            got, least, "transformers' tensors take", up_to=most, of=f"{bits} bits"
+        )
 
 
 @recorded("kv_cache_bytes", "cache_matches_transformers", "cache")
@@ -65,14 +76,12 @@ def test_recorded_cache(calculator, row, tokens, **_):
     calculator.assert_agrees(got, row["least_cache"], "transformers held", up_to=row["cache"])
 
 
-@recorded("lora_parameters", "adapters_match_peft", "adapters")
-def test_recorded_adapters(calculator, row, **_):
-    """The LoRA parameter count equals the one recorded from peft."""
-    is_dense = "active" not in row and "flops" in row
-    require(calculator.settings.any_shape or is_dense, "peft treats each such family differently")
-    calculator.assert_agrees(
-        asked(calculator.lora_parameters, row, 2), row["adapters"], "peft trained"
-    )
+@recorded("lora_parameters", "adapters_match_peft", "parameters")
+def test_recorded_adapters(calculator, config, row, **_):
+    """The LoRA parameter count equals the one recorded from peft. On experts, it may instead follow
+    one of the field's other conventions throughout."""
+    got = asked(calculator.lora_parameters, row, RECORDED_RANK)
+    assert_adapters(calculator, "lora_parameters", got, config, RECORDED_RANK, row.get("adapters"))
 
 
 @recorded("prefill_flops", "prefill_flops_match_torch", "work")
@@ -114,12 +123,18 @@ def test_recorded_decode_flops(calculator, row, tokens, **_):
 STEPS, MASTER_STEPS = examples_of(FILE, "training"), examples_of(FILE, "master")
 
 
+def require_pefts_adapters(calculator, config, recipe):
+    is_all_linear = recipe.get("method") != "full" and "targets" not in recipe
+    require(not is_all_linear or follows_peft(calculator, config), "its adapters are not peft's")
+
+
 def on_a_cpu(row):
     return lambda: row.get("cpu_autocast_peak", row["peak"])
 
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="training_memory",
     repeats="the_training_peak_is_the_traced_one",
     pinned=[each for each in STEPS if "gpus" not in each["recipe"]] + MASTER_STEPS,
@@ -129,9 +144,10 @@ def test_recorded_training_peaks(calculator, config, recipe, row, **_):
     if recipe.get("precision") == "master":
         takes_all = calculator.options_taken("training_memory", recipe) == recipe
         require(takes_all, "it lacks an option of this step")
-        got = master_step(calculator, config, recipe)
+        got = master_step(calculator, config, recipe)["bytes"]
     else:
         got = calculator.training_memory(config, **recipe)["bytes"]
+    require_pefts_adapters(calculator, config, recipe)
     assert_peak(
         calculator, got, row["peak"], is_rough=oracles.has_experts(config), or_else=on_a_cpu(row)
     )
@@ -139,6 +155,7 @@ def test_recorded_training_peaks(calculator, config, recipe, row, **_):
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs=["training_memory(gpus)", "training_memory(sharding)"],
     repeats="the_sharded_peak_is_the_traced_one",
     pinned=[each for each in STEPS if "gpus" in each["recipe"]],
@@ -146,4 +163,5 @@ def test_recorded_training_peaks(calculator, config, recipe, row, **_):
 def test_recorded_sharded_peaks(calculator, config, recipe, row, **_):
     """On several GPUs, peak training memory is within 3% of each recorded DDP or FSDP rank."""
     got = calculator.training_memory(config, **recipe)["bytes"]
+    require_pefts_adapters(calculator, config, recipe)
     assert_peak(calculator, got, row["peak"], is_rough=True, or_else=on_a_cpu(row))

@@ -4,6 +4,9 @@ A calculator need not read `quantization_config`, or its list of unquantized mod
 such a config. Each of those counts as declining. What it does read, it must read rightly.
 """
 
+import itertools
+import re
+
 from roofproof.golden.data import examples_of
 from roofproof.golden.published import rows as published
 from roofproof.golden.recorded.test_any_calculator import FILE
@@ -17,9 +20,12 @@ from roofproof.properties.calculator.serving import (
     serve,
 )
 from roofproof.properties.oracles.models import unquantized
+from roofproof.properties.oracles.weights import inventory
 from roofproof.spec.presets import preset
 
 FP8 = {"quant_method": "fp8"}
+EXPERT_MATRICES = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}  # and Mixtral's names
+NAMED_AS_IN_MIXTRAL = ("mixtral", "phimoe", "minimax_m2")
 CHECKPOINTS = [
     each
     for each in (*examples_of(FILE, "formats"), *examples_of(published.FILE, "checkpoints"))
@@ -67,6 +73,26 @@ def test_a_described_format_saves_its_bytes(calculator, config, row, **_):
     require_its_own_answer(serve(calculator, config, **ONE_SEQUENCE))
 
 
+def experts_in_every_spelling(config):
+    """Engines differ on how experts are listed: by that word, by their module in transformers, or
+    by each expert's matrices in the checkpoint. Their routers are listed too."""
+    paths = {"experts": None}
+    for name, shape in inventory(config).shapes.items():
+        module = name.rpartition(".")[0]
+        if re.search(r"router|\.gate$", module):
+            paths[module] = None
+        elif module.endswith(".experts") and name.endswith("down_proj"):
+            paths |= dict.fromkeys([module, f"{module}.gate_up_proj", f"{module}.down_proj"])
+            for expert, matrix in itertools.product(range(shape[0]), EXPERT_MATRICES):
+                paths[f"{module}.{expert}.{matrix}"] = None
+    if oracles.text_config(config).model_type not in NAMED_AS_IN_MIXTRAL:
+        return list(paths)
+    renamed = [path.replace(".mlp.", ".block_sparse_moe.") for path in paths]
+    for ours, theirs in EXPERT_MATRICES.items():
+        renamed = [path.replace(f".{ours}", f".{theirs}") for path in renamed]
+    return [*paths, *renamed]
+
+
 @law(
     authority="framework",
     needs="serving_memory",
@@ -76,9 +102,8 @@ def test_a_described_format_saves_its_bytes(calculator, config, row, **_):
 def test_unquantized_modules_are_found_by_their_paths(calculator, config, row, **_):
     """If the calculator reads a config's list of unquantized modules, listing every matrix by its
     path in transformers gives the 16-bit weights."""
-    is_dense = "active" not in row
-    require(calculator.settings.any_shape or is_dense, "engines differ on how experts are listed")
-    listed, plain = [*row["paths"], "experts"], unquantized(config)
+    plain = unquantized(config)
+    listed = [*row["paths"], *(experts_in_every_spelling(plain) if "active" in row else ())]
     lists = {"ignored_layers": listed, "modules_to_not_convert": listed}  # vLLM's, transformers'
     refusals = ViolationError if row.get("unusual") else RefusedError
     at_16_bits = served_weights(calculator, plain, refusals)

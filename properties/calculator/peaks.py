@@ -13,12 +13,10 @@ from roofproof.harness.errors import (
     ViolationError,
     require,
 )
-from roofproof.properties import oracles
 from roofproof.spec.questions import Config
 
-DEEPEST_QUICK = 8  # layers; a real model's trace takes seconds
 _DENSE, _ROUGH = 0.01, 0.03  # the second for experts, and for several GPUs
-_SLACK_BYTES = 2**18  # token ids, buffers and scalars, which matter only in a tiny model
+SLACK_BYTES = 2**18  # token ids, buffers and scalars, which matter only in a tiny model
 _ONE_STEP = {"method": "full", "batch": 1, "seq_len": 16}
 
 
@@ -40,8 +38,9 @@ def assert_peak(
             got["total"] - got["overhead"],
             want,
             "the real step peaks at",
-            within=(_ROUGH if is_rough else _DENSE) * want + _SLACK_BYTES,
+            within=(_ROUGH if is_rough else _DENSE) * want + SLACK_BYTES,
             of="the total less the overhead",
+            figure=got["total"],
         )
     except DisagreementError as error:
         if not or_else:
@@ -52,41 +51,36 @@ def assert_peak(
             raise error from None
 
 
-def require_quick_to_trace(calculator: CalculatorSubject, config: Config) -> None:
-    shallow = oracles.text_config(config).num_hidden_layers <= DEEPEST_QUICK
-    require(shallow or calculator.settings.profile != "quick", "a deep model needs --profile ci")
-
-
 def if_covered(
     calculator: CalculatorSubject, config: Config, recipe: Mapping[str, Any], what: str
 ) -> CheckedDict:
-    """The buckets of a step that no calculator has to cover. It may raise anything to say so."""
+    """The answer for a step that no calculator has to cover. It may raise anything to say so."""
     try:
-        buckets: CheckedDict = calculator.training_memory(config, **recipe)["bytes"]
+        answer: CheckedDict = calculator.training_memory(config, **recipe)
     except (DeclinedError, ViolationError) as error:
         if isinstance(error, ViolationError) and not error.__cause__:
             raise
         raise NotApplicableError(f"it does not cover {what}") from None
-    return buckets
+    return answer
 
 
 def master_step(
     calculator: CalculatorSubject, config: Config, recipe: Mapping[str, Any]
 ) -> CheckedDict:
-    """The buckets under precision="master", of a calculator that knows that name.
+    """The answer under precision="master", of a calculator that knows that name.
 
     One that does not may raise, or may treat the name as it treats any unknown one.
     """
     what = 'precision="master"'
-    known = if_covered(calculator, config, {**recipe, **_ONE_STEP}, what)["total"]
+    known = if_covered(calculator, config, {**recipe, **_ONE_STEP}, what)["bytes"]["total"]
     try:
         made_up = {**recipe, **_ONE_STEP, "precision": "no-such-precision"}
-        unknown = if_covered(calculator, config, made_up, what)["total"]
+        unknown = if_covered(calculator, config, made_up, what)["bytes"]["total"]
     except NotApplicableError:
         unknown = None
     require(known != unknown, f"it takes {what} as it takes a made-up name")
     try:
-        buckets: CheckedDict = calculator.training_memory(config, **recipe)["bytes"]
+        answer: CheckedDict = calculator.training_memory(config, **recipe)
     except (DeclinedError, RefusedError):
         raise NotApplicableError(f"it does not cover this step with {what}") from None
-    return buckets
+    return answer

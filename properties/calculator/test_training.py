@@ -6,9 +6,12 @@ from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases
 from roofproof.properties import oracles
+from roofproof.properties.calculator.adapters import DEFAULT_RANK, assert_adapters
 from roofproof.properties.calculator.serving import require_a_wide_dense_model
+from roofproof.properties.calculator.steps import follows_peft
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
+from roofproof.properties.strategies.production import production_configs
 from roofproof.properties.strategies.recipes import recipes, trained_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import ranks
@@ -29,9 +32,18 @@ RECIPES = {
         for method in METHODS
     ],
 }
+EVERY_FAMILY_PINNED = RECIPES | {
+    "pinned": RECIPES["pinned"]
+    + [
+        {"config": config, "recipe": {"method": "qlora", "batch": 1, "seq_len": 2048}}
+        for config in production_configs()
+    ]
+}
+_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_LEAST_USABLE = 0.9  # of a GPU's memory, in a calculator that keeps some of it free
 
 
-@law(authority="mathematics", needs="training_memory", **RECIPES)
+@law(authority="mathematics", needs="training_memory", **EVERY_FAMILY_PINNED)
 def test_training_buckets_sum_to_the_total(calculator, config, recipe):
     """The parts of a training step's `bytes` sum to its total."""
     recipe = calculator.options_taken("training_memory", recipe)
@@ -58,22 +70,41 @@ def test_training_memory_never_falls(calculator, config, recipe):
         assert next_up < far_up, f"the total does not depend on {name}"
 
 
-@law(authority="mathematics", needs="training_memory(gpu)", **RECIPES | {"examples": 4})
+@law(
+    authority="mathematics",
+    needs="training_memory(gpu)",
+    effort="few examples",
+    **EVERY_FAMILY_PINNED,
+)
 def test_the_largest_step_does_fit(calculator, config, recipe):
-    """`max_batch` and `max_seq_len` fit on the GPU, and one more of either does not."""
+    """`max_batch` and `max_seq_len` fit on the GPU, and one more of either does not. A calculator
+    may keep up to a tenth of the memory free, and may stop at the model's longest sequence."""
     recipe = calculator.options_taken("training_memory", recipe)
     got, card = calculator.training_memory(config, **recipe, gpu="l40s"), find_card("l40s")
+
+    def total(**change):
+        return calculator.training_memory(config, **recipe | change)["bytes"]["total"]
+
     for name in ("batch", "seq_len"):
         most = int(got[f"max_{name}"])
+        if most:
+            taken = total(**{name: most})
+            assert taken <= card.nominal_bytes, f"max_{name} is {most:,}, which takes {taken:,}"
+        if name == "seq_len" and most == oracles.setting(config, *_LIMITS):
+            continue
         assert got["fits"] == (recipe[name] <= most), f"fits is {got['fits']} at {name} {most:,}"
-        for size in {most, most + 1} - {0}:
-            total = calculator.training_memory(config, **recipe | {name: size})["bytes"]["total"]
-            wrong = total > card.nominal_bytes if size == most else total <= card.memory_bytes
-            assert not wrong, f"max_{name} is {most:,}, but {size:,} takes {total:,} bytes"
+        taken = total(**{name: most + 1})
+        if taken > card.memory_bytes:
+            continue
+        one_more = calculator.training_memory(config, **recipe | {name: most + 1}, gpu="l40s")
+        is_kept_free = taken > _LEAST_USABLE * card.memory_bytes and not one_more["fits"]
+        assert is_kept_free, f"max_{name} is {most:,}, but {most + 1:,} takes {taken:,} bytes"
+        calculator.note_convention("training_memory", "some of a GPU's memory kept free")
 
 
 @law(
     authority="framework",
+    oracle="peft",
     needs=["training_memory(rank)", "training_memory(targets)"],
     config=trained_configs,
     rank=ranks,
@@ -87,12 +118,15 @@ def test_targeted_adapters_match_peft(calculator, config, rank, targets):
     require(modules >= set(targets.split(",")), "the model has no matrices of those names")
     recipe = {"method": "lora", "batch": 1, "seq_len": 16, "rank": rank, "targets": targets}
     got = calculator.training_memory(config, **recipe)["adapter_parameters"]
+    on_attention = set(targets.split(",")) <= set(MATRICES[:4])
+    require(on_attention or follows_peft(calculator, config), "its experts are not peft's")
     want = oracles.adapter_parameters(config, rank, targets)
     calculator.assert_agrees(got, want, "peft trains", of="the adapters")
 
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="training_memory",
     config=trained_configs,
     pinned=on_edge_configs(),
@@ -119,9 +153,7 @@ def test_state_does_not_grow_with_the_sequence(calculator, config):
     adapter parameter."""
     got = calculator.training_memory(config, method="lora", batch=1, seq_len=2**20)
     adapters, weights = got["adapter_parameters"], got["bytes"]["weights"]
-    calculator.assert_agrees(
-        adapters, oracles.adapter_parameters(config, 16), "peft trains", of="the adapters"
-    )
+    assert_adapters(calculator, "training_memory", adapters, config, DEFAULT_RANK)
     # From bf16 adapters, gradients and moments, to fp32 ones beside a master copy.
     least, most = (weights + each * adapters for each in (8, 20))
     calculator.assert_agrees(

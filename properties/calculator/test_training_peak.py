@@ -1,16 +1,25 @@
 """Fine-tuning memory against real transformers, peft, bitsandbytes and FSDP steps."""
 
-import functools
-
 from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import ranked, singly
 from roofproof.properties import oracles
-from roofproof.properties.calculator.peaks import assert_peak, require_quick_to_trace
+from roofproof.properties.calculator.steps import (
+    assert_peak_of,
+    assert_state_of,
+    follows_peft,
+    live_step,
+    require_that_peft_runs,
+)
 from roofproof.properties.oracles import peaks
 from roofproof.properties.strategies.edges import small
+from roofproof.properties.strategies.production import every_step
 from roofproof.properties.strategies.recipes import (
+    is_a_master_step,
+    is_sharded,
     peak_recipes,
     pinned_step,
+    recipes,
     shardable_configs,
     sharded_recipes,
     sizable,
@@ -21,8 +30,25 @@ from roofproof.spec.recipe import OPTIMIZERS, Recipe
 ONE_STEP = {"batch": 1, "seq_len": 16}
 
 
+def steps_on_one_gpu(config):
+    steps = (
+        each for each in every_step(config) if not (is_sharded(each) or is_a_master_step(each))
+    )
+    return [{"recipe": each} for each in steps]
+
+
+def sharded_steps(config):
+    return [{"recipe": each} for each in every_step(config) if is_sharded(each)]
+
+
+def steps_in_reverse(config):
+    """So that two workers trace different steps, and then find each other's in the cache."""
+    return [{"recipe": each} for each in reversed(every_step(config))]
+
+
 @law(
     authority="framework",
+    oracle="transformers",
     measures_error=True,
     needs="training_memory",
     config=traceable_configs,
@@ -32,26 +58,48 @@ ONE_STEP = {"batch": 1, "seq_len": 16}
         # A large tied embedding, which is often drawn, hides the optimizer's own peak.
         pinned_step(sizable(), "full", 64, optimizer="adamw_foreach"),
     ],
+    on_a_model=steps_on_one_gpu,
     examples=5,
     effort="few examples",
 )
 def test_the_training_peak_is_the_traced_one(calculator, config, recipe):
-    """Peak training memory is within 1% of a traced transformers step, or 3% with experts."""
-    _assert_peak(calculator, config, recipe, is_rough=oracles.has_experts(config))
+    """Peak training memory is within 1% of a traced transformers step, or 3% with experts and
+    outside the Llama, Mistral, Qwen, Gemma, Granite and Phi-3 designs."""
+    assert_peak_of(calculator, config, live_step(calculator, config, recipe))
 
 
 @law(
     authority="framework",
-    needs=["training_memory(gpus)", "training_memory(sharding)"],
+    oracle="transformers",
+    needs="training_memory(gpus)",
     config=shardable_configs,
     recipe=sharded_recipes(),
     pinned=[pinned_step(sizable(num_hidden_layers=3), "full", 256, gpus=4, sharding="fsdp")],
+    on_a_model=sharded_steps,
     examples=2,
     effort="few examples",
 )
 def test_the_sharded_peak_is_the_traced_one(calculator, config, recipe):
     """On several GPUs, peak training memory is within 3% of one traced DDP or FSDP rank."""
-    _assert_peak(calculator, config, recipe, is_rough=True)
+    assert_peak_of(calculator, config, live_step(calculator, config, recipe))
+
+
+@law(
+    authority="framework",
+    oracle="transformers",
+    needs="training_memory",
+    repeats="the_training_peak_is_the_traced_one",
+    config=traceable_configs,
+    recipe=recipes,
+    pinned=[pinned_step(sizable(), "full", 64, optimizer="adamw_foreach")],
+    on_a_model=steps_in_reverse,
+    examples=1,  # recorded_training_state_of_every_family has many more
+    effort="few examples",
+)
+def test_training_state_is_the_traced_one(calculator, config, recipe):
+    """A step's adapters are peft's, and its weights and `state_bytes` are within 1% of those that
+    a traced step holds."""
+    assert_state_of(calculator, config, live_step(calculator, config, recipe))
 
 
 @law(
@@ -70,13 +118,15 @@ def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
         calculator.training_memory(config, method=method, optimizer=name, **ONE_STEP)["state_bytes"]
         for name in ("sgd", optimizer)
     )
-    require_quick_to_trace(calculator, config)
+    require_that_peft_runs(calculator, config, {"method": method})
+    require(method == "full" or follows_peft(calculator, config), "its adapters are not peft's")
     want = peaks.traced_state(config, Recipe(method, optimizer=optimizer)).optimizer
     calculator.assert_agrees(got - stateless, want, "the real one holds", of=f"{optimizer}'s state")
 
 
 @law(
     authority="framework",
+    oracle="bitsandbytes",
     needs="training_memory",
     config=traceable_configs,
     pinned=[{"config": sizable()}],
@@ -86,7 +136,7 @@ def test_optimizer_state_is_the_real_one(calculator, config, method, optimizer):
 def test_four_bit_weights_are_bitsandbytes(calculator, config):
     """Under QLoRA, the frozen weights take the bytes that bitsandbytes stores."""
     got = calculator.training_memory(config, method="qlora", **ONE_STEP)["bytes"]["weights"]
-    require_quick_to_trace(calculator, config)
+    require_that_peft_runs(calculator, config, {"method": "qlora"})
     want = peaks.traced_state(config, Recipe("qlora")).frozen_weights
     calculator.assert_agrees(got, want, "bitsandbytes holds", of="the weights")
 
@@ -101,17 +151,3 @@ def test_the_trace_is_the_real_step(config, recipe):
     real = peaks.peak_of_a_real_step_on_the_cpu(config, Recipe(**recipe))
     assert real.bytes > real.resident_bytes > 2 * oracles.parameters(config), f"it counts {real}"
     assert traced == real, f"the trace counts {traced}, and the real step {real}"
-
-
-def _assert_peak(calculator, config, recipe, is_rough):
-    recipe = calculator.options_taken("training_memory", recipe)
-    got, step = calculator.training_memory(config, **recipe)["bytes"], Recipe(**recipe)
-    require_quick_to_trace(calculator, config)
-    on_a_cpu = functools.partial(peaks.peak_under_the_cpus_autocast, config, step)
-    assert_peak(
-        calculator,
-        got,
-        peaks.traced_peak(config, step).bytes,
-        is_rough=is_rough,
-        or_else=on_a_cpu if oracles.has_experts(config) else None,
-    )

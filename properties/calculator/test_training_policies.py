@@ -4,16 +4,13 @@ from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import DeclinedError, NotApplicableError, require
 from roofproof.harness.sampling.cases import ranked
 from roofproof.properties import oracles
-from roofproof.properties.calculator.peaks import (
-    assert_peak,
-    if_covered,
-    master_step,
-    require_quick_to_trace,
-)
-from roofproof.properties.oracles import peaks
+from roofproof.properties.calculator.peaks import if_covered
+from roofproof.properties.calculator.steps import assert_peak_of, live_step
 from roofproof.properties.strategies.configs import COMMON, configs
+from roofproof.properties.strategies.production import every_step
 from roofproof.properties.strategies.recipes import (
     QWEN_2_5_3B,
+    is_a_master_step,
     master_recipes,
     pinned_step,
     saving_recipes,
@@ -23,13 +20,17 @@ from roofproof.properties.strategies.recipes import (
 )
 from roofproof.properties.strategies.shapes import DEEP, TRACEABLE
 from roofproof.spec.cards import find_card
-from roofproof.spec.recipe import Recipe
 
 PEAK = "the_training_peak_is_the_traced_one"
 
 
+def master_steps(config):
+    return [{"recipe": each} for each in every_step(config) if is_a_master_step(each)]
+
+
 @law(
     authority="framework",
+    oracle="transformers",
     needs="training_memory(precision)",
     repeats=PEAK,
     config=traceable_configs,
@@ -45,21 +46,19 @@ PEAK = "the_training_peak_is_the_traced_one"
             sharding="fsdp",
         )
     ],
+    on_a_model=master_steps,
     examples=1,  # recorded_training_peaks has many more
     effort="few examples",
 )
 def test_the_master_peak_is_the_traced_one(calculator, config, recipe):
     """With precision="master", peak training memory is within 1% of a step traced under FSDP2's
     bf16 policy, or 3% with experts."""
-    recipe = calculator.options_taken("training_memory", recipe)
-    got = master_step(calculator, config, recipe)
-    require_quick_to_trace(calculator, config)
-    want = peaks.traced_peak(config, Recipe(**recipe)).bytes
-    assert_peak(calculator, got, want, is_rough=oracles.has_experts(config))
+    assert_peak_of(calculator, config, live_step(calculator, config, recipe))
 
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="training_memory",
     repeats=PEAK,
     config=configs("phi", "starcoder2", shapes=TRACEABLE),
@@ -71,10 +70,9 @@ def test_the_master_peak_is_the_traced_one(calculator, config, recipe):
 def test_the_peak_follows_cudas_autocast(calculator, config, recipe):
     """For a model with LayerNorm, peak training memory is within 3% of a step in which layer_norm
     and pow run in fp32, as CUDA's autocast runs them."""
-    recipe = calculator.options_taken("training_memory", recipe)
-    got = if_covered(calculator, config, recipe, "training with LayerNorm")
-    require_quick_to_trace(calculator, config)
-    assert_peak(calculator, got, peaks.traced_peak(config, Recipe(**recipe)).bytes, is_rough=True)
+    step = live_step(calculator, config, recipe)
+    if_covered(calculator, config, step, "training with LayerNorm")
+    assert_peak_of(calculator, config, step)
 
 
 @law(

@@ -1,8 +1,8 @@
 """Parameters, weight bytes and adapters."""
 
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
 from roofproof.properties import oracles
+from roofproof.properties.calculator.adapters import assert_adapters
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.workloads import bit_widths, ranks
@@ -10,6 +10,7 @@ from roofproof.properties.strategies.workloads import bit_widths, ranks
 
 @law(
     authority="framework",
+    oracle="transformers",
     measures_error=True,
     needs="parameters",
     config=configs(wide=True),
@@ -25,6 +26,7 @@ def test_parameters_match_transformers(calculator, config):
 
 @law(
     authority="framework",
+    oracle="transformers",
     measures_error=True,
     needs="active_parameters",
     config=configs(),
@@ -42,6 +44,7 @@ def test_active_parameters_match_transformers(calculator, config):
 
 @law(
     authority="framework",
+    oracle="transformers",
     measures_error=True,
     needs="weight_bytes",
     config=configs(wide=True),
@@ -90,6 +93,7 @@ def test_weights_take_two_bytes_a_parameter(calculator, config):
 
 @law(
     authority="framework",
+    oracle="peft",
     measures_error=True,
     needs="lora_parameters",
     config=configs(),
@@ -98,14 +102,10 @@ def test_weights_take_two_bytes_a_parameter(calculator, config):
     examples=10,
 )
 def test_adapters_match_peft(calculator, config, rank):
-    """The LoRA parameter count equals what peft trains for all-linear."""
-    unusual = oracles.has_experts(config) or oracles.is_recurrent(config)
-    require(
-        calculator.settings.any_shape or not unusual,
-        "peft treats each expert or recurrent family differently",
-    )
+    """The LoRA parameter count equals what peft trains for all-linear. On experts, it may instead
+    follow one of the field's other conventions throughout."""
     got = calculator.lora_parameters(config, rank)
-    calculator.assert_agrees(got, oracles.adapter_parameters(config, rank), "peft trains")
+    assert_adapters(calculator, "lora_parameters", got, config, rank)
 
 
 @law(

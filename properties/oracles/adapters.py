@@ -8,7 +8,7 @@ import torch
 
 from roofproof.compat.bitsandbytes_import import import_bitsandbytes
 from roofproof.properties.oracles.asking import cached_oracle
-from roofproof.properties.oracles.models import build
+from roofproof.properties.oracles.models import build, text_config
 from roofproof.spec.questions import Config
 
 _MIXER_CLASSES = "Attention|DeltaNet|[MB]amba.*Mixer"
@@ -45,6 +45,10 @@ def adapter_parameters(config: Config, rank: int, targets: str = "all-linear") -
     return sum(p.numel() for p in model.parameters() if p.requires_grad)
 
 
+def peft_refuses_all_linear(config: Config) -> bool:
+    return text_config(config).model_type in _PEFT_REFUSES_OUT_PROJ
+
+
 @cached_oracle
 def adapter_sites(config: Config) -> AdapterSites:
     from transformers.pytorch_utils import Conv1D
@@ -68,6 +72,6 @@ def adapter_sites(config: Config) -> AdapterSites:
             edges["routers"] += own
         elif is_linear and module is not model.get_output_embeddings():
             edges["mixers" if module in in_mixers else "other_matrices"] += own
-            if path.endswith("out_proj") and model.config.model_type in _PEFT_REFUSES_OUT_PROJ:
+            if path.endswith("out_proj") and peft_refuses_all_linear(config):
                 edges["refused"] += own
     return AdapterSites(*(edges[site] for site in AdapterSites._fields))

@@ -106,6 +106,15 @@ def zero2_recipes(choose: Choose) -> Drawn:
     return {"method": "full", **sizes, "gpus": choose([2, 4], [8]), "sharding": "zero2"}
 
 
+def is_a_master_step(recipe: Drawn) -> bool:
+    return recipe.get("precision") == "master"
+
+
+def is_sharded(recipe: Drawn) -> bool:
+    """Over several GPUs, with any `sharding`."""
+    return "gpus" in recipe
+
+
 def sizable(model_type: str = "llama", **keys: Any) -> Drawn:
     """Few layers, so that it traces quickly, and wide enough that no fixed slack hides an error."""
     sizes = {"hidden_size": 1024, "intermediate_size": 3072, "head_dim": 128, "vocab_size": 2048}

@@ -68,7 +68,7 @@ class CheckOptions:
     any_shape: bool = _option(
         False,
         "flag",
-        "Try a kernel on more shapes, and a calculator's adapters and formats on more families.",
+        "Try a kernel on more shapes.",
     )
     tight: bool = _option(
         False,

@@ -7,6 +7,7 @@ from roofproof.spec.cards import find_card
 from tests.faults import Fault
 from tests.faults.planting import altering, fault, misreading
 from tests.faults.serving import FOLLOWER_FAULTS
+from tests.faults.training import EVERY_FAMILY_FAULTS
 
 
 def with_all_the_nominal_memory(right, config, *, gpu, context, chats):
@@ -41,6 +42,7 @@ def with_only_attention_listed(config):
 
 ROW_FAULTS = {
     **FOLLOWER_FAULTS,
+    **EVERY_FAMILY_FAULTS,
     "every described format is FP8": misreading(
         "a_described_format_saves_its_bytes", "serving_memory", quantization_config=in_fp8
     ),

@@ -12,6 +12,8 @@ from tests.faults.planting import altering, fault
 
 MASTER, ZERO2 = "the_master_peak_is_the_traced_one", "a_zero2_fit_has_room_for_deepspeed"
 AUTOCAST = "the_peak_follows_cudas_autocast"
+PEAKS, SHARDED_PEAKS = "recorded_peaks_of_every_family", "recorded_sharded_peaks_of_every_family"
+STATES = "recorded_training_state_of_every_family"
 ORDERED = "expected_decode_is_no_faster_than_its_floor"
 TOUCHED = "expected_decode_reads_the_experts_touched"
 
@@ -50,6 +52,23 @@ def following_the_cpus_autocast():
     return types.SimpleNamespace(training_memory=training_memory)
 
 
+def high_only_on(law, path, option, value):
+    """By 10%, for one family under one value of one option."""
+
+    def broken(right, config, **recipe):
+        is_there = config["model_type"] == "granite" and recipe.get(option) == value
+        return scaled(right(config, **recipe), path, 1.1 if is_there else 1)
+
+    return fault(law, "training_memory", broken)
+
+
+def scaled(answer, path, factor):
+    key = path.removeprefix("bytes.")
+    if key == path:
+        return answer | {key: answer[key] * factor}
+    return answer | {"bytes": answer["bytes"] | {key: answer["bytes"][key] * factor}}
+
+
 def expecting(law, seconds):
     """`seconds` is given a function from a batch to the sound decode step, and the batch."""
 
@@ -66,7 +85,19 @@ def with_no_expert_shared(decode, batch):
     return decode(batch)["seconds"] + (batch - 1) * added
 
 
+EVERY_FAMILY_FAULTS = {
+    "one family's peak is high under Lion": high_only_on(PEAKS, "bytes.total", "optimizer", "lion"),
+    "one family's peak is high under zero2": high_only_on(
+        SHARDED_PEAKS, "bytes.total", "sharding", "zero2"
+    ),
+    "one family's adapters are high under FSDP": high_only_on(
+        STATES, "adapter_parameters", "sharding", "fsdp"
+    ),
+}
 TRAINING_FAULTS = {
+    "the state is 10% high": altering(
+        "training_state_is_the_traced_one", "training_memory", "state_bytes", lambda n, **_: 1.1 * n
+    ),
     "master keeps a whole bf16 copy on each rank": taking_master_for("mixed"),
     "master keeps its state in bf16": taking_master_for("bf16"),
     "zero2 fits only with its state in bf16": fitting_in_bf16("fits", "max_batch", "max_seq_len"),

@@ -19,7 +19,7 @@ from roofproof.request import all_laws
 from roofproof.spec.cards import GIB
 from roofproof.spec.presets import preset
 
-EXACT = CalculatorSubject("exact", impl, Settings(any_shape=True))
+EXACT = CalculatorSubject("exact", impl, Settings())
 
 
 def real(name):

@@ -63,6 +63,7 @@ class Law:
     effort: Effort = "every family"
     repeats: str | None = None
     oracle: str | None = None
+    on_a_model: Callable[[Any], Sequence[Example]] | None = None
     source: LawSource | None = None
     other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
 
@@ -152,6 +153,7 @@ def law(
     *,
     needs: str | Sequence[str] = (),
     pinned: Sequence[Example] = (),
+    on_a_model: Callable[[Any], Sequence[Example]] | None = None,
     examples: int = 50,
     authority: str | None = None,
     oracle: str | None = None,
@@ -169,6 +171,8 @@ def law(
         "serving_memory(tp)", or the answer key "serving_memory[startup_cache_bytes]".
     pinned: edge cases, which run first. Next come the configs that `effort` asks for, and then
         `examples` free ones, or more in a deeper profile.
+    on_a_model: from a config that the user gave to the other arguments of each example to try on
+        it. These take the place of the default profile's generated examples.
     authority: why the law is true; one of AUTHORITIES.
     oracle: the outside truth that a calculator's figures are compared with, such as "peft". Only
         such comparisons make it VERIFIED.
@@ -198,6 +202,7 @@ def law(
             effort=effort,
             repeats=repeats,
             oracle=oracle,
+            on_a_model=on_a_model,
         )
         for need in declared.needs:
             check_need(declared.kind, need)

@@ -103,7 +103,8 @@ class LawRun:
     def _pinned_examples(self) -> tuple[Sequence[Example], Sequence[Example]]:
         """Those to try before the generated examples, and those to try after them."""
         if self.model:  # lengths that are derived from the model are more useful
-            return [], []
+            own = self.law.on_a_model(self.model.config) if self.law.on_a_model else []
+            return [self._fixed | each for each in own], []
         if self.law.kind in KERNEL_KINDS:  # each pin names an edge, and shrinking is slow
             return self.law.pinned, []
         # Hypothesis shrinks only what it drew, so a large pinned example is the last resort.
@@ -162,7 +163,8 @@ class LawRun:
         law, settings = self.law, self.settings
         depth = PROFILES[settings.profile]
         if self.model:
-            examples = min(_EXAMPLES_ON_A_MODEL, law.examples) * depth
+            rounds = depth - 1 if law.on_a_model else depth
+            examples = min(_EXAMPLES_ON_A_MODEL, law.examples) * rounds
             return SamplingPlan(settings.seed, examples=examples)
 
         examples = law.examples * depth
