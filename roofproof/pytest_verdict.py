@@ -115,7 +115,7 @@ class _Run:
         ]
         if was_interrupted:
             problems.append("The run was interrupted.")
-        gate = Gate(outcomes, [], [], [])
+        gate = Gate(outcomes, [])
         try:
             gate = judge_run(self.expectations, outcomes)
             if not problems:
@@ -147,9 +147,9 @@ class _Judge:
         run.messages[report.nodeid, getattr(report, "node", None)] = message
         if message.outcome and run.is_complete:
             gate = run.judge()
-            if gate.problems and not report.failed:
+            if gate.objections and not report.failed:
                 report.outcome = "failed"
-                report.longrepr = "\n".join(gate.problems + gate.warnings)
+                report.longrepr = "\n".join(gate.objections + gate.warnings)
                 vars(report).pop("wasxfail", None)
 
     @pytest.hookimpl(tryfirst=True)
@@ -158,7 +158,7 @@ class _Judge:
         was_interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         for run in self._runs.values():
             gate = run.gate or run.judge(was_interrupted=was_interrupted and not session.shouldstop)
-            if not gate.problems:
+            if not gate.objections:
                 continue
             if session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -175,5 +175,6 @@ class _Judge:
         terminalreporter.section("roofproof")
         for run in self._runs.values():
             if run.gate:
-                for line in overview(run.gate, verbose=terminalreporter.verbosity > 0):
+                verbose = terminalreporter.verbosity > 0
+                for line in overview(run.gate, run.options, verbose=verbose):
                     terminalreporter.write_line(printable(line))

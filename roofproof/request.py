@@ -10,6 +10,7 @@ from typing import Any
 
 from roofproof.configs import load_configs
 from roofproof.harness.declaring.law import Law, laws_in, users_laws
+from roofproof.harness.known.accepted_gaps import read_accepted_gaps
 from roofproof.harness.known.entries import KnownFailures, read_known_failures
 from roofproof.harness.known.scopes import Facts
 from roofproof.harness.options import CheckOptions
@@ -54,7 +55,14 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
     laws = [law for law in every_law.values() if law.name in named_laws or not named_laws]
 
     known = _known_failures(options, every_law, models, families)
+    file = options.known_failures_to_read()
+    accepted_gaps = read_accepted_gaps(file) if file else []
     if not options.write_known:
+        warnings += [
+            f"{file}: the gap of {each.name} still has a placeholder for its reason."
+            for each in accepted_gaps
+            if each.reason.startswith("TODO")
+        ]
         for entries in known.values():
             warnings += [warning for entry in entries for warning in entry.warnings]
 
@@ -69,8 +77,11 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         named_laws=named_laws,
         named_families=() if ALL_FAMILIES in family_names else families,
         named_models=[model.name for model in models],
-        has_a_calculator=any(each.kind == "calculator" for each in subjects),
+        families=families or EVERY_FAMILY,
+        calculators=[each.name for each in subjects if each.kind == "calculator"],
         kernels=[each.name for each in subjects if each.kind in KERNEL_KINDS],
+        accepted_gaps=accepted_gaps,
+        accepts_every_gap=options.write_known is not None,
         strict=options.strict,
         tolerance=options.tolerance,
         warnings=warnings,

@@ -20,6 +20,9 @@ WITHOUT_AN_ORACLE = {
     "serving_memory": ("bytes.activations", "bytes.overhead"),
 }
 
+# For these, any length is as good as a long one.
+INDEPENDENT_OF_LENGTH = ("bytes.weights", "adapter_parameters", "state_bytes")
+
 _WIDTHS = ("hidden_size", "n_embd", "n_embed", "d_model")
 _DEPTHS = (
     "num_hidden_layers",

@@ -39,7 +39,7 @@ KINDS = {
             "a calculator",
             "A module or object with sizing functions.",
             "roofproof.contracts.calculator:CalculatorSubject",
-            needs=("tight", "vllm"),
+            needs=("vllm",),
             is_kernel=False,
             saves_in_a_subfolder=False,
         ),

@@ -34,6 +34,7 @@ LEAST_OUTSIDE_TORCH_GIB = min(each["row"]["non_torch_gib"] for each in LOGS)
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="parameters",
     repeats="parameters_match_transformers",
     pinned=REAL_MODELS,
@@ -45,6 +46,7 @@ def test_real_models_parameters(calculator, config, row, **_):
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="kv_cache_bytes",
     repeats="cache_matches_transformers",
     pinned=[
@@ -75,6 +77,7 @@ def served(calculator, config, row):
 
 @law(
     authority="published",
+    oracle="vLLM's logs",
     needs="serving_memory",
     repeats="serving_holds_the_real_weights",
     pinned=LOGS,
@@ -164,6 +167,7 @@ def test_no_engine_beats_the_floor(calculator, config, row, **_):
 
 @law(
     authority="published",
+    oracle="published runs",
     needs="training_memory",
     repeats="the_training_peak_is_the_traced_one",
     pinned=examples_of(FILE, "training"),
@@ -185,11 +189,13 @@ def test_peaks_match_published_runs(calculator, config, row, **_):
         "the run peaked at",
         within=share * want,
         of="the total less the overhead",
+        figure=got["total"],
     )
 
 
 @law(
     authority="published",
+    oracle="data sheets",
     needs="peak_flops",
     pinned=[
         {"gpu": each["row"]["gpu"], "dtype": dtype, **each}

@@ -26,13 +26,13 @@ UNSPLIT = [
 ON_ROWS = {"authority": "framework", "needs": FOLLOWS_VLLM}
 
 
-@law(**ON_ROWS, repeats="weights_match_vllm", pinned=RUNNING)
+@law(**ON_ROWS, oracle="vLLM", repeats="weights_match_vllm", pinned=RUNNING)
 def test_recorded_vllm_weights(calculator, config, options, vllm, **_):
     """The weights per GPU are within 1% of all that vLLM held after loading."""
     following.judge_weights(calculator, config, options, VllmAnswer.from_json(vllm))
 
 
-@law(**ON_ROWS, repeats="startup_cache_matches_vllm", pinned=RUNNING)
+@law(**ON_ROWS, oracle="vLLM", repeats="startup_cache_matches_vllm", pinned=RUNNING)
 def test_recorded_vllm_startup_cache(calculator, config, options, vllm, **_):
     """`startup_cache_bytes` is within 1% of what vLLM demanded for one request."""
     following.judge_startup_cache(calculator, config, options, VllmAnswer.from_json(vllm))
@@ -91,7 +91,7 @@ def test_what_fits_starts_in_vllm(calculator, config, options, vllm, **_):
 
 @law(
     authority="framework",
-    needs=["tight", FOLLOWS_VLLM],
+    needs=FOLLOWS_VLLM,
     pinned=[each for each in UNSPLIT if each["vllm"].get("least_blocks")],
 )
 def test_each_sequence_has_a_block_of_state(calculator, config, options, vllm, **_):

@@ -1,11 +1,12 @@
 """What the laws about serving and splitting share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.contracts.calculator import Band, CalculatorSubject
 from roofproof.harness.errors import (
+    DeclinedError,
     NotApplicableError,
     RefusedError,
     ViolationError,
@@ -20,6 +21,7 @@ from roofproof.spec.questions import Config
 ONE_SEQUENCE = {"gpu": "h100", "context": 1000, "chats": 1}
 SPLITS = ("tp", "pp", "dp", "ep")
 FOLLOWS_VLLM = "serving_memory[startup_cache_bytes]"  # the need of a law that only a follower obeys
+_LARGEST_BLOCK = 256  # tokens
 _MOST_SEQUENCES = 1024  # vLLM's largest default for max_num_seqs
 
 
@@ -99,13 +101,73 @@ def served_split(
     calculator: CalculatorSubject, config: Config, workload: dict[str, Any], tp: int, pp: int = 1
 ) -> Any:
     """None for a split that the calculator rightly refuses, or has no option for."""
-    if pp > 1 and calculator.lacks("serving_memory(pp)"):
+    split = {name: ways for name, ways in (("tp", tp), ("pp", pp)) if ways > 1}
+    if any(calculator.lacks(f"serving_memory({name})") for name in split):
         return None
-    split = {"tp": tp, "pp": pp} if pp > 1 else {"tp": tp}
     try:
         return serve_under_a_split(calculator, config, **workload, **split)
     except SplitRefusedError:
         return None
+
+
+def unless_declined(ask: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """None for one declined value of an option, so that a law can go on to the next."""
+    try:
+        return ask(*arguments, **options)
+    except (DeclinedError, SplitRefusedError):
+        return None
+
+
+def block_size(calculator: CalculatorSubject, config: Config) -> int:
+    """The tokens that it rounds a sequence's cache up to, as a paged engine does. Usually 1."""
+
+    def cache(context: int) -> Any:
+        return serve(calculator, config, **ONE_SEQUENCE | {"context": context})["bytes"]["kv_cache"]
+
+    one_token, size = cache(1), 1
+    while size < _LARGEST_BLOCK and cache(2 * size) == one_token:
+        size *= 2
+    is_a_block = size >= 8 and cache(size + 1) > one_token
+    if not is_a_block and not (size >= 8 and oracles.window(config)):
+        return 1
+    if is_a_block:
+        calculator.note_convention("serving_memory", f"a cache is whole blocks of {size} tokens")
+    return size
+
+
+def room_for_windows(calculator: CalculatorSubject, config: Config) -> int:
+    """By how many bytes one sequence's cache may stray from its layers' shares, where they differ.
+
+    A window may hold one token less, or be rounded to whole blocks.
+    """
+    if not oracles.window(config) and not keeps_a_state(config):
+        return 0
+    layers = [layer for layer in oracles.cached_layers(config) if layer.bytes(1)]
+    if len(set(layers)) == 1:
+        return 0
+    if (block := block_size(calculator, config)) > 1:
+        return 2 * block * sum(layer.bytes_per_token for layer in layers)
+    return sum(layer.bytes_per_token for layer in layers if layer.window)
+
+
+def paged_cache(config: Config, tokens: int, block: int) -> Iterator[Band]:
+    """One sequence's bytes in whole blocks. A window may be exact, or start within a block."""
+
+    def in_blocks(count: int) -> int:
+        return -(-count // block) * block
+
+    def cache(held_by_a_window: Callable[[int], int]) -> int:
+        size = 0
+        for layer in oracles.cached_layers(config):
+            count = in_blocks(tokens)
+            if layer.window:
+                count = min(count, held_by_a_window(layer.window))
+            size += layer.state_bytes + layer.bytes_per_token * count
+        return size
+
+    yield Band(cache(lambda window: window - 1), cache(lambda window: window))
+    for size in (cache(in_blocks), cache(lambda window: in_blocks(window) + block)):
+        yield Band(size, size)
 
 
 def check_fits(answer: Any, config: Config, chats: int, shortest: Callable[[], Any]) -> None:
@@ -152,6 +214,11 @@ def require_a_wide_dense_model(config: Config) -> None:
     require(is_wide, "it applies only to dense models at least 4,096 wide")
 
 
+def is_clamped(answer: Any) -> bool:
+    """A budget may stop at 0 where even an empty cache does not fit."""
+    return bool(answer["cache_budget_bytes"] == 0)
+
+
 def offered_bytes(answer: Any) -> Any:
-    """The memory that one GPU offers, according to the answer."""
+    """The memory that one GPU offers, according to the answer. If it is clamped, at most that."""
     return answer["cache_budget_bytes"] + answer["bytes"]["total"] - answer["bytes"]["kv_cache"]

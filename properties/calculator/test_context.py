@@ -3,7 +3,7 @@
 import math
 
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
+from roofproof.harness.errors import NotApplicableError, RefusedError, require
 from roofproof.harness.sampling.cases import cases
 from roofproof.properties import oracles
 from roofproof.properties.oracles import traffic
@@ -25,6 +25,7 @@ from roofproof.spec.presets import preset
 from roofproof.spec.questions import SEQUENCE_TERMS
 
 SPLIT_ATTENTION = "Ulysses and Ring attention, properties/oracles/split_attention.py"
+COLLECTIVES = "torch.distributed"
 TRAFFIC = ["ulysses_bytes", "ring_bytes"]
 SPLITS = [
     *on_edge_configs(degree=2, tokens=8),
@@ -54,11 +55,7 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     cache_is_linear = not oracles.is_recurrent(config)
     cache_is_linear &= 2 * tokens < (oracles.window(config) or math.inf)
     absent = {"mlp_recompute"} if not oracles.has_feed_forward(config) else set()
-    absent |= (
-        {"naive_scores"}
-        if not oracles.setting(config, "num_attention_heads", "n_head", "n_heads")
-        else set()
-    )
+    absent |= set() if oracles.attention_heads(config) else {"naive_scores"}
     for term in SEQUENCE_TERMS:
         assert whole[term] > 0 or term in absent, f"{term} takes no memory"
         if term == "kv_cache" and not cache_is_linear:
@@ -85,8 +82,9 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
 
 @law(
     authority="convention",
+    oracle="transformers",
     needs="sequence_bytes",
-    config=configs(*UNIFORM),
+    config=configs(),
     tokens=any_lengths,
     pinned=on_edge_configs(tokens=7),
     examples=25,
@@ -94,20 +92,26 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
 def test_sequence_terms_are_their_tensors(calculator, config, tokens):
     """On one rank, each term is the size of its 16-bit tensors: for example, `logits` is 2 × tokens
     × vocabulary bytes."""
-    got, model = calculator.sequence_bytes(config, tokens, 1), oracles.dimensions(config)
+    got, text = calculator.sequence_bytes(config, tokens, 1), oracles.text_config(config)
     shapes = {
-        "logits": [tokens, model.vocabulary],
-        "checkpoint_inputs": [model.layers, tokens, model.hidden],
-        "naive_scores": [model.heads, tokens, tokens],
+        "logits": [tokens, text.vocab_size],
+        "checkpoint_inputs": [text.num_hidden_layers, tokens, text.hidden_size],
+        "naive_scores": [oracles.attention_heads(config), tokens, tokens],
     }
-    if model.mlp_width:  # gate, activation, up and their product
-        shapes["mlp_recompute"] = [4, tokens, model.mlp_width]
+    if not oracles.attention_heads(config):
+        calculator.has_no_oracle("sequence_bytes", "it has no attention", figures=["naive_scores"])
+    if width := oracles.gated_mlp_width(config):  # gate, activation, up and their product
+        shapes["mlp_recompute"] = [4, tokens, width]
+    else:
+        why = "its layers do not all have one gated MLP"
+        calculator.has_no_oracle("sequence_bytes", why, figures=["mlp_recompute"])
     for term, shape in shapes.items():
         calculator.assert_agrees(got[term], 2 * math.prod(shape), f"{shape} takes", of=term)
 
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="sequence_bytes",
     config=configs(),
     tokens=lengths,
@@ -168,10 +172,11 @@ def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens)
 
 @law(
     authority="convention",
+    oracle=COLLECTIVES,
     own_oracle=SPLIT_ATTENTION,
     measures_error=True,
     needs="ulysses_bytes",
-    config=configs(*UNIFORM),
+    config=configs(),
     degree=head_degrees,
     tokens=split_lengths,
     pinned=SPLITS,
@@ -179,19 +184,20 @@ def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens)
 )
 def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, tokens):
     """Ulysses' bytes equal those counted at the collectives while Ulysses attention runs."""
-    heads = traffic.heads_of(config)
+    heads = _heads(calculator, "ulysses_bytes", config)
     require(heads.queries % degree == 0, "the degree must divide the heads")
-    got = calculator.ulysses_bytes(config, tokens, degree)
+    got = _ulysses_bytes(calculator, config, tokens, degree)
     want = traffic.sent_on_the_fake_group("ulysses", heads, tokens, degree)
     calculator.assert_agrees(got, want, "a running rank sends")
 
 
 @law(
     authority="convention",
+    oracle=COLLECTIVES,
     own_oracle=SPLIT_ATTENTION,
     measures_error=True,
     needs="ring_bytes",
-    config=configs(*UNIFORM),
+    config=configs(),
     degree=degrees,
     tokens=split_lengths,
     pinned=SPLITS,
@@ -199,7 +205,7 @@ def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, token
 )
 def test_ring_sends_what_a_real_ring_sends(calculator, config, degree, tokens):
     """Ring's bytes equal those counted at the sends while Ring attention runs."""
-    heads = traffic.heads_of(config)
+    heads = _heads(calculator, "ring_bytes", config)
     got = calculator.ring_bytes(config, tokens, degree)
     want = traffic.sent_on_the_fake_group("ring", heads, tokens, degree)
     calculator.assert_agrees(got, want, "a running rank sends")
@@ -224,10 +230,30 @@ def test_real_processes_attend_rightly_with_that_traffic(calculator, config, deg
     sends the bytes that the calculator gives."""
     heads = traffic.heads_of(config)
     require(heads.queries % degree == 0, "the degree must divide the heads")
-    for scheme in ("ulysses", "ring"):
-        got = getattr(calculator, f"{scheme}_bytes")(config, tokens, degree)
+    answers = {
+        "ulysses": _ulysses_bytes(calculator, config, tokens, degree),
+        "ring": calculator.ring_bytes(config, tokens, degree),
+    }
+    for scheme, got in answers.items():
         for rank, sent in enumerate(traffic.sent_over_gloo(heads, tokens, degree)):
             calculator.assert_agrees(got, sent[scheme], f"rank {rank} sends")
+
+
+def _heads(calculator, question, config):
+    if why := traffic.why_layers_differ(config):
+        calculator.has_no_oracle(question, why)
+    return traffic.heads_of(config)
+
+
+def _ulysses_bytes(calculator, config, tokens, degree):
+    """Some engines replicate KV heads, and others refuse a degree that does not divide them."""
+    try:
+        return calculator.ulysses_bytes(config, tokens, degree)
+    except RefusedError:
+        if traffic.heads_of(config).keys % degree == 0:
+            raise
+        calculator.note_convention("ulysses_bytes", "it replicates no KV heads")
+        raise NotApplicableError("it refuses a degree that does not divide the KV heads") from None
 
 
 def _few_ranks(config):
@@ -239,5 +265,5 @@ def _few_ranks(config):
 def _assert_ratio(calculator, config, tokens, degree, ratio):
     ring = calculator.ring_bytes(config, tokens, degree)
     assert (ring > 0) == (degree > 1), f"Ring sends {ring:,} bytes at degree {degree}"
-    ulysses = calculator.ulysses_bytes(config, tokens, degree)
+    ulysses = _ulysses_bytes(calculator, config, tokens, degree)
     calculator.assert_agrees(ulysses, ratio * ring, f"{ratio:.4g} times its Ring is")

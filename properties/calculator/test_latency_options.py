@@ -2,19 +2,32 @@
 
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
+from roofproof.harness.ledger import PLAIN_ANSWER
 from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.calculator.serving import asked_under_a_split, require_a_wide_dense_model
+from roofproof.properties.calculator import scaling
+from roofproof.properties.calculator.serving import (
+    asked_under_a_split,
+    require_a_wide_dense_model,
+    unless_declined,
+)
 from roofproof.properties.calculator.timing import PASSES, assert_times_follow
 from roofproof.properties.oracles.models import unquantized
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
+from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
-from roofproof.properties.strategies.workloads import any_lengths, batches, gpus, pass_options
+from roofproof.properties.strategies.workloads import (
+    any_lengths,
+    batches,
+    gpus,
+    pass_options,
+    tensor_degrees,
+)
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 
 HALVINGS = {"bits": 8, "quant": "fp8", "kv_bits": 8, "tp": 2}
+LONG_PROMPT = 8192
 LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
 
 
@@ -92,7 +105,7 @@ def test_each_option_halves_its_part_of_a_step(calculator, config, option, value
 @law(
     authority="mathematics",
     needs="pass_times",
-    config=configs(*UNIFORM, shapes=PRODUCTION),
+    config=configs(shapes=PRODUCTION),
     gpu=gpus,
     prompt=any_lengths,
     options=pass_options(),
@@ -159,6 +172,62 @@ def test_pass_options_combine(calculator, config, prompt, options):
         within=weights / 100,  # norms, scales and one token's cache
         of="the weights' bytes",
     )
+
+
+@law(
+    authority="mathematics",
+    oracle=PLAIN_ANSWER,
+    needs="pass_times",
+    config=configs(shapes=PRODUCTION),
+    degree=tensor_degrees,
+    pinned=[{"config": LLAMA, "degree": 16}],
+    repeats="each_option_halves_its_part_of_a_step",
+    examples=4,
+)
+def test_each_option_scales_a_pass_in_every_family(calculator, config, degree):
+    """A batch multiplies FLOPs and cache traffic, tp divides all but what a rank replicates, a
+    weight format shrinks the layers' weights, and kv_bits the cache. None changes anything else."""
+    tried = [{"batch": 3}, {"bits": 8}, {"bits": 4}, {"quant": "fp8"}, {"kv_bits": 8}]
+    tried += [{"tp": tp} for tp in sorted({2, degree} - {1})]
+    tried = [each for each in tried if calculator.options_taken("pass_times", each)]
+    require(tried, "it takes no batch, bits, quant, kv_bits or tp")
+    config = unquantized(config)
+
+    def times(prompt, **option):
+        return asked_under_a_split(
+            calculator.pass_times, config, gpu="h100", prompt=prompt, **option
+        )
+
+    short, long = times(1), times(LONG_PROMPT)
+    for option in tried:
+        got_short = unless_declined(times, 1, **option)
+        got_long = unless_declined(times, LONG_PROMPT, **option)
+        if not (got_short and got_long):
+            continue
+        ((name, value),) = option.items()
+        for kind in PASSES:
+            for prompt, plain, got in ((1, short, got_short), (LONG_PROMPT, long, got_long)):
+                pairs = (prompt + 1) * (prompt if kind == "prefill" else 1)
+                want = scaling.flops(config, name, value, plain[kind]["flops"], pairs)
+                calculator.assert_within_one_of(
+                    got[kind]["flops"],
+                    [want],
+                    "without it, its answer gives",
+                    of=f"the {kind}'s FLOPs with {name}={value}",
+                )
+            calculator.assert_within_one_of(
+                got_short[kind]["bytes"],
+                scaling.bytes_of_one_token(config, name, value, short[kind]["bytes"]),
+                "without it, its answer gives",
+                of=f"the bytes of a one-token {kind} with {name}={value}",
+            )
+        added = long["decode"]["bytes"] - short["decode"]["bytes"]
+        calculator.assert_within_one_of(
+            got_long["decode"]["bytes"] - got_short["decode"]["bytes"],
+            [scaling.cache_traffic(config, name, value).times(added)],
+            "without it, its answer gives",
+            of=f"the bytes that a long prompt adds to a decode step with {name}={value}",
+        )
 
 
 def _taken(calculator, options):

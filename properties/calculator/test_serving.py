@@ -2,16 +2,20 @@
 
 import math
 
+from roofproof.contracts.calculator import Band
 from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
-from roofproof.properties.calculator import vllm_bounds
+from roofproof.properties.calculator import tensors, vllm_bounds
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
+    block_size,
     check_fits,
     counts_encoders,
     follows_vllm,
+    is_clamped,
     may_stop_short,
     offered_bytes,
+    paged_cache,
     require_its_own_answer,
     serve,
     served_split,
@@ -60,6 +64,7 @@ def test_serving_parts_sum_to_the_total(calculator, config, **workload):
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="serving_memory",
     config=configs(),
     tokens=lengths,
@@ -69,19 +74,19 @@ def test_serving_parts_sum_to_the_total(calculator, config, **workload):
     effort="every key",
 )
 def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
-    """Each concurrent sequence holds the cache that transformers holds. A calculator that follows
-    vLLM may use the checkpoint's cache format, and 8 bits for a sparse indexer's keys."""
+    """Each concurrent sequence holds the cache that transformers holds, or that in whole blocks. A
+    calculator that follows vLLM may use the checkpoint's cache format, and 8 bits for a sparse
+    indexer's keys."""
     got = serve(calculator, config, gpu="h100", context=tokens, chats=chats)
     real = oracles.prefill(config, tokens)
     least, most = real.cache_bytes, real.cache_bytes_with_whole_windows
     if follows_vllm(got):
         least, most = vllm_bounds.cache_bytes(config, tokens, least, most)
-    calculator.assert_agrees(
-        got["bytes"]["kv_cache"],
-        chats * least,
-        "transformers holds",
-        up_to=chats * most,
-        of="the cache",
+    bands, cache = [Band(least, most)], got["bytes"]["kv_cache"]
+    if cache > chats * most and (block := block_size(calculator, config)) > 1:
+        bands = list(paged_cache(config, tokens, block))
+    calculator.assert_within_one_of(
+        cache, [band.times(chats) for band in bands], "transformers holds", of="the cache"
     )
     require_its_own_answer(got)
 
@@ -89,14 +94,19 @@ def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
 @law(authority="convention", needs="serving_memory", **WORKLOADS)
 def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workload):
     """A workload fits if and only if its cache is within the budget, and usable GPU memory is 75%
-    to 100% of nominal. A calculator that follows vLLM also needs room for `startup_cache_bytes`,
-    and may count whole blocks."""
+    to 100% of nominal. The budget may be clamped at 0. A calculator that follows vLLM also needs
+    room for `startup_cache_bytes`, and may count whole blocks."""
     got = serve(calculator, config, **workload)
     nominal = find_card(workload["gpu"]).nominal_bytes
     shortest = workload | {"context": 1}
     check_fits(got, config, workload["chats"], lambda: serve(calculator, config, **shortest))
     offered = offered_bytes(got)
-    assert 0.75 * nominal < offered <= nominal, f"a GPU of {nominal:,} bytes offers {offered:,}"
+    said = f"a GPU of {nominal:,} bytes offers {offered:,.0f}"
+    assert offered > 0.75 * nominal, said
+    if is_clamped(got):
+        calculator.note_convention("serving_memory", "the cache budget is clamped at 0")
+    else:
+        assert offered <= nominal, said
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
@@ -130,38 +140,58 @@ def test_the_longest_context_does_fit(calculator, config, **workload):
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)
 def test_the_cards_needed_suffice(calculator, config, **workload):
-    """The workload fits on `cards_needed` GPUs, and does not fit on fewer. A calculator with `tp`
-    and `pp` may count only the usual splits: 1, 2 or 4 GPUs or whole nodes of 8, with the widest
-    `tp` of those that it runs."""
+    """The workload fits on `cards_needed` GPUs, and does not fit on fewer. A calculator may count
+    only the usual splits: `tp` alone, powers of two, or 1, 2 or 4 GPUs and then whole nodes of 8
+    with the widest `tp` that runs."""
     got = serve(calculator, config, **workload)
     needed = got["cards_needed"]
-
-    def fits_on(count):
-        if calculator.lacks("serving_memory(tp)"):  # it pools the GPUs' memory
-            return got["bytes"]["total"] <= count * offered_bytes(got)
-        return any(
-            _fits_split(calculator, config, workload, tp, count // tp) for tp in divisors(count)
-        )
-
-    if needed is not None:
-        assert needed >= 1, "the workload is said to need no GPU"
-        assert fits_on(int(needed)), f"the workload does not fit on the {needed} GPUs that it needs"
-    has_splits = not any(calculator.lacks(f"serving_memory({name})") for name in ("tp", "pp"))
-    if needed and has_splits and _is_usual(needed):
-        fewer_nodes = needed - NODE if needed > NODE else needed // 2
-        for fewer in filter(_is_usual, {fewer_nodes, needed // 2} - {0}):
-            assert not _fits_the_usual_split(calculator, config, workload, int(fewer)), (
-                f"the workload fits on {fewer} GPUs, but is said to need {needed}"
-            )
+    assert needed is None or needed >= 1, "the workload is said to need no GPU"
+    if calculator.lacks("serving_memory(tp)"):
+        _assert_pooled(got, needed, find_card(workload["gpu"]).nominal_bytes)
         return
-    for fewer in {1, 2, 4, 8} if needed is None else {needed - 1, needed // 2} - {0}:
-        assert not fits_on(int(fewer)), (
-            f"the workload fits on {fewer} GPUs, but is said to need {needed}"
+
+    def fits(tp, pp=1):
+        return _fits_split(calculator, config, workload, tp, pp)
+
+    def fits_on(gpus):
+        return any(fits(tp, gpus // tp) for tp in divisors(gpus))
+
+    if needed is None:
+        fitting = [gpus for gpus in (1, 2, 4, NODE) if fits(gpus)]
+    elif fits(needed := int(needed)):  # it may have searched over tp alone
+        fewer = {needed // 2} if needed.bit_count() == 1 else {needed - 1, needed // 2}
+        if needed > NODE and _is_usual(needed):
+            fewer = {needed // 2}
+        fitting = [gpus for gpus in fewer - {0} if fits(gpus)]
+    else:
+        assert fits_on(needed), f"the workload does not fit on the {needed} GPUs that it needs"
+        if _is_usual(needed):
+            fewer = {needed // 2} if needed.bit_count() == 1 else {needed - NODE, needed // 2}
+            fitting = [
+                gpus
+                for gpus in filter(_is_usual, fewer)
+                if _fits_the_usual_split(calculator, config, workload, gpus)
+            ]
+        else:
+            fitting = [gpus for gpus in (needed - 1, needed // 2) if fits_on(gpus)]
+    assert not fitting, f"the workload fits on {min(fitting)} GPUs, but is said to need {needed}"
+
+
+def _assert_pooled(answer, needed, nominal):
+    """With no `tp`, the GPUs pool their memory. A clamped budget hides how much each offers."""
+    total, offered = answer["bytes"]["total"], offered_bytes(answer)
+    least, most = (0.75 * nominal, nominal) if is_clamped(answer) else (offered, offered)
+    if needed is not None:
+        assert total <= needed * most, (
+            f"the workload does not fit on the {needed} GPUs that it needs"
         )
+    fewer = NODE if needed is None else needed - 1
+    assert total > fewer * least, f"the workload fits on {fewer} GPUs, but is said to need {needed}"
 
 
 @law(
     authority="framework",
+    oracle="transformers",
     needs="serving_memory",
     config=configs(),
     bits=bit_widths,
@@ -183,10 +213,10 @@ def test_serving_holds_the_real_weights(calculator, config, bits):
     rounding = oracles.text_config(config).num_hidden_layers + 1 if bits < 8 else 0
     least, most = want - rounding, want + rounding
     if follows_vllm(answer):
-        at_16 = answer if bits == 16 else serve(calculator, config, **ONE_SEQUENCE, bits=16)
+        at_16 = serve(calculator, unquantized(config), **ONE_SEQUENCE)
         beyond = _beyond_the_parameters(calculator, config, at_16)
         least += min(0, beyond)  # its padding may shrink with the matrices
-        most += max(0, beyond) + (vllm_bounds.unquantized_bytes(config) if bits < 16 else 0)
+        most += max(0, beyond) + (2 * tensors.unquantized_at_most(config) if bits < 16 else 0)
     calculator.assert_agrees(
         got,
         least,
@@ -233,7 +263,9 @@ def test_the_budget_lies_in_its_range(calculator, config, **workload):
         f"the budget of {budget:,} bytes lies outside its range, {lowest:,} to {highest:,}"
     )
     left = find_card(workload["gpu"]).nominal_bytes - got["bytes"]["weights"]
-    assert highest <= left, f"the range reaches {highest:,} bytes, and the weights leave {left:,}"
+    assert highest <= max(0, left), (
+        f"the range reaches {highest:,} bytes, and the weights leave {left:,}"
+    )
 
 
 def _fits(calculator, config, workload):

@@ -8,6 +8,7 @@ from roofproof.properties.strategies.servable import SERVABLE
 
 LIVE = {
     "authority": "framework",
+    "oracle": "vLLM",
     "needs": ["vllm", FOLLOWS_VLLM],
     "config": checkpoints(),
     "effort": "few examples",

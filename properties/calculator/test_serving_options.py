@@ -1,34 +1,41 @@
 """Serving memory under each option that a calculator takes."""
 
+import math
+
+from roofproof.contracts.calculator import Band
 from roofproof.harness.declaring.law import law
-from roofproof.harness.errors import require
+from roofproof.harness.errors import DeclinedError, RefusedError, require
+from roofproof.harness.ledger import PLAIN_ANSWER
 from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.calculator import vllm_bounds
+from roofproof.properties.calculator import splits, tensors, vllm_bounds
 from roofproof.properties.calculator.serving import (
+    FOLLOWS_VLLM,
     ONE_SEQUENCE,
     bytes_beyond_parameters,
     check_fits,
     follows_vllm,
+    is_clamped,
+    is_multimodal,
     keeps_a_state,
     may_stop_short,
     offered_bytes,
-    require_a_wide_dense_model,
+    paged_cache,
     require_its_own_answer,
+    room_for_windows,
     serve,
     serve_under_a_split,
-    served_split,
+    unless_declined,
 )
 from roofproof.properties.oracles.models import unquantized
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
+from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import on_edge_configs
-from roofproof.properties.strategies.shapes import DEEP, PRODUCTION
+from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
     FORMAT_BITS,
     any_lengths,
     batches,
     gpus,
-    head_degrees,
     serving_options,
 )
 from roofproof.spec.cards import GIB, find_card
@@ -39,134 +46,127 @@ TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
 
 
 @law(
-    authority="convention",
-    needs="serving_memory(tp)",
-    config=configs(*UNIFORM, shapes=PRODUCTION),
-    degree=head_degrees,
-    pinned=[
-        *({"config": preset("llama-3.1-70b"), "degree": degree} for degree in (2, 8, 32)),
-        *on_edge_configs(degree=4),
-    ],
-    examples=20,
-)
-def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
-    """Tensor parallelism divides the cache by min(tp, KV heads), and never divides a latent
-    cache."""
-    require(
-        "swa_num_key_value_heads" not in config, "its sliding layers have KV heads of their own"
-    )
-    latent = oracles.setting(config, "kv_lora_rank")
-    ways = 1 if latent else min(degree, oracles.dimensions(config).kv_heads)
-    whole, split = (served_split(calculator, config, ONE_SEQUENCE, tp) for tp in (1, degree))
-    require(split, "that split cannot run")
-    cache = whole["bytes"]["kv_cache"]
-    calculator.assert_agrees(
-        split["bytes"]["kv_cache"], cache / ways, f"1/{ways} of it is", of="the cache"
-    )
-
-
-@law(
     authority="mathematics",
+    oracle=PLAIN_ANSWER,
     needs="serving_memory(kv_bits)",
     config=configs(),
     pinned=on_edge_configs(),
     examples=10,
 )
 def test_an_fp8_cache_takes_half(calculator, config):
-    """An 8-bit cache is half the size of a 16-bit one. For a calculator that follows vLLM, a sparse
-    latent cache keeps its rotary part at 16 bits, and has scales."""
-    require(not keeps_a_state(config), "a recurrent state keeps its precision")
+    """An 8-bit cache is half the size of a 16-bit one, but a recurrent state keeps its precision.
+    For a calculator that follows vLLM, a sparse latent cache keeps its rotary part at 16 bits, and
+    has scales."""
     wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
-    got, half = narrow["bytes"]["kv_cache"], wide["bytes"]["kv_cache"] / 2
+    plain = serve(calculator, unquantized(config), **ONE_SEQUENCE)["bytes"]["kv_cache"]
+    calculator.assert_agrees(
+        wide["bytes"]["kv_cache"], plain, "without kv_bits it gives", of="the 16-bit cache"
+    )
+    got, state = narrow["bytes"]["kv_cache"], 0
     if follows_vllm(narrow) and vllm_bounds.is_sparse_latent(config):
         least, most = vllm_bounds.sparse_latent_fp8_bytes(config, ONE_SEQUENCE["context"])
         calculator.assert_agrees(got, least, "vLLM's layout takes", up_to=most, of="the cache")
-    else:
-        calculator.assert_agrees(got, half, "half of the 16-bit cache is", of="the cache")
+        return
+    if keeps_a_state(config):
+        state = sum(layer.state_bytes for layer in oracles.cached_layers(config))
+    half = (wide["bytes"]["kv_cache"] + state) / 2
+    calculator.assert_agrees(got, half, "half of the 16-bit cache is", of="the cache")
 
 
 @law(
     authority="convention",
-    needs="serving_memory(tp)",
-    config=configs(*UNIFORM, shapes=PRODUCTION),
-    degree=head_degrees,
-    pinned=[{"config": TWO_LAYERS, "degree": degree} for degree in (2, 32)],
-    examples=8,
-)
-def test_ranks_share_the_weights(calculator, config, degree):
-    """Each tensor-parallel rank holds its share of the matrices. Only norms, biases, routers and KV
-    heads may be replicated. A calculator that follows vLLM may add vLLM's buffers and padding."""
-    model, counts = oracles.dimensions(config), oracles.parameters_by_split(config)
-    split = served_split(calculator, unquantized(config), ONE_SEQUENCE, degree)
-    require(split, "that split cannot run")
-    padding = 2 * 64 * model.hidden  # engines round the embedding's rows up
-    most = counts["whole"] + counts["kv"] / min(degree, model.kv_heads) + counts["split"] / degree
-    beyond = bytes_beyond_parameters(calculator, config, split, tp=1)
-    added = vllm_bounds.bytes_that_a_split_adds(config) if follows_vllm(split) else 0
-    calculator.assert_agrees(
-        split["bytes"]["weights"],
-        (2 * sum(counts.values()) + min(0, beyond)) / degree,
-        "transformers' tensors bound them at",
-        up_to=2 * (most + padding) + max(0, beyond) + added,
-        of="the weights",
-    )
-    require_its_own_answer(split)
-
-
-@law(
-    authority="convention",
-    needs=["serving_memory(tp)", "serving_memory(pp)"],
-    config=configs(*COMMON, shapes=DEEP),
-    stages=cases(range(2, 9)),
-    pinned=[{"config": preset("llama-3.2-1b"), "stages": 3}],
-    examples=5,
-)
-def test_stages_share_the_layers(calculator, config, stages):
-    """A pipeline stage holds the cache of its share of the layers, rounded up or down."""
-    layers = oracles.dimensions(config).layers
-    require(
-        len(oracles.layer_types(config)) == 1, "it applies only to models whose layers are alike"
-    )
-    whole, stage = (served_split(calculator, config, ONE_SEQUENCE, 1, pp) for pp in (1, stages))
-    require(stage, "that split cannot run")
-    per_layer = whole["bytes"]["kv_cache"] / layers
-    calculator.assert_agrees(
-        stage["bytes"]["kv_cache"],
-        per_layer * (layers // stages),
-        "its layers hold",
-        up_to=per_layer * -(-layers // stages),
-        of="the cache",
-    )
-    assert stage["bytes"]["weights"] < whole["bytes"]["weights"], "a stage holds all the weights"
-
-
-@law(
-    authority="convention",
+    oracle="transformers",
     needs="serving_memory(quant)",
     pinned=[{"config": TWO_LAYERS, "quant": name} for name in FORMAT_BITS],
-    config=configs(*COMMON, shapes=PRODUCTION),
+    config=configs(shapes=PRODUCTION),
     quant=cases(*singly(FORMAT_BITS)),
     examples=4,
 )
 def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
-    """A quantized matrix takes its nominal bits per value, plus at most 0.6 bits for scales."""
-    require_a_wide_dense_model(config)
+    """A quantized matrix takes its nominal bits per value, plus at most 0.6 bits for scales.
+    Vectors and routers may stay at 16 bits, and under mxfp4 all but the experts."""
     config = unquantized(config)
-    got = serve(calculator, config, **ONE_SEQUENCE, quant=quant)
-    embeddings = oracles.table_parameters(config)
-    least, most = (
-        2 * embeddings + (oracles.parameters(config) - embeddings) * bits / 8
-        for bits in (FORMAT_BITS[quant], FORMAT_BITS[quant] + 0.6)
-    )
-    beyond = bytes_beyond_parameters(calculator, config, got)
-    calculator.assert_agrees(
-        got["bytes"]["weights"],
-        least + min(0, beyond),
-        "the format's bits bound them at",
-        up_to=most + max(0, beyond),
-        of="the weights",
-    )
-    require_its_own_answer(got)
+    # The band of an 8-bit format is the narrowest, so every family meets one.
+    answers = {
+        name: unless_declined(serve, calculator, config, **ONE_SEQUENCE, quant=name)
+        for name in (quant, "fp8")
+    }
+    if not any(answers.values()):
+        raise DeclinedError(f"it declines {quant}")
+    for name, got in answers.items():
+        if got:
+            beyond = bytes_beyond_parameters(calculator, config, got)
+            calculator.assert_within_one_of(
+                got["bytes"]["weights"],
+                [band.widened_by(beyond) for band in _quantized_weights(config, name)],
+                "the format's bits bound them at",
+                of=f"the weights in {name}",
+            )
+            require_its_own_answer(got)
+
+
+def _quantized_weights(config, quant):
+    parameters, bits = oracles.parameters(config), FORMAT_BITS[quant]
+    layers = parameters - oracles.table_parameters(config)
+    quantized = [layers, layers - tensors.per_layer_embeddings(config)]
+    if quant == "mxfp4" and oracles.has_experts(config):
+        quantized.append(tensors.routed_experts(config))
+    for values in quantized:
+        surely = max(0, values - tensors.unquantized_at_most(config))
+        yield Band(
+            2 * parameters - values * (16 - bits) / 8,
+            2 * parameters - surely * (16 - bits - 0.6) / 8,
+        )
+
+
+# For each option: the options to call with, and the figures that they must leave as they are.
+UNRELATED = {
+    "bits": ({"bits": 8}, ["kv_cache"]),
+    "quant": ({"quant": "fp8"}, ["kv_cache"]),
+    "kv_bits": ({"kv_bits": 8}, ["weights"]),
+    "utilization": ({"utilization": 0.5}, ["weights", "kv_cache"]),
+    "max_num_seqs": ({"max_num_seqs": 64}, ["weights", "kv_cache"]),
+    "max_num_batched_tokens": ({"max_num_batched_tokens": 4096}, ["weights", "kv_cache"]),
+    "block_size": ({"block_size": 64}, ["weights", "kv_cache"]),
+    "text_only": ({"text_only": True}, ["weights", "kv_cache"]),
+}
+
+
+@law(
+    authority="mathematics",
+    oracle=PLAIN_ANSWER,
+    needs="serving_memory",
+    config=configs(shapes=PRODUCTION),
+    pinned=[{"config": TWO_LAYERS}],
+    examples=4,
+    repeats="serving_options_combine",
+)
+def test_an_option_changes_only_its_own_part(calculator, config):
+    """A weight format leaves the cache as it is, and a cache format the weights. The engine's
+    limits and its share of the GPU change neither, to within 1% for its buffers."""
+    taken = calculator.options_taken("serving_memory", UNRELATED)
+    if is_multimodal(config) and not calculator.lacks(FOLLOWS_VLLM):
+        taken.pop("text_only", None)  # every other law passes it, and it does change the weights
+    require(taken, f"it takes none of {', '.join(UNRELATED)}")
+    config, workload = unquantized(config), ONE_SEQUENCE | {"context": 4096, "chats": 3}
+    plain = serve(calculator, config, **workload)["bytes"]
+    for name, (options, parts) in taken.items():
+        try:
+            got = serve(calculator, config, **workload | options)["bytes"]
+        except (DeclinedError, RefusedError):  # the law about that option says if it may refuse
+            continue
+        for part in parts:
+            bands = [Band(0.99, 1.01).times(plain[part])]
+            if (name, part) == ("block_size", "kv_cache") and oracles.window(config):
+                paged = paged_cache(config, workload["context"], options[name])
+                paged = (band.times(workload["chats"]) for band in paged)
+                bands += [band for band in paged if band.least > plain[part]]
+            calculator.assert_within_one_of(
+                got[part],
+                bands,
+                f"without {name} it gives",
+                of=f"the {part} with {name}={options[name]}",
+            )
 
 
 @law(
@@ -187,7 +187,7 @@ def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
         offered_bytes(answer),
         share * (card.memory_bytes - GIB / 2),  # drivers differ
         f"{percent}% of it is",
-        up_to=share * card.nominal_bytes,
+        up_to=math.inf if is_clamped(answer) else share * card.nominal_bytes,
         of="the memory offered",
     )
 
@@ -195,7 +195,7 @@ def test_utilization_is_a_share_of_the_card(calculator, config, gpu, percent):
 OPTIONS = {
     "authority": "mathematics",
     "needs": "serving_memory",
-    "config": configs(*UNIFORM, shapes=PRODUCTION),
+    "config": configs(shapes=PRODUCTION),
     "gpu": gpus,
     "context": any_lengths,
     "chats": batches,
@@ -238,7 +238,7 @@ def test_what_fits_follows_under_any_options(calculator, config, options, **work
 def test_serving_options_combine(calculator, config, options, **workload):
     """Options combine independently. Weights scale with the format and tp, the cache with kv_bits
     and tp, and usable GPU memory with utilization."""
-    options, model = _taken(calculator, options), oracles.dimensions(config)
+    options = _taken(calculator, options)
     options.pop("pp", None)  # which stage is reported may change with the other options
 
     def served(*names, **change):
@@ -246,23 +246,37 @@ def test_serving_options_combine(calculator, config, options, **workload):
         return serve_under_a_split(calculator, unquantized(config), **given)
 
     got, plain, tp = served(*options), served(), options.get("tp", 1)
-    cache = plain["bytes"]["kv_cache"] * options.get("kv_bits", 16) / 16 / min(tp, model.kv_heads)
-    calculator.assert_agrees(
-        got["bytes"]["kv_cache"], cache, "without options it gives", of="the cache"
-    )
-    calculator.assert_agrees(
-        offered_bytes(got),
-        offered_bytes(served("utilization")),
-        "with that utilization alone it gives",
-        within=8,
-        of="the memory offered",
-    )
+    share = splits.share_of_the_cache(config, workload["context"], tp)
+    unsplit = served("kv_bits")["bytes"]["kv_cache"]
+    if not (keeps_a_state(config) and "kv_bits" in options and tp > 1):  # the shares then shift
+        calculator.assert_agrees(
+            got["bytes"]["kv_cache"],
+            unsplit * share.least,
+            "with that kv_bits alone it gives",
+            up_to=unsplit * share.most,
+            within=room_for_windows(calculator, config) * workload["chats"] if tp > 1 else 0,
+            of="the cache",
+        )
+    if not (keeps_a_state(config) or vllm_bounds.is_sparse_latent(config)):
+        want = plain["bytes"]["kv_cache"] * options.get("kv_bits", 16) / 16
+        calculator.assert_agrees(unsplit, want, "without options it gives", of="the cache")
+    alone = served("utilization")
+    if not (is_clamped(got) or is_clamped(alone)):
+        calculator.assert_agrees(
+            offered_bytes(got),
+            offered_bytes(alone),
+            "with that utilization alone it gives",
+            within=8,
+            of="the memory offered",
+        )
     weights = served("bits", "quant", "tp", context=1, chats=1)["bytes"]["weights"]
     calculator.assert_agrees(
         got["bytes"]["weights"], weights, "with that format and tp alone it gives", of="the weights"
     )
-    if oracles.has_experts(config) or model.hidden < 4096 or model.kv_heads % tp:
-        return  # an engine may pad experts, and replicates KV heads
+    if oracles.has_experts(config) or tensors.replicated_at_most(config, tp) > weights / 2000:
+        return  # an engine may pad experts, and what it replicates is not divided
+    if follows_vllm(got) and not oracles.text_config(config).base_model_tp_plan:
+        return  # vLLM may leave parts of such a model whole
     saved = plain["bytes"]["weights"] - served("bits", "quant")["bytes"]["weights"]
     want = served("tp")["bytes"]["weights"] - saved / tp
     calculator.assert_agrees(

@@ -8,11 +8,9 @@ import math
 import re
 
 from roofproof.properties import oracles
-from roofproof.properties.oracles.weights import inventory
 from roofproof.spec.questions import Config
 
 _BATCHED_TOKENS = 8192  # vLLM's default on an H100
-_KEPT_WIDE = r"bias|router|\.gate\.|indexer|kv_b_proj"
 _SCALE_BYTES, _VALUES_PER_SCALE = 4, 128
 
 
@@ -38,20 +36,10 @@ def weight_bytes(config: Config) -> tuple[float, float]:
     )
 
 
-def unquantized_bytes(config: Config) -> int:
-    """What may stay at 16 bits in any format: vectors, routers, a sparse indexer, and a copy of the
-    latent's projection that decoding absorbs."""
-    shapes = inventory(config).shapes.items()
-    kept = (shape for name, shape in shapes if len(shape) == 1 or re.search(_KEPT_WIDE, name))
-    return 2 * sum(map(math.prod, kept))
-
-
-def bytes_that_a_split_adds(config: Config) -> int:
-    """On each rank. vLLM pads its part of an expert's width to a multiple of up to 128, and may
-    leave a model whole where transformers has no plan for splitting it."""
-    if not oracles.text_config(config).base_model_tp_plan:
-        return 2 * oracles.parameters(config)
-    return _bytes_of_wider_experts(config, 128)
+def padding_of_split_experts(config: Config, tp: int) -> int:
+    """On each rank. vLLM pads its part of an expert's width to a multiple of up to 128."""
+    width = oracles.setting(config, "moe_intermediate_size", "intermediate_size") or 0
+    return _bytes_of_wider_experts(config, -(width // tp) % 128)
 
 
 def cache_bytes(config: Config, tokens: int, least: int, most: int) -> tuple[int, int]:
@@ -88,14 +76,15 @@ def _rope_table_bytes(config: Config) -> float:
     """At most two tables, each of fp32 values or with four times the positions for videos."""
     text = oracles.text_config(config)
     ropes = getattr(text, "rope_parameters", None) or {}
-    factor = max(
-        each.get("factor") or 1 for each in (ropes, *ropes.values()) if isinstance(each, dict)
-    )
+    positions = limit = _setting(config, "max_position_embeddings")
+    for rope in (each for each in (ropes, *ropes.values()) if isinstance(each, dict)):
+        unscaled = rope.get("original_max_position_embeddings") or limit
+        positions = max(positions, unscaled * (rope.get("factor") or 1))
     widths = [_setting(config, name) for name in ("head_dim", "qk_rope_head_dim")]
     widths.append(text.hidden_size // getattr(text, "num_attention_heads", text.hidden_size))
     if text.model_type.startswith("gemma4"):  # its full layers have wider heads
         widths.append((config.get("text_config") or config).get("global_head_dim") or 512)
-    return float(2 * 8 * _setting(config, "max_position_embeddings") * factor * max(widths))
+    return float(2 * 8 * positions * max(widths))
 
 
 def _generates(config: Config) -> bool:

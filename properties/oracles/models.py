@@ -115,7 +115,6 @@ class Dimensions(NamedTuple):
     hidden: int
     layers: int
     vocabulary: int
-    mlp_width: int | None  # None unless every layer has one gated MLP
     heads: int
     kv_heads: int
     head_dim: int
@@ -192,6 +191,11 @@ def layer_types(config: Config) -> set[str]:
     return set(getattr(text_config(config), "layer_types", None) or ["full_attention"])
 
 
+def attention_heads(config: Config) -> int:
+    """0 for a model with no attention."""
+    return int(setting(config, "num_attention_heads", "n_head", "n_heads") or 0)
+
+
 def is_recurrent(config: Config) -> bool:
     return "linear_attention" in layer_types(config) or "hybrid" in layer_types(config)
 
@@ -230,23 +234,33 @@ def cache_stops_growing(config: Config) -> bool:
     }
 
 
-def dimensions(config: Config) -> Dimensions:
-    """For a model whose layers all have the same ordinary attention."""
+def has_plain_attention(config: Config) -> bool:
+    """Every layer has the same ordinary attention, and the config gives its KV heads."""
     read = text_config(config)
     alike = layer_types(config) <= {"full_attention", "sliding_attention", "chunked_attention"}
     alike &= not getattr(read, "is_heterogeneous", False) and hasattr(read, "num_key_value_heads")
     unusual = setting(config, "kv_lora_rank", "cross_attention_layers", "global_head_dim")
+    return alike and not unusual
+
+
+def gated_mlp_width(config: Config) -> int | None:
+    """None unless every layer has one gated MLP of the same width."""
+    read = text_config(config)
+    is_gated = setting(config, "hidden_act", "hidden_activation") in _GATED_ACTIVATIONS
+    is_gated &= read.model_type != "starcoder2" and not has_experts(config)
+    return read.intermediate_size if is_gated and has_plain_attention(config) else None
+
+
+def dimensions(config: Config) -> Dimensions:
     require(
-        alike and not unusual,
+        has_plain_attention(config),
         "it applies only to models whose layers all have the same plain attention",
     )
-    gated = setting(config, "hidden_act", "hidden_activation") in _GATED_ACTIVATIONS
-    gated &= read.model_type != "starcoder2" and not has_experts(config)
+    read = text_config(config)
     return Dimensions(
         read.hidden_size,
         read.num_hidden_layers,
         read.vocab_size,
-        read.intermediate_size if gated else None,
         read.num_attention_heads,
         read.num_key_value_heads,
         getattr(read, "head_dim", None) or read.hidden_size // read.num_attention_heads,

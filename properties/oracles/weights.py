@@ -51,16 +51,6 @@ def module_names(config: Config) -> set[str]:
     return {part for name in inventory(config).shapes for part in name.split(".")[:-1]}
 
 
-def parameters_by_split(config: Config) -> dict[str, int]:
-    """By how tensor parallelism treats them: kept "whole", split by "kv" head, or "split"."""
-    counts = dict.fromkeys(("whole", "kv", "split"), 0)
-    for name, shape in inventory(config).shapes.items():
-        whole = len(shape) == 1 or re.search(_KEPT_WHOLE, name)
-        has_kv = re.search("[kv]_proj|query_key_value|c_attn", name)
-        counts["whole" if whole else "kv" if has_kv else "split"] += math.prod(shape)
-    return counts
-
-
 def evenest_split(config: Config) -> int:
     """The most ranks that divide the heads, the KV heads and both sides of every matrix."""
     model, shapes = dimensions(config), inventory(config).shapes.items()

@@ -353,7 +353,10 @@ def steps_with(family: str, keys: Keys) -> list[Keys]:
     """The family's steps, with `keys` in place of its own wherever it has them."""
     if any(PATTERNS & step.keys() for step in FAMILIES[family]):
         keys = {**PATTERNED_DEPTH, **keys}
-    return [
-        {name: key if key is omitted else keys.get(name, key) for name, key in step.items()}
-        for step in FAMILIES[family]
-    ]
+    steps, drawn = list[Keys](), set[str]()
+    for step in FAMILIES[family]:
+        # A later step that derives a key from the others is a rule of the family, so it stays.
+        rules = {n for n, key in step.items() if key is omitted or (n in drawn and callable(key))}
+        steps.append({n: key if n in rules else keys.get(n, key) for n, key in step.items()})
+        drawn.update(step)
+    return steps

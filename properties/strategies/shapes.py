@@ -1,10 +1,53 @@
 """Sizes for the laws that need a model of some particular proportions."""
 
+import copy
+import functools
+
+from roofproof.harness.sampling.backend import sample
 from roofproof.harness.sampling.cases import Strategy
-from roofproof.properties.strategies.configs import COMMON, Shapes, configs
-from roofproof.properties.strategies.keys import just, numbers
+from roofproof.harness.sampling.plan import SamplingPlan
+from roofproof.properties.strategies.configs import COMMON, UNIFORM, Shapes, configs
+from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, just, numbers
 
 _WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+
+_FULL_LENGTH = 2**17
+_PRODUCTION_WIDTHS = just(*range(8192, 28673, 4096))
+# The sizes that only some families have, as in their published models.
+_FAMILY_SIZES = {
+    "intermediate_size_mlp": _PRODUCTION_WIDTHS,
+    "moe_shared_expert_intermediate_size": _PRODUCTION_WIDTHS,
+    "moe_hidden_size": just(2048, 4096),
+    "moe_latent_size": just(1024, 2048),
+    "word_embed_proj_dim": just(OMITTED),
+    "global_head_dim": just(256, 512),
+    "num_global_key_value_heads": just(2, 4),
+    "q_lora_rank": just(1024, 1536),
+    "kv_lora_rank": just(512),
+    "qk_rope_head_dim": just(64),
+    "index_n_heads": just(32, 64),
+    "linear_num_key_heads": just(16, 32),
+    "hybrid_override_pattern": just("ME*-E*", "M-*ME*"),
+    "mamba_head_dim": just(64),
+    "state_size": just(16),
+    "time_step_rank": just(256),
+    **dict.fromkeys(("qk_nope_head_dim", "v_head_dim", "index_head_dim"), just(128)),
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), just(128)),
+    **dict.fromkeys(("mamba_num_heads", "mamba_n_heads"), just(128)),
+    **dict.fromkeys(("ssm_state_size", "mamba_d_state"), just(128)),
+    **dict.fromkeys(("n_groups", "mamba_n_groups"), just(8)),
+    **dict.fromkeys(("expand", "mamba_expand"), just(2)),
+}
+
+
+def _few_layers(config: Drawn) -> Key:
+    """Four show a family's pattern of layers."""
+    return just(2, 4) if config.get("model_type") in UNIFORM else just(4)
+
+
+def _many_layers(config: Drawn) -> Key:
+    return just(*range(8, 41)) if config.get("model_type") in COMMON else _few_layers(config)
+
 
 # As wide as a real model, so that norms and scales are negligible and any usual split divides it.
 PRODUCTION = Shapes(
@@ -13,12 +56,25 @@ PRODUCTION = Shapes(
         "num_key_value_heads": numbers((8, 16), (2, 4, 32)),
         "hidden_size": just(4096, 8192),
         "head_dim": just(128),
-        **dict.fromkeys(_WIDTHS, just(*range(8192, 28673, 4096))),
+        **dict.fromkeys(_WIDTHS, _PRODUCTION_WIDTHS),
         "vocab_size": just(32768, 128256, 152064),
-        "num_hidden_layers": just(2, 4),
+        "num_hidden_layers": _few_layers,
+        **_FAMILY_SIZES,
     }
 )
-DEEP = Shapes({**PRODUCTION.keys, "num_hidden_layers": just(*range(8, 41))})
+# The other families are drawn as in PRODUCTION, and so share its oracles' answers.
+DEEP = Shapes({**PRODUCTION.keys, "num_hidden_layers": _many_layers})
+# As wide, as deep and as long as a published model.
+FULL_SIZE = Shapes(
+    {
+        **PRODUCTION.keys,
+        "num_hidden_layers": just(*range(28, 41)),
+        "hybrid_override_pattern": just("M-M*E" * 6),
+        **dict.fromkeys(("sliding_window", "attention_chunk_size"), just(1024, 4096)),
+        "index_topk": just(2048),
+        **dict.fromkeys(("n_positions", "max_position_embeddings"), just(_FULL_LENGTH)),
+    }
+)
 # Quick to trace, and wide enough that no fixed slack hides an error.
 TRACEABLE = Shapes(
     {
@@ -44,6 +100,22 @@ FOUR_QUERIES_PER_KV_HEAD = Shapes(
         "head_dim": lambda c: just(c["hidden_size"] // c["num_attention_heads"]),
     }
 )
+
+
+def full_size_config(family: str, seed: int) -> Drawn:
+    """With every switch on. A law may change its copy."""
+    return copy.deepcopy(_full_size_config(family, seed))
+
+
+@functools.cache
+def _full_size_config(family: str, seed: int) -> Drawn:
+    plan = SamplingPlan(seed, effort="every key")
+    config: Drawn = sample(configs(family, shapes=FULL_SIZE), plan)[0]
+    config.pop("quantization_config", None)
+    text = config.get("text_config", config)
+    if "n_positions" not in text:
+        text["max_position_embeddings"] = _FULL_LENGTH
+    return config
 
 
 def configs_with_four_queries_per_kv_head() -> Strategy:

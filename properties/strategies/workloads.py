@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from roofproof.harness.sampling.cases import Choose, by_cases, cases, singly
+from roofproof.harness.sampling.cases import Choose, by_cases, cases, ranked, singly
 from roofproof.properties import oracles
+from roofproof.properties.oracles import traffic
 from roofproof.spec.questions import Config
 
 FORMAT_BITS = {
@@ -15,7 +16,7 @@ _LONGEST = 2**20  # the oracle's time grows with the length
 ranks = cases(range(1, 17), range(17, 65), range(65, 257))
 batches = cases([1], range(2, 9), range(9, 65), range(65, 1025))
 bit_widths = cases([16], [8], [4])
-degrees = cases([1], [2, 4, 8], range(3, 65))
+degrees = ranked(range(2, 65), [2, 4, 8], [1])  # at 1 nothing is sent, which shows little
 gpus = cases(*singly(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"]))
 any_lengths = cases(range(1, 65), range(65, 2**13), range(2**13, 2**17), range(2**17, _LONGEST + 1))
 
@@ -46,11 +47,24 @@ def cached_lengths(choose: Choose, config: Config) -> Any:
 @by_cases
 def head_degrees(choose: Choose, config: Config) -> Any:
     """The degrees at which Ulysses can run: any, a usual one, or one above the KV heads."""
-    model = oracles.dimensions(config)
-    every = divisors(model.heads)
+    if traffic.why_layers_differ(config):
+        return 1
+    heads = traffic.heads_of(config)
+    every = divisors(heads.queries)
     usual = [n for n in every if n in (2, 4, 8)]
-    replicating = [n for n in every if n > model.kv_heads]
-    return choose(every, usual or every, replicating or every)
+    replicating = [n for n in every if n > heads.keys]
+    return choose.ranked(every[1:] or every, usual or every, replicating or every, every)
+
+
+@by_cases
+def tensor_degrees(choose: Choose, config: Config) -> Any:
+    """Degrees that divide the heads: first one above the KV heads, then a usual one, then any."""
+    heads = oracles.attention_heads(config) or 8
+    kv_heads = max(layer.kv_heads for layer in oracles.cached_layers(config))
+    every = divisors(heads)
+    usual = [n for n in every if n in (2, 4, 8)]
+    replicating = [n for n in every if n > kv_heads]
+    return choose.ranked(replicating[:2] or every, usual or every, every)
 
 
 @by_cases
@@ -66,16 +80,25 @@ def split_lengths(choose: Choose, degree: int) -> Any:
 
 @by_cases
 def serving_options(choose: Choose) -> dict[str, Any]:
-    """Any of them together."""
-    return _format_and_split(choose) | {
+    """Any of them together. The first example of each family has them all."""
+    options = _format_and_split(choose) | {
         **choose([{}], [{}], [{"pp": 2}]),
         **choose([{}], [{"utilization": percent / 100} for percent in range(50, 100)]),
     }
+    return _or_all_of(choose, options, {"pp": 2, "utilization": 0.8})
 
 
 @by_cases
 def pass_options(choose: Choose) -> dict[str, Any]:
-    return {**_format_and_split(choose), **choose([{}], [{"batch": n} for n in range(2, 257)])}
+    options = {**_format_and_split(choose), **choose([{}], [{"batch": n} for n in range(2, 257)])}
+    return _or_all_of(choose, options, {"batch": 3})
+
+
+def _or_all_of(choose: Choose, drawn: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    if not choose.ranked([True], [False], [False], [False]):
+        return drawn
+    stored = {} if drawn.keys() & {"bits", "quant"} else {"bits": 8}
+    return {**stored, "kv_bits": 8, "tp": 2, **own, **drawn}
 
 
 def _format_and_split(choose: Choose) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> int:
                 on_outcome=on_outcome,
             )
     except KeyboardInterrupt:
-        _write_reports(Gate(so_far, ["The run was interrupted."], [], []), options)
+        _write_reports(Gate(so_far, ["The run was interrupted."]), options)
         raise
     gate = judge_run(request.expectations, outcomes)
     write_known_failures(gate, request.expectations, options)

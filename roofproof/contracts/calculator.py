@@ -5,9 +5,9 @@ import difflib
 import functools
 import inspect
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from roofproof.contracts.answers import Origin, TracedNumber, checked
 from roofproof.contracts.subject import Subject
@@ -24,12 +24,38 @@ from roofproof.properties.strategies.configs import real_and_drawn_configs
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.figures import figures_of, has_figure, size_of
 from roofproof.spec.kinds import KINDS
-from roofproof.spec.questions import Config
+from roofproof.spec.questions import METHODS, Config
 from roofproof.spec.schema import QUESTIONS
 
 _FLOAT_NOISE = 1e-9
 # A comparison counts as verification only if its band is so narrow that an error of 10% fails.
 _WIDEST_BAND = 1.1
+_A_NEAR_NAME, _A_TYPO = 0.75, 0.88  # how alike two names are, by difflib
+
+
+# A calculator may decline one of these calls and still cover the model.
+_SIMPLEST_CALLS: dict[str, list[dict[str, Any]]] = {
+    "training_memory": [{"method": method} for method in METHODS],
+    "training_flops": [{}, {"causal": False}],
+    **{name: [{"degree": 1}] for name in ("ulysses_bytes", "ring_bytes", "sequence_bytes")},
+}
+
+
+class Band(NamedTuple):
+    """The figures that one convention allows."""
+
+    least: float
+    most: float
+
+    def widened_by(self, amount: float) -> "Band":
+        """Downward for a negative amount."""
+        return Band(self.least + min(0, amount), self.most + max(0, amount))
+
+    def times(self, factor: float) -> "Band":
+        return Band(self.least * factor, self.most * factor)
+
+    def distance_to(self, number: float) -> float:
+        return max(self.least - number, number - self.most, 0)
 
 
 class CalculatorSubject(Subject):
@@ -46,10 +72,6 @@ class CalculatorSubject(Subject):
     def questions(self) -> list[str]:
         """Those that the target answers."""
         return [name for name in QUESTIONS if not self.lacks(name)]
-
-    @property
-    def last_called(self) -> str:
-        return f"{self.name}.{self.last_question}" if self.last_question else self.name
 
     def start_a_ledger(self, oracle: str | None, model_name: str | None) -> None:
         super().start_a_ledger(oracle, model_name)
@@ -100,7 +122,7 @@ class CalculatorSubject(Subject):
             return None if getattr(self.settings, need) else f"--{need} was not given"
         question, keyword, key = read_need(need)
         if not callable(getattr(self.target, question, None)):
-            if near := self._misspelling_of(question, 0.75):
+            if near := self._misspelling_of(question, _A_NEAR_NAME):
                 return f"{self.name} has no {question}; is {near} meant to be it?"
             return f"{self.name} has no {question}"
         if keyword and not self.takes(question, keyword):
@@ -111,7 +133,23 @@ class CalculatorSubject(Subject):
 
     def misspellings(self) -> list[str]:
         missing = (name for name in QUESTIONS if self.lacks(name))
-        return [str(self.lacks(name)) for name in missing if self._misspelling_of(name, 0.88)]
+        return [str(self.lacks(name)) for name in missing if self._misspelling_of(name, _A_TYPO)]
+
+    def outside_the_contract(self) -> list[str]:
+        phrases = []
+        for name, question in QUESTIONS.items():
+            if not self.lacks(name):
+                # The first parameters may have any names, since they are passed by position.
+                by_position = question.takes_config + sum(
+                    not a.by_keyword for a in question.arguments
+                )
+                known = {argument.name for argument in question.arguments}
+                others = _parameters_of(getattr(self.target, name))[by_position:]
+                if unknown := [each for each in others if each not in known]:
+                    phrases.append(f"{name}'s {', '.join(unknown)}")
+            elif near := self._misspelling_of(name, _A_NEAR_NAME):
+                phrases.append(f"{near} (is it meant to be {name}?)")
+        return phrases
 
     def declines_everything(self) -> bool:
         """About the question that it was last asked."""
@@ -121,23 +159,27 @@ class CalculatorSubject(Subject):
         return not any(self._answers(question, config) for config in real_and_drawn_configs())
 
     def _answers(self, question: str, config: Config) -> bool:
-        """Whether it does anything but decline the simplest call for that model."""
-        try:
-            self._ask_simply(question, config)
-        except DeclinedError:
-            return False
-        except ViolationError:
-            pass
-        return True
+        """Whether it does anything but decline each of the simplest calls for that model."""
+        for change in _SIMPLEST_CALLS.get(question, [{}]):
+            try:
+                self._ask_simply(question, config, **self.options_taken(question, change))
+            except DeclinedError:
+                continue
+            except ViolationError:
+                pass
+            return True
+        return False
 
-    def _ask_simply(self, question: str, config: Config) -> Any:
-        required = QUESTIONS[question].required
-        usual = {
-            a: a.variable.edges[1] if a.variable and a.must_vary else a.default for a in required
-        }
-        given = [value for a, value in usual.items() if not a.by_keyword]
-        keywords = {a.name: value for a, value in usual.items() if a.by_keyword}
-        return self.ask(question, config, *given, **keywords)
+    def _ask_simply(self, question: str, config: Config, **change: Any) -> Any:
+        given, keywords = [], {}
+        for argument in QUESTIONS[question].required:
+            variable = argument.variable
+            usual = variable.edges[1] if variable and argument.must_vary else argument.default
+            if argument.by_keyword:
+                keywords[argument.name] = usual
+            else:
+                given.append(change.pop(argument.name, usual))
+        return self.ask(question, config, *given, **keywords | change)
 
     @functools.cached_property
     def _answer_keys(self) -> Callable[[str], set[str]]:
@@ -209,9 +251,22 @@ class CalculatorSubject(Subject):
                 return
             raise DisagreementError(message, got, nearest)
         compared = got if figure is None else figure
-        is_narrow = highest + within < _WIDEST_BAND * (want - within) or highest + within == 0
+        is_narrow = highest + within < _WIDEST_BAND * (want - within)
         if self.oracle and is_narrow and isinstance(compared, TracedNumber):
             self.ledger.record_comparison(*compared.origin, self.oracle)
+
+    def assert_within_one_of(
+        self,
+        got: float,
+        bands: Iterable[Band],
+        source: str,
+        *,
+        of: str,
+        figure: float | None = None,
+    ) -> None:
+        """As `assert_agrees`, where engines differ. A failure names the nearest band."""
+        band = min(bands, key=lambda each: (each.distance_to(got), each.most - each.least))
+        self.assert_agrees(got, band.least, source, up_to=band.most, of=of, figure=figure)
 
     @functools.cached_property
     def _keywords(self) -> Callable[[str], set[str] | None]:
@@ -235,7 +290,7 @@ class CalculatorSubject(Subject):
             answer = self.ask(question, config, *others, **options)
         except (DeclinedError, RefusedError) as error:
             if asked:
-                self.ledger.record_decline(asked, str(error))
+                self._record_decline(asked, config, error)
             raise
         origin = None
         if asked:
@@ -243,6 +298,12 @@ class CalculatorSubject(Subject):
             self.ledger.record_answer(asked, figures)
             origin = None if _was_built_in_transformers(answer) else Origin(asked)
         return checked(f"{self.name}.{question}", answer, QUESTIONS[question].answer, origin)
+
+    def _record_decline(self, asked: Question, config: Config, error: Exception) -> None:
+        """Where the user named the model, tell a declined model from a declined method or size."""
+        is_named = self.model_name or self.settings.families
+        covers_the_model = bool(is_named) and self._answers(asked.topic.function, config)
+        self.ledger.record_decline(asked, str(error), covers_the_model=covers_the_model)
 
     def _for_the_ledger(
         self, question: str, config: Config, arguments: Sequence[Any], options: Mapping[str, Any]
@@ -279,6 +340,14 @@ def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
     except ValueError:  # a compiled function may have no signature
         return None
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else {*parameters}
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
 
 
 def in_digits(number: float) -> str:

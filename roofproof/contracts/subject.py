@@ -32,11 +32,6 @@ class Subject:
 
     default_timeout: ClassVar[float] = 20
 
-    @property
-    def last_called(self) -> str:
-        """The name of the function that the latest example went to."""
-        return self.name
-
     def start_a_ledger(self, oracle: str | None, model_name: str | None) -> None:
         self.ledger, self.oracle, self.model_name = Ledger(), oracle, model_name
 
@@ -49,6 +44,10 @@ class Subject:
 
     def misspellings(self) -> list[str]:
         """What it seems meant to offer, under a name that is slightly off."""
+        return []
+
+    def outside_the_contract(self) -> list[str]:
+        """What it offers that no law can judge, each as a phrase for the report."""
         return []
 
     def declines_everything(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roofproof.spec.figures import Size
+from roofproof.spec.figures import INDEPENDENT_OF_LENGTH, Size
 
 ANY_OPTIONS = ""  # in a cell: whichever options the call had, or none
 NO_MODEL = ""  # for a function that takes no config
@@ -97,20 +97,24 @@ class Ledger:
         answers.answered_options.update(question.options)
         answers.answered_configs.add(question.config)
 
-    def record_decline(self, question: Question, reason: str) -> None:
+    def record_decline(self, question: Question, reason: str, *, covers_the_model: bool) -> None:
         answers = self.answers[question.topic]
         answers.declined_options.update(question.options)
-        answers.declined_configs.add(question.config)
-        if not (answers.why_declined and question.options):
-            answers.why_declined = reason
+        if covers_the_model:
+            answers.why_unjudged = answers.why_unjudged or reason
+        else:
+            answers.declined_configs.add(question.config)
+            answers.why_declined = answers.why_declined or reason
 
     def record_comparison(self, question: Question, figure: str, oracle: str) -> None:
-        options = question.options
+        options, size = question.options, question.size
+        if figure in INDEPENDENT_OF_LENGTH:
+            size = size._replace(tokens=None)
         if oracle != PLAIN_ANSWER:
             options += (ANY_OPTIONS,)
         for option in options:
             cell = Cell(question.topic.function, figure, option, question.topic.model)
-            self.compared.setdefault(cell, {}).setdefault(oracle, set()).add(question.size)
+            self.compared.setdefault(cell, {}).setdefault(oracle, set()).add(size)
 
     def add(self, other: "Ledger") -> None:
         self.signatures |= other.signatures
@@ -121,6 +125,16 @@ class Ledger:
                 self.compared.setdefault(cell, {}).setdefault(oracle, set()).update(sizes)
         self.exemptions |= other.exemptions
         self.conventions |= other.conventions
+
+    def reaches_production(self, model: str | None) -> bool:
+        """Whether anything about that model, or with None about any, was compared at that size."""
+        return any(
+            size.is_production
+            for cell, comparisons in self.compared.items()
+            if model in (None, cell.model)
+            for sizes in comparisons.values()
+            for size in sizes
+        )
 
     def oracles_of(self, cell: Cell) -> Comparisons:
         """Its comparisons with outside truth, directly or through the answer with no options."""

@@ -16,4 +16,5 @@ def page(report: Mapping[str, Any]) -> str:
     ]
     subjects = ", ".join(dict.fromkeys(law["subject"] for law in laws))
     groups = {status: [law for law in laws if law["status"] == status] for status in _ORDER}
-    return render("check", f"The laws on {subjects}", report["notes"], groups=groups)
+    title = f"The laws on {subjects}"
+    return render("check", title, report["notes"], groups=groups, verdicts=report["subjects"])

@@ -104,22 +104,6 @@ def test_a_function_that_declines_everything_fails_under_a_model_too():
     assert (statuses(gate)[CACHE], gate.is_green) == ("failed", False)
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_a_declined_model_is_a_warning(strict, config_file):
-    models = [str(config_file(PLAIN)), "qwen3-4b"]
-    gate = gate_of(covering_only("llama"), laws=[GROWS], models=models, strict=strict)
-    assert gate.is_green != strict
-    assert gate.warnings == ["SimpleNamespace.kv_cache_bytes declines qwen3-4b."]
-
-
-def test_a_named_law_that_judged_nothing_fails(config_file):
-    laws = [GROWS, "adapters_are_linear_in_rank"]
-    gate = gate_of("exact", laws=laws, models=[str(config_file(small("mamba")))])
-    assert gate.problems[0].startswith(
-        "adapters_are_linear_in_rank was asked for, and judged nothing"
-    )
-
-
 def test_a_kernels_declined_steps_are_drawn_again_and_reported():
     def picky(step):
         if shape_of(step) not in MUSE_SPARK_SHAPES[:2]:
@@ -189,9 +173,11 @@ def test_a_config_that_transformers_cannot_run_is_not_the_subjects_fault(config_
     config_file({"name": "a package"}, "models/package.json")
     folder = config_file(PLAIN | {"num_key_value_heads": 3}, "models/broken.json").parent
     gate = gate_of(having(kv_cache_bytes=impl.kv_cache_bytes), models=[str(folder)])
-    assert gate.is_green
+    assert "failed" not in statuses(gate).values()
     assert "package.json has no model_type" in gate.warnings[0]
-    assert "broken.json was not judged by every law: transformers cannot run it" in gate.warnings[1]
+    (gap,) = gate.gaps
+    assert gap.name.endswith("broken.json")
+    assert "transformers cannot run it" in gap.reason
 
 
 @pytest.mark.parametrize(
@@ -235,19 +221,21 @@ def test_the_report_opens_with_the_failure_and_gives_its_cause_once():
     lines = printed(gate_of(target, **LLAMA))
     assert lines[0].startswith("FAILED ")
     assert sum("KeyError" in line for line in lines) == 1
-    (verified,) = [n for n, line in enumerate(lines) if "VERIFIED" in line]
-    assert lines[verified].startswith("PARTLY VERIFIED SimpleNamespace: 3 laws held on")
-    assert lines[verified + 1] == "  against: the real frameworks (3 laws)"
-    assert lines[verified + 2].startswith("  not verified: ")
+    assert not any("VERIFIED" in line for line in lines)
+    assert any(line.startswith("FAILED SimpleNamespace: ") for line in lines)
 
 
 def test_known_failures_and_skips_are_counted_and_only_listed_on_request():
-    gate = gate_of("course", laws=[CACHE, GROWS], families=["llama", "mistral", "falcon"])
-    gate.outcomes.extend(gate_of(having(parameters=impl.parameters), **LLAMA).outcomes)
-    short, long = "\n".join(printed(gate)), "\n".join(printed(gate, verbose=True))
+    course_on = ["llama", "mistral", "falcon"]
+    excused = gate_of("course", laws=[CACHE, GROWS], families=course_on)
+    gates = [excused, gate_of(having(parameters=impl.parameters), **LLAMA)]
+    short, long = (
+        "\n".join(line for gate in gates for line in printed(gate, verbose))
+        for verbose in (False, True)
+    )
     for count in ("of 1 law excused", "declines 1 model type", "laws skipped"):
         assert count in short
-    for detail in (f"KNOWN {CACHE}", "DECLINED falcon", "has no kv_cache_bytes"):
+    for detail in (f"KNOWN {CACHE}", "DECLINED by kv_cache_bytes: falcon", "has no kv_cache_bytes"):
         assert (detail in short, detail in long) == (False, True)
 
 
@@ -255,6 +243,7 @@ def test_a_sound_calculator_with_other_conventions_passes():
     gate = gate_of(Textbook(), strict=True)
     assert not [(each.name, each.reason) for each in gate.outcomes if each.status == "failed"]
     assert gate.is_green, gate.warnings
+    assert gate.subjects[0].word == "VERIFIED", printed(gate)
 
 
 def test_a_mistyped_scope_and_an_excused_hang_are_warnings(tmp_path):

@@ -40,7 +40,7 @@ def suite(tmp_path):
 
 
 def test_xdist_gives_the_verdict_and_the_summary_of_check(shell, suite, tmp_path):
-    """Only the whole run shows that Falcon was always declined, which `strict` makes a failure."""
+    """Only the whole run shows that Falcon was always declined, which is a gap."""
     suite(
         strict={"known_failures": "known.toml", "strict": True, "summary": "xdist.md"},
         random={"known_failures": "known.toml", "seed": "random"},
@@ -48,13 +48,13 @@ def test_xdist_gives_the_verdict_and_the_summary_of_check(shell, suite, tmp_path
     ended = shell("-q", *XDIST, module="pytest")
     assert (ended.status, " failed, " in ended.out.splitlines()[-1]) == (1, True), ended.out
     assert "1 failed" in ended.out
-    assert "VERIFIED mycalc: 3 laws held" in ended.out
+    assert "INCOMPLETE mycalc: 3 laws held" in ended.out
 
     options = ["--calculator=mycalc.py", "--families=mistral,falcon", "--known-failures=known.toml"]
     options += [f"--law={law}" for law in LAWS]
     assert shell("check", *options, "--strict", "--summary=check.md").status == 1
     summary = (tmp_path / "check.md").read_text()
-    assert "declines falcon" in summary
+    assert "GAP falcon: " in summary
     assert (tmp_path / "xdist.md").read_text() == summary
 
 
@@ -78,10 +78,10 @@ def test_a_selection_gets_the_verdict_on_what_it_ran(shell, suite, tmp_path):
     selection = "(declined and never_shrinks) or (sound and rise_with_bits)"
     ended = shell("-q", "-k", selection, module="pytest")
     assert (ended.status, "1 failed, 1 passed" in ended.out) == (1, True), ended.out
-    assert "declines falcon" in (tmp_path / "declined.md").read_text()
+    assert "GAP falcon: " in (tmp_path / "declined.md").read_text()
     sound = (tmp_path / "sound.md").read_text()
     assert sound.startswith("## roofproof: passed")
-    assert "VERIFIED mycalc: 1 law held" in sound
+    assert "CONSISTENT mycalc: 1 law held" in sound
     assert not (tmp_path / "unselected.md").exists()
 
 

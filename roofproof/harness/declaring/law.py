@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from roofproof.harness.declaring.needs import check_need
+from roofproof.harness.declaring.needs import check_need, read_need
 from roofproof.harness.errors import ViolationError
 from roofproof.harness.references import resolve
 from roofproof.harness.sampling.arguments import Domain
@@ -81,6 +81,14 @@ class Law:
             for name, domain in self.domains.items()
             if isinstance(domain, CaseStrategy) and domain.typical
         }
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """Those of a calculator that it needs."""
+        if self.kind != "calculator":
+            return ()
+        needs = (need for need in self.needs if need not in KINDS[self.kind].needs)
+        return tuple(dict.fromkeys(read_need(need).question for need in needs))
 
     @property
     def configs(self) -> ConfigSource | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from roofproof.harness.declaring.law import Law
 from roofproof.harness.declaring.stored import migrated, problem_with
+from roofproof.harness.known import accepted_gaps
 from roofproof.harness.known.limits import LIMIT_KEYS, NO_LIMIT, Limit, Symptom, read_limit
 from roofproof.harness.known.scopes import Facts, check_when, names_for
 from roofproof.harness.settings import Example
@@ -17,7 +18,6 @@ from roofproof.spec.files import read_toml
 
 PLACEHOLDER = "TODO: say why."
 _KEYS = ("reason", "counterexample", "model_types", "when", "also", *LIMIT_KEYS)
-_GAPS = "gaps"  # the one top-level key that is no law's name
 
 
 class KnownFailure(NamedTuple):
@@ -65,7 +65,7 @@ def read_known_failures(
     """`more_names` are config keys that a `when` may name besides the drawn ones. None is any."""
     known: dict[str, list[KnownFailure]] = {}
     for name, tables in read_toml(path).items():
-        if name == _GAPS:
+        if name == accepted_gaps.TABLE:
             continue
         if name not in laws:
             raise BadInputError(f"{path}: there is no law named {name!r}; {suggestion(name, laws)}")

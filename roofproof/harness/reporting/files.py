@@ -1,11 +1,12 @@
 """The files that a run leaves: its Markdown summary, and the known failures that it found."""
 
 from roofproof.document import Document, Lines, as_markdown
+from roofproof.harness.known.accepted_gaps import read_accepted_gaps
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.report import report, totals
 from roofproof.harness.running.gate import Gate
 from roofproof.harness.running.trials import Expectations
-from roofproof.spec.files import read_text, read_toml
+from roofproof.spec.files import read_text
 from roofproof.spec.writing import locked, write_file
 
 
@@ -22,15 +23,16 @@ def write_known_failures(gate: Gate, expected: Expectations, options: CheckOptio
     if file is None:
         return
     # It needs tomlkit, which a bare GPU image lacks.
+    from roofproof.harness.reporting.write_gaps import with_accepted_gaps
     from roofproof.harness.reporting.write_known import updated_known_failures
 
     with locked(file):
         text = ""
         if earlier := options.known_failures_to_read():
-            read_toml(earlier)  # it may have been edited during the run
+            read_accepted_gaps(earlier)  # it may have been edited during the run
             text = read_text(earlier)
         updated = updated_known_failures(text, gate.outcomes, expected)
-        write_file(file, updated.text)
+        write_file(file, with_accepted_gaps(updated.text, gate.accepted_gaps))
     gate.notes.append(f"{file} now excuses these failures. Read each scope, and replace each TODO.")
     if updated.left_unscoped:
         gate.notes.append(

@@ -11,8 +11,8 @@ from roofproof.text import printable
 def junit_xml(gate: Gate) -> str:
     """What fails the run without failing a law is a failed case of its own."""
     outcomes = [*gate.outcomes]
-    if gate.problems:
-        reason = " ".join([*gate.problems, *gate.warnings])
+    if gate.objections:
+        reason = " ".join([*gate.objections, *gate.warnings])
         outcomes.append(
             Outcome(
                 "the_run",

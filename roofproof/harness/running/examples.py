@@ -35,7 +35,7 @@ class Tally:
     held: list[Example] = field(default_factory=list)
     excused: list[Failure] = field(default_factory=list)
     declined: list[Example] = field(default_factory=list)
-    not_applicable: list[Example] = field(default_factory=list)
+    not_applicable: list[tuple[Example, NotApplicableError]] = field(default_factory=list)
     why_declined: str | None = None
     why_not_applicable: dict[str, NotApplicableError] = field(default_factory=dict)  # by message
 
@@ -102,7 +102,7 @@ class ExampleRunner:
             tally.why_declined = str(error)
             return Result.DECLINED
         if isinstance(error, NotApplicableError):
-            tally.not_applicable.append(example)
+            tally.not_applicable.append((example, error))
             tally.why_not_applicable[str(error)] = error.with_traceback(None)
             # Where the subject is out of reach, another example in its place would fare no better.
             return Result.JUDGED if isinstance(error, OutOfReachError) else Result.NOT_APPLICABLE

@@ -96,7 +96,8 @@ def _families_in_reach(run: LawRun) -> set[str]:
     if run.model or not run.law.configs:
         return set()
     tally = run.examples.tally
-    unjudged = {family_of(each) for each in tally.declined + tally.not_applicable}
+    unjudged = {family_of(each) for each in tally.declined}
+    unjudged |= {family_of(each) for each, _ in tally.not_applicable}
     unjudged -= {family_of(each) for each in tally.judged}
     return set(run.law.configs.families(run.settings.families)) - unjudged
 

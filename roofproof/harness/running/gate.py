@@ -3,38 +3,104 @@
 It reads only the outcomes and what the user expected, so any process can give it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from roofproof.harness.known.accepted_gaps import Gap
+from roofproof.harness.running.coverage import Coverage, read_coverage
+from roofproof.harness.running.gaps import gaps_in_features, gaps_in_laws, gaps_in_models
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
-from roofproof.spec.errors import BadInputError
-from roofproof.text import counted, listed
+from roofproof.text import counted
 
 _LOOSEST_TOLERANCE = 0.5
 _MOST_DECLINED = 0.7  # of a kernel's steps
 
+Word = Literal["FAILED", "INCOMPLETE", "CONSISTENT", "PARTLY VERIFIED", "VERIFIED"]
 
-class Gate(NamedTuple):
+
+class SubjectVerdict(NamedTuple):
+    name: str
+    word: Word
+    outcomes: Sequence[Outcome]
+    coverage: Coverage | None  # a calculator's
+
+
+@dataclass
+class Gate:
     outcomes: Sequence[Outcome]
     problems: list[str]  # each fails the run, although no law failed for it
-    warnings: list[str]
-    notes: list[str]
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    subjects: list[SubjectVerdict] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)  # these fail the run too
+    accepted_gaps: list[Gap] = field(default_factory=list)
+
+    @property
+    def objections(self) -> list[str]:
+        """All that fails the run besides its laws."""
+        return [*map(explain_gap, self.gaps), *self.problems]
 
     @property
     def is_green(self) -> bool:
-        return not self.problems and not _any_failed(self.outcomes)
+        return not self.objections and not _any_failed(self.outcomes)
+
+
+def explain_gap(gap: Gap) -> str:
+    return (
+        f"GAP {gap.name}: {gap.reason}. To pass, {gap.remedy}, or accept the gap with "
+        "--write-known FILE."
+    )
 
 
 def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
     """Raises BadInputError if a law that was named needs something that no subject has."""
-    problems = [*_nothing_held(outcomes), *_unjudged_laws(expected, outcomes)]
-    warnings = _distinct(_warnings(expected, outcomes))
-    if expected.strict and warnings:
-        problems.append(f"--strict fails the check for {counted(len(warnings), 'warning')}.")
-    notes = _distinct(note for each in outcomes for note in each.remarks.notes)
-    return Gate(outcomes, problems, warnings, notes + list(_idle_entries(outcomes)))
+    gate = Gate(outcomes, list(_nothing_held(outcomes)))
+    gaps = list(gaps_in_laws(expected, outcomes))
+    is_whole = expected.runs_every_law(outcomes)
+    # A run that --fail-fast or `pytest -x` cut short has not tried the rest.
+    was_cut_short = _any_failed(outcomes) and not expected.is_whole(outcomes)
+    for name in _distinct(each.subject for each in outcomes):
+        own = [each for each in outcomes if each.subject == name]
+        coverage = read_coverage(expected, own, is_whole) if name in expected.calculators else None
+        if coverage and not was_cut_short:
+            gaps += gaps_in_models(expected, own, coverage)
+        if name in expected.kernels and is_whole and not _any_failed(own):
+            gaps += gaps_in_features(own)
+        own_gaps = [gap for gap in gaps if gap.subject == name]
+        open_gaps = [gap for gap in own_gaps if not expected.accepts(gap)]
+        gate.gaps += open_gaps
+        gate.accepted_gaps += [gap for gap in own_gaps if gap not in open_gaps]
+        word = _word(own, coverage, has_gaps=bool(own_gaps), has_open_gaps=bool(open_gaps))
+        gate.subjects.append(SubjectVerdict(name, word, own, coverage))
+
+    gate.warnings = _distinct(_warnings(expected, outcomes))
+    if expected.strict and gate.warnings:
+        gate.problems.append(
+            f"--strict fails the check for {counted(len(gate.warnings), 'warning')}."
+        )
+    gate.notes = _distinct(note for each in outcomes for note in each.remarks.notes)
+    gate.notes += [*_idle_entries(outcomes), *_closed_gaps(expected, outcomes, gaps)]
+    return gate
+
+
+def _word(
+    outcomes: Sequence[Outcome], coverage: Coverage | None, *, has_gaps: bool, has_open_gaps: bool
+) -> Word:
+    if _any_failed(outcomes):
+        return "FAILED"
+    if has_open_gaps or not any(each.held for each in outcomes):
+        return "INCOMPLETE"
+    if coverage:
+        has_outside_truth = bool(coverage.verified)
+    else:
+        has_outside_truth = any(each.held and each.has_outside_truth for each in outcomes)
+    is_excused = any(each.status == "known" for each in outcomes)
+    if not (has_outside_truth or is_excused):
+        return "CONSISTENT"
+    is_partial = has_gaps or is_excused or (coverage and coverage.holes)
+    return "PARTLY VERIFIED" if is_partial else "VERIFIED"
 
 
 def _nothing_held(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -45,76 +111,16 @@ def _nothing_held(outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield f"{cause}: no example of any law held, so the check fails."
 
 
-def _unjudged_laws(expected: Expectations, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    for name in expected.named_laws:
-        own = [each for each in outcomes if each.name == name]
-        if not own or any(each.status != "skipped" for each in own):
-            continue
-        able = [each for each in own if not each.remarks.lacks]
-        if not able:
-            raise BadInputError(f"the law {name} cannot run: {own[0].reason}")
-        yield f"{name} was asked for, and judged nothing: {able[0].reason}"
-
-
 def _warnings(expected: Expectations, outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield from expected.warnings
     for each in outcomes:
         yield from each.remarks.warnings
     if expected.tolerance >= _LOOSEST_TOLERANCE:
         yield f"A tolerance of {expected.tolerance:.0%} lets nearly any figure pass."
-    declined = _declined_by_function(expected, outcomes)
-    for function, names in declined.items():
-        yield f"{function} declines {listed(_distinct(names))}."
-    if _any_failed(outcomes):
-        return  # a law that fails stops early, so what it did not reach says nothing
-    # A kernel has no model type, and may share [tool.roofproof] with a calculator.
-    if expected.has_a_calculator:
-        explained = {name for names in declined.values() for name in names}
-        yield from _unmet_models(expected, outcomes, explained)
     for kernel in expected.kernels:
         own = [each for each in outcomes if each.subject == kernel]
-        if expected.is_whole(outcomes) and not expected.named_laws:
-            yield from _untested_features(kernel, own)
-        yield from _mostly_declined(kernel, own)
-
-
-def _declined_by_function(
-    expected: Expectations, outcomes: Sequence[Outcome]
-) -> dict[str, list[str]]:
-    """The models and the families that the user named, and that a function always declined."""
-    declined = defaultdict(list)
-    for each in outcomes:
-        if each.model:
-            if each.declined and not each.examples:
-                declined[each.remarks.declining].append(each.model)
-            continue
-        for family in each.remarks.declined_families:
-            if family in expected.named_families:
-                declined[each.remarks.declining].append(family)
-    return declined
-
-
-def _unmet_models(
-    expected: Expectations, outcomes: Sequence[Outcome], explained: set[str]
-) -> Iterator[str]:
-    met = set(explained)
-    for each in outcomes:
-        if not each.model:
-            met.update(each.families)
-        elif each.examples or each.remarks.warnings:  # a warning has already said why not
-            met.add(each.model)
-    asked = expected.named_models or expected.named_families
-    if unmet := [name for name in asked if name not in met]:
-        yield f"No example of {listed(unmet)} held under any law."
-
-
-def _untested_features(kernel: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    was_met: dict[str, bool] = {}
-    for each in outcomes:
-        for feature, met in each.remarks.declared.items():
-            was_met[feature] = met or was_met.get(feature, False)
-    if untested := [feature for feature, met in was_met.items() if not met]:
-        yield f"Untested, although {kernel} declares them: {', '.join(untested)}."
+        if not _any_failed(own):  # a law that fails stops early, so its counts say little
+            yield from _mostly_declined(kernel, own)
 
 
 def _mostly_declined(kernel: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -138,6 +144,17 @@ def _idle_entries(outcomes: Sequence[Outcome]) -> Iterator[str]:
                     f"The known failure of {each.name} for {scope} excused nothing. If its bug is "
                     "fixed, remove the entry, or it will hide the next one."
                 )
+
+
+def _closed_gaps(
+    expected: Expectations, outcomes: Sequence[Outcome], gaps: Sequence[Gap]
+) -> Iterator[str]:
+    if _any_failed(outcomes) or not expected.runs_every_law(outcomes):
+        return
+    for entry in expected.accepted_gaps:
+        was_named = any(map(entry.is_named, (*expected.named_models, *expected.named_families)))
+        if was_named and not any(entry.is_named(gap.name) for gap in gaps):
+            yield f"{entry.name} is now judged. Remove its accepted gap, or it will hide the next."
 
 
 def _any_failed(outcomes: Sequence[Outcome]) -> bool:

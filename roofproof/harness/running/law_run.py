@@ -19,6 +19,7 @@ from roofproof.harness.errors import (
 )
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.known.limits import Symptom
+from roofproof.harness.ledger import PLAIN_ANSWER
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import ExampleRunner, Failure
 from roofproof.harness.running.trials import GivenModel
@@ -28,11 +29,14 @@ from roofproof.harness.sampling.plan import Result, SamplingPlan
 from roofproof.harness.settings import PROFILES, Example
 from roofproof.properties.oracles.forward import why_it_cannot_run
 from roofproof.properties.strategies.configs import EVERY_FAMILY
+from roofproof.properties.strategies.shapes import full_size_config
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS
 
 _SMALL = 1000  # a config with no larger number in it is easy to read as it is
 _EXAMPLES_ON_A_MODEL = 3  # past its window, at a short length, and at its limit
+_AT_ITS_LIMIT = 2  # the rank of that length, in `lengths`
+_ATTEMPTS_AT_PRODUCTION_SIZE = 8  # another strategy may draw a short length
 
 _MOST_WRONG_FIGURES = 64  # of one example; a subject may give another figure on each call
 
@@ -73,6 +77,7 @@ class LawRun:
             if self.law.domains:
                 self._try_generated_examples(self._sampling_plan())
             self._try_each(last_pins)
+            self._try_production_sizes()
 
     def try_a_fresh_seed(self, number: int) -> None:
         """For --write-known. Raises StopSearch if no further example can be tried."""
@@ -182,8 +187,27 @@ class LawRun:
             tries_the_simplest=True,
         )
 
-    def _try_generated_examples(self, plan: SamplingPlan) -> None:
-        strategy = ExampleStrategy(self.law.domains, self.settings, self._fixed)
+    def _try_production_sizes(self) -> None:
+        """Most drawn configs are small. A law with an oracle also meets a full-size one: of each
+        family that the user named, or else of the first that the subject answers."""
+        law, ledger = self.law, self.subject.ledger
+        if self.model or not law.configs or law.effort == "few examples":
+            return
+        if law.oracle in (None, PLAIN_ANSWER):
+            return
+        held = dict.fromkeys(map(family_of, self.examples.tally.held))
+        is_each_owed = 0 < len(self.settings.families) <= len(EVERY_FAMILY)
+        families = [name for name in EVERY_FAMILY if name in held]
+        for family in families if is_each_owed else families[:1]:
+            for attempt in range(_ATTEMPTS_AT_PRODUCTION_SIZE):
+                if ledger.reaches_production(family if is_each_owed else None):
+                    break
+                seed = self.settings.seed
+                plan = SamplingPlan(seed + attempt, examples=1, first_rank=_AT_ITS_LIMIT)
+                self._try_generated_examples(plan, {"config": full_size_config(family, seed)})
+
+    def _try_generated_examples(self, plan: SamplingPlan, fixed: Example | None = None) -> None:
+        strategy = ExampleStrategy(self.law.domains, self.settings, fixed or self._fixed)
         try:
             search(strategy, plan, self._try_a_drawn_example)
         except Exception as error:  # Hypothesis's own, as for a subject that fails only at times

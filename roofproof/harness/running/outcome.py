@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, get_args
 from roofproof.harness.errors import Blame
 from roofproof.harness.ledger import Ledger
 from roofproof.harness.settings import Example
+from roofproof.spec.kinds import KERNEL_KINDS
 
 if TYPE_CHECKING:
     from roofproof.harness.declaring.law import Law
@@ -33,13 +34,18 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)  # under --strict, each fails the run
     notes: list[str] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
+    oracle: str | None = None  # the law's
+    functions: tuple[str, ...] = ()  # of a calculator: those that the law needs
+    draws_configs: bool = False
+    is_a_kernels: bool = False
+    judged_models: set[str] = field(default_factory=set)  # model types, or the model that was given
     lacks: bool = False  # the subject lacks something that the law needs
+    does_not_apply: bool = False  # to this subject or this model, and that is nobody's fault
+    outside_the_contract: list[str] = field(default_factory=list)  # what no law can judge
     own_oracle: str | None = None  # the law's, if that is roofproof's own code
     raised: str | None = None  # the error, if the subject failed by raising one
     first_found: str | None = None  # the wrong figure that was found, before it was shrunk
     lost_device: bool = False  # so its worker must end
-    declined_families: list[str] = field(default_factory=list)  # in every example
-    declining: str = ""  # the function that declined
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
     causes: list["Cause"] = field(default_factory=list)  # that --write-known found
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
@@ -78,5 +84,16 @@ class Outcome:
             status,
             model=model.name if model else None,
             authority=law.authority,
-            remarks=Remarks(own_oracle=law.own_oracle),
+            remarks=Remarks(
+                oracle=law.oracle,
+                functions=law.functions,
+                draws_configs="config" in law.domains,
+                is_a_kernels=law.kind in KERNEL_KINDS,
+                own_oracle=law.own_oracle,
+            ),
         )
+
+    @property
+    def has_outside_truth(self) -> bool:
+        """Of a law that is not a calculator's. A calculator's ledger says more."""
+        return bool(self.remarks.own_oracle) or self.authority in ("framework", "published")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from roofproof.harness.known.accepted_gaps import AcceptedGap, Gap
 from roofproof.harness.settings import Settings
 from roofproof.spec.questions import Config
 
@@ -53,8 +54,11 @@ class Expectations:
     named_laws: Sequence[str]
     named_families: Sequence[str]
     named_models: Sequence[str]
-    has_a_calculator: bool
-    kernels: Sequence[str]  # their names
+    families: Sequence[str]  # those that the laws draw, named or not
+    calculators: Sequence[str]  # their names
+    kernels: Sequence[str]
+    accepted_gaps: Sequence[AcceptedGap]
+    accepts_every_gap: bool  # as --write-known does
     strict: bool
     tolerance: float
     warnings: Sequence[str]  # from reading the user's files
@@ -68,6 +72,12 @@ class Expectations:
 
     def is_whole(self, outcomes: Sequence["Outcome"]) -> bool:
         return self.fully_tried_laws(outcomes) == self.trials_per_law.keys()
+
+    def runs_every_law(self, outcomes: Sequence["Outcome"]) -> bool:
+        return not self.named_laws and self.is_whole(outcomes)
+
+    def accepts(self, gap: Gap) -> bool:
+        return self.accepts_every_gap or any(each.accepts(gap) for each in self.accepted_gaps)
 
 
 class Request(NamedTuple):

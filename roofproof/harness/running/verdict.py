@@ -14,8 +14,8 @@ from roofproof.harness.errors import (
     HungError,
     LimitError,
     MissingKeyError,
-    NoOracleError,
     OracleError,
+    OutOfReachError,
     RaisedError,
     blame_for,
     describe,
@@ -24,6 +24,7 @@ from roofproof.harness.errors import (
 from roofproof.harness.known.entries import KnownFailure, KnownFailures, family_of
 from roofproof.harness.known.limits import NO_LIMIT, Symptom
 from roofproof.harness.known.scopes import ScopeError
+from roofproof.harness.ledger import NO_MODEL, PLAIN_ANSWER, Topic
 from roofproof.harness.running import counterexamples
 from roofproof.harness.running.examples import Failure
 from roofproof.harness.running.explaining import find_causes
@@ -70,6 +71,7 @@ def run_law(
         outcome.remarks.ledger = subject.ledger
         _conclude(run, outcome)
     outcome.remarks.warnings += compatibility_warnings()
+    outcome.remarks.outside_the_contract = subject.outside_the_contract()
     if undeclared := subject.undeclared():
         note = f"Untested, as {subject.name} declares none: {', '.join(undeclared)}."
         outcome.remarks.notes.append(note)
@@ -83,7 +85,7 @@ def _conclude(run: LawRun, outcome: Outcome) -> None:
         raise failure.error
     if failure and run.model and (why := _why_the_model_is_to_blame(run, run.model, failure)):
         outcome.reason = why
-        outcome.remarks.warnings.append(f"{run.model.name} was not judged by every law: {why}")
+        _note_why_unjudged(run, run.model.name, why)
         return
 
     outcome.status, outcome.reason, outcome.blame = _verdict(run)
@@ -215,14 +217,8 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")
         elif isinstance(error, LimitError):
             remarks.warnings.append(f"{message}. That is roofproof's limit, and no verdict.")
-        elif isinstance(error, NoOracleError) and run.model:
-            remarks.warnings.append(f"{run.model.name} was not judged by every law: {message}")
 
-    # A law that fails stops early, so what it did not reach says nothing.
-    if not failure and run.law.domains:
-        always_declined = _families_of(tally.declined) - _families_of(tally.judged)
-        remarks.declined_families = sorted(always_declined)
-        remarks.declining = run.subject.last_called
+    _add_to_the_ledger(run, remarks)
     if not failure and not run.model:
         remarks.scopes_that_held = [
             (entry.scope, entry.reason)
@@ -245,6 +241,36 @@ def _excused(run: LawRun) -> list[Excused]:
         Excused(reason=reason, scope=scope, examples=len(failures), first=str(failures[0].error))
         for (reason, scope), failures in by_entry.items()
     ]
+
+
+def _add_to_the_ledger(run: LawRun, remarks: Remarks) -> None:
+    tally = run.examples.tally
+
+    def model_of(example: Example) -> str:
+        return run.model.name if run.model else str(family_of(example) or NO_MODEL)
+
+    remarks.judged_models = set(map(model_of, tally.judged))
+    for example, error in tally.not_applicable:
+        _note_why_unjudged(run, model_of(example), str(error))
+    if run.law.oracle:
+        for failure in tally.excused:
+            for function in run.law.functions:
+                remarks.ledger.answers[Topic(function, model_of(failure.example))].is_excused = True
+
+    exempt = {each.topic.model for each in remarks.ledger.exemptions}
+    remarks.does_not_apply = not tally.declined and bool(tally.not_applicable)
+    for example, error in tally.not_applicable:
+        is_out_of_reach = isinstance(error, OutOfReachError) and not isinstance(error, LimitError)
+        if not (is_out_of_reach or model_of(example) in exempt):
+            remarks.does_not_apply = False
+
+
+def _note_why_unjudged(run: LawRun, model: str, why: str) -> None:
+    """A law that needs an option, or scales another's answer, does not explain a whole function."""
+    law = run.law
+    if law.oracle and law.oracle != PLAIN_ANSWER and law.needs == law.functions:
+        for function in law.functions:
+            run.subject.ledger.answers[Topic(function, model)].why_unjudged = why
 
 
 def _families_of(examples: list[Example]) -> set[str]:

@@ -1,0 +1,94 @@
+"""How one option of `pass_times` scales the work of a pass, from a calculator's plain answer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roofproof.contracts.calculator import Band
+from roofproof.properties import oracles
+from roofproof.properties.calculator import tensors, vllm_bounds
+from roofproof.properties.strategies.workloads import FORMAT_BITS
+from roofproof.spec.questions import Config
+
+_ROUNDING = Band(0.995, 1.005)  # norms, biases, and the activations of a token or two
+
+
+def flops(config: Config, option: str, value: Any, plain: float, pairs: int) -> Band:
+    """`pairs` counts the queries and keys that a sparse model's indexer pairs."""
+    if option == "batch":
+        return Band(value * plain, value * plain)
+    if option != "tp":
+        return Band(plain, plain)
+    # A prefill runs the head on one token only, so the layers may be nearly all of its work.
+    layers = _used_parameters(config) - tensors.head(config)
+    band = _share_on_a_rank(config, value, layers).times(plain)
+    if not vllm_bounds.is_sparse_latent(config):
+        return band
+    text = oracles.text_config(config)  # every rank may run the whole indexer
+    per_pair = 2 * text.num_hidden_layers * text.index_n_heads * (text.index_head_dim + 1)
+    return band.widened_by(per_pair * pairs)
+
+
+def bytes_of_one_token(config: Config, option: str, value: Any, plain: float) -> Iterator[Band]:
+    """Such a pass moves the weights that it uses, a recurrent state, and little else."""
+    state = sum(layer.state_bytes for layer in oracles.cached_layers(config))
+    if option == "kv_bits":
+        yield _ROUNDING.times(plain)
+    elif option == "tp":
+        share = _share_on_a_rank(config, value, _used_parameters(config))
+        yield share.times(plain).widened_by(state)
+    elif option == "batch":
+        for more in _bytes_of_more_experts(config, value):
+            yield _ROUNDING.times(plain + more).widened_by(2 * (value - 1) * state)
+    else:
+        yield from _quantized(config, FORMAT_BITS.get(value, value), option == "quant", plain)
+
+
+def cache_traffic(config: Config, option: str, value: Any) -> Band:
+    """The factor on the bytes that a long prompt adds to a decode step."""
+    if option == "batch":
+        return Band(value, value)
+    if option == "kv_bits":  # a sparse latent may keep its rotary part and its scales wider
+        return Band(0.5, 0.75 if vllm_bounds.is_sparse_latent(config) else 0.5)
+    if option == "tp":
+        layers = [layer for layer in oracles.cached_layers(config) if layer.kv_heads]
+        shares = [layer.share_of_heads(value) for layer in layers] or [1]
+        return Band(min(shares), max(shares))
+    return Band(1, 1)
+
+
+def _used_parameters(config: Config) -> int:
+    """Those that one token multiplies."""
+    looked_up = oracles.table_parameters(config) - tensors.head(config) + tensors.lookups(config)
+    skipped = oracles.image_only_parameters(config)[1]
+    return oracles.active_parameters(config) - looked_up - skipped
+
+
+def _share_on_a_rank(config: Config, tp: int, parameters: int) -> Band:
+    replicated = tensors.replicated_at_most(config, tp) - tensors.lookups(config) * (1 - 1 / tp)
+    return Band(_ROUNDING.least / tp, _ROUNDING.most / tp + replicated / parameters)
+
+
+def _bytes_of_more_experts(config: Config, batch: int) -> set[float]:
+    """A batch may read one token's experts, those that it touches on average, or all it could."""
+    skipped = 2 * (oracles.parameters(config) - oracles.active_parameters(config))
+    if not skipped:
+        return {0}
+    total = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts")
+    picks = oracles.setting(config, "num_experts_per_tok", "top_k_experts")
+    on_average = 1 - (1 - picks / total) ** (batch - 1)
+    at_most = min(1, (batch - 1) * picks / (total - picks))
+    return {0, skipped * on_average, skipped * at_most, skipped}
+
+
+def _quantized(config: Config, bits: int, has_scales: bool, plain: float) -> Iterator[Band]:
+    """What is not the head, the embedding or a state is a layer's weights."""
+    state = sum(layer.state_bytes for layer in oracles.cached_layers(config))
+    wide = tensors.unquantized_at_most(config) - oracles.position_parameters(config)
+    stored_bits = bits + 0.6 if has_scales else bits
+    for tables in {tensors.head(config), oracles.table_parameters(config)}:
+        layers = plain - 2 * tables
+        surely = layers - 2 * wide - 2 * state
+        yield Band(
+            _ROUNDING.least * (plain - layers * (1 - bits / 16)),
+            _ROUNDING.most * (plain - surely * (1 - stored_bits / 16)),
+        )
