@@ -144,9 +144,10 @@ class Calculator(Protocol):
 
     def training_flops(self, config: Config, tokens: Tokens, *, causal: bool = True) -> float:
         """The FLOPs of one sequence's forward and backward pass, as MFU counts them: every weight
-        trained, no recomputation, the head on every token, no embedding look-up. Without `causal`,
-        nothing is halved for causality, and a sliding layer counts `min(tokens, window)` keys per
-        query. It may decline either value. With no such keyword, it may follow either."""
+        trained, no layer recomputed, the head on every token, no embedding look-up. With
+        `causal=False` nothing is halved for causality, and a sliding layer counts
+        `min(tokens, window)` keys per query. It may decline either value. With no such keyword, it
+        may follow either."""
 
     def decode_flops(self, config: Config, tokens: Tokens) -> float:
         """The FLOPs of one new token after that many. Its own key may be left out, and latent

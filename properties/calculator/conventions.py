@@ -23,14 +23,18 @@ from roofproof.harness.errors import (
     OracleError,
     ViolationError,
 )
-from roofproof.properties.strategies.configs import EVERY_FAMILY, with_every_feature
+from roofproof.properties.strategies.configs import (
+    EVERY_FAMILY,
+    with_every_feature,
+    with_no_feature,
+)
 from roofproof.properties.strategies.edges import PLAIN
 from roofproof.spec.questions import Config
 
 Convention = frozenset[Enum]  # a choice on each point
 Choices = tuple[tuple[Enum, ...], ...]  # for each point, the choices that are still possible
 
-_PROBE_TOKENS = 100  # past the probes' windows, and so long that attention outweighs their matrices
+_PROBE_TOKENS = 2000  # so long that attention outweighs the rest, even a recurrence's band
 # Between them, these show every point. The other families serve a calculator that declines them.
 _TELLING_FAMILIES = (
     "llama",
@@ -43,6 +47,12 @@ _TELLING_FAMILIES = (
     "gemma4_text",
     "qwen3_5_text",
 )
+_FURTHER_FEATURES = {
+    "gemma4_text": {
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+    }
+}
 _FLOAT_NOISE = 1e-9
 
 
@@ -100,13 +110,7 @@ def assert_counted(
     convention = _nearest(followed, count, got)
     source = figure.source
     if not _fits(calculator, count(convention), got):
-        other = _nearest(figure.choices, count, got)
-        if _fits(calculator, count(other), got):
-            here, elsewhere = _words(other - convention), _words(convention - other)
-            source = f"that would be right with {here}, but its other answers have {elsewhere}, "
-            source += f"and then {figure.source}"
-        elif unusual := convention - _first_of(figure.choices):
-            source = f"with {_words(unusual)}, {source}"
+        source = _with_the_convention(calculator, figure, got, count, convention, followed)
     least, most = count(convention)
     calculator.assert_agrees(got, least, source, up_to=most, of=figure.name)
     words = _describe(followed, figure.choices)
@@ -114,6 +118,32 @@ def assert_counted(
         what = "the bytes" if one_of else figure.name
         calculator.note_convention(figure.function, f"{what}: {words}" if what else words)
     return convention
+
+
+def _with_the_convention(
+    calculator: CalculatorSubject,
+    figure: Figure,
+    got: float,
+    count: Count,
+    convention: Convention,
+    followed: Choices,
+) -> str:
+    """A failure's source of truth, and the convention that its figure is for."""
+    for point in figure.choices:
+        (held,) = convention.intersection(point)
+        for other in point:
+            if _fits(calculator, count(convention - {held} | {other}), got):
+                return (
+                    f"that would be right with {other.value}, but its other answers have "
+                    f"{held.value}, and then {figure.source}"
+                )
+    usual = _first_of(figure.choices)
+    if convention == usual:
+        return figure.source
+    whose = "the nearest" if followed == figure.choices else "its"
+    return (
+        f"under {whose} convention ({_words(convention - usual, figure.choices)}), {figure.source}"
+    )
 
 
 def _choices_of(calculator: CalculatorSubject, figures: tuple[Figure, ...]) -> Choices:
@@ -141,9 +171,13 @@ def _probes(calculator: CalculatorSubject) -> Iterator[Config]:
     asked = calculator.settings.families or EVERY_FAMILY
     if PLAIN["model_type"] in asked:
         yield PLAIN
-    for family in dict.fromkeys([*_TELLING_FAMILIES, *EVERY_FAMILY]):
-        if family in asked:
-            yield with_every_feature(family)
+    others = [family for family in EVERY_FAMILY if family not in _TELLING_FAMILIES]
+    for group in (_TELLING_FAMILIES, others):
+        families = [family for family in group if family in asked]
+        for family in families:
+            yield with_every_feature(family) | _FURTHER_FEATURES.get(family, {})
+        for family in families:  # a feature may bring out a bug, and hide the convention
+            yield with_no_feature(family)
 
 
 def _narrowed(
@@ -199,11 +233,14 @@ def _fits(calculator: CalculatorSubject, band: Band, got: float) -> bool:
 
 def _describe(followed: Choices, every: Choices) -> str:
     """Its choice on the first point, and those on which it differs from roofproof's own."""
-    unusual = _first_of(followed) - _first_of(every)
-    if followed != every and len(followed[0]) <= 2:  # two may differ only in models it declines
-        unusual |= {followed[0][0]}
-    return ", ".join(point[0].value for point in followed if point[0] in unusual)
+    first = followed[0]
+    unusual = _words(_first_of(followed[1:]) - _first_of(every), every)
+    if followed == every or (len(first) > 2 and first == every[0]):
+        return unusual
+    # Two that remain differ only in models that it declines. More hide in a recurrence's band.
+    main = first[0].value if len(first) <= 2 else f"{first[0].value} or {first[1].value}"
+    return f"{main}, {unusual}" if unusual else main
 
 
-def _words(choices: Convention) -> str:
-    return " and ".join(sorted(choice.value for choice in choices))
+def _words(chosen: Convention, every: Choices) -> str:
+    return ", ".join(choice.value for point in every for choice in point if choice in chosen)

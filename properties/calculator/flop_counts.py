@@ -7,6 +7,7 @@ embedding as a product, a prefill's head on every token, or a window that is hal
 import functools
 from collections.abc import Callable
 from enum import Enum
+from fractions import Fraction
 from typing import Any
 
 from roofproof.properties import oracles
@@ -70,6 +71,13 @@ class SparseLatent(Enum):
 
     EXPANDED = "sparse attention expanded"
     ABSORBED = "sparse attention absorbed"
+
+
+class Backward(Enum):
+    """Attention's backward pass."""
+
+    TWICE = "attention's backward pass at twice its forward one"
+    FLASH = "attention's backward pass at 2.5 times its forward one"  # it makes the scores again
 
 
 class Indexer(Enum):
@@ -161,14 +169,16 @@ def training_flops(work: Work, convention: Convention) -> Band:
     """Each product's backward pass is two more of its size."""
     tokens, weights = work.tokens, work.weights
     indexer_passes = 1 if Indexer.FROZEN in convention else 3
+    attention_passes = Fraction(7, 2) if Backward.FLASH in convention else 3
     per_token = 2 * (adjustment(weights, convention) + head_weights(weights, convention))
     least = 3 * (work.matrix_flops + tokens * per_token)
     least -= (3 - indexer_passes) * tokens * 2 * weights.indexer
     most = least + 3 * tokens * _recurrence(work)
     for pairing in work.pairings:
-        passes = indexer_passes if pairing.kind == INDEXER else 3
+        passes = indexer_passes if pairing.kind == INDEXER else attention_passes
         attention = _attention(work, pairing, convention)
-        least, most = least + passes * attention.least, most + passes * attention.most
+        least += int(passes * attention.least)
+        most += int(passes * attention.most)
     # Trainers count whole FLOPs per token, and a window's mean number of keys is a fraction.
     return Band(least // tokens * tokens, -(-most // tokens) * tokens)
 
@@ -215,7 +225,7 @@ def _timed(name: str, pass_times: Callable[..., Any], config: Config, tokens: in
 
 _WEIGHTS = points(Norms, Biases, Router)
 _OF_A_PREFILL = points(Pairs, SparseLatent, SharingLayers) + _WEIGHTS
-_OF_TRAINING = points(SparseLatent, Indexer) + _WEIGHTS
+_OF_TRAINING = points(Backward, SparseLatent, Indexer) + _WEIGHTS
 _OF_A_DECODE_STEP = points(Keys, Latent, SparseLatent) + _WEIGHTS
 
 PREFILL = Figure("prefill_flops", "", _OF_A_PREFILL, _plainly, _count_a_prefill)

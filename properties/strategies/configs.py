@@ -13,7 +13,7 @@ from roofproof.properties.strategies import covering, derived
 from roofproof.properties.strategies.covering import Style, with_keys
 from roofproof.properties.strategies.edges import EDGE_CONFIGS
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL, steps_with
-from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, Keys, flags
+from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, Keys, Values, flags
 from roofproof.spec.arguments import choice
 from roofproof.spec.presets import PRESETS, preset
 
@@ -35,6 +35,14 @@ _FULL_DEPTH: Keys = {
     "num_hidden_layers": Key((range(1, 5),), (2,), large=(3,), full=range(65, 127))
 }
 _FULL_LENGTH: Keys = {"max_position_embeddings": Key(((OMITTED,),), (OMITTED,), full=(2**17,))}
+# At their simplest, these would make one term of a formula equal another.
+_SIZES_OF_A_PLAIN_MODEL = (
+    "num_attention_heads",
+    "num_key_value_heads",
+    "num_hidden_layers",
+    "num_experts_per_tok",
+    "vocab_size",
+)
 _OUTER_TIE: Keys = {"tie_word_embeddings": flags}
 
 
@@ -150,12 +158,34 @@ def _config(choose: Choose, family: str, shapes: Shapes, variant: _Variant) -> D
 @functools.cache
 def with_every_feature(family: str) -> Drawn:
     """A small config of that family, the same in every run."""
+    every_feature = _variants(family, ANY_SHAPE)[0]
+    return _config(_first_aim(place=0.5), family, ANY_SHAPE, every_feature)
 
-    def middle(*cases: Sequence[Any], aim: Sequence[int] = (0,)) -> Any:
+
+@functools.cache
+def with_no_feature(family: str) -> Drawn:
+    """The simplest config of that family, with no window and the usual head size."""
+
+    def simplest(name: str, key: Key) -> Sequence[Values]:
+        if name == "sliding_window":
+            return [key.unset[:1]]
+        return [key.on] if name in _SIZES_OF_A_PLAIN_MODEL else key.cases[:1]
+
+    no_feature = _Variant(simplest, outer_style=simplest)
+    config = _config(_first_aim(place=0), family, ANY_SHAPE, no_feature)
+    if "head_dim" in with_every_feature(family):
+        config["head_dim"] = config["hidden_size"] // config["num_attention_heads"]
+    return config
+
+
+def _first_aim(place: float) -> Choose:
+    """In place of a draw: the value that lies that far into the first case aimed at."""
+
+    def choose(*cases: Values, aim: Sequence[int] = (0,)) -> Any:
         case = cases[aim[0]]
-        return case[len(case) // 2]
+        return case[int(place * len(case))]
 
-    return _config(cast("Choose", middle), family, ANY_SHAPE, _variants(family, ANY_SHAPE)[0])
+    return cast("Choose", choose)
 
 
 def real_and_drawn_configs() -> Iterator[Drawn]:
