@@ -275,7 +275,8 @@ class CalculatorSubject(Subject):
     def _misspelling_of(self, question: str, cutoff: float) -> str | None:
         names = (name for name in dir(self.target) if not name.startswith("_"))
         for name in difflib.get_close_matches(question, {*names} - {*QUESTIONS}, cutoff=cutoff):
-            is_nearest = difflib.get_close_matches(name, QUESTIONS, 1) == [question]
+            within = [each for each in QUESTIONS if each in name]  # as in count_parameters
+            is_nearest = difflib.get_close_matches(name, within or QUESTIONS, 1) == [question]
             if is_nearest and callable(getattr(self.target, name, None)):
                 return name
         return None

@@ -68,6 +68,10 @@ class Answers:
     why_unjudged: str = ""  # as a law with an oracle gave it
     is_excused: bool = False  # a known failure excused a wrong answer
 
+    @property
+    def is_declined(self) -> bool:
+        return bool(self.declined_configs and not self.answered_configs)
+
     def add(self, other: "Answers") -> None:
         self.figures |= other.figures
         self.answered_options |= other.answered_options

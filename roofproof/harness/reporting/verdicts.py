@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from roofproof.harness.ledger import ANY_OPTIONS, NO_MODEL, PLAIN_ANSWER, Cell, Ledger, Topic
+from roofproof.harness.ledger import ANY_OPTIONS, NO_MODEL, PLAIN_ANSWER, Cell, Ledger
 from roofproof.harness.reporting.grouping import count_of_laws, grouped, law_names, with_status
 from roofproof.harness.running.coverage import Coverage, Hole
 from roofproof.harness.running.gate import Gate, SubjectVerdict, explain_gap
@@ -120,13 +120,9 @@ def _without_an_oracle(coverage: Coverage) -> Iterator[tuple[str, str]]:
         lambda each: (_part(each.topic.function, each.figures, each.options), each.reason),
     )
     for (what, reason), own in exemptions.items():
-        models = [each.topic.model for each in own if _was_answered(ledger, each.topic)]
+        models = [each.topic.model for each in own if not ledger.answers[each.topic].is_declined]
         if models:
             yield f"{what} on {_some(models)}", reason
-
-
-def _was_answered(ledger: Ledger, topic: Topic) -> bool:
-    return topic not in ledger.answers or bool(ledger.answers[topic].answered_configs)
 
 
 def _part(function: str, figures: Iterable[str], options: Iterable[str]) -> str:

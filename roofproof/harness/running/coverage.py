@@ -10,7 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roofproof.harness.ledger import ANY_OPTIONS, NO_MODEL, Answers, Cell, Ledger, Topic
+from roofproof.harness.ledger import (
+    ANY_OPTIONS,
+    NO_MODEL,
+    PLAIN_ANSWER,
+    Answers,
+    Cell,
+    Ledger,
+    Topic,
+)
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
 from roofproof.spec.figures import WHOLE_ANSWER, figures_of
@@ -50,7 +58,8 @@ def read_coverage(expected: Expectations, outcomes: Sequence[Outcome], is_whole:
             on_drawn_configs.add(each.remarks.ledger)
     coverage = Coverage(ledger, [cell for cell in ledger.compared if ledger.oracles_of(cell)])
 
-    chosen = {name for each in outcomes if each.remarks.oracle for name in each.remarks.functions}
+    verifying = [each for each in outcomes if each.remarks.oracle not in (None, PLAIN_ANSWER)]
+    chosen = {name for each in verifying for name in each.remarks.functions}
     # A law that fails stops early, so what it did not reach says nothing.
     failed = {
         name for each in outcomes if each.status == "failed" for name in each.remarks.functions
@@ -94,7 +103,7 @@ class _FunctionReader:
             if answers is None and not (self._is_whole or self._is_named(topic)):
                 continue
             answers = answers or Answers()
-            if answers.is_excused or (answers.declined_configs and not answers.answered_configs):
+            if answers.is_excused or answers.is_declined:
                 continue
             yield from self._holes_in(topic, answers)
             if any(self._ledger.oracles_of(cell) for cell in self._plain_cells(topic)):
