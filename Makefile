@@ -85,7 +85,7 @@ accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh
 speed: $(EXAMPLES)  ## The tool against an earlier commit and its budgets. PARTS: tests check budgets
 	$(BIN)/python -m tools.speed $(PARTS) $(if $(MODELS),--models "$(MODELS)")
 
-strength: $(INSTALLED)  ## Planted faults, sound subjects and mutants, on fresh seeds
+strength: $(INSTALLED)  ## Planted and generated faults, sound subjects and mutants, on fresh seeds
 	$(QUIETLY) $(BIN)/python -m tools.strength $(PARTS)
 
 history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix

@@ -9,6 +9,7 @@ import gc
 import multiprocessing
 import secrets
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
@@ -20,6 +21,7 @@ from roofproof.harness.options import CheckOptions
 from roofproof.harness.workers.runner import run
 from roofproof.request import read_request
 from roofproof.sanitizer.devices import prepare_device
+from tests.faults import generated
 from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS
@@ -30,7 +32,7 @@ from tests.faults.trying import FAULTS, attack
 from tests.faults.unsafe import SOUND_TRITON, UNSAFE_KERNELS
 from tools import measured, mutation
 
-PARTS = ("planted", "sound", "mutants")
+PARTS = ("planted", "generated", "sound", "mutants")
 SEARCH_TARGET = 0.9
 CALCULATORS = ("exact", "course", "textbook")
 SOUND = {
@@ -84,6 +86,25 @@ def planted(pool: Executor, seeds: range) -> bool:
     )
     all_caught = all(each["with_pins_every_seed"] == each["faults"] for each in groups.values())
     return all_caught and searched >= SEARCH_TARGET * faults
+
+
+def fates_on(seed: int, part: int, parts: int) -> Counter[str]:
+    run, fates = generated.SoundRun(seed), Counter[str]()
+    for fault in generated.every_fault()[part::parts]:
+        fate = run.fate_of(fault)
+        fates[fate] += 1
+        if fate in (generated.MISSED, generated.STATED):
+            print(f"On seed {seed}, {fault} is {fate}", flush=True)
+    return fates
+
+
+def from_the_contract(pool: Executor, seed: int, jobs: int) -> bool:
+    """Every fault that the contract generates, on one seed."""
+    running = [pool.submit(fates_on, seed, part, jobs) for part in range(jobs)]
+    fates = sum((job.result() for job in running), Counter[str]())
+    print(f"Faults generated from the contract: {dict(fates)}", flush=True)
+    measured.save("generated", seed=seed, fates={fate: fates[fate] for fate in generated.FATES})
+    return not fates[generated.MISSED]
 
 
 def false_alarms(
@@ -171,6 +192,8 @@ def main(
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
         if "planted" in parts:
             met.append(planted(pool, range(first, first + seeds)))
+        if "generated" in parts:
+            met.append(from_the_contract(pool, first, jobs))
         if "sound" in parts:
             met.append(sound(pool, range(first, first + seeds), groups or [*SOUND], profile))
     if "mutants" in parts:

@@ -12,7 +12,7 @@ from roofproof.properties.strategies.workloads import any_lengths, lengths
     oracle="transformers",
     measures_error=True,
     needs="kv_cache_bytes",
-    config=configs(wide=True),
+    config=configs(),
     tokens=lengths,
     pinned=EDGE_LENGTHS,
     examples=25,

@@ -82,10 +82,10 @@ class Shapes:
 ANY_SHAPE = Shapes()
 
 
-def configs(*families: str, shapes: Shapes = ANY_SHAPE, wide: bool = False) -> ConfigStrategy:
-    """Of these families, or of all. With `wide`, also of any other that `--families` names."""
+def configs(*families: str, shapes: Shapes = ANY_SHAPE) -> ConfigStrategy:
+    """Of these families, or of all. With no argument, also of any other that `--families` names."""
     usual = tuple(choice("family", name, EVERY_FAMILY) for name in families) or EVERY_FAMILY
-    return ConfigStrategy(_Configs(usual, shapes, wide))
+    return ConfigStrategy(_Configs(usual, shapes, wide=not families and shapes is ANY_SHAPE))
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,11 @@ def production_configs() -> Iterator[Drawn]:
         yield from multimodal_models(text)
 
 
+def production_config(family: str) -> Drawn:
+    text = language_model(MULTIMODAL.get(family, [family])[0])
+    return next(each for each in (text, *multimodal_models(text)) if each["model_type"] == family)
+
+
 def traced_steps(config: Config) -> Iterator[Drawn]:
     """Each method with no option, and then each value of each option by itself.
 

@@ -1,17 +1,11 @@
 """Sizes for the laws that need a model of some particular proportions."""
 
-import copy
-import functools
-
-from roofproof.harness.sampling.backend import sample
 from roofproof.harness.sampling.cases import Strategy
-from roofproof.harness.sampling.plan import SamplingPlan
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, Shapes, configs
 from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, just, numbers
 
 _WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
 
-_FULL_LENGTH = 2**17
 _PRODUCTION_WIDTHS = just(*range(8192, 28673, 4096))
 # The sizes that only some families have, as in their published models.
 _FAMILY_SIZES = {
@@ -64,17 +58,6 @@ PRODUCTION = Shapes(
 )
 # The other families are drawn as in PRODUCTION, and so share its oracles' answers.
 DEEP = Shapes({**PRODUCTION.keys, "num_hidden_layers": _many_layers})
-# As wide, as deep and as long as a published model.
-FULL_SIZE = Shapes(
-    {
-        **PRODUCTION.keys,
-        "num_hidden_layers": just(*range(28, 41)),
-        "hybrid_override_pattern": just("M-M*E" * 6),
-        **dict.fromkeys(("sliding_window", "attention_chunk_size"), just(1024, 4096)),
-        "index_topk": just(2048),
-        **dict.fromkeys(("n_positions", "max_position_embeddings"), just(_FULL_LENGTH)),
-    }
-)
 # Quick to trace, and wide enough that no fixed slack hides an error.
 TRACEABLE = Shapes(
     {
@@ -100,22 +83,6 @@ FOUR_QUERIES_PER_KV_HEAD = Shapes(
         "head_dim": lambda c: just(c["hidden_size"] // c["num_attention_heads"]),
     }
 )
-
-
-def full_size_config(family: str, seed: int) -> Drawn:
-    """With every switch on. A law may change its copy."""
-    return copy.deepcopy(_full_size_config(family, seed))
-
-
-@functools.cache
-def _full_size_config(family: str, seed: int) -> Drawn:
-    plan = SamplingPlan(seed, effort="every key")
-    config: Drawn = sample(configs(family, shapes=FULL_SIZE), plan)[0]
-    config.pop("quantization_config", None)
-    text = config.get("text_config", config)
-    if "n_positions" not in text:
-        text["max_position_embeddings"] = _FULL_LENGTH
-    return config
 
 
 def configs_with_four_queries_per_kv_head() -> Strategy:

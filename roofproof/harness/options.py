@@ -73,7 +73,7 @@ class CheckOptions:
     tight: bool = _option(
         False,
         "flag",
-        "A stricter error bound for the fused step; vLLM's recurrent state for a calculator.",
+        "A stricter error bound for the fused step.",
     )
     vllm: bool = _option(False, "flag", "Also ask real vLLM, on generated configs.")
     device: str | None = _option(
@@ -113,7 +113,11 @@ class CheckOptions:
         None, "count", "Worker processes [the free cores].", is_replayed=False, in_pytest=False
     )
     verbose: bool = _option(
-        False, "flag", "List the known failures and the skips.", is_replayed=False, in_pytest=False
+        False,
+        "flag",
+        "List the ledger, the known failures and the skips.",
+        is_replayed=False,
+        in_pytest=False,
     )
 
     @classmethod

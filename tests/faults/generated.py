@@ -26,7 +26,8 @@ from roofproof.request import read_request
 from roofproof.spec.figures import figures_of
 from roofproof.spec.schema import QUESTIONS
 
-CAUGHT, STATED, NO_ORACLE, DECLINED, MISSED = "caught", "stated", "no oracle", "declined", "missed"
+FATES = ("caught", "stated", "no oracle", "declined", "missed")
+CAUGHT, STATED, NO_ORACLE, DECLINED, MISSED = FATES
 
 
 class Fault(NamedTuple):

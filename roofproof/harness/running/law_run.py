@@ -29,7 +29,7 @@ from roofproof.harness.sampling.plan import Result, SamplingPlan
 from roofproof.harness.settings import PROFILES, Example
 from roofproof.properties.oracles.forward import why_it_cannot_run
 from roofproof.properties.strategies.configs import EVERY_FAMILY
-from roofproof.properties.strategies.shapes import full_size_config
+from roofproof.properties.strategies.production import production_config
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS
 
@@ -202,9 +202,10 @@ class LawRun:
             for attempt in range(_ATTEMPTS_AT_PRODUCTION_SIZE):
                 if ledger.reaches_production(family if is_each_owed else None):
                     break
-                seed = self.settings.seed
-                plan = SamplingPlan(seed + attempt, examples=1, first_rank=_AT_ITS_LIMIT)
-                self._try_generated_examples(plan, {"config": full_size_config(family, seed)})
+                plan = SamplingPlan(
+                    self.settings.seed + attempt, examples=1, first_rank=_AT_ITS_LIMIT
+                )
+                self._try_generated_examples(plan, {"config": production_config(family)})
 
     def _try_generated_examples(self, plan: SamplingPlan, fixed: Example | None = None) -> None:
         strategy = ExampleStrategy(self.law.domains, self.settings, fixed or self._fixed)
