@@ -132,6 +132,21 @@ def test_two_bugs_get_two_entries_whatever_their_families(project):
     project.assert_green()
 
 
+def test_a_family_that_always_fails_is_not_put_down_to_anothers_cause(project):
+    def parameters(config):
+        is_tied = config.get("tie_word_embeddings", False)
+        is_wrong = {"llama": is_tied, "mistral": not is_tied}.get(config["model_type"], True)
+        return impl.parameters(config) + is_wrong
+
+    subject, laws = calculator(parameters=parameters), [PARAMETERS, "recorded_parameters"]
+    entries = project.write(calculator=subject, families="llama,mistral,qwen3", laws=laws)
+    assert {entry.get("when"): entry["model_types"] for entry in entries} == {
+        "tie_word_embeddings": ["llama"],
+        "not tie_word_embeddings": ["mistral"],
+        None: ["qwen3"],
+    }
+
+
 def test_a_crash_gets_its_cause_and_excuses_no_wrong_figure(project):
     def parameters(config):
         return impl.parameters(config) + 0 * config["vocab_size"]

@@ -8,7 +8,6 @@ gets a `when` only if all its failures, the fresh ones too, lie within one.
 """
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,8 +24,9 @@ from roofproof.spec.kinds import KERNEL_KINDS
 HELD, WRONG_FIGURE, OTHER_VIOLATION = "held", "wrong figure", "other violation"
 """How an example ended. Where the subject raised, it is the type of the exception."""
 
-_MOST_SHRINKS, _MOST_SHRINKS_OF_A_SLOW_LAW = 12, 4
+_MOST_SHRINKS, _MOST_SHRINKS_OF_A_SLOW_LAW = 40, 4
 _ENOUGH_TO_JUDGE_A_FAMILY = 3  # examples
+_RIGHT_BY_CHANCE = 0.1  # of a family's examples
 
 Needs = tuple[Need, ...]
 
@@ -105,25 +105,29 @@ class CauseFinder:
         self._is_slow = law.effort == "few examples"
         self._shrinks_left = _MOST_SHRINKS_OF_A_SLOW_LAW if self._is_slow else _MOST_SHRINKS
         self._suspects: list[_Suspect] = []
-        self._hopeless: set[tuple[str, str | None]] = set()  # an ending and family with no needs
+        # By ending and family: what its shrunk failures needed.
+        self._shown: dict[tuple[str, str | None], set[str]] = {}
+        self._hopeless: set[tuple[str, str | None]] = set()  # a failure there needed nothing
+        self._by_family: dict[str | None, list[Observation]] = {}
+        self._always_fails: dict[tuple[_Suspect, str | None], bool] = {}
 
     def suspect(self, failures: Sequence[Observation], seen: Sequence[Observation]) -> bool:
         """Shrinks the failures that nothing explains yet. Returns whether that changed a `when`,
         which fresh examples must then confirm."""
         before = list(self._suspects)
-        by_family = defaultdict[str | None, list[Observation]](list)
-        for each in seen:
-            by_family[each.family].append(each)
+        self._look_at(seen)
         # A small error may vanish for any reason, and a small example is quick to judge.
         for failure in sorted(failures, key=lambda f: (-f.symptom.size, len(str(f.example)))):
-            if not (
-                self._shrinks_left and self._is_worth_shrinking(failure, by_family[failure.family])
-            ):
+            place = (failure.ending, failure.family)
+            if not self._shrinks_left or place in self._hopeless:
+                continue
+            if self._fails_throughout(failure) or self._suspects_of(failure):
                 continue
             if needs := self._needs_of(failure, seen):
                 self._add(_Suspect(failure.ending, needs))
+                self._shown.setdefault(place, set()).update(need.wider for need in needs)
             else:
-                self._hopeless.add((failure.ending, failure.family))
+                self._hopeless.add(place)
         return before != self._suspects
 
     def causes(
@@ -133,6 +137,7 @@ class CauseFinder:
         families: Collection[str],
     ) -> list[Cause]:
         """Each failure is in one of them. `families` are those that the law may judge."""
+        self._look_at(seen)
         explained = [(failure, self._suspects_of(failure)) for failure in failures]
         unexplained = {(each.ending, each.family) for each, suspects in explained if not suspects}
 
@@ -141,30 +146,60 @@ class CauseFinder:
             return max(alone, default=0)
 
         sizes = {suspect: largest_error_alone(suspect) for suspect in self._suspects}
-        causes: dict[_Suspect, Cause] = {}
+        causes = {suspect: Cause(*suspect) for suspect in self._suspects}
         for failure, suspects in explained:
             if (failure.ending, failure.family) in unexplained:
-                suspects = [_Suspect(failure.ending, ())]
+                no_needs = _Suspect(failure.ending, ())
+                causes.setdefault(no_needs, Cause(*no_needs)).take(failure)
+                continue
             # An example with two bugs goes to the larger, or it would loosen the other's limit.
-            larger = max(suspects, key=lambda each: sizes.get(each, 0))
-            causes.setdefault(larger, Cause(*larger)).take(failure)
-        for cause in causes.values():
-            cause.families |= self._families_in_doubt(cause, seen, families)
-        return sorted(causes.values(), key=lambda cause: not cause.needs)
+            causes[max(suspects, key=sizes.__getitem__)].take(failure)
+            for suspect in suspects:
+                causes[suspect].families |= {failure.family} if failure.family else set()
+
+        found = [cause for cause in causes.values() if cause.failures]
+        for cause in found:
+            in_doubt = self._families_in_doubt(cause, families)
+            if cause.needs:
+                in_doubt -= {family for ending, family in unexplained if ending == cause.ending}
+            cause.families |= in_doubt
+        return found
+
+    def _look_at(self, seen: Sequence[Observation]) -> None:
+        self._by_family, self._always_fails = {}, {}
+        for each in seen:
+            self._by_family.setdefault(each.family, []).append(each)
 
     def _suspects_of(self, failure: Observation) -> list[_Suspect]:
-        alike = (each for each in self._suspects if each.ending == failure.ending)
-        return [each for each in alike if failure.meets(each.needs)]
+        if self._fails_throughout(failure):
+            return []
+        return [
+            suspect
+            for suspect in self._suspects
+            if suspect.ending == failure.ending
+            and self._applies_to(failure.family, suspect)
+            and failure.meets(suspect.needs)
+        ]
 
-    def _is_worth_shrinking(self, failure: Observation, relatives: Sequence[Observation]) -> bool:
-        if (failure.ending, failure.family) in self._hopeless or self._suspects_of(failure):
-            return False
-        if not failure.family:
+    def _applies_to(self, family: str | None, suspect: _Suspect) -> bool:
+        """A failure may meet the needs of another family's bug by chance."""
+        shown = self._shown.get((suspect.ending, family), set())
+        if all(need.wider in shown for need in suspect.needs):
             return True
-        if len(relatives) < _ENOUGH_TO_JUDGE_A_FAMILY and not self._has_a_given_model:
-            return True
-        # Where a whole family fails, its name is the cause.
-        return any(_is_free_of(failure.ending, each) for each in relatives)
+        if (suspect, family) not in self._always_fails:
+            free = self._free_of(suspect.ending, family)
+            self._always_fails[suspect, family] = not any(e.meets(suspect.needs) for e in free)
+        return self._always_fails[suspect, family]
+
+    def _fails_throughout(self, failure: Observation) -> bool:
+        """Where nearly all of a family fails, its name is the cause."""
+        relatives = self._by_family[failure.family]
+        is_telling = len(relatives) >= _ENOUGH_TO_JUDGE_A_FAMILY or self._has_a_given_model
+        free = len(self._free_of(failure.ending, failure.family))
+        return bool(failure.family) and is_telling and free < _RIGHT_BY_CHANCE * len(relatives)
+
+    def _free_of(self, ending: str, family: str | None) -> list[Observation]:
+        return [each for each in self._by_family.get(family, []) if _is_free_of(ending, each)]
 
     def _needs_of(self, failure: Observation, seen: Sequence[Observation]) -> Needs:
         switches = switches_of(
@@ -207,25 +242,27 @@ class CauseFinder:
                 return
         self._suspects.append(new)
 
-    def _families_in_doubt(
-        self, cause: Cause, seen: Sequence[Observation], families: Collection[str]
-    ) -> set[str]:
+    def _families_in_doubt(self, cause: Cause, families: Collection[str]) -> set[str]:
         """Those that were hardly tried under its needs, where another seed may find the bug."""
-        if self._is_slow:
-            if len(cause.families) == 1 and len(cause.failures) > 1:
-                return set()
-            enough = _ENOUGH_TO_JUDGE_A_FAMILY
-        else:  # each family meets each key of a config on every seed, but not each argument
-            arguments = Facts(cause.failures[0].example).arguments.keys() - {"tokens"}
-            if not any(arguments & names_in(need.condition) for need in cause.needs):
-                return set()
-            enough = 1
-        cleared = Counter(
-            each.family
-            for each in seen
-            if _is_free_of(cause.ending, each) and each.meets(cause.needs)
+        if self._is_slow and len(cause.families) == 1 and len(cause.failures) > 1:
+            return set()
+        enough = _ENOUGH_TO_JUDGE_A_FAMILY if self._is_slow else 1
+        return {
+            family
+            for family in families
+            if sum(each.meets(cause.needs) for each in self._free_of(cause.ending, family)) < enough
+            and (self._is_slow or self._may_meet(cause.needs, family))
+        }
+
+    def _may_meet(self, needs: Needs, family: str) -> bool:
+        """In a quick law, a family meets each condition on its keys that it can meet at all."""
+        relatives = self._by_family.get(family, [])
+        arguments = {name for each in relatives for name in Facts(each.example).arguments}
+        return bool(relatives) and all(
+            names_in(need.condition) & (arguments - {"tokens"})
+            or any(each.meets((need,)) for each in relatives)
+            for need in needs
         )
-        return {family for family in families if cleared[family] < enough}
 
 
 def _is_free_of(ending: str, observed: Observation) -> bool:

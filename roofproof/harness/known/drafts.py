@@ -82,11 +82,7 @@ def _left_by(drafts: Sequence[Draft], cause: Cause, law: str) -> Cause:
     left, taken = Cause(cause.ending, cause.needs), set()
     for failure in cause.failures:
         for draft in drafts:
-            is_in_its_families = bool(draft.needs) or failure.family not in draft.cleared
-            is_alike = draft.ending == failure.ending and bool(draft.families) == bool(
-                failure.family
-            )
-            if is_alike and is_in_its_families and failure.meets(draft.needs):
+            if _explains(draft, failure):
                 draft.failures[law].append(failure)
                 draft.families |= {failure.family} if failure.family else set()
                 taken.add(failure.family)
@@ -95,6 +91,15 @@ def _left_by(drafts: Sequence[Draft], cause: Cause, law: str) -> Cause:
             left.take(failure)
     left.families |= cause.families - taken
     return left
+
+
+def _explains(draft: Draft, failure: Observation) -> bool:
+    if draft.ending != failure.ending or bool(draft.families) != bool(failure.family):
+        return False
+    if not draft.needs:
+        return failure.family not in draft.cleared
+    # In another family, it may meet the condition by chance.
+    return (not failure.family or failure.family in draft.families) and failure.meets(draft.needs)
 
 
 def _have_one_cause(old: Draft, new: Draft) -> bool:

@@ -36,13 +36,13 @@ def _confirm_on_fresh_seeds(run: LawRun, finder: CauseFinder) -> None:
         return  # another seed would vary the same keys, or again find nothing to judge
     finder.suspect(_failures_in(seen), seen)
     for seeds in range(1, _MOST_SEEDS + 1):
-        before = len(seen)
+        before, failing = len(seen), _failing_families(seen)
         run.try_a_fresh_seed(seeds)
         seen = _observations(run)
         failures = _failures_in(seen)
         if not failures or seeds == _MOST_SEEDS:  # no seed would be left to confirm a change
             return
-        has_changed = finder.suspect(failures, seen)
+        has_changed = finder.suspect(failures, seen) or _failing_families(seen) != failing
         is_enough = seeds >= _FEWEST_SEEDS or len(seen) - before >= _EXAMPLES_OF_A_BROAD_SEED
         if is_enough and not has_changed:
             return
@@ -76,6 +76,10 @@ def _observed(run: LawRun, example: Example, violation: Exception) -> Observatio
 
 def _failures_in(seen: list[Observation]) -> list[Observation]:
     return [each for each in seen if each.ending != HELD]
+
+
+def _failing_families(seen: list[Observation]) -> set[str | None]:
+    return {each.family for each in _failures_in(seen)}
 
 
 def _probe(run: LawRun, example: Example) -> Observation | None:
