@@ -10,10 +10,13 @@ from roofproof.properties.oracles.models import is_recurrent, setting, text_conf
 from roofproof.properties.oracles.trainee import needs_eager_attention
 from roofproof.properties.oracles.weights import inventory, position_parameters
 from roofproof.spec.questions import Config
-from roofproof.spec.recipe import Recipe
+from roofproof.spec.recipe import ALL_LINEAR, Recipe
 
 _LONGEST_CHUNKED, _LONGEST_SCANNED = 32, 4  # Mamba's layers are traced token by token
 _LONGEST_WITHOUT_SDPA = 128
+# peft adapts their routers, and then fails in the forward pass. Those adapters are tiny, so the
+# step is traced without them.
+_ROUTER_RETURNS_A_TUPLE = ("phimoe", "llama4_text")
 
 
 class Traced(NamedTuple):
@@ -52,13 +55,16 @@ def _positions(config: Config) -> int | None:
 
 def attention_targets(config: Config) -> str:
     """LoRA's classic targets, the queries and the values, or the matrices that stand for them."""
-    names = dict.fromkeys(
-        name.split(".")[-2] for name, shape in inventory(config).shapes.items() if len(shape) == 2
-    )
+    names = _matrix_names(config)
     for pattern in ("[qv]_proj|q_b_proj|kv_b_proj", "(qkv|in)_proj|query_key_value|c_attn|Wqkv"):
         if found := [name for name in names if re.fullmatch(pattern, name)]:
             return ",".join(found)
     raise NotApplicableError("none of its matrices has a usual name")
+
+
+def _matrix_names(config: Config) -> list[str]:
+    shapes = inventory(config).shapes.items()
+    return list(dict.fromkeys(name.split(".")[-2] for name, shape in shapes if len(shape) == 2))
 
 
 def traced(config: Config, recipe: Mapping[str, Any]) -> Traced:
@@ -81,4 +87,7 @@ def peak_under_the_cpus_autocast(config: Config, recipe: Mapping[str, Any]) -> i
 def _as_run(config: Config, recipe: Mapping[str, Any]) -> Recipe:
     """A family that has no SDPA gets eager attention, as in transformers."""
     step = Recipe(**recipe)
+    if step.targets == ALL_LINEAR and text_config(config).model_type in _ROUTER_RETURNS_A_TUPLE:
+        names = (name for name in _matrix_names(config) if name.endswith("_proj"))
+        step = step._replace(targets=",".join(names))
     return step._replace(eager_attention=step.eager_attention or needs_eager_attention(config))

@@ -50,6 +50,8 @@ def make_trainable(model: Any, recipe: Recipe) -> Any:
     if recipe.checkpointing:
         renamed = getattr(model, "activation_checkpointing_enable", None)
         (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
+    if recipe.uses_fsdp and recipe.precision == "bf16":
+        _use_one_dtype(model)
     if recipe.method == "qlora":
         _use_four_bit_matrices(model)
     if recipe.method != "full":
@@ -92,6 +94,12 @@ def _use_flash_attention(model: Any) -> None:
     refusal = f"transformers has no SDPA for {model.config.model_type}; pass --eager-attention"
     require(not _has_no_sdpa(model), refusal)
     model.config._attn_implementation = "sdpa"
+
+
+def _use_one_dtype(model: Any) -> None:
+    """FSDP refuses a layer that trains weights of two types, and some routers are made in fp32."""
+    for weight in model.parameters():
+        weight.data = weight.data.to(torch.bfloat16)
 
 
 def _use_four_bit_matrices(model: Any) -> None:
