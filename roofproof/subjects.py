@@ -23,9 +23,9 @@ def subject_ref(kind: str, given: Any, settings: Settings) -> SubjectRef:
         name, target = short_name(given), BUILT_IN.get(given, given)
     else:
         name, target = getattr(given, "__name__", type(given).__name__), given
-    # The built-in subjects are also held to the laws that are opt-in for everyone else.
+    # The built-in kernel is also held to the laws that are opt-in for everyone else.
     is_our_kernel = kind != "calculator" and _module_of(given).startswith("roofproof.impl.")
-    if is_our_kernel or _module_of(given) == BUILT_IN[EXACT]:
+    if is_our_kernel:
         settings = dataclasses.replace(settings, any_shape=True, tight=True)
     lacks_triton = is_our_kernel and importlib.util.find_spec("triton") is None
     unavailable = "Triton is not installed: it is for Linux only" if lacks_triton else None

@@ -12,20 +12,17 @@ from roofproof.spec.questions import Config
 _ROUNDING = Band(0.995, 1.005)  # norms, biases, and the activations of a token or two
 
 
-def flops(config: Config, option: str, value: Any, plain: float, pairs: int) -> Band:
-    """`pairs` counts the queries and keys that a sparse model's indexer pairs."""
+def flops(config: Config, option: str, value: Any, plain: float, queries: int, keys: int) -> Band:
     if option == "batch":
         return Band(value * plain, value * plain)
     if option != "tp":
         return Band(plain, plain)
-    # A prefill runs the head on one token only, so the layers may be nearly all of its work.
-    layers = _used_parameters(config) - tensors.head(config)
-    band = _share_on_a_rank(config, value, layers).times(plain)
-    if not vllm_bounds.is_sparse_latent(config):
-        return band
-    text = oracles.text_config(config)  # every rank may run the whole indexer
-    per_pair = 2 * text.num_hidden_layers * text.index_n_heads * (text.index_head_dim + 1)
-    return band.widened_by(per_pair * pairs)
+    repeated = 2 * queries * tensors.replicated_at_most(config, value)
+    if vllm_bounds.is_sparse_latent(config):  # every rank may run the whole indexer
+        text = oracles.text_config(config)
+        per_pair = 2 * text.num_hidden_layers * text.index_n_heads * (text.index_head_dim + 1)
+        repeated += per_pair * queries * keys
+    return _ROUNDING.times(plain / value).widened_by(repeated)
 
 
 def bytes_of_one_token(config: Config, option: str, value: Any, plain: float) -> Iterator[Band]:
@@ -34,8 +31,8 @@ def bytes_of_one_token(config: Config, option: str, value: Any, plain: float) ->
     if option == "kv_bits":
         yield _ROUNDING.times(plain)
     elif option == "tp":
-        share = _share_on_a_rank(config, value, _used_parameters(config))
-        yield share.times(plain).widened_by(state)
+        replicated = 2 * tensors.replicated_at_most(config, value)
+        yield _ROUNDING.times(plain / value).widened_by(replicated + state)
     elif option == "batch":
         for more in _bytes_of_more_experts(config, value):
             yield _ROUNDING.times(plain + more).widened_by(2 * (value - 1) * state)
@@ -54,18 +51,6 @@ def cache_traffic(config: Config, option: str, value: Any) -> Band:
         shares = [layer.share_of_heads(value) for layer in layers] or [1]
         return Band(min(shares), max(shares))
     return Band(1, 1)
-
-
-def _used_parameters(config: Config) -> int:
-    """Those that one token multiplies."""
-    looked_up = oracles.table_parameters(config) - tensors.head(config) + tensors.lookups(config)
-    skipped = oracles.image_only_parameters(config)[1]
-    return oracles.active_parameters(config) - looked_up - skipped
-
-
-def _share_on_a_rank(config: Config, tp: int, parameters: int) -> Band:
-    replicated = tensors.replicated_at_most(config, tp) - tensors.lookups(config) * (1 - 1 / tp)
-    return Band(_ROUNDING.least / tp, _ROUNDING.most / tp + replicated / parameters)
 
 
 def _bytes_of_more_experts(config: Config, batch: int) -> set[float]:

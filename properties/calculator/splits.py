@@ -30,15 +30,16 @@ def weights_on_a_rank(config: Config, tp: int, *, follows_vllm: bool) -> Iterato
     padding = 2 * _VOCABULARY_PADDING * text.hidden_size
     least = 2 * parameters / tp
     most = least + 2 * (tensors.replicated_at_most(config, tp) + padding)
-    if not follows_vllm:
-        yield Band(least, most)
-        return
-    most += vllm_bounds.padding_of_split_experts(config, tp)
-    yield Band(least, most)
-    if not text.base_model_tp_plan:  # vLLM may then leave the MLPs whole, or everything
-        for whole in (tensors.dense_mlps(config), parameters):
-            more = 2 * whole * (1 - 1 / tp)
-            yield Band(least + more, most + more)
+    kept_whole, growths = [0], {1.0}
+    if follows_vllm:
+        growths = vllm_bounds.growths_of_split_experts(config, tp)
+        if not text.base_model_tp_plan:  # vLLM may then leave the MLPs whole, or everything
+            kept_whole += [tensors.dense_mlps(config), parameters - tensors.lookups(config)]
+    for whole, lookups, growth in itertools.product(
+        kept_whole, {0, tensors.lookups(config)}, growths
+    ):
+        more = (whole + lookups) * (1 - 1 / tp) + tensors.routed_experts(config) * (growth - 1) / tp
+        yield Band(least + 2 * more, most + 2 * more)
 
 
 class Stage(NamedTuple):

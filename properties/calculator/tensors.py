@@ -12,8 +12,8 @@ from roofproof.spec.questions import Config
 _LOOKUPS = r"wpe|positions|embed_tokens_per_layer"  # besides the embedding itself
 _ROUTERS = r"router|\.gate\.|expert_gate"
 _MAY_BE_REPLICATED = (
-    rf"bias|{_ROUTERS}|{_LOOKUPS}|q_a_proj|kv_a_proj|indexer|per_layer|latent_proj|expert_proj"
-    r"|project_(in|out)"
+    rf"bias|{_ROUTERS}|q_a_proj|kv_a_proj|indexer|per_layer_(input|proj|model)|latent_proj"
+    r"|expert_proj|project_(in|out)"
 )
 _MAY_STAY_WIDE = (
     rf"bias|{_ROUTERS}|wpe|positions|indexer|kv_b_proj|conv|A_log|in_proj_(a|b|ba)\."
@@ -58,7 +58,7 @@ def head(config: Config) -> int:
 
 
 def replicated_at_most(config: Config, tp: int) -> float:
-    """What one tensor-parallel rank may hold beyond an even share."""
+    """What one tensor-parallel rank may hold beyond an even share, apart from `lookups`."""
     whole = _named(config, _MAY_BE_REPLICATED, or_vectors=True)
     return whole * (1 - 1 / tp) + sum(_replicated_heads(config, tp))
 

@@ -207,8 +207,8 @@ def test_each_option_scales_a_pass_in_every_family(calculator, config, degree):
         ((name, value),) = option.items()
         for kind in PASSES:
             for prompt, plain, got in ((1, short, got_short), (LONG_PROMPT, long, got_long)):
-                pairs = (prompt + 1) * (prompt if kind == "prefill" else 1)
-                want = scaling.flops(config, name, value, plain[kind]["flops"], pairs)
+                queries = prompt if kind == "prefill" else 1
+                want = scaling.flops(config, name, value, plain[kind]["flops"], queries, prompt + 1)
                 calculator.assert_within_one_of(
                     got[kind]["flops"],
                     [want],

@@ -273,7 +273,8 @@ def test_serving_options_combine(calculator, config, options, **workload):
     calculator.assert_agrees(
         got["bytes"]["weights"], weights, "with that format and tp alone it gives", of="the weights"
     )
-    if oracles.has_experts(config) or tensors.replicated_at_most(config, tp) > weights / 2000:
+    replicated = tensors.replicated_at_most(config, tp) + tensors.lookups(config) if tp > 1 else 0
+    if oracles.has_experts(config) or replicated > weights / 2000:
         return  # an engine may pad experts, and what it replicates is not divided
     if follows_vllm(got) and not oracles.text_config(config).base_model_tp_plan:
         return  # vLLM may leave parts of such a model whole

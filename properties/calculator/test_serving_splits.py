@@ -184,10 +184,7 @@ def _replica_splits(calculator):
 def _with_split_experts(config, before, split):
     experts = 2 * tensors.routed_experts(config)
     count = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 2
-    held_before = 1 / split.get("tp", 1)
-    shares = [1 / 2, -(-count // 2) / count] if split.get("ep") else [1 / 2, 1]
-    padding = vllm_bounds.padding_of_split_experts(config, 2)
-    for share in shares:
-        want = before + experts * (share - held_before)
-        slack = want / 200 + padding
-        yield Band(want - slack, want + slack)
+    for growth in vllm_bounds.growths_of_split_experts(config, 2):
+        held_before = growth / 2 if "tp" in split else 1
+        for held in (1 / 2, -(-count // 2) / count) if split.get("ep") else (growth / 2, 1):
+            yield Band(0.995, 1.005).times(before + experts * (held - held_before))

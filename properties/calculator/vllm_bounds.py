@@ -36,10 +36,12 @@ def weight_bytes(config: Config) -> tuple[float, float]:
     )
 
 
-def padding_of_split_experts(config: Config, tp: int) -> int:
-    """On each rank. vLLM pads its part of an expert's width to a multiple of up to 128."""
+def growths_of_split_experts(config: Config, ranks: int) -> set[float]:
+    """The factors by which a rank's part of an expert may grow. vLLM's kernels pad its width."""
     width = oracles.setting(config, "moe_intermediate_size", "intermediate_size") or 0
-    return _bytes_of_wider_experts(config, -(width // tp) % 128)
+    if not (part := width // ranks):
+        return {1.0}
+    return {1 + -part % multiple / part for multiple in (1, 32, 64, 128)}
 
 
 def cache_bytes(config: Config, tokens: int, least: int, most: int) -> tuple[int, int]:

@@ -104,9 +104,7 @@ class Ledger:
     def record_decline(self, question: Question, reason: str, *, covers_the_model: bool) -> None:
         answers = self.answers[question.topic]
         answers.declined_options.update(question.options)
-        if covers_the_model:
-            answers.why_unjudged = answers.why_unjudged or reason
-        else:
+        if not covers_the_model:
             answers.declined_configs.add(question.config)
             answers.why_declined = answers.why_declined or reason
 

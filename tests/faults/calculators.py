@@ -54,6 +54,12 @@ def with_all_experts_active(right, config, tokens):
     return right(all_experts(config), tokens)
 
 
+def with_all_bytes_divided_by_tp(right, config, tp=1, **options):
+    times, unsplit = right(config, tp=tp, **options), right(config, **options)
+    times["decode"]["bytes"] = unsplit["decode"]["bytes"] / tp
+    return times
+
+
 def with_splits_that_crash(right, config, tp=1, **load):
     math.log(2 - tp)
     return right(config, **load)
@@ -260,6 +266,9 @@ CALCULATOR_FAULTS = {
         "decode.flops",
         lambda n, tp=1, batch=1, **_: n * (tp if batch > 1 else 1),
     ),
+    "a decode step divides the cache past its KV heads": fault(
+        "each_option_scales_a_pass_in_every_family", "pass_times", with_all_bytes_divided_by_tp
+    ),
     "decode runs every expert": fault(
         "the_timed_decode_is_the_real_one",
         "pass_times",
@@ -296,9 +305,21 @@ CALCULATOR_FAULTS = {
     ),
     # Serving.
     "every rank holds all the weights": altering(
-        "ranks_share_the_weights", "serving_memory", "bytes.weights", lambda n, tp, **_: n * tp
+        "ranks_share_the_weights", "serving_memory", "bytes.weights", lambda n, tp=1, **_: n * tp
     ),
     "pp ignored": overriding("stages_share_the_layers", "serving_memory", pp=1),
+    "the cache shrinks with the weights' bits": altering(
+        "an_option_changes_only_its_own_part",
+        "serving_memory",
+        "bytes.kv_cache",
+        lambda n, bits=None, **_: n * (bits or 16) // 16,
+    ),
+    "dp divides a dense model's weights": altering(
+        "replicas_and_experts_are_split_whole",
+        "serving_memory",
+        "bytes.weights",
+        lambda n, dp=1, **_: n // dp,
+    ),
     "quant ignored": overriding(
         "a_format_takes_its_bits_and_its_scales", "serving_memory", quant=None
     ),

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from roofproof import impl
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.running.loading import load
 from roofproof.request import all_laws, read_request
@@ -84,7 +83,6 @@ def test_every_law_has_a_sound_subject_outside_the_nightly_job():
         is_excused = trial.law.name in trial.subject.known_failures
         if not is_excused and not load(trial.subject).why_skipped(trial.law.needs):
             judged.add((trial.law.name, trial.subject.kind))
-    judged.add(("each_sequence_has_a_block_of_state", "calculator"))  # by the next test
     laws = all_laws()
     forms = {(name, laws[name].form_for(kind).kind) for name, kind in judged}
     unjudged = [
@@ -94,9 +92,3 @@ def test_every_law_has_a_sound_subject_outside_the_nightly_job():
         if (form.name, form.kind) not in forms and not {"graphs", "vllm"} & set(form.needs)
     ]
     assert not unjudged
-
-
-def test_the_exact_calculator_is_tight():
-    laws = ["each_sequence_has_a_block_of_state"]
-    (outcome,) = outcomes("calculator", impl, laws=laws, tight=True)
-    assert outcome.status == "passed", outcome.reason

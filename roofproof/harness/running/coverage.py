@@ -24,7 +24,7 @@ from roofproof.harness.running.trials import Expectations
 from roofproof.spec.figures import WHOLE_ANSWER, figures_of
 from roofproof.spec.schema import QUESTIONS
 
-_NO_LAW = "no law compares it with an oracle there"
+_NO_LAW = "no law compares it closely with an oracle there"
 _TOY_SIZES = "it was compared only below production size"
 
 
@@ -136,9 +136,10 @@ class _FunctionReader:
             for option in [ANY_OPTIONS, *options]:
                 owed = cell._replace(option=option)
                 if not (self._ledger.oracles_of(owed) or self._is_exempt(owed)):
-                    yield Hole(owed, reason)
                     if option == ANY_OPTIONS:
+                        yield Hole(owed, reason)
                         break
+                    yield Hole(owed, _NO_LAW)
 
     def _holes_at_production_size(self, judged: Sequence[Topic]) -> Iterator[Hole]:
         """Each family that the user named owes that, or else any one family. A model that the user
