@@ -7,7 +7,7 @@ from roofproof.impl.families.fields import Fields, as_object
 from roofproof.impl.formats.reading import weight_format
 from roofproof.impl.formats.served import Served
 from roofproof.impl.model import Model
-from roofproof.impl.search import largest
+from roofproof.impl.search import largest_near
 from roofproof.impl.serving import vllm_profile
 from roofproof.impl.serving.context import context_limits
 from roofproof.impl.serving.notes import notes_on
@@ -109,13 +109,18 @@ def serving_memory(
     obstacle = obstacle_to(deployment, stages, limits.longest)
     notes = [obstacle["reason"]] if obstacle else []
     notes += notes_on(deployment, fullest, per_rank)
-    max_context = largest(lambda n: all(s.at(n).holds(per_rank) for s in stages), _UNBOUNDED)
+    room = min(stage.budget / max(1, stage.in_blocks(per_rank)) for stage in stages)  # in workloads
+    max_context = largest_near(
+        lambda n: all(s.at(n).holds(per_rank) for s in stages), _UNBOUNDED, int(room * context)
+    )
     if max_context == _UNBOUNDED:
         max_context = max(context, limits.longest or 0)
         notes.append("The cache stops growing, so memory sets no limit on the context.")
     elif limits.longest and max(context, max_context) > limits.longest:
         notes.append(f"The model supports at most {limits.longest:,} tokens.")
-    most_chats = largest(lambda n: all(stage.holds(n) for stage in stages), _UNBOUNDED)
+    most_chats = largest_near(
+        lambda n: all(stage.holds(n) for stage in stages), _UNBOUNDED, int(room * per_rank)
+    )
     surely, perhaps = (
         all(stage.reserved(per_rank) <= stage.budget_range[end] for stage in stages)
         for end in (0, 1)

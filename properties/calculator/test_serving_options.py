@@ -1,5 +1,6 @@
 """Serving memory under each option that a calculator takes."""
 
+import functools
 import math
 
 from roofproof.contracts.calculator import Band
@@ -241,9 +242,13 @@ def test_serving_options_combine(calculator, config, options, **workload):
     options = _taken(calculator, options)
     options.pop("pp", None)  # which stage is reported may change with the other options
 
-    def served(*names, **change):
-        given = workload | {name: options[name] for name in names if name in options} | change
+    @functools.cache
+    def answer_with(names):
+        given = workload | {name: options[name] for name in names}
         return serve_under_a_split(calculator, unquantized(config), **given)
+
+    def served(*names):
+        return answer_with(tuple(name for name in options if name in names))
 
     got, plain, tp = served(*options), served(), options.get("tp", 1)
     share = splits.share_of_the_cache(config, workload["context"], tp)
@@ -269,7 +274,12 @@ def test_serving_options_combine(calculator, config, options, **workload):
             within=8,
             of="the memory offered",
         )
-    weights = served("bits", "quant", "tp", context=1, chats=1)["bytes"]["weights"]
+    weights = serve_under_a_split(
+        calculator,
+        unquantized(config),
+        **workload | {"context": 1, "chats": 1},
+        **{name: options[name] for name in ("bits", "quant", "tp") if name in options},
+    )["bytes"]["weights"]
     calculator.assert_agrees(
         got["bytes"]["weights"], weights, "with that format and tp alone it gives", of="the weights"
     )
