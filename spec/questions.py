@@ -140,7 +140,7 @@ class Calculator(Protocol):
 
     def prefill_flops(self, config: Config, tokens: Tokens) -> float:
         """The FLOPs of a prefill's matrix products: attended query-key pairs, active experts, and
-        the head on the last token. Any one of the conventions for FLOPs will do."""
+        the head on the last token. Any one [convention](conventions.md) will do."""
 
     def training_flops(self, config: Config, tokens: Tokens, *, causal: bool = True) -> float:
         """The FLOPs of one sequence's forward and backward pass, as MFU counts them: every weight

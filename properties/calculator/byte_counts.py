@@ -7,7 +7,6 @@ from enum import Enum
 from typing import Any
 
 from roofproof.harness.errors import require
-from roofproof.properties import oracles
 from roofproof.properties.calculator.conventions import Band, Convention, Count, Figure, points
 from roofproof.properties.calculator.flop_counts import (
     Biases,
@@ -15,6 +14,7 @@ from roofproof.properties.calculator.flop_counts import (
     Router,
     adjustment,
     head_weights,
+    pass_with_plain_keys,
 )
 from roofproof.properties.oracles.forward import ForwardPass
 from roofproof.properties.oracles.models import unquantized
@@ -85,7 +85,7 @@ def held_keys(pairing: Pairing, tokens: int) -> int:
 
 def traced(config: Config, tokens: int) -> ForwardPass:
     """A model from outside the families may have a cache of some other form."""
-    real = oracles.whole_pass(config, tokens)
+    real = pass_with_plain_keys(config, tokens)
     own = (each for each in real.work.pairings if not each.shares_a_cache)
     by_key = sum(each.bytes_per_key * held_keys(each, tokens) for each in own)
     require(

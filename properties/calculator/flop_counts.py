@@ -10,15 +10,27 @@ from enum import Enum
 from fractions import Fraction
 from typing import Any
 
+from roofproof.harness.errors import require
 from roofproof.properties import oracles
 from roofproof.properties.calculator.conventions import Band, Convention, Count, Figure, points
 from roofproof.properties.oracles.flops import Mask
+from roofproof.properties.oracles.forward import ForwardPass
 from roofproof.properties.oracles.work import INDEXER, SPARSE_ATTENTION, Pairing, Weights, Work
 from roofproof.spec.questions import Config
 
 # For one token and one entry of a recurrent state. Formulas leave the recurrence out, or count 4 to
 # 9 for the scan, and a chunked algorithm takes up to about this.
 MOST_RECURRENCE_FLOPS = 12
+_LAYERS_WITH_PLAIN_KEYS = {
+    "full_attention",
+    "sliding_attention",
+    "chunked_attention",
+    "linear_attention",
+    "hybrid",
+    "conv",
+    "mlp",
+    "moe",
+}
 
 
 class Pairs(Enum):
@@ -197,17 +209,26 @@ def decode_flops(work: Work, convention: Convention) -> Band:
     return Band(flops, flops + _recurrence(work))
 
 
+def pass_with_plain_keys(config: Config, tokens: int) -> ForwardPass:
+    """Where a key stands for a block of tokens, the mask does not show which pairs are needed."""
+    kinds = oracles.layer_types(config) - _LAYERS_WITH_PLAIN_KEYS
+    if oracles.setting(config, "kv_lora_rank"):  # DeepSeek's indexer picks single tokens
+        kinds -= {"indexed_attention"}
+    require(not kinds, f"the oracle cannot tell the keys that {', '.join(sorted(kinds))} attends")
+    return oracles.whole_pass(config, tokens)
+
+
 def _count_a_prefill(config: Config, tokens: int) -> Count:
-    whole, shortened = oracles.whole_pass(config, tokens), oracles.prefill(config, tokens)
+    whole, shortened = pass_with_plain_keys(config, tokens), oracles.prefill(config, tokens)
     return functools.partial(prefill_flops, whole.work, shortened.work)
 
 
 def _count_training(config: Config, tokens: int) -> Count:
-    return functools.partial(training_flops, oracles.whole_pass(config, tokens).work)
+    return functools.partial(training_flops, pass_with_plain_keys(config, tokens).work)
 
 
 def _count_a_decode_step(config: Config, tokens: int) -> Count:
-    return functools.partial(decode_flops, oracles.whole_pass(config, tokens + 1).work)
+    return functools.partial(decode_flops, pass_with_plain_keys(config, tokens + 1).work)
 
 
 def _plainly(function: Callable[..., float], config: Config, tokens: int) -> float:

@@ -1,6 +1,7 @@
 """FLOPs, as MFU counts them."""
 
 from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, NotApplicableError
 from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
 from roofproof.properties.calculator.conventions import assert_follows
@@ -105,6 +106,10 @@ def test_decode_flops_match_torch(calculator, config, tokens):
 )
 def test_fp8_doubles_the_peak(calculator, gpu):
     """On a GPU with FP8 tensor cores, the FP8 peak is twice the bf16 peak, to within 3%."""
-    wide, narrow = (calculator.peak_flops(gpu, dtype) for dtype in ("bf16", "fp8"))
+    wide = calculator.peak_flops(gpu, "bf16")
+    try:
+        narrow = calculator.peak_flops(gpu, "fp8")
+    except DeclinedError as error:  # a table of bf16 peaks alone deserves no warning
+        raise NotApplicableError(str(error)) from None
     assert wide > 0, f"the {gpu} has no bf16 peak"
     calculator.assert_agrees(narrow, 2 * wide, "twice its bf16 peak is", within=0.06 * wide)

@@ -22,7 +22,7 @@ from roofproof.properties.calculator.timing import (
     require_keys,
 )
 from roofproof.properties.oracles.models import unquantized
-from roofproof.properties.strategies.configs import COMMON, UNIFORM, configs
+from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, PLAIN, on_edge_configs, small
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
@@ -77,7 +77,7 @@ def test_rates_follow_from_the_times(calculator, config, gpu, prompt):
 @law(
     authority="mathematics",
     needs="pass_times",
-    config=configs(*UNIFORM, shapes=PRODUCTION),
+    config=configs(shapes=PRODUCTION),
     gpu=gpus,
     options=pass_options(),
     pinned=[{"config": preset("llama-3.1-8b"), "gpu": "h100", "options": {}}],

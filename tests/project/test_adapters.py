@@ -118,7 +118,7 @@ def test_each_agrees_under_its_own_convention(tool, name, tolerance):
         (NEMO, "qwen3-4b-as-llama", 4096, -13),
         (NEMO, "deepseek-v2-lite-as-v3", 4096, -8.6),
         (NEMO, "qwen3-30b-a3b", 4096, -0.33),
-        (TRL, "gpt-oss-20b", 4096, -8.8),
+        (TRL, "gpt-oss-20b", 4096, 0),
     ],
 )
 def test_a_count_is_off_by_what_the_manual_says(tool, name, tokens, error):

@@ -4,6 +4,7 @@ import dataclasses
 import types
 
 import pytest
+import transformers
 
 from roofproof import impl
 from roofproof.harness.running.trials import GivenModel, SubjectRef, Trial
@@ -210,7 +211,9 @@ def with_a_keyword(halved, unhalved):
 def test_causal_may_be_declined_but_not_ignored(subject, statuses):
     results = judged(subject, TRAINING, UNHALVED)
     assert [each.status for each in results] == statuses
-    assert not any(each.remarks.warnings or each.remarks.declined_families for each in results)
+    assert not any(each.remarks.warnings for each in results)
+    for answers in results[0].remarks.ledger.answers.values():
+        assert not answers.answered_configs & answers.declined_configs
 
 
 def test_without_halving_a_sliding_layer_counts_its_window():
@@ -315,3 +318,12 @@ def test_the_first_probes_settle_every_point():
     laws = [PREFILL, TRAINING, UNHALVED, DECODE, BYTES]
     assert_passes([on_a_model(subject, small(), law) for law in laws])
     assert len(asked) < 10
+
+
+def test_attention_over_compressed_keys_is_not_judged_by_the_wrong_count():
+    if "deepseek_v4" not in transformers.CONFIG_MAPPING:
+        pytest.skip("this transformers has no DeepSeek-V4")
+    subject = types.SimpleNamespace(training_flops=lambda config, tokens: tokens)
+    outcome = on_a_model(subject, {"model_type": "deepseek_v4"})
+    assert outcome.status == "skipped"
+    assert "compressed" in outcome.reason
