@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.contracts.calculator import Band, CalculatorSubject
 from roofproof.harness.errors import (
     DeclinedError,
     HungError,
@@ -54,16 +54,6 @@ _FURTHER_FEATURES = {
     }
 }
 _FLOAT_NOISE = 1e-9
-
-
-class Band(NamedTuple):
-    """The figures that one convention allows. Mostly there is only one."""
-
-    least: int
-    most: int
-
-    def distance_to(self, figure: float) -> float:
-        return max(self.least - figure, figure - self.most, 0)
 
 
 Count = Callable[[Convention], Band]

@@ -10,9 +10,10 @@ from enum import Enum
 from fractions import Fraction
 from typing import Any
 
+from roofproof.contracts.calculator import Band
 from roofproof.harness.errors import require
 from roofproof.properties import oracles
-from roofproof.properties.calculator.conventions import Band, Convention, Count, Figure, points
+from roofproof.properties.calculator.conventions import Convention, Count, Figure, points
 from roofproof.properties.oracles.flops import Mask
 from roofproof.properties.oracles.forward import ForwardPass
 from roofproof.properties.oracles.work import INDEXER, SPARSE_ATTENTION, Pairing, Weights, Work
