@@ -16,6 +16,7 @@ class LawFindings(NamedTuple):
     law: str
     subject: str
     is_a_kernels: bool
+    has_a_given_model: bool
     causes: Sequence[Cause]
     held_families: Collection[str]  # those on which some example held
     reason: str | None = None  # the user's, from an entry that these are to replace
@@ -42,6 +43,7 @@ class Draft:
             law: fitted(
                 [(each.example, each.symptom) for each in failures],
                 is_a_kernels=self.findings.is_a_kernels,
+                has_given_models=self.findings.has_a_given_model,
             )
             for law, failures in self.failures.items()
         }

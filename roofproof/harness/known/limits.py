@@ -18,7 +18,7 @@ _REAL_WIDTH = 1024
 
 # How `fitted` chooses a limit.
 _SMALLEST_WRITTEN = 0.01
-_MANY_ERRORS = 20
+_FEW_FAILURES, _MANY_ERRORS = 5, 20
 _LEAST_MARGIN = 0.1  # as a share of the largest error's logarithm
 _WIDEST_MARGIN = math.log(100)
 _FEWEST_AT_REAL_WIDTHS, _SAFETY_AT_REAL_WIDTHS = 5, 4  # few examples have such widths
@@ -127,7 +127,9 @@ def _share(where: str, text: Any) -> float | None:
     return share
 
 
-def fitted(failures: Sequence[tuple[Example, Symptom]], *, is_a_kernels: bool) -> Limit:
+def fitted(
+    failures: Sequence[tuple[Example, Symptom]], *, is_a_kernels: bool, has_given_models: bool
+) -> Limit:
     """A limit that allows these failures, and those that the same bug gives on other seeds."""
     symptoms = [symptom for _, symptom in failures]
     if not all(symptom.errors for symptom in symptoms):
@@ -135,14 +137,16 @@ def fitted(failures: Sequence[tuple[Example, Symptom]], *, is_a_kernels: bool) -
         return Limit(raises=raised.pop()) if len(raised) == 1 else NO_LIMIT
 
     errors = [error for symptom in symptoms for error in symptom.errors]
-    up_to = _with_a_margin(errors)
+    # A given model is the same on every seed. Among generated ones, a few failures say little.
+    is_rare = len(failures) < _FEW_FAILURES and not has_given_models
+    up_to = _with_a_margin(errors, is_rare=is_rare)
     if up_to > (_GARBLED if is_a_kernels else _LARGEST_LIMIT):
         return NO_LIMIT
     if is_a_kernels:
         return Limit(up_to)
 
     # A few errors of different sizes may share their sign by chance.
-    has_a_settled_sign = len(errors) >= _MANY_ERRORS or len(set(errors)) == 1
+    has_a_settled_sign = len(errors) >= _MANY_ERRORS or (len(set(errors)) == 1 and not is_rare)
     limit = Limit(up_to, direction=_direction_of(errors) if has_a_settled_sign else None)
     real = [symptom.size for example, symptom in failures if has_real_widths(example)]
     if len(real) >= _FEWEST_AT_REAL_WIDTHS:
@@ -153,25 +157,24 @@ def fitted(failures: Sequence[tuple[Example, Symptom]], *, is_a_kernels: bool) -
     return limit
 
 
-def _with_a_margin(errors: Sequence[float]) -> float:
+def _with_a_margin(errors: Sequence[float], *, is_rare: bool) -> float:
     """The further the errors are spread, the further the next seed's may exceed them.
 
     The margin is added to the logarithm of the ratio of the two figures. So a figure that is too
     low gets a limit under 100%, and one that is always ten times too high gets a close one.
     """
-    limits = []
+    limits = [-error for error in errors if error <= -1]  # a figure of 0 or less has no logarithm
+    either_way = [math.log1p(error) for error in errors if error > -1]
     for sign in (-1, 1):
-        own = [error for error in errors if error * sign > 0]
-        if not own:
+        logarithms = [abs(each) for each in either_way if each * sign > 0]
+        if not logarithms:
             continue
-        if min(own) <= -1:  # the subject gave 0 or less, which has no logarithm
-            limits.append(-min(own))
-            continue
-        logarithms = [abs(math.log1p(error)) for error in own]
+        if len(logarithms) >= _MANY_ERRORS:
+            spread = max(logarithms) - statistics.median(logarithms)
+        else:  # the bug may go as far this way as it has gone the other
+            logarithms = [abs(each) for each in either_way]
+            spread = 2 * (max(logarithms) - (0 if is_rare else min(logarithms)))
         largest = max(logarithms)
-        spread = largest - statistics.median(logarithms)
-        if len(own) < _MANY_ERRORS:
-            spread = 2 * (largest - min(logarithms))
         margin = min(max(spread, _LEAST_MARGIN * largest), _WIDEST_MARGIN)
         limits.append(abs(math.expm1(sign * (largest + margin))))
     return _rounded_up(max(limits, default=0))

@@ -72,6 +72,7 @@ def _findings(outcome: Outcome, expected: Expectations, reason: str | None) -> L
         outcome.name,
         outcome.subject,
         is_a_kernels=outcome.subject in expected.kernels,
+        has_a_given_model=outcome.model is not None,
         causes=outcome.remarks.causes,
         held_families=outcome.families,
         reason=reason,
