@@ -6,7 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from roofproof import impl
+from roofproof.harness.known.causes import OTHER_VIOLATION, Cause, Observation
+from roofproof.harness.known.drafts import LawFindings, drafts_of
 from roofproof.harness.known.scopes import Facts
+from roofproof.harness.known.switches import Need
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.files import write_known_failures
 from roofproof.harness.running.gate import judge_run
@@ -207,6 +210,23 @@ def test_one_bug_in_a_kernel_gets_one_entry_for_all_its_laws(project):
     (entry,) = project.write(attention=kernel, laws=[NEEDLE, CENSUS])
     assert (entry["when"], len(entry["also"])) == ("window > 0", 1)
     project.assert_green()
+
+
+def test_a_kernels_law_that_never_met_the_condition_shares_the_entry():
+    need = Need("layout == 'heads_first'", "layout != 'contiguous'")
+    failure = Observation({"workload": {"layout": "heads_first"}}, OTHER_VIOLATION)
+
+    def found(law, layout, *causes):
+        held = [{"workload": {"layout": layout}}] * 3
+        return LawFindings(law, "mine", True, False, causes, (), held)
+
+    findings = [
+        found("failed", "contiguous", Cause(OTHER_VIOLATION, (need,), [failure])),
+        found("never met it", "contiguous"),
+        found("held under it", "heads_first"),
+    ]
+    (draft,) = drafts_of(findings, {each.law: each.law for each in findings})
+    assert list(draft.limits) == ["failed", "never met it"]
 
 
 def test_a_bug_with_no_condition_gets_a_counterexample_and_no_when(project):

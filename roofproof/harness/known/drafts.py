@@ -1,13 +1,17 @@
 """From the causes that each law found to the entries of a file: one entry for each cause."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from roofproof.harness.known.causes import WRONG_FIGURE, Cause, Needs, Observation, shared_needs
 from roofproof.harness.known.limits import Limit, fitted
+from roofproof.harness.known.scopes import Facts, names_in
+from roofproof.harness.settings import Example
 
 _ALIKE = 4  # errors within this factor of each other may be of one bug
+_ENOUGH_TO_CLEAR_A_LAW = 3  # held examples; something else in one may have hidden the bug
 
 
 class LawFindings(NamedTuple):
@@ -19,6 +23,7 @@ class LawFindings(NamedTuple):
     has_a_given_model: bool
     causes: Sequence[Cause]
     held_families: Collection[str]  # those on which some example held
+    held_examples: Sequence[Example] = ()  # of a kernel
     reason: str | None = None  # the user's, from an entry that these are to replace
 
 
@@ -39,9 +44,11 @@ class Draft:
 
     @property
     def limits(self) -> dict[str, Limit]:
+        """A law that has not failed yet takes the first one's."""
+        first = self.failures[self.findings.law]
         return {
             law: fitted(
-                [(each.example, each.symptom) for each in failures],
+                [(each.example, each.symptom) for each in failures or first],
                 is_a_kernels=self.findings.is_a_kernels,
                 has_given_models=self.findings.has_a_given_model,
             )
@@ -76,7 +83,21 @@ def drafts_of(findings: Sequence[LawFindings], excused_by: Mapping[str, str]) ->
                 _merge(new, into=old)
             else:
                 drafts.append(new)
+    for draft, found in itertools.product(drafts, findings):
+        if _is_in_doubt(found, draft) and excused_by[found.law] not in draft.failures:
+            draft.failures.setdefault(found.law, [])
     return drafts
+
+
+def _is_in_doubt(found: LawFindings, draft: Draft) -> bool:
+    """A kernel's law tries so few examples that it may show a bug only on a later seed."""
+    if not (draft.needs and found.held_examples and found.subject == draft.findings.subject):
+        return False
+    arguments = Facts(found.held_examples[0]).arguments.keys()
+    if not all(names_in(need.condition) & arguments for need in draft.needs):
+        return False
+    held = sum(Observation(example).meets(draft.needs) for example in found.held_examples)
+    return held < _ENOUGH_TO_CLEAR_A_LAW
 
 
 def _left_by(drafts: Sequence[Draft], cause: Cause, law: str) -> Cause:

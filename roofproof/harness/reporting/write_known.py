@@ -75,6 +75,7 @@ def _findings(outcome: Outcome, expected: Expectations, reason: str | None) -> L
         has_a_given_model=outcome.model is not None,
         causes=outcome.remarks.causes,
         held_families=outcome.families,
+        held_examples=outcome.remarks.held_examples,
         reason=reason,
     )
 

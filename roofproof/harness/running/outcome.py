@@ -48,6 +48,7 @@ class Remarks:
     lost_device: bool = False  # so its worker must end
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
     causes: list["Cause"] = field(default_factory=list)  # that --write-known found
+    held_examples: list[Example] = field(default_factory=list)  # of a kernel, for --write-known
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
     stale_entries: list["KnownFailure"] = field(default_factory=list)
     stopped_early: bool = False  # at an excused hang or fault

@@ -226,6 +226,8 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
             if entry.scope and any(map(entry.covers, tally.held))
         ]
     if run.settings.write_known:
+        if run.law.kind in KERNEL_KINDS and run.law.domains:
+            remarks.held_examples = tally.held
         kept = run.entries_to_keep
         remarks.stale_entries = [entry for entry in run.own_entries if entry not in kept]
 
