@@ -16,12 +16,14 @@ from roofproof.impl.families import read_model
 from roofproof.impl.model import Role
 from roofproof.properties.calculator.adapters import OnExperts
 from roofproof.properties.oracles import peaks, steps
+from roofproof.properties.strategies.configs import EVERY_FAMILY
 from roofproof.properties.strategies.production import language_model
 from roofproof.request import all_laws
 from roofproof.spec.cards import find_card
 from roofproof.spec.figures import figures_of
 from roofproof.spec.presets import preset
-from roofproof.spec.recipe import Recipe
+from roofproof.spec.questions import METHODS
+from roofproof.spec.recipe import OPTIMIZERS, PRECISIONS, SHARDINGS, Recipe
 from roofproof.spec.schema import QUESTIONS
 from tests.faults.training import PEAKS, SHARDED_PEAKS, STATES, scaled
 
@@ -81,6 +83,16 @@ def test_a_few_layers_give_the_peak_of_a_real_depth(config, options):
     extended = peaks.traced_step(config, recipe, said.append).bytes
     assert not any("every one is traced" in each for each in said)
     assert extended == pytest.approx(peaks.traced_peak(config, recipe).bytes, rel=1e-6)
+
+
+def test_every_family_is_recorded_under_each_value_of_each_option():
+    choices = {"method": METHODS, "optimizer": OPTIMIZERS[1:]}
+    choices |= {"precision": PRECISIONS[1:], "sharding": SHARDINGS[1:]}
+    for family in EVERY_FAMILY:
+        recipes = [e["recipe"] for e in step_examples() if e["config"]["model_type"] == family]
+        assert {name for recipe in recipes for name in recipe} >= set(OPTIONS), family
+        for name, values in choices.items():
+            assert {recipe.get(name) for recipe in recipes} >= set(values), family
 
 
 def test_a_recorded_step_is_what_a_trace_gives():
