@@ -33,11 +33,14 @@ def seed_of_the_session(seed: Any) -> Any:
 
 
 class PytestRun:
-    def __init__(self, options: CheckOptions) -> None:
+    def __init__(self, options: CheckOptions, *, is_in_a_test_file: bool = False) -> None:
         if not in_a_worker():  # which imports the test module for a kernel that is in it
             prepare_outputs("check", options.as_keywords())
         # A bare `pytest` on the built-in subjects leaves no files behind.
         self.request = read_request(options, FAILURES_FOLDER if options.subjects else None)
+        if is_in_a_test_file:  # a `write_known` left there would excuse every new bug on every run
+            expectations = dataclasses.replace(self.request.expectations, may_excuse_more=False)
+            self.request = self.request._replace(expectations=expectations)
         self.runner = Runner(self.request.device, in_pytest=True)
         self.planned = [PlannedTrial(self, place) for place in range(len(self.request.trials))]
         names = {kind: subject_name(subject) for kind, subject in options.subjects.items()}

@@ -70,7 +70,7 @@ def law_tests(**options: Any) -> Callable[..., None]:
     Triton's interpreter is only ever switched on in a worker process, so Triton and the
     environment are left as they were.
     """
-    run = PytestRun(_read_options(options))
+    run = PytestRun(_read_options(options), is_in_a_test_file=True)
     if not in_a_worker():  # a worker may import this test module, for a kernel that is in it
         _refuse_laws_that_cannot_run(run)
 
@@ -89,7 +89,7 @@ def _keywords_of_law_tests() -> inspect.Signature:
         [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in defaults.items()
-            if name in KINDS or (OPTIONS[name].in_pytest and name != "write_known")
+            if name in KINDS or OPTIONS[name].in_pytest
         ]
     )
 
@@ -98,11 +98,6 @@ vars(law_tests)["__signature__"] = _keywords_of_law_tests()
 
 
 def _read_options(keywords: dict[str, Any]) -> CheckOptions:
-    if keywords.pop("write_known", None) is not None:
-        raise BadInputError(
-            "write_known in a test file would excuse every new bug on every run; give "
-            "known_failures here, and write the file with `roofproof check --write-known FILE`"
-        )
     inspect.signature(law_tests).bind(**keywords)  # raises TypeError for any other keyword
     seed = seed_of_the_session(keywords.get("seed"))
     options = CheckOptions.from_keywords(**keywords | {"seed": seed})

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+from roofproof.contracts.calculator import Band
 from roofproof.harness.errors import require
-from roofproof.properties.calculator.conventions import Band, Convention, Count, Figure, points
+from roofproof.properties.calculator.conventions import Convention, Count, Figure, points
 from roofproof.properties.calculator.flop_counts import (
     Biases,
     Norms,

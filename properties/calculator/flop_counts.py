@@ -169,7 +169,7 @@ def _attention(work: Work, pairing: Pairing, convention: Convention) -> Band:
 def prefill_flops(whole: Work, shortened: Work, convention: Convention) -> Band:
     """In the `shortened` pass, only the last token goes through the layers that share a cache."""
     work = whole if SharingLayers.EVERY_TOKEN in convention else shortened
-    least = work.matrix_flops + 2 * work.tokens * adjustment(work.weights, convention)
+    least: float = work.matrix_flops + 2 * work.tokens * adjustment(work.weights, convention)
     least += 2 * head_weights(work.weights, convention)
     most = least + work.tokens * _recurrence(work)
     for pairing in work.pairings:

@@ -69,6 +69,14 @@ def test_the_plug_in_writes_known_failures_only_when_that_is_typed(shell, suite,
     assert LAWS[0] in tomllib.loads((tmp_path / "written.toml").read_text())
 
 
+def test_write_known_in_a_test_file_fails_the_run_that_it_excuses_more_in(shell, suite, tmp_path):
+    suite(it={"write_known": "written.toml", "families": "mistral", "laws": LAWS[:1]})
+    first, second = (shell("-q", module="pytest") for _ in range(2))
+    assert (first.status, "write_known has changed" in first.out) == (1, True), first.out
+    assert "cache_matches_transformers" in (tmp_path / "written.toml").read_text()
+    assert second.status == 0, second.out
+
+
 def test_a_selection_gets_the_verdict_on_what_it_ran(shell, suite, tmp_path):
     suite(
         declined={"strict": True, "summary": "declined.md"},

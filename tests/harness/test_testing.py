@@ -146,7 +146,6 @@ def test_an_imported_triton_kernel_moves_to_a_worker_or_else_says_how(shell, tmp
         ({}, "needs a calculator"),
         ({"calculator": sys}, "none of a calculator's functions"),
         ({"calculator": "course", "tolerance": 2}, "a fraction"),
-        ({"calculator": "course", "write_known": "known.toml"}, "check --write-known"),
         (
             {"calculator": "course", "laws": "an_fp8_cache_takes_half", "models": "qwen3-4b"},
             "none of the laws",

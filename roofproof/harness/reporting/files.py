@@ -32,7 +32,12 @@ def write_known_failures(gate: Gate, expected: Expectations, options: CheckOptio
             read_accepted_gaps(earlier)  # it may have been edited during the run
             text = read_text(earlier)
         updated = updated_known_failures(text, gate.outcomes, expected)
-        write_file(file, with_accepted_gaps(updated.text, gate.accepted_gaps))
+        written = with_accepted_gaps(updated.text, gate.accepted_gaps)
+        write_file(file, written)
+    if written.strip() != text.strip() and not expected.may_excuse_more:
+        gate.problems.append(
+            f"write_known has changed {file}. Read it, and then give it as known_failures."
+        )
     gate.notes.append(f"{file} now excuses these failures. Read each scope, and replace each TODO.")
     if updated.left_unscoped:
         gate.notes.append(

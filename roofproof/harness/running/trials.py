@@ -64,6 +64,7 @@ class Expectations:
     warnings: Sequence[str]  # from reading the user's files
     trials_per_law: Mapping[str, int]  # for each law that was chosen
     excused_by: Mapping[str, str]  # for every law: the law whose known failures it shares
+    may_excuse_more: bool = True  # or else a run that adds to its known failures fails
 
     def fully_tried_laws(self, outcomes: Sequence["Outcome"]) -> set[str]:
         """`pytest -k` and `--fail-fast` leave trials out."""
