@@ -28,7 +28,7 @@ _OWN_KEYS: dict[str, Drawn] = {
 }
 _LONG, _LONGEST = 2**15, 2**20
 
-UNTRACED_OPTIONS: list[Drawn] = [{"overhead": 3 * 10**9}, {"gpu": "h100"}, {"degree": 2}]
+UNTRACED_OPTIONS: list[Drawn] = [{"overhead": 3 * 10**9}, {"gpu": "b200"}, {"degree": 2}]
 """They change nothing that a trace has, so a step with one of them shares the plain step's."""
 
 

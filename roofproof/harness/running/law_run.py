@@ -208,6 +208,8 @@ class LawRun:
                 self._try_generated_examples(plan, {"config": production_config(family)})
 
     def _try_generated_examples(self, plan: SamplingPlan, fixed: Example | None = None) -> None:
+        if self.model and not plan.examples:  # the law has examples of its own for a model
+            return
         strategy = ExampleStrategy(self.law.domains, self.settings, fixed or self._fixed)
         try:
             search(strategy, plan, self._try_a_drawn_example)
