@@ -25,6 +25,7 @@ from roofproof.properties.oracles.models import build
 from roofproof.properties.strategies.configs import EVERY_FAMILY, configs
 from roofproof.properties.strategies.edges import small
 from roofproof.properties.strategies.families import FAMILIES
+from roofproof.properties.strategies.production import production_configs
 from roofproof.properties.strategies.workloads import lengths
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import Recipe
@@ -47,11 +48,13 @@ LIBRARIES = {  # whose versions are the source of each section's rows
     "formats": ("compressed-tensors",),
 }
 _SEED = 2**31  # no seed that a person would choose, so the rows add to what a run draws
+_LONG = 2**17  # tokens
 SCHEMES = ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "W4A16_ASYM", "NVFP4", "MXFP4")
 
 
 def families() -> Iterator[Row]:
-    """Each family's covering and some free draws, and then its defaults and its rarest keys."""
+    """Each family's covering and some free draws, its defaults, its rarest keys, and a config of
+    each at production size."""
     for family in EVERY_FAMILY:
         plan = SamplingPlan(_SEED, "every key", examples=3)
         for index, example in enumerate(sample(with_lengths(family), plan)):
@@ -60,6 +63,13 @@ def families() -> Iterator[Row]:
         config = WITHOUT_A_DEFAULT.get(config["model_type"], {}) | config
         shallow = config.get("num_hidden_layers") == 4
         yield measured(config, 9000) | (names(config) if shallow else {}) | {"unusual": True}
+    yield from at_production_size()
+
+
+def at_production_size() -> Iterator[Row]:
+    for config in production_configs():
+        limit = oracles.setting(config, "max_position_embeddings", "n_positions", "max_seq_len")
+        yield measured(config, min(limit or _LONG, _LONG)) | {"production": True}
 
 
 def with_lengths(family: str) -> st.SearchStrategy[Row]:

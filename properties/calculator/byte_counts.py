@@ -158,7 +158,7 @@ def _total(*parts: Band) -> Band:
     return Band(sum(part.least for part in parts), sum(part.most for part in parts))
 
 
-def _prefill_bytes(real: ForwardPass, convention: Convention) -> Band:
+def prefill_bytes(real: ForwardPass, convention: Convention) -> Band:
     return _total(
         _beside_the_cache(real.work, real.work.tokens, convention),
         _more_experts(real.work, convention),
@@ -166,16 +166,16 @@ def _prefill_bytes(real: ForwardPass, convention: Convention) -> Band:
     )
 
 
-def _decode_bytes(work: Work, convention: Convention) -> Band:
+def decode_bytes(work: Work, convention: Convention) -> Band:
     return _total(_beside_the_cache(work, 1, convention), _cache_read(work, convention))
 
 
 def _count_a_prefill(config: Config, tokens: int) -> Count:
-    return functools.partial(_prefill_bytes, traced(config, tokens))
+    return functools.partial(prefill_bytes, traced(config, tokens))
 
 
 def _count_a_decode_step(config: Config, tokens: int) -> Count:
-    return functools.partial(_decode_bytes, traced(config, tokens + 1).work)
+    return functools.partial(decode_bytes, traced(config, tokens + 1).work)
 
 
 def _timed(name: str, pass_times: Callable[..., Any], config: Config, tokens: int) -> float:

@@ -1,6 +1,7 @@
 """What the laws about serving and splitting share."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from roofproof.harness.errors import (
     require,
 )
 from roofproof.properties import oracles
+from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import UNIFORM
 from roofproof.properties.strategies.families import MULTIMODAL
@@ -168,6 +170,39 @@ def paged_cache(config: Config, tokens: int, block: int) -> Iterator[Band]:
     yield Band(cache(lambda window: window - 1), cache(lambda window: window))
     for size in (cache(in_blocks), cache(lambda window: in_blocks(window) + block)):
         yield Band(size, size)
+
+
+def assert_served_cache(
+    calculator: CalculatorSubject,
+    config: Config,
+    answer: Any,
+    tokens: int,
+    chats: int,
+    held: tuple[int, int],
+) -> None:
+    """`held` is what transformers holds for one sequence: at the least, and with whole windows."""
+    if follows_vllm(answer):
+        held = vllm_bounds.cache_bytes(config, tokens, *held)
+    bands, cache = [Band(*held)], answer["bytes"]["kv_cache"]
+    if cache > chats * bands[0].most and (block := block_size(calculator, config)) > 1:
+        bands = list(paged_cache(config, tokens, block))
+    calculator.assert_within_one_of(
+        cache, [band.times(chats) for band in bands], "transformers holds", of="the cache"
+    )
+    require_its_own_answer(answer)
+
+
+def assert_served_weights(
+    calculator: CalculatorSubject, config: Config, answer: Any, parameters: int
+) -> None:
+    """At 16 bits."""
+    band, source = Band(2 * parameters, 2 * parameters), "transformers' parameters take"
+    if follows_vllm(answer):
+        band = Band(*vllm_bounds.weight_bytes(config, parameters))
+        source = "transformers' parameters and vLLM's buffers bound them at"
+    if counts_encoders(calculator, config, answer):
+        band = band._replace(most=math.inf)
+    calculator.assert_within_one_of(answer["bytes"]["weights"], [band], source, of="the weights")
 
 
 def check_fits(answer: Any, config: Config, chats: int, shortest: Callable[[], Any]) -> None:

@@ -1,21 +1,17 @@
 """Serving memory."""
 
-import math
-
-from roofproof.contracts.calculator import Band
 from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
-from roofproof.properties.calculator import tensors, vllm_bounds
+from roofproof.properties.calculator import tensors
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
-    block_size,
+    assert_served_cache,
+    assert_served_weights,
     check_fits,
-    counts_encoders,
     follows_vllm,
     is_clamped,
     may_stop_short,
     offered_bytes,
-    paged_cache,
     require_its_own_answer,
     serve,
     served_split,
@@ -77,18 +73,10 @@ def test_serving_holds_the_real_cache(calculator, config, tokens, chats):
     """Each concurrent sequence holds the cache that transformers holds, or that in whole blocks. A
     calculator that follows vLLM may use the checkpoint's cache format, and 8 bits for a sparse
     indexer's keys."""
-    got = serve(calculator, config, gpu="h100", context=tokens, chats=chats)
+    answer = serve(calculator, config, gpu="h100", context=tokens, chats=chats)
     real = oracles.prefill(config, tokens)
-    least, most = real.cache_bytes, real.cache_bytes_with_whole_windows
-    if follows_vllm(got):
-        least, most = vllm_bounds.cache_bytes(config, tokens, least, most)
-    bands, cache = [Band(least, most)], got["bytes"]["kv_cache"]
-    if cache > chats * most and (block := block_size(calculator, config)) > 1:
-        bands = list(paged_cache(config, tokens, block))
-    calculator.assert_within_one_of(
-        cache, [band.times(chats) for band in bands], "transformers holds", of="the cache"
-    )
-    require_its_own_answer(got)
+    held = real.cache_bytes, real.cache_bytes_with_whole_windows
+    assert_served_cache(calculator, config, answer, tokens, chats, held)
 
 
 @law(authority="convention", needs="serving_memory", **WORKLOADS)
@@ -214,7 +202,8 @@ def test_serving_holds_the_real_weights(calculator, config, bits):
     least, most = want - rounding, want + rounding
     if follows_vllm(answer):
         at_16 = serve(calculator, unquantized(config), **ONE_SEQUENCE)
-        beyond = _beyond_the_parameters(calculator, config, at_16)
+        assert_served_weights(calculator, config, at_16, oracles.parameters(config))
+        beyond = at_16["bytes"]["weights"] - 2 * oracles.parameters(config)
         least += min(0, beyond)  # its padding may shrink with the matrices
         most += max(0, beyond) + (2 * tensors.unquantized_at_most(config) if bits < 16 else 0)
     calculator.assert_agrees(
@@ -225,19 +214,6 @@ def test_serving_holds_the_real_weights(calculator, config, bits):
         of="the weights",
     )
     require_its_own_answer(answer)
-
-
-def _beyond_the_parameters(calculator, config, answer):
-    """What a follower of vLLM counts besides, at 16 bits, once that is found to be possible."""
-    got, (least, most) = answer["bytes"]["weights"], vllm_bounds.weight_bytes(config)
-    calculator.assert_agrees(
-        got,
-        least,
-        "transformers' parameters and vLLM's buffers bound them at",
-        up_to=math.inf if counts_encoders(calculator, config, answer) else most,
-        of="the weights",
-    )
-    return got - 2 * oracles.parameters(config)
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)

@@ -14,9 +14,9 @@ _BATCHED_TOKENS = 8192  # vLLM's default on an H100
 _SCALE_BYTES, _VALUES_PER_SCALE = 4, 128
 
 
-def weight_bytes(config: Config) -> tuple[float, float]:
+def weight_bytes(config: Config, parameter_count: int) -> tuple[float, float]:
     """Of the language model at 16 bits. vLLM keeps a few small tensors in fp32, hence the 1%."""
-    parameters = 2 * oracles.parameters(config)
+    parameters = 2 * parameter_count
     hidden = oracles.text_config(config).hidden_size
     head = 2 * oracles.text_config(config).vocab_size * hidden
     per_layer_inputs = _setting(config, "hidden_size_per_layer_input") * _layers(config)

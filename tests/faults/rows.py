@@ -79,6 +79,12 @@ ROW_FAULTS = {
         for law, function, path, factor in (
             ("recorded_training_peaks", "training_memory", "bytes.total", 1.02),
             ("recorded_sharded_peaks", "training_memory", "bytes.total", 1.04),
+            ("recorded_served_cache", "serving_memory", "bytes.kv_cache", 1.02),
+            ("recorded_served_weights", "serving_memory", "bytes.weights", 1.05),
+            ("recorded_sequence_cache", "sequence_bytes", "kv_cache", 1.02),
+            ("recorded_timed_prefill", "pass_times", "prefill.flops", 1.02),
+            ("recorded_timed_decode", "pass_times", "decode.flops", 1.02),
+            ("recorded_pass_bytes", "pass_times", "decode.bytes", 1.02),
             ("peaks_match_published_runs", "training_memory", "bytes.total", 1.05),
             ("weights_match_vllm_logs", "serving_memory", "bytes.weights", 1.05),
             ("weights_match_published_checkpoints", "serving_memory", "bytes.weights", 1.15),
