@@ -69,6 +69,9 @@ class Shapes:
     """Keys that are drawn otherwise than a family would. The keys that depend on them follow."""
 
     keys: Keys = field(default_factory=dict, hash=False)
+    # A family outside these has a covering of one config, with every option on. Building such a
+    # model is most of the time of the laws that draw it.
+    covered_in_full: tuple[str, ...] = EVERY_FAMILY
 
     def steps(self, family: str) -> list[Keys]:
         if self.has_full_size(family):
@@ -138,7 +141,7 @@ def _variants(family: str, shapes: Shapes) -> list[_Variant]:
     variants.append(_Variant(covering.any_case, rank=1 + EVERY_FAMILY.index(family) % 3))
     if shapes.has_full_size(family):
         variants.append(_Variant(covering.full_size, rank=2))
-    return variants
+    return variants if family in shapes.covered_in_full else variants[:1]
 
 
 def _config(choose: Choose, family: str, shapes: Shapes, variant: _Variant) -> Drawn:

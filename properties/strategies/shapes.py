@@ -54,10 +54,11 @@ PRODUCTION = Shapes(
         "vocab_size": just(32768, 128256, 152064),
         "num_hidden_layers": _few_layers,
         **_FAMILY_SIZES,
-    }
+    },
+    covered_in_full=UNIFORM,
 )
 # The other families are drawn as in PRODUCTION, and so share its oracles' answers.
-DEEP = Shapes({**PRODUCTION.keys, "num_hidden_layers": _many_layers})
+DEEP = Shapes({**PRODUCTION.keys, "num_hidden_layers": _many_layers}, covered_in_full=UNIFORM)
 # Quick to trace, and wide enough that no fixed slack hides an error.
 TRACEABLE = Shapes(
     {
