@@ -181,10 +181,11 @@ def assert_served_cache(
     held: tuple[int, int],
 ) -> None:
     """`held` is what transformers holds for one sequence: at the least, and with whole windows."""
-    if follows_vllm(answer):
-        held = vllm_bounds.cache_bytes(config, tokens, *held)
     bands, cache = [Band(*held)], answer["bytes"]["kv_cache"]
-    if cache > chats * bands[0].most and (block := block_size(calculator, config)) > 1:
+    if follows_vllm(answer):
+        bands = vllm_bounds.caches(config, tokens, bands[0])
+    is_beyond = all(cache > chats * band.most for band in bands)
+    if is_beyond and (block := block_size(calculator, config)) > 1:
         bands = list(paged_cache(config, tokens, block))
     calculator.assert_within_one_of(
         cache, [band.times(chats) for band in bands], "transformers holds", of="the cache"

@@ -4,9 +4,11 @@ The bounds are wide, as they must hold for shapes that vLLM cannot run. Its own 
 to 1%.
 """
 
+import itertools
 import math
 import re
 
+from roofproof.contracts.calculator import Band
 from roofproof.properties import oracles
 from roofproof.spec.questions import Config
 
@@ -44,13 +46,23 @@ def growths_of_split_experts(config: Config, ranks: int) -> set[float]:
     return {1 + -part % multiple / part for multiple in (1, 32, 64, 128)}
 
 
-def cache_bytes(config: Config, tokens: int, least: int, most: int) -> tuple[int, int]:
-    """From what transformers holds at 16 bits: at the least, and with whole windows."""
-    if is_sparse_latent(config):  # the indexer's keys are 8-bit, with scales
+def caches(config: Config, tokens: int, held: Band) -> list[Band]:
+    """One sequence's bytes under each layout, from what transformers holds at 16 bits."""
+    bands = [held]
+    if is_sparse_latent(config):  # the indexer's keys may be 8-bit, with scales
         width = _setting(config, "index_head_dim")
-        least -= tokens * (2 * _layers(config) - _indexers(config)) * width
-        most += tokens * _layers(config) * _scale_bytes(width)
-    return (least // 2 if _names_a_cache_format(config) else least), most
+        latent = 2 * (_setting(config, "kv_lora_rank") + _setting(config, "qk_rope_head_dim"))
+        for indexers, keys in itertools.product(
+            {_indexers(config), _layers(config)}, (width, 2 * width)
+        ):
+            least = _layers(config) * latent + indexers * keys
+            bands.append(Band(least, least + indexers * _scale_bytes(width)).times(tokens))
+    if not _names_a_cache_format(config):
+        return bands
+    if is_sparse_latent(config):
+        bands.append(Band(*sparse_latent_fp8_bytes(config, tokens)))
+    state = sum(layer.state_bytes for layer in oracles.cached_layers(config))  # it stays as it is
+    return [*bands, Band((held.least + state) // 2, (held.most + state) / 2)]
 
 
 def is_sparse_latent(config: Config) -> bool:

@@ -304,7 +304,8 @@ class CalculatorSubject(Subject):
         """Where the user named the model, tell a declined model from a declined method or size."""
         is_named = self.model_name or self.settings.families
         covers_the_model = bool(is_named) and self._answers(asked.topic.function, config)
-        self.ledger.record_decline(asked, str(error), covers_the_model=covers_the_model)
+        reason = str(error.__context__ or error)  # the subject's own words
+        self.ledger.record_decline(asked, reason, covers_the_model=covers_the_model)
 
     def _for_the_ledger(
         self, question: str, config: Config, arguments: Sequence[Any], options: Mapping[str, Any]

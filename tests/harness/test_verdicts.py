@@ -107,7 +107,7 @@ def test_a_declined_model_is_a_gap(config_file, law):
     models = [str(config_file(PLAIN)), "qwen3-4b"]
     (gap,) = gate_of(covering_only("llama"), laws=[law], models=models).gaps
     assert gap.name == "qwen3-4b"
-    assert "kv_cache_bytes declines: another family" in gap.reason
+    assert "declines it in kv_cache_bytes: another family" in gap.reason
 
 
 def is_grouped(config, *_):

@@ -25,7 +25,8 @@ def verdict_lines(gate: Gate, tolerance: float, *, verbose: bool) -> Iterator[st
             details += [f"accepted gap {gap.name}: {gap.reason}" for gap in accepted]
         elif accepted:
             details.append(f"accepted gaps: {listed([gap.name for gap in accepted])}")
-        details += _details(subject, verbose)
+        in_gaps = {gap.name for gap in gate.gaps + accepted}
+        details += _details(subject, in_gaps, verbose)
         yield from (f"  {line}" for line in details)
     if not verbose and any(each.status in ("known", "skipped") for each in gate.outcomes):
         yield "-v lists the ledger, the known failures and the skips."
@@ -53,12 +54,12 @@ def _what_held(outcomes: Sequence[Outcome]) -> str:
     return text
 
 
-def _details(subject: SubjectVerdict, verbose: bool) -> Iterator[str]:
+def _details(subject: SubjectVerdict, in_gaps: set[str], verbose: bool) -> Iterator[str]:
     coverage, outcomes = subject.coverage, subject.outcomes
     if others := _outside_the_contract(outcomes):
         yield f"not judged, as the contract lacks them: {'; '.join(others)}"
     if coverage:
-        yield from _calculators_details(coverage, verbose)
+        yield from _calculators_details(coverage, in_gaps, verbose)
     elif sources := _sources_of_truth(outcomes):
         yield f"against: {sources}"
     if left_out := list(_left_out(subject)):
@@ -70,9 +71,10 @@ def _details(subject: SubjectVerdict, verbose: bool) -> Iterator[str]:
             yield f"SKIPPED {law_names(alike)}: {reason}"
 
 
-def _calculators_details(coverage: Coverage, verbose: bool) -> Iterator[str]:
+def _calculators_details(coverage: Coverage, in_gaps: set[str], verbose: bool) -> Iterator[str]:
     ledger = coverage.ledger
-    holes = [f"{what}: {why}" for what, why in _described_holes(coverage.holes, verbose)]
+    unsaid = [each for each in coverage.holes if not (each.cell.model in in_gaps and each.is_a_gap)]
+    holes = [f"{what}: {why}" for what, why in _described_holes(unsaid, verbose)]
     if not verbose and len(holes) > _MOST_HOLES:
         holes[_MOST_HOLES:] = [f"{len(holes) - _MOST_HOLES} more, which -v lists"]
     yield from (f"not judged: {each}" for each in holes)

@@ -33,6 +33,11 @@ class Hole(NamedTuple):
     reason: str
     is_about_size: bool = False  # the cell was compared, but only on small inputs
 
+    @property
+    def is_a_gap(self) -> bool:
+        """If the user named its model. They did not name an option or a size."""
+        return self.cell.option == ANY_OPTIONS and not self.is_about_size
+
 
 class Decline(NamedTuple):
     topic: Topic

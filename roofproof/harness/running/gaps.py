@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from roofproof.harness.known.accepted_gaps import Gap
-from roofproof.harness.ledger import ANY_OPTIONS
-from roofproof.harness.running.coverage import Coverage
+from roofproof.harness.running.coverage import Coverage, Decline
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
 from roofproof.spec.errors import BadInputError
@@ -22,8 +21,8 @@ def gaps_in_models(
     for name in expected.named_models or expected.named_families:
         by_cause = defaultdict[str, list[str]](list)
         for hole in coverage.holes:
-            function, figure, passed, model = hole.cell
-            if model == name and passed == ANY_OPTIONS and not hole.is_about_size:
+            function, figure, _, model = hole.cell
+            if model == name and hole.is_a_gap:
                 by_cause[hole.reason].append(f"{function}.{figure}" if figure else function)
         declines = [
             each
@@ -31,9 +30,7 @@ def gaps_in_models(
             if each.topic.model == name and each.share > _MOST_DECLINED
         ]
         reasons = [f"{', '.join(what)} went unjudged: {why}" for why, what in by_cause.items()]
-        for decline in declines:
-            share = "" if decline.share == 1 else f" ({decline.share:.0%} of its configs)"
-            reasons.append(f"{decline.reason}{share}")
+        reasons += _why_declined(subject, declines)
         functions = [what.partition(".")[0] for each in by_cause.values() for what in each]
         functions += [each.topic.function for each in declines]
         if not reasons and (why := _why_no_law_judged(name, outcomes, coverage)):
@@ -43,6 +40,15 @@ def gaps_in_models(
             if declines:
                 remedy = f"make {subject} answer it, {remedy}"
             yield Gap(name, "; ".join(reasons), remedy, subject, tuple(dict.fromkeys(functions)))
+
+
+def _why_declined(subject: str, declines: Sequence[Decline]) -> Iterator[str]:
+    by_cause = defaultdict[tuple[str, str], list[str]](list)
+    for each in declines:
+        what = "it" if each.share == 1 else f"{each.share:.0%} of its configs"
+        by_cause[what, each.reason].append(each.topic.function)
+    for (what, why), functions in by_cause.items():
+        yield f"{subject} declines {what} in {', '.join(functions)}{why and f': {why}'}"
 
 
 def _why_no_law_judged(name: str, outcomes: Sequence[Outcome], coverage: Coverage) -> str | None:
