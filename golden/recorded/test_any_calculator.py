@@ -21,6 +21,7 @@ from roofproof.properties.calculator.halving import halved_if_it_can, unhalved
 from roofproof.properties.calculator.peaks import assert_peak, master_step
 from roofproof.properties.calculator.steps import follows_peft
 from roofproof.properties.oracles.work import Work
+from roofproof.spec.recipe import Recipe
 
 FILE = "recorded/recorded.json"
 
@@ -120,7 +121,13 @@ def test_recorded_decode_flops(calculator, row, tokens, **_):
     assert_counted(calculator, flop_counts.DECODE, got, count)
 
 
-STEPS, MASTER_STEPS = examples_of(FILE, "training"), examples_of(FILE, "master")
+def steps_of(section):
+    """A row may leave a required argument at the value that a traced step gives it."""
+    usual = {"method": Recipe().method, "batch": Recipe().batch, "seq_len": Recipe().seq_len}
+    return [each | {"recipe": usual | each["recipe"]} for each in examples_of(FILE, section)]
+
+
+STEPS, MASTER_STEPS = steps_of("training"), steps_of("master")
 
 
 def require_pefts_adapters(calculator, config, recipe):

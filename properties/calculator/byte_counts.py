@@ -197,7 +197,7 @@ _CHOICES = points(
     Sparse,
     Shared,
 )
-PREFILL_BYTES = Figure(
+_BYTES_OF_A_PASS = Figure(
     "pass_times",
     "the prefill's bytes",
     _CHOICES,
@@ -205,10 +205,12 @@ PREFILL_BYTES = Figure(
     _count_a_prefill,
     source="transformers' tensors take",
 )
-DECODE_BYTES = PREFILL_BYTES._replace(
+DECODE_BYTES = _BYTES_OF_A_PASS._replace(
     name="the decode's bytes",
     ask=functools.partial(_timed, "decode"),
     truth=_count_a_decode_step,
     tokens_ahead=1,
 )
+# A long prompt touches every expert, however they are counted.
+PREFILL_BYTES = _BYTES_OF_A_PASS._replace(probe_lengths=(*_BYTES_OF_A_PASS.probe_lengths, 1, 2))
 BOTH_PASSES = (DECODE_BYTES, PREFILL_BYTES)

@@ -69,6 +69,7 @@ class Figure(NamedTuple):
     ask: Callable[[Callable[..., Any], Config, int], float]  # is given the function
     truth: Callable[[Config, int], Count]
     source: str = "torch counts"
+    probe_lengths: tuple[int, ...] = (_PROBE_TOKENS,)
     tokens_ahead: int = 0  # 1 for a decode step, whose work is that of the next token
 
 
@@ -173,7 +174,14 @@ def _probes(calculator: CalculatorSubject) -> Iterator[Config]:
 def _narrowed(
     calculator: CalculatorSubject, figure: Figure, config: Config, choices: Choices
 ) -> Choices:
-    tokens = _PROBE_TOKENS - figure.tokens_ahead
+    for tokens in figure.probe_lengths:
+        choices = _narrowed_at(calculator, figure, config, tokens - figure.tokens_ahead, choices)
+    return choices
+
+
+def _narrowed_at(
+    calculator: CalculatorSubject, figure: Figure, config: Config, tokens: int, choices: Choices
+) -> Choices:
     try:
         got = figure.ask(calculator.off_the_ledger(figure.function), config, tokens)
         count = figure.truth(config, tokens)

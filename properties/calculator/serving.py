@@ -18,12 +18,13 @@ from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import UNIFORM
 from roofproof.properties.strategies.families import MULTIMODAL
+from roofproof.spec.cards import Card
 from roofproof.spec.questions import Config
 
 ONE_SEQUENCE = {"gpu": "h100", "context": 1000, "chats": 1}
 SPLITS = ("tp", "pp", "dp", "ep")
 FOLLOWS_VLLM = "serving_memory[startup_cache_bytes]"  # the need of a law that only a follower obeys
-_LARGEST_BLOCK = 256  # tokens
+_BLOCKS = (8, 16, 32, 64, 128, 256)  # in tokens
 _MOST_SEQUENCES = 1024  # vLLM's largest default for max_num_seqs
 
 
@@ -127,13 +128,16 @@ def block_size(calculator: CalculatorSubject, config: Config) -> int:
         return serve(calculator, config, **ONE_SEQUENCE | {"context": context})["bytes"]["kv_cache"]
 
     one_token, size = cache(1), 1
-    while size < _LARGEST_BLOCK and cache(2 * size) == one_token:
+    while size < _BLOCKS[-1] and cache(2 * size) == one_token:
         size *= 2
-    is_a_block = size >= 8 and cache(size + 1) > one_token
-    if not is_a_block and not (size >= 8 and oracles.window(config)):
+    if size < _BLOCKS[0]:
         return 1
-    if is_a_block:
-        calculator.note_convention("serving_memory", f"a cache is whole blocks of {size} tokens")
+    if cache(size + 1) == one_token:  # it never grows, as where every layer has a short window
+        layers = oracles.cached_layers(config)
+        per_token = sum(layer.bytes_per_token for layer in layers)
+        held = (one_token - sum(layer.state_bytes for layer in layers)) / max(1, per_token)
+        return int(held) if held in _BLOCKS else size if oracles.window(config) else 1
+    calculator.note_convention("serving_memory", f"a cache is whole blocks of {size} tokens")
     return size
 
 
@@ -204,6 +208,14 @@ def assert_served_weights(
     if counts_encoders(calculator, config, answer):
         band = band._replace(most=math.inf)
     calculator.assert_within_one_of(answer["bytes"]["weights"], [band], source, of="the weights")
+
+
+def assert_offered(calculator: CalculatorSubject, answer: Any, card: Card) -> None:
+    offered, nominal = offered_bytes(answer), card.nominal_bytes
+    if offered <= 0.75 * nominal or (offered > nominal and not is_clamped(answer)):
+        raise ViolationError(f"the {card.name}, a GPU of {nominal:,} bytes, offers {offered:,.0f}")
+    if is_clamped(answer):
+        calculator.note_convention("serving_memory", "the cache budget is clamped at 0")
 
 
 def check_fits(answer: Any, config: Config, chats: int, shortest: Callable[[], Any]) -> None:

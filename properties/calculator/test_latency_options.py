@@ -49,7 +49,7 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
     for name in ("prefill", "decode"):
         want = (batch + 1) * one[name]["flops"]
         calculator.assert_agrees(
-            many[name]["flops"], want, "its requests do", of=f"the {name}'s FLOPs"
+            many[name]["flops"], want, f"{batch + 1} requests do", of=f"the {name}'s FLOPs"
         )
         assert one[name]["bytes"] < many[name]["bytes"] < (batch + 1) * one[name]["bytes"], (
             f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
@@ -65,7 +65,7 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
         calculator.assert_agrees(
             added[1],
             (batch + 1) * added[0],
-            "its requests add",
+            f"{batch + 1} requests add",
             of="the bytes that the prompts add",
         )
 

@@ -5,6 +5,7 @@ from roofproof.properties import oracles
 from roofproof.properties.calculator import tensors
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
+    assert_offered,
     assert_served_cache,
     assert_served_weights,
     check_fits,
@@ -85,16 +86,9 @@ def test_a_load_fits_when_its_cache_is_within_budget(calculator, config, **workl
     to 100% of nominal. The budget may be clamped at 0. A calculator that follows vLLM also needs
     room for `startup_cache_bytes`, and may count whole blocks."""
     got = serve(calculator, config, **workload)
-    nominal = find_card(workload["gpu"]).nominal_bytes
     shortest = workload | {"context": 1}
     check_fits(got, config, workload["chats"], lambda: serve(calculator, config, **shortest))
-    offered = offered_bytes(got)
-    said = f"a GPU of {nominal:,} bytes offers {offered:,.0f}"
-    assert offered > 0.75 * nominal, said
-    if is_clamped(got):
-        calculator.note_convention("serving_memory", "the cache budget is clamped at 0")
-    else:
-        assert offered <= nominal, said
+    assert_offered(calculator, got, find_card(workload["gpu"]))
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)

@@ -238,9 +238,11 @@ def test_what_fits_follows_under_any_options(calculator, config, options, **work
 @law(**OPTIONS)
 def test_serving_options_combine(calculator, config, options, **workload):
     """Options combine independently. Weights scale with the format and tp, the cache with kv_bits
-    and tp, and usable GPU memory with utilization."""
+    and tp, both with pp, and usable GPU memory with utilization."""
     options = _taken(calculator, options)
-    options.pop("pp", None)  # which stage is reported may change with the other options
+    if "pp" in options:
+        _assert_stages_combine(calculator, unquantized(config), options, workload)
+        del options["pp"]
 
     @functools.cache
     def answer_with(names):
@@ -293,6 +295,26 @@ def test_serving_options_combine(calculator, config, options, **workload):
     calculator.assert_agrees(
         weights, want, "the format and tp apart give", within=want / 200, of="the weights"
     )
+
+
+def _assert_stages_combine(calculator, config, options, workload):
+    """Only where the stages are alike. Otherwise, which one is reported may change."""
+    layers, pp = tensors.by_layer(config), options["pp"]
+    formats = {name: options[name] for name in ("bits", "quant", "kv_bits") if name in options}
+    are_alike = len(set(layers)) == len(set(oracles.cached_layers(config))) == 1
+    if not formats or not are_alike or len(layers) % pp:
+        return
+    split = {name: options[name] for name in ("tp", "pp") if name in options}
+    unstaged = {name: options[name] for name in split if name != "pp"}
+    plain, stored, plain_stage, stage = (
+        serve_under_a_split(calculator, config, **workload, **given)["bytes"]
+        for given in (unstaged, unstaged | formats, split, split | formats)
+    )
+    for part in ("weights", "kv_cache"):
+        want = plain_stage[part] - (plain[part] - stored[part]) / pp
+        calculator.assert_agrees(
+            stage[part], want, "the formats and pp apart give", within=want / 100, of=f"the {part}"
+        )
 
 
 def _taken(calculator, options):

@@ -25,7 +25,8 @@ from roofproof.properties.strategies.workloads import tensor_degrees
 from roofproof.spec.presets import preset
 
 TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
-TOKENS = ONE_SEQUENCE["context"]
+TOKENS = 8192  # past the usual windows
+LONG_SEQUENCE = ONE_SEQUENCE | {"context": TOKENS}
 
 
 def answers_under(calculator, config, name, ways):
@@ -33,7 +34,7 @@ def answers_under(calculator, config, name, ways):
     answers = {}
     for count in sorted({2, ways}, reverse=True):
         tp, pp = (count, 1) if name == "tp" else (1, count)
-        answers[count] = unless_declined(served_split, calculator, config, ONE_SEQUENCE, tp, pp)
+        answers[count] = unless_declined(served_split, calculator, config, LONG_SEQUENCE, tp, pp)
     require(any(answers.values()), "that split cannot run")
     return {count: answer for count, answer in answers.items() if answer}
 
@@ -53,7 +54,7 @@ def answers_under(calculator, config, name, ways):
 def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
     """Tensor parallelism divides each layer's cache by min(tp, its KV heads), divides a recurrent
     state, and never divides a latent cache."""
-    whole = serve(calculator, config, **ONE_SEQUENCE)["bytes"]["kv_cache"]
+    whole = serve(calculator, config, **LONG_SEQUENCE)["bytes"]["kv_cache"]
     for tp, split in answers_under(calculator, config, "tp", degree).items():
         want = splits.share_of_the_cache(config, TOKENS, tp).times(whole)
         calculator.assert_agrees(
@@ -61,7 +62,7 @@ def test_the_cache_splits_no_finer_than_its_heads(calculator, config, degree):
             want.least,
             "one rank's heads hold",
             up_to=want.most,
-            within=room_for_windows(calculator, config),
+            within=room_for_windows(calculator, config) + 1,
             of=f"the cache with tp={tp}",
         )
 
@@ -105,12 +106,12 @@ def test_stages_share_the_layers(calculator, config, stages):
     """A pipeline stage holds the weights and the cache of its own layers, with the embedding or the
     head. A calculator may report the fullest stage, the last, or an even share."""
     config = unquantized(config)
-    whole = serve(calculator, config, **ONE_SEQUENCE)["bytes"]
+    whole = serve(calculator, config, **LONG_SEQUENCE)["bytes"]
     parameters, layers = oracles.parameters(config), len(tensors.by_layer(config))
     beyond = whole["weights"] - 2 * parameters  # such as an engine's buffers, on every stage
     for pp, answer in answers_under(calculator, config, "pp", min(stages, layers)).items():
         possible, got = list(splits.stages(config, TOKENS, pp)), answer["bytes"]
-        room = room_for_windows(calculator, config)
+        room = room_for_windows(calculator, config) + 1  # a share may be rounded to a byte
         if follows_vllm(answer) and vllm_bounds.is_sparse_latent(config):
             room += got["kv_cache"] / 25  # an indexer's keys are narrower than transformers'
         shares = (stage.cache * whole["kv_cache"] for stage in possible)

@@ -1,6 +1,9 @@
 """Parameters, weight bytes and adapters."""
 
+import contextlib
+
 from roofproof.harness.declaring.law import law
+from roofproof.harness.errors import DeclinedError, RaisedError
 from roofproof.properties import oracles
 from roofproof.properties.calculator.adapters import assert_adapters
 from roofproof.properties.strategies.configs import configs
@@ -56,12 +59,20 @@ def test_active_parameters_match_transformers(calculator, config):
 def test_weight_bytes_match_transformers(calculator, config, bits):
     """Weight bytes are transformers' parameters: the embedding and the head at 16 bits, and the
     rest at `bits`."""
-    got = calculator.weight_bytes(config, bits)
+    answers = {bits: calculator.weight_bytes(config, bits)}
+    for unusual in (3, 6):  # it may raise anything for these, but must not answer wrongly
+        with contextlib.suppress(DeclinedError, RaisedError):
+            answers[unusual] = calculator.weight_bytes(config, unusual)
     embeddings = oracles.table_parameters(config)
-    total_bits = 16 * embeddings + bits * (oracles.parameters(config) - embeddings)
-    calculator.assert_agrees(
-        got, total_bits // 8, "transformers' tensors take", up_to=(total_bits + 7) // 8
-    )
+    for width, got in answers.items():
+        total_bits = 16 * embeddings + width * (oracles.parameters(config) - embeddings)
+        calculator.assert_agrees(
+            got,
+            total_bits // 8,
+            "transformers' tensors take",
+            up_to=(total_bits + 7) // 8,
+            of="" if width == bits else f"{width} bits",
+        )
 
 
 @law(

@@ -2,17 +2,19 @@
 
 from roofproof.harness.sampling.cases import Strategy
 from roofproof.properties.strategies.configs import COMMON, UNIFORM, Shapes, configs
-from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, just, numbers
+from roofproof.properties.strategies.keys import OMITTED, Drawn, Key, just, numbers, or_omitted
 
 _WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
 
 _PRODUCTION_WIDTHS = just(*range(8192, 28673, 4096))
+_REAL_WINDOWS = or_omitted(numbers((1024, 4096), range(2, 41)))
 # The sizes that only some families have, as in their published models.
 _FAMILY_SIZES = {
     "intermediate_size_mlp": _PRODUCTION_WIDTHS,
     "moe_shared_expert_intermediate_size": _PRODUCTION_WIDTHS,
     "moe_hidden_size": just(2048, 4096),
     "moe_latent_size": just(1024, 2048),
+    **dict.fromkeys(("sliding_window", "attention_chunk_size"), _REAL_WINDOWS),
     "word_embed_proj_dim": just(OMITTED),
     "global_head_dim": just(256, 512),
     "num_global_key_value_heads": just(2, 4),

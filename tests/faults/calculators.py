@@ -60,6 +60,10 @@ def with_all_bytes_divided_by_tp(right, config, tp=1, **options):
     return times
 
 
+def with_an_h200_for_an_h20(right, config, **options):
+    return right(config, **options | ({"gpu": "h200"} if options.get("gpu") == "h20" else {}))
+
+
 def with_splits_that_crash(right, config, tp=1, **load):
     math.log(2 - tp)
     return right(config, **load)
@@ -319,6 +323,28 @@ CALCULATOR_FAULTS = {
         "serving_memory",
         "bytes.weights",
         lambda n, dp=1, **_: n // dp,
+    ),
+    **{
+        f"the H20 is taken for an H200, in {function}": fault(
+            law, function, with_an_h200_for_an_h20
+        )
+        for law, function in (
+            ("every_gpu_offers_its_own_memory", "serving_memory"),
+            ("every_gpu_has_its_own_roofline", "pass_times"),
+            ("every_gpu_fits_its_own_batch", "training_memory"),
+        )
+    },
+    "the format ignored under tp and pp together": fault(
+        "serving_options_combine",
+        "serving_memory",
+        lambda right, c, **o: right(
+            c, **o | ({"bits": None, "quant": None} if "tp" in o and "pp" in o else {})
+        ),
+    ),
+    "6-bit values packed five to a word": fault(
+        "weight_bytes_match_transformers",
+        "weight_bytes",
+        lambda right, c, bits: right(c, 8) * 0.8 if bits == 6 else right(c, bits),
     ),
     "quant ignored": overriding(
         "a_format_takes_its_bits_and_its_scales", "serving_memory", quant=None

@@ -60,6 +60,8 @@ def wrapped(on_answer):
                 for each in question.options
                 if keywords.get(each.name, each.default) != each.default
             ]
+            required = {each.name for each in question.required if each.by_keyword}
+            assert required <= keywords.keys(), "a law left out a required argument"
             answer = right(*arguments, **keywords)
             return on_answer(question.name, family, [ANY_OPTIONS, *options], answer)
 

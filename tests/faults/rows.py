@@ -54,6 +54,11 @@ ROW_FAULTS = {
     "nothing set aside, and all the nominal memory": without_options(
         "the_cache_budget_is_possible", with_all_the_nominal_memory
     ),
+    "the H100 NVL has the SXM's peak": fault(
+        "every_gpu_has_its_own_peak",
+        "peak_flops",
+        lambda right, gpu, dtype: right(gpu.replace("h100-nvl", "h100"), dtype),
+    ),
     "sparse peaks": slightly_high("peak_flops_are_the_published_ones", "peak_flops", factor=2),
     "a floor that engines beat": slightly_high(
         "no_engine_beats_the_floor", "pass_times", "decode.seconds", 1.1

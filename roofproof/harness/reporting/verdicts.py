@@ -13,7 +13,7 @@ from roofproof.spec.figures import WITHOUT_AN_ORACLE, Size
 from roofproof.text import counted, listed
 
 _MOST_HOLES = 6  # lines, without -v
-_MOST_NAMED_MODELS = 3
+_MOST_NAMED_MODELS, _MOST_NAMED_PARTS = 3, 4
 
 
 def verdict_lines(gate: Gate, tolerance: float, *, verbose: bool) -> Iterator[str]:
@@ -91,11 +91,14 @@ def _calculators_details(coverage: Coverage, in_gaps: set[str], verbose: bool) -
     for function, own in grouped(sorted(ledger.conventions), lambda each: each[0]).items():
         yield f"convention of {function}: {'; '.join(convention for _, convention in own)}"
 
-    without = list(_without_an_oracle(coverage))
     if verbose:
-        yield from (f"no oracle for {what}: {why}" for what, why in without)
-    elif without:
-        yield f"no oracle: {listed([what for what, _ in without], 4)}"
+        yield from (f"no oracle for {what}: {why}" for what, why in _without_an_oracle(coverage))
+    elif without := [what for what, _ in _without_an_oracle(coverage, by_reason=False)]:
+        yield f"no oracle: {'; '.join(without[:_MOST_NAMED_PARTS])}{_more(without)}"
+
+
+def _more(parts: Sequence[str]) -> str:
+    return f"; and {len(parts) - _MOST_NAMED_PARTS} more" if len(parts) > _MOST_NAMED_PARTS else ""
 
 
 def _described_holes(holes: Sequence[Hole], verbose: bool) -> Iterator[tuple[str, str]]:
@@ -111,7 +114,7 @@ def _described_holes(holes: Sequence[Hole], verbose: bool) -> Iterator[tuple[str
         yield what, reason
 
 
-def _without_an_oracle(coverage: Coverage) -> Iterator[tuple[str, str]]:
+def _without_an_oracle(coverage: Coverage, by_reason: bool = True) -> Iterator[tuple[str, str]]:
     ledger = coverage.ledger
     answered = {topic.function for topic, each in ledger.answers.items() if each.answered_configs}
     for function, figures in WITHOUT_AN_ORACLE.items():
@@ -119,12 +122,15 @@ def _without_an_oracle(coverage: Coverage) -> Iterator[tuple[str, str]]:
             yield _part(function, figures, ()), "only a GPU shows it"
     exemptions = grouped(
         sorted(ledger.exemptions),
-        lambda each: (_part(each.topic.function, each.figures, each.options), each.reason),
+        lambda each: (
+            _part(each.topic.function, each.figures, each.options),
+            each.reason if by_reason else "",
+        ),
     )
     for (what, reason), own in exemptions.items():
         models = [each.topic.model for each in own if not ledger.answers[each.topic].is_declined]
         if models:
-            yield f"{what} on {_some(models)}", reason
+            yield f"{what} on {_some(sorted(set(models)))}", reason
 
 
 def _part(function: str, figures: Iterable[str], options: Iterable[str]) -> str:

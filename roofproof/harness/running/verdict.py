@@ -252,10 +252,10 @@ def _add_to_the_ledger(run: LawRun, remarks: Remarks) -> None:
         return run.model.name if run.model else str(family_of(example) or NO_MODEL)
 
     remarks.judged_models = set(map(model_of, tally.judged))
-    for example, error in tally.not_applicable:
-        _note_why_unjudged(run, model_of(example), str(error))
     for example in tally.declined:
         _note_why_unjudged(run, model_of(example), str(tally.why_declined))
+    for example, error in tally.not_applicable:
+        _note_why_unjudged(run, model_of(example), str(error))
     if run.law.oracle:
         for failure in tally.excused:
             for function in run.law.functions:
