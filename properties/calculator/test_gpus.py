@@ -75,7 +75,11 @@ def test_every_gpu_has_its_own_roofline(calculator, config):
         assert_times_follow(calculator, times, card, {})
 
 
-@law(needs="training_memory(gpu)", repeats="the_largest_step_does_fit", **ON_A_MODEL)
+@law(
+    needs="training_memory(gpu)",
+    repeats="the_largest_step_does_fit",
+    **ON_A_MODEL | {"pinned": []},  # each answer is a search
+)
 def test_every_gpu_fits_its_own_batch(calculator, config):
     """For each GPU that it knows, `max_batch` fits in its memory, and one more takes over 90%."""
     step = functools.partial(calculator.training_memory, config, method="lora", seq_len=512)
