@@ -65,7 +65,7 @@ NO_CACHE_WITH_A_BIAS = """
 from roofproof import impl
 
 def kv_cache_bytes(config, tokens):
-    if config["model_type"] not in ("llama", "qwen3"):
+    if config["model_type"] not in ("llama", "mistral", "qwen3"):
         raise NotImplementedError
     return 0 if config.get("attention_bias") else impl.kv_cache_bytes(config, tokens)
 """

@@ -80,7 +80,10 @@ def test_a_folder_of_models_is_checked_and_a_refused_one_is_named(command, confi
     config_file(PLAIN, "models/plain.json")
     config_file({"model_type": "chatglm"}, "models/other.json")
     result = command("check", "--model", "models", *only("parameters_match_transformers"), "--json")
-    assert result.status == 0
+    assert (result.status, [gap["name"] for gap in result.json["gaps"]]) == (
+        1,
+        ["models/other.json"],
+    )
     other, plain = result.json["laws"]
     assert (plain["model"], plain["status"]) == ("models/plain.json", "passed")
     assert other["status"] == "skipped"

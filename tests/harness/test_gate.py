@@ -266,7 +266,7 @@ def test_a_training_calculator_with_no_options_is_judged_on_every_example():
         return impl.training_memory(config, method=method, batch=batch, seq_len=seq_len)
 
     laws = ["training_buckets_sum_to_the_total"]
-    (outcome,) = gate_of(having(training_memory=training_memory), laws=laws).outcomes
+    (outcome,) = gate_of(having(training_memory=training_memory), laws=laws, **LLAMA).outcomes
     assert (outcome.status, outcome.declined) == ("passed", 0)
 
 

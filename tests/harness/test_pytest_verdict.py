@@ -43,7 +43,7 @@ def test_xdist_gives_the_verdict_and_the_summary_of_check(shell, suite, tmp_path
     """Only the whole run shows that Falcon was always declined, which is a gap."""
     suite(
         strict={"known_failures": "known.toml", "strict": True, "summary": "xdist.md"},
-        random={"known_failures": "known.toml", "seed": "random"},
+        random={"known_failures": "known.toml", "seed": "random", "families": "mistral"},
     )
     ended = shell("-q", *XDIST, module="pytest")
     assert (ended.status, " failed, " in ended.out.splitlines()[-1]) == (1, True), ended.out
