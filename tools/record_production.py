@@ -13,15 +13,16 @@ from roofproof.golden.data import FOLDER
 from roofproof.golden.recorded.production import FILE, RECORDED_RANK
 from roofproof.harness.errors import NotApplicableError
 from roofproof.properties import oracles
-from roofproof.properties.oracles import steps
+from roofproof.properties.oracles import peaks, steps
 from roofproof.properties.oracles.adapters import peft_refuses_all_linear
 from roofproof.properties.oracles.trainee import needs_eager_attention
 from roofproof.properties.strategies.families import FAMILIES
 from roofproof.properties.strategies.production import (
     language_model,
     multimodal_models,
-    traced_steps,
+    recorded_steps,
 )
+from roofproof.spec.recipe import Recipe
 from roofproof.spec.writing import write_file
 from tools.recorded_cases import Row
 
@@ -46,7 +47,8 @@ def recorded_model(family: str) -> Row:
     if not peft_refuses_all_linear(text):
         row["adapters"] = oracles.adapter_parameters(text, RECORDED_RANK)
     trainable = next(filter(has_a_loss, configs))
-    return row | {"steps": [recorded_step(trainable, each) for each in traced_steps(text)]}
+    recipes = (each for each in recorded_steps(text) if peaks.fsdp_allows(Recipe(**each)))
+    return row | {"steps": [recorded_step(trainable, each) for each in recipes]}
 
 
 def has_a_loss(config: Row) -> bool:

@@ -126,6 +126,7 @@ def figures(models: str | None) -> Iterator[Figure]:
         ("explore", "training_memory.bytes.total > weight_bytes(16)", "--realistic"): (5, None),
         ("train", "llama-3.1-8b", "--trace"): (30, 2),
         ("check",): (120, 4),
+        ("check", "--model", "llama-3.1-8b"): (60, None),
         ("cost",): (60, None),
         ("check", "--calculator", "only_parameters.py"): (15, None),
         ("check", "--calculator", "only_kv_cache_bytes.py"): (30, None),

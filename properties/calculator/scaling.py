@@ -6,7 +6,8 @@ from typing import Any
 from roofproof.contracts.calculator import Band
 from roofproof.properties import oracles
 from roofproof.properties.calculator import tensors, vllm_bounds
-from roofproof.properties.strategies.workloads import FORMAT_BITS
+from roofproof.properties.calculator.described import savings
+from roofproof.properties.strategies.workloads import FORMAT_BITS, SCALE_BITS
 from roofproof.spec.questions import Config
 
 _ROUNDING = Band(0.995, 1.005)  # norms, biases, and the activations of a token or two
@@ -37,20 +38,32 @@ def bytes_of_one_token(config: Config, option: str, value: Any, plain: float) ->
         for more in _bytes_of_more_experts(config, value):
             yield _ROUNDING.times(plain + more).widened_by(2 * (value - 1) * state)
     else:
-        yield from _quantized(config, FORMAT_BITS.get(value, value), option == "quant", plain)
+        yield _quantized(config, FORMAT_BITS.get(value, value), option == "quant", plain)
+    if value == "mxfp4":  # which may be for the experts alone, of which a prefill may read all
+        for of_one_token in (True, False):
+            saved = savings(config, {"quant_method": value}, of_one_token=of_one_token)
+            yield from (Band(plain - most, plain - least) for least, most in saved)
 
 
 def cache_traffic(config: Config, option: str, value: Any) -> Band:
     """The factor on the bytes that a long prompt adds to a decode step."""
     if option == "batch":
         return Band(value, value)
-    if option == "kv_bits":  # a sparse latent may keep its rotary part and its scales wider
-        return Band(0.5, 0.75 if vllm_bounds.is_sparse_latent(config) else 0.5)
+    if option == "kv_bits":
+        return cache_format(config, value)
     if option == "tp":
         layers = [layer for layer in oracles.cached_layers(config) if layer.kv_heads]
         shares = [layer.share_of_heads(value) for layer in layers] or [1]
         return Band(min(shares), max(shares))
     return Band(1, 1)
+
+
+def cache_format(config: Config, bits: int) -> Band:
+    """The factor on a 16-bit cache's keys and values."""
+    most = bits + SCALE_BITS if bits < 8 else bits
+    if vllm_bounds.is_sparse_latent(config):  # it may keep its rotary part and its scales wider
+        most = bits + (16 - bits) / 2
+    return Band(bits / 16, most / 16)
 
 
 def _bytes_of_more_experts(config: Config, batch: int) -> set[float]:
@@ -65,15 +78,16 @@ def _bytes_of_more_experts(config: Config, batch: int) -> set[float]:
     return {0, skipped * on_average, skipped * at_most, skipped}
 
 
-def _quantized(config: Config, bits: int, has_scales: bool, plain: float) -> Iterator[Band]:
+def _quantized(config: Config, bits: int, has_scales: bool, plain: float) -> Band:
     """What is not the head, the embedding or a state is a layer's weights."""
     state = sum(layer.state_bytes for layer in oracles.cached_layers(config))
     wide = tensors.unquantized_at_most(config) - oracles.position_parameters(config)
-    stored_bits = bits + 0.6 if has_scales else bits
-    for tables in {tensors.head(config), oracles.table_parameters(config)}:
-        layers = plain - 2 * tables
-        surely = layers - 2 * wide - 2 * state
-        yield Band(
-            _ROUNDING.least * (plain - layers * (1 - bits / 16)),
-            _ROUNDING.most * (plain - surely * (1 - stored_bits / 16)),
-        )
+    stored_bits = bits + SCALE_BITS if has_scales else bits
+    head, tables = tensors.head(config), oracles.table_parameters(config)
+    reads_the_embedding = plain > 2 * oracles.active_parameters(config) - (tables - head)
+    layers = plain - 2 * (tables if reads_the_embedding else head)
+    surely = layers - 2 * wide - 2 * state
+    return Band(
+        _ROUNDING.least * (plain - layers * (1 - bits / 16)),
+        _ROUNDING.most * (plain - surely * (1 - stored_bits / 16)),
+    )

@@ -9,6 +9,7 @@ from roofproof.contracts.calculator import Band, CalculatorSubject
 from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
+    RaisedError,
     RefusedError,
     ViolationError,
     require,
@@ -118,6 +119,14 @@ def unless_declined(ask: Callable[..., Any], *arguments: Any, **options: Any) ->
     try:
         return ask(*arguments, **options)
     except (DeclinedError, SplitRefusedError):
+        return None
+
+
+def unless_it_raises(ask: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """For an unusual value, which a calculator need not know."""
+    try:
+        return ask(*arguments, **options)
+    except (DeclinedError, RaisedError):
         return None
 
 

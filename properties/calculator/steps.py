@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from roofproof.contracts.answers import CheckedDict
-from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.contracts.calculator import Band, CalculatorSubject
 from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
@@ -120,7 +120,8 @@ def _answered(
     try:
         return _Answered(step, _ask(calculator, config, step), recorded)
     except DeclinedError:
-        if step["method"] != "full" or step.keys() == _REQUIRED:
+        is_recorded_under_lora = recorded and config["model_type"] in TRAINED
+        if step["method"] != "full" or step.keys() == _REQUIRED or is_recorded_under_lora:
             raise
     step = {**step, "method": "lora"}
     return _Answered(step, _ask(calculator, config, step), None)
@@ -237,6 +238,6 @@ def _assert_weights(
 def _assert_near_one_of(
     calculator: CalculatorSubject, got: float, counts: list[int], of: str
 ) -> None:
-    want = min(counts, key=lambda each: abs(each - got))
-    within = _NEAR * want + SLACK_BYTES
-    calculator.assert_agrees(got, want, "the real step holds", within=within, of=of)
+    bands = (Band(count, count) for count in counts)
+    within = _NEAR * min(counts, key=lambda each: abs(each - got)) + SLACK_BYTES
+    calculator.assert_within_one_of(got, bands, "the real step holds", within=within, of=of)

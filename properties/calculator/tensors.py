@@ -34,6 +34,10 @@ def routed_experts(config: Config) -> int:
     return _named(config, r"\.experts\.")
 
 
+def unrouted_mlps(config: Config) -> int:
+    return _named(config, r"shared_expert|\.(mlp|feed_forward)\.(?!experts)")
+
+
 def dense_mlps(config: Config) -> int:
     return _named(config, r"\.mlp\.(?!experts)")
 
@@ -50,6 +54,10 @@ def lookups(config: Config) -> int:
 def unquantized_at_most(config: Config) -> int:
     """What may stay at 16 bits in any format, besides the embeddings and the head."""
     return _named(config, _MAY_STAY_WIDE, or_vectors=True)
+
+
+def may_stay_wide(name: str) -> bool:
+    return bool(re.search(_MAY_STAY_WIDE, name))
 
 
 def head(config: Config) -> int:

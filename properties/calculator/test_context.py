@@ -12,6 +12,7 @@ from roofproof.properties.strategies.configs import (
     configs,
 )
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs, small
+from roofproof.properties.strategies.production import production_configs
 from roofproof.properties.strategies.shapes import TRACEABLE, configs_with_four_queries_per_kv_head
 from roofproof.properties.strategies.workloads import (
     any_lengths,
@@ -34,6 +35,9 @@ SPLITS = [
     # Neither count divides the other, so KV heads are replicated to their least common multiple.
     {"config": small(hidden_size=24, num_attention_heads=6), "degree": 3, "tokens": 9},
     {"config": preset("qwen3-4b"), "degree": 4, "tokens": 2**20},
+]
+AT_PRODUCTION_SIZE = [
+    {"config": config, "degree": 2, "tokens": 8192} for config in production_configs()
 ]
 
 
@@ -179,7 +183,7 @@ def test_ulysses_over_ring_follows_the_heads(calculator, config, degree, tokens)
     config=configs(),
     degree=head_degrees,
     tokens=split_lengths,
-    pinned=SPLITS,
+    pinned=SPLITS + AT_PRODUCTION_SIZE,
     examples=20,
 )
 def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, tokens):
@@ -200,7 +204,7 @@ def test_ulysses_sends_what_real_ulysses_sends(calculator, config, degree, token
     config=configs(),
     degree=degrees,
     tokens=split_lengths,
-    pinned=SPLITS,
+    pinned=SPLITS + AT_PRODUCTION_SIZE,
     examples=20,
 )
 def test_ring_sends_what_a_real_ring_sends(calculator, config, degree, tokens):

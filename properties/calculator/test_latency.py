@@ -19,6 +19,7 @@ from roofproof.properties.calculator.timing import (
     PASSES,
     assert_rates_follow,
     assert_times_follow,
+    bound_of,
     require_keys,
 )
 from roofproof.properties.oracles.models import unquantized
@@ -94,7 +95,7 @@ def test_the_first_arithmetic_prompt_is_the_first(calculator, config, gpu, optio
 
     first = times(1000)["first_arithmetic_prompt"]
     if first is None:
-        bound = times(2**15)["prefill"]["bound"]
+        bound = bound_of(times(2**15)["prefill"])
         assert bound != "arithmetic", "no prompt is said to be bound by arithmetic, but 32,768 is"
         return
     # A formula may solve for the crossing itself, and round it either way.
@@ -103,7 +104,7 @@ def test_the_first_arithmetic_prompt_is_the_first(calculator, config, gpu, optio
         (math.floor(first - slack - 1), False),
         (math.ceil(first + slack), True),
     ):
-        bound = times(prompt)["prefill"]["bound"] if prompt > 0 else "memory"
+        bound = bound_of(times(prompt)["prefill"]) if prompt > 0 else "memory"
         assert (bound == "arithmetic") == is_past, (
             f"first_arithmetic_prompt is {first:,}, but {prompt:,} tokens are bound by {bound}"
         )
@@ -127,7 +128,7 @@ def test_the_bound_flips_at_most_once(calculator, config, gpu, prompt):
     times = {n: calculator.pass_times(config, gpu=gpu, prompt=n) for n in prompts}
     assert times[1]["prefill"]["bound"] == "memory", "a prefill of one token is not bound by memory"
     for short, long in itertools.pairwise(prompts):
-        bounds = [times[n]["prefill"]["bound"] for n in (short, long)]
+        bounds = [bound_of(times[n]["prefill"]) for n in (short, long)]
         assert bounds != ["arithmetic", "memory"], f"the bound flips back after {short:,} tokens"
         for name in slowing:
             before, after = (times[n][name]["seconds"] for n in (short, long))

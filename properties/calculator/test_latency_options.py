@@ -10,6 +10,7 @@ from roofproof.properties.calculator.serving import (
     asked_under_a_split,
     require_a_wide_dense_model,
     unless_declined,
+    unless_it_raises,
 )
 from roofproof.properties.calculator.timing import PASSES, assert_times_follow
 from roofproof.properties.oracles.models import unquantized
@@ -17,8 +18,10 @@ from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
+    FORMAT_BITS,
+    UNUSUAL_BITS,
+    UNUSUAL_KV_BITS,
     any_lengths,
-    batches,
     gpus,
     pass_options,
     tensor_degrees,
@@ -27,6 +30,7 @@ from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 
 HALVINGS = {"bits": 8, "quant": "fp8", "kv_bits": 8, "tp": 2}
+UNUSUAL = [{"kv_bits": UNUSUAL_KV_BITS}] + [{"bits": bits} for bits in UNUSUAL_BITS]
 LONG_PROMPT = 8192
 LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
 
@@ -36,7 +40,7 @@ LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
     needs="pass_times(batch)",
     config=configs(),
     prompt=any_lengths,
-    batch=batches,
+    batch=cases(range(2, 9), range(9, 65), range(65, 4097)),
     pinned=on_edge_configs(prompt=100, batch=8),
     examples=20,
 )
@@ -44,28 +48,28 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
     """A batch of n multiplies a pass's FLOPs and cache traffic by n, but reads the weights only
     once."""
     one, many = (
-        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch + 1)
+        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch)
     )
     for name in ("prefill", "decode"):
-        want = (batch + 1) * one[name]["flops"]
+        want = batch * one[name]["flops"]
         calculator.assert_agrees(
-            many[name]["flops"], want, f"{batch + 1} requests do", of=f"the {name}'s FLOPs"
+            many[name]["flops"], want, f"{batch} requests do", of=f"the {name}'s FLOPs"
         )
-        assert one[name]["bytes"] < many[name]["bytes"] < (batch + 1) * one[name]["bytes"], (
+        assert one[name]["bytes"] < many[name]["bytes"] < batch * one[name]["bytes"], (
             f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
-            f"and {many[name]['bytes']:,} for {batch + 1}"
+            f"and {many[name]['bytes']:,} for {batch}"
         )
     if not oracles.has_experts(config):  # whose reads may grow with the tokens
         alone, together = (
-            calculator.pass_times(config, gpu="h100", prompt=1, batch=n) for n in (1, batch + 1)
+            calculator.pass_times(config, gpu="h100", prompt=1, batch=n) for n in (1, batch)
         )
         added = [
             a["decode"]["bytes"] - b["decode"]["bytes"] for a, b in ((one, alone), (many, together))
         ]
         calculator.assert_agrees(
             added[1],
-            (batch + 1) * added[0],
-            f"{batch + 1} requests add",
+            batch * added[0],
+            f"{batch} requests add",
             of="the bytes that the prompts add",
         )
 
@@ -180,14 +184,16 @@ def test_pass_options_combine(calculator, config, prompt, options):
     needs="pass_times",
     config=configs(shapes=PRODUCTION),
     degree=tensor_degrees,
-    pinned=[{"config": LLAMA, "degree": 16}],
+    quant=cases(*singly(FORMAT_BITS)),
+    pinned=[{"config": LLAMA, "degree": 16, "quant": name} for name in FORMAT_BITS],
     repeats="each_option_halves_its_part_of_a_step",
     examples=4,
 )
-def test_each_option_scales_a_pass_in_every_family(calculator, config, degree):
+def test_each_option_scales_a_pass_in_every_family(calculator, config, degree, quant):
     """A batch multiplies FLOPs and cache traffic, tp divides all but what a rank replicates, a
     weight format shrinks the layers' weights, and kv_bits the cache. None changes anything else."""
-    tried = [{"batch": 2}, {"batch": 3}, {"bits": 8}, {"bits": 4}, {"quant": "fp8"}, {"kv_bits": 8}]
+    tried = [{"batch": 2}, {"batch": 3}, {"bits": 8}, {"bits": 4}, {"kv_bits": 8}]
+    tried += [{"quant": "fp8"}, {"quant": quant}, *UNUSUAL]
     tried += [{"tp": tp} for tp in sorted({2, degree} - {1})]
     tried = [each for each in tried if calculator.options_taken("pass_times", each)]
     require(tried, "it takes no batch, bits, quant, kv_bits or tp")
@@ -200,8 +206,8 @@ def test_each_option_scales_a_pass_in_every_family(calculator, config, degree):
 
     short, long = times(1), times(LONG_PROMPT)
     for option in tried:
-        got_short = unless_declined(times, 1, **option)
-        got_long = unless_declined(times, LONG_PROMPT, **option)
+        ask = unless_it_raises if option in UNUSUAL else unless_declined
+        got_short, got_long = ask(times, 1, **option), ask(times, LONG_PROMPT, **option)
         if not (got_short and got_long):
             continue
         ((name, value),) = option.items()

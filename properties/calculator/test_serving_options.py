@@ -9,7 +9,7 @@ from roofproof.harness.errors import DeclinedError, RefusedError, require
 from roofproof.harness.ledger import PLAIN_ANSWER
 from roofproof.harness.sampling.cases import cases, singly
 from roofproof.properties import oracles
-from roofproof.properties.calculator import splits, tensors, vllm_bounds
+from roofproof.properties.calculator import scaling, splits, tensors, vllm_bounds
 from roofproof.properties.calculator.serving import (
     FOLLOWS_VLLM,
     ONE_SEQUENCE,
@@ -27,6 +27,7 @@ from roofproof.properties.calculator.serving import (
     serve,
     serve_under_a_split,
     unless_declined,
+    unless_it_raises,
 )
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import COMMON, configs
@@ -34,6 +35,9 @@ from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
     FORMAT_BITS,
+    SCALE_BITS,
+    UNUSUAL_BITS,
+    UNUSUAL_KV_BITS,
     any_lengths,
     batches,
     gpus,
@@ -75,12 +79,51 @@ def test_an_fp8_cache_takes_half(calculator, config):
 
 
 @law(
+    authority="mathematics",
+    needs="serving_memory",
+    config=configs(shapes=PRODUCTION),
+    pinned=[{"config": TWO_LAYERS}],
+    examples=2,
+    repeats="serving_options_combine",
+)
+def test_an_unusual_width_is_refused_or_right(calculator, config):
+    """Weights at 3 or 6 bits lie on the line through those at 8 and 16, and a 4-bit cache takes a
+    quarter, plus at most 0.6 bits for scales. A calculator may raise anything for these widths."""
+    taken = calculator.options_taken("serving_memory", dict.fromkeys(("bits", "kv_bits")))
+    require(taken, "it takes no bits or kv_bits")
+    served = functools.partial(serve, calculator, unquantized(config), **ONE_SEQUENCE)
+    plain = served()["bytes"]
+    for bits in UNUSUAL_BITS:
+        if got := unless_it_raises(served, bits=bits):
+            saved_by_a_bit = (plain["weights"] - served(bits=8)["bytes"]["weights"]) / 8
+            want = plain["weights"] - (16 - bits) * saved_by_a_bit
+            calculator.assert_agrees(
+                got["bytes"]["weights"],
+                want,
+                "8 and 16 bits give",
+                within=want / 200,
+                of=f"the weights with bits={bits}",
+            )
+    if got := unless_it_raises(served, kv_bits=UNUSUAL_KV_BITS):
+        state = sum(layer.state_bytes for layer in oracles.cached_layers(config))
+        least, most = scaling.cache_format(config, UNUSUAL_KV_BITS).times(plain["kv_cache"] - state)
+        calculator.assert_agrees(
+            got["bytes"]["kv_cache"],
+            least + state,
+            "the 16-bit cache gives",
+            up_to=most + state,
+            of=f"the cache with kv_bits={UNUSUAL_KV_BITS}",
+        )
+
+
+@law(
     authority="convention",
     oracle="transformers",
     needs="serving_memory(quant)",
     pinned=[{"config": TWO_LAYERS, "quant": name} for name in FORMAT_BITS],
     config=configs(shapes=PRODUCTION),
     quant=cases(*singly(FORMAT_BITS)),
+    on_a_model=lambda _: [{"quant": name} for name in FORMAT_BITS],
     examples=4,
 )
 def test_a_format_takes_its_bits_and_its_scales(calculator, config, quant):
@@ -116,7 +159,7 @@ def _quantized_weights(config, quant):
         surely = max(0, values - tensors.unquantized_at_most(config))
         yield Band(
             2 * parameters - values * (16 - bits) / 8,
-            2 * parameters - surely * (16 - bits - 0.6) / 8,
+            2 * parameters - surely * (16 - bits - SCALE_BITS) / 8,
         )
 
 

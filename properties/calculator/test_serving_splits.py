@@ -29,10 +29,10 @@ TOKENS = 8192  # past the usual windows
 LONG_SEQUENCE = ONE_SEQUENCE | {"context": TOKENS}
 
 
-def answers_under(calculator, config, name, ways):
+def answers_under(calculator, config, name, *counts):
     """By number of GPUs. Two is always among them, since nearly every model can be halved."""
     answers = {}
-    for count in sorted({2, ways}, reverse=True):
+    for count in sorted({2, *counts}, reverse=True):
         tp, pp = (count, 1) if name == "tp" else (1, count)
         answers[count] = unless_declined(served_split, calculator, config, LONG_SEQUENCE, tp, pp)
     require(any(answers.values()), "that split cannot run")
@@ -98,8 +98,8 @@ def test_ranks_share_the_weights(calculator, config, degree):
     oracle=PLAIN_ANSWER,
     needs="serving_memory(pp)",
     config=configs(shapes=DEEP),
-    stages=cases(range(2, 9)),
-    pinned=[{"config": preset("llama-3.2-1b"), "stages": 3}],
+    stages=cases(range(4, 9), range(9, 33)),
+    pinned=[{"config": preset("llama-3.2-1b"), "stages": stages} for stages in (4, 16)],
     examples=5,
 )
 def test_stages_share_the_layers(calculator, config, stages):
@@ -109,7 +109,8 @@ def test_stages_share_the_layers(calculator, config, stages):
     whole = serve(calculator, config, **LONG_SEQUENCE)["bytes"]
     parameters, layers = oracles.parameters(config), len(tensors.by_layer(config))
     beyond = whole["weights"] - 2 * parameters  # such as an engine's buffers, on every stage
-    for pp, answer in answers_under(calculator, config, "pp", min(stages, layers)).items():
+    counts = (min(count, layers) for count in (3, stages))
+    for pp, answer in answers_under(calculator, config, "pp", *counts).items():
         possible, got = list(splits.stages(config, TOKENS, pp)), answer["bytes"]
         room = room_for_windows(calculator, config) + 1  # a share may be rounded to a byte
         if follows_vllm(answer) and vllm_bounds.is_sparse_latent(config):
@@ -139,9 +140,9 @@ def test_stages_share_the_layers(calculator, config, stages):
     examples=4,
 )
 def test_replicas_and_experts_are_split_whole(calculator, config):
-    """With dp = 2, a GPU holds half of the sequences or all of them, and half of the experts'
-    weights or all of them. With ep, it holds half of the experts, rounded up."""
-    config, workload = unquantized(config), ONE_SEQUENCE | {"chats": 4}
+    """Under dp, a GPU holds its share of the sequences or all of them, and its share of the
+    experts' weights or all of them. With ep, it holds its share of the experts, rounded up."""
+    config, workload = unquantized(config), ONE_SEQUENCE | {"chats": 48}
     tried = _replica_splits(calculator)
     require(tried, "it takes no dp, and no ep beside tp or dp")
     for split, without in tried:
@@ -156,7 +157,7 @@ def test_replicas_and_experts_are_split_whole(calculator, config):
             continue
         words = ", ".join(f"{name}={value}" for name, value in split.items())
         cache = before["bytes"]["kv_cache"]
-        caches = [cache, cache / 2] if "dp" in split else [cache]
+        caches = {cache, cache / split.get("dp", 1)}
         calculator.assert_within_one_of(
             after["bytes"]["kv_cache"],
             [Band(size, size) for size in caches],
@@ -174,18 +175,29 @@ def test_replicas_and_experts_are_split_whole(calculator, config):
 def _replica_splits(calculator):
     """Each with the options that it is compared with."""
     takes = calculator.options_taken("serving_memory", dict.fromkeys(("tp", "dp", "ep")))
-    tried = [({"dp": 2}, {})] if "dp" in takes else []
-    if "ep" in takes and "tp" in takes:
-        tried.append(({"tp": 2, "ep": True}, {"tp": 2}))
-    elif "ep" in takes and "dp" in takes:
-        tried.append(({"dp": 2, "ep": True}, {}))
-    return tried
+    tried = [{"dp": 2}, {"dp": 8}, {"dp": 3, "ep": True}, {"dp": 2, "ep": True}]
+    tried += [{"tp": 2, "ep": True}, {"tp": 16, "ep": True}, {"tp": 2, "dp": 4, "ep": True}]
+    return [
+        (split, {"tp": split["tp"]} if "tp" in split else {})
+        for split in tried
+        if split.keys() <= takes.keys()
+    ]
 
 
 def _with_split_experts(config, before, split):
     experts = 2 * tensors.routed_experts(config)
     count = oracles.setting(config, "num_experts", "num_local_experts", "n_routed_experts") or 2
-    for growth in vllm_bounds.growths_of_split_experts(config, 2):
-        held_before = growth / 2 if "tp" in split else 1
-        for held in (1 / 2, -(-count // 2) / count) if split.get("ep") else (growth / 2, 1):
-            yield Band(0.995, 1.005).times(before + experts * (held - held_before))
+    tp = split.get("tp", 1)
+    ranks = tp * split.get("dp", 1)
+    # With tp, dp and ep together, vLLM may keep the other MLPs whole and split the tokens.
+    kept_whole = 2 * tensors.unrouted_mlps(config) * (1 - 1 / tp) if ranks > tp else 0
+    for growth in vllm_bounds.growths_of_split_experts(config, tp):
+        held_before = growth / tp
+        if split.get("ep"):
+            shares = {1 / ranks, -(-count // ranks) / count}
+        else:
+            growths = vllm_bounds.growths_of_split_experts(config, ranks)
+            shares = {1, *(each / ranks for each in growths)}
+        for held in shares:
+            band = Band(0.995, 1.005).times(before + experts * (held - held_before))
+            yield band.widened_by(kept_whole)

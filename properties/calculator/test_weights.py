@@ -8,7 +8,7 @@ from roofproof.properties import oracles
 from roofproof.properties.calculator.adapters import assert_adapters
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
-from roofproof.properties.strategies.workloads import bit_widths, ranks
+from roofproof.properties.strategies.workloads import UNUSUAL_BITS, bit_widths, ranks
 
 
 @law(
@@ -60,7 +60,7 @@ def test_weight_bytes_match_transformers(calculator, config, bits):
     """Weight bytes are transformers' parameters: the embedding and the head at 16 bits, and the
     rest at `bits`."""
     answers = {bits: calculator.weight_bytes(config, bits)}
-    for unusual in (3, 6):  # it may raise anything for these, but must not answer wrongly
+    for unusual in UNUSUAL_BITS:
         with contextlib.suppress(DeclinedError, RaisedError):
             answers[unusual] = calculator.weight_bytes(config, unusual)
     embeddings = oracles.table_parameters(config)
@@ -124,7 +124,8 @@ def test_adapters_match_peft(calculator, config, rank):
     needs="lora_parameters",
     config=configs(),
     rank=ranks,
-    pinned=on_edge_configs(rank=256),
+    pinned=on_edge_configs(rank=1024),
+    on_a_model=lambda _: [{"rank": rank} for rank in (3, 64, 1024)],
     examples=25,
 )
 def test_adapters_are_linear_in_rank(calculator, config, rank):

@@ -19,6 +19,11 @@ def require_keys(answer: CheckedDict, *keys: str) -> None:
         answer[key]
 
 
+def bound_of(one_pass: CheckedDict) -> str:
+    """Arithmetic is also called compute."""
+    return "arithmetic" if one_pass["bound"] == "compute" else str(one_pass["bound"])
+
+
 def assert_rates_follow(calculator: CalculatorSubject, times: CheckedDict) -> None:
     prefill, decode = (times[name]["seconds"] for name in PASSES)
     if not min(prefill, decode) > 0:
@@ -73,6 +78,6 @@ def _assert_pass_follows(
                 got[key], low, "its floors give", up_to=high, of=f"the {name}'s {key}"
             )
     bounds = {"arithmetic": most >= memory, "memory": memory >= least, "link": is_split}
-    if "bound" in got and not bounds.get(got["bound"]):
+    if "bound" in got and not bounds.get(bound_of(got)):
         possible = " or ".join(bound for bound in bounds if bounds[bound])
         raise ViolationError(f"the {name} is bound by {possible}, not {got['bound']!r}")

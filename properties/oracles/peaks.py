@@ -176,6 +176,11 @@ def peak_of_a_real_step_on_the_cpu(config: Config, recipe: Recipe) -> StepPeak:
     return measured_peak(config, recipe, "cpu")
 
 
+def fsdp_allows(recipe: Recipe) -> bool:
+    is_plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
+    return is_plain or not recipe.uses_fsdp
+
+
 def ready_step(model: Any, recipe: Recipe, device: str, *, real: bool = True) -> TrainingStep:
     materialize(model, device, random=real)
     step = TrainingStep(model, recipe, device)
@@ -211,9 +216,9 @@ def _faking(recipe: Recipe) -> Iterator[None]:
 @contextlib.contextmanager
 def _prepared(recipe: Recipe, progress: Progress) -> Iterator[None]:
     require(recipe.degree == 1, "transformers has no context parallelism of its own to run")
-    if recipe.uses_fsdp:
-        plain = recipe.method != "qlora" and recipe.optimizer in ("adamw", "adamw_foreach", "sgd")
-        require(plain, "FSDP is run only with unquantized weights and torch's own optimizers")
+    require(
+        fsdp_allows(recipe), "FSDP is run only with unquantized weights and torch's own optimizers"
+    )
     progress("building the model")
     group = fake_group(recipe.gpus) if is_a_rank(recipe) else contextlib.nullcontext()
     patches = [earlier_gather_is_kept] if recipe.uses_fsdp else []

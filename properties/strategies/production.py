@@ -1,6 +1,7 @@
 """One config of each family at a published model's size, and the training steps to try on one."""
 
 import contextlib
+import itertools
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from roofproof.properties.oracles.steps import attention_targets
 from roofproof.properties.strategies import realistic
 from roofproof.properties.strategies.families import FAMILIES, MULTIMODAL
 from roofproof.properties.strategies.keys import OMITTED, Drawn, Key
+from roofproof.properties.strategies.recipes import TRAINED
 from roofproof.spec.questions import Config
 from roofproof.spec.recipe import OPTIMIZERS
 
@@ -30,6 +32,26 @@ _LONG, _LONGEST = 2**15, 2**20
 
 UNTRACED_OPTIONS: list[Drawn] = [{"overhead": 3 * 10**9}, {"gpu": "b200"}, {"degree": 2}]
 """They change nothing that a trace has, so a step with one of them shares the plain step's."""
+
+
+def _step(method: str, batch: int, seq_len: int, **options: Any) -> Drawn:
+    return {"method": method, "batch": batch, "seq_len": seq_len, **options}
+
+
+# Each value of each option by itself, at sizes where it changes the peak.
+_FULL_STEPS = [
+    *(_step("full", 1, 2048, optimizer=optimizer) for optimizer in OPTIMIZERS[1:]),
+    _step("full", 4, 4096, checkpointing=False),
+    _step("full", 1, 16384, eager_attention=True),
+    _step("full", 8, 8192, fused_ce=True),
+    _step("full", 4, 8192, grad_accum_buffer=True),
+    _step("full", 8, 8192, keep_logits=True),
+    _step("full", 2, 4096, precision="mixed"),
+    _step("full", 2, 2048, precision="master"),
+    _step("full", 1, 4096, gpus=8),
+    _step("full", 1, 2048, gpus=4, sharding="zero2"),
+    _step("full", 1, 2048, gpus=8, sharding="fsdp"),
+]
 
 
 def language_model(family: str) -> Drawn:
@@ -71,8 +93,7 @@ def production_config(family: str) -> Drawn:
 def traced_steps(config: Config) -> Iterator[Drawn]:
     """Each method with no option, and then each value of each option by itself.
 
-    So whichever options a calculator takes, each of them has a step that needs no other. The sizes
-    are such that the option changes the peak.
+    So whichever options a calculator takes, each of them has a step that needs no other.
     """
     text = config.get("text_config") or config
     yield _step("full", 2, 8192)
@@ -85,24 +106,46 @@ def traced_steps(config: Config) -> Iterator[Drawn]:
     yield _step("lora", 4, 8192, rank=rank)
     with contextlib.suppress(NotApplicableError, OracleError):  # the other steps will say why
         yield _step("lora", 2, 2048, targets=attention_targets(config))
-    for optimizer in OPTIMIZERS[1:]:
-        yield _step("full", 1, 2048, optimizer=optimizer)
-    yield _step("full", 4, 4096, checkpointing=False)
-    yield _step("full", 1, 16384, eager_attention=True)
-    yield _step("full", 8, 8192, fused_ce=True)
-    yield _step("full", 4, 8192, grad_accum_buffer=True)
-    yield _step("full", 8, 8192, keep_logits=True)
-    yield _step("full", 2, 4096, precision="mixed")
-    yield _step("full", 2, 2048, precision="master")
-    yield _step("full", 1, 4096, gpus=8)
-    yield _step("full", 1, 2048, gpus=4, sharding="zero2")
-    yield _step("full", 1, 2048, gpus=8, sharding="fsdp")
+    yield from _FULL_STEPS
+
+
+def steps_under_each_method(config: Config) -> Iterator[Drawn]:
+    """Each value of each option under LoRA and QLoRA, and the ends of the numbers' ranges."""
+    for method in ("lora", "qlora"):
+        yield _step(method, 1, 1024, rank=1024)
+        yield from (each | {"method": method} for each in _FULL_STEPS)
+    yield _step("qlora", 2, 2048, targets=attention_targets(config))
+    yield _step("full", 64, 512)
+    yield _step("full", 1, 1024, gpus=64, sharding="fsdp")
+    yield _step("full", 1, 1024, gpus=256, sharding="zero2")
+
+
+def steps_with_two_options() -> Iterator[Drawn]:
+    """Under full fine-tuning, and under LoRA with so high a rank that its state matters."""
+    for one, other in itertools.combinations(_FULL_STEPS, 2):
+        if not (one.keys() & other.keys()) - {"method", "batch", "seq_len"}:
+            yield other | one
+            yield other | one | {"method": "lora", "rank": 256}
+
+
+def steps_with_many_options() -> Iterator[Drawn]:
+    """For a model that the user gave, where each step must be traced and so few can be."""
+    for method in ("lora", "qlora"):
+        switches = {"checkpointing": False, "fused_ce": True, "grad_accum_buffer": True}
+        yield _step(method, 1, 1024, rank=512, optimizer="adamw_8bit", **switches)
+    yield _step("lora", 16, 512, precision="mixed", keep_logits=True, eager_attention=True)
+    yield _step("lora", 1, 1024, rank=256, gpus=16, sharding="fsdp")
+    yield _step("full", 1, 1024, gpus=64, sharding="fsdp", precision="mixed")
+
+
+def recorded_steps(config: Config) -> Iterator[Drawn]:
+    yield from traced_steps(config)
+    if config["model_type"] in TRAINED:
+        yield from steps_under_each_method(config)
+    if config["model_type"] == "llama":
+        yield from steps_with_two_options()
 
 
 def every_step(config: Config) -> list[Drawn]:
-    steps = list(traced_steps(config))
+    steps = [*traced_steps(config), *steps_with_many_options()]
     return steps + [steps[0] | option for option in UNTRACED_OPTIONS]
-
-
-def _step(method: str, batch: int, seq_len: int, **options: Any) -> Drawn:
-    return {"method": method, "batch": batch, "seq_len": seq_len, **options}

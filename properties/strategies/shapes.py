@@ -12,6 +12,7 @@ _REAL_WINDOWS = or_omitted(numbers((1024, 4096), range(2, 41)))
 _FAMILY_SIZES = {
     "intermediate_size_mlp": _PRODUCTION_WIDTHS,
     "moe_shared_expert_intermediate_size": _PRODUCTION_WIDTHS,
+    **dict.fromkeys(("num_experts_per_tok", "top_k_experts"), just(2)),
     "moe_hidden_size": just(2048, 4096),
     "moe_latent_size": just(1024, 2048),
     **dict.fromkeys(("sliding_window", "attention_chunk_size"), _REAL_WINDOWS),

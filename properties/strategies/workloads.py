@@ -11,12 +11,15 @@ FORMAT_BITS = {
     **dict.fromkeys(("fp8", "fp8-block", "int8"), 8),
     **dict.fromkeys(("awq", "gptq", "nf4", "mxfp4", "nvfp4"), 4),
 }
+SCALE_BITS = 0.6  # the most that a format's scales add to each value
+# A calculator may raise anything for these, but must not answer wrongly.
+UNUSUAL_BITS, UNUSUAL_KV_BITS = (3, 6), 4
 _LONGEST = 2**20  # the oracle's time grows with the length
 
-ranks = cases(range(1, 17), range(17, 65), range(65, 257))
-batches = cases([1], range(2, 9), range(9, 65), range(65, 1025))
+ranks = cases(range(1, 17), range(17, 65), range(65, 1025))
+batches = cases([1], range(2, 9), range(9, 65), range(65, 4097))
 bit_widths = cases([16], [8], [4])
-degrees = ranked(range(2, 65), [2, 4, 8], [1])  # at 1 nothing is sent, which shows little
+degrees = ranked(range(2, 129), [2, 4, 8], [1])  # at 1 nothing is sent, which shows little
 gpus = cases(*singly(["h100", "rtx-4090", "rtx-5090", "l40s", "a100-80gb", "h200", "b200"]))
 any_lengths = cases(range(1, 65), range(65, 2**13), range(2**13, 2**17), range(2**17, _LONGEST + 1))
 

@@ -4,7 +4,9 @@ import copy
 import difflib
 import functools
 import inspect
+import itertools
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -22,14 +24,14 @@ from roofproof.harness.errors import (
 from roofproof.harness.ledger import NO_MODEL, Exemption, Question, Topic
 from roofproof.properties.strategies.configs import real_and_drawn_configs
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.figures import figures_of, has_figure, size_of
+from roofproof.spec.figures import PRODUCTION, figures_of, has_figure, size_of
 from roofproof.spec.kinds import KINDS
 from roofproof.spec.questions import METHODS, Config
 from roofproof.spec.schema import QUESTIONS
 
 _FLOAT_NOISE = 1e-9
-# A comparison counts as verification only if its band is so narrow that an error of 10% fails.
-_WIDEST_BAND = 1.1
+# A figure counts as verified only once an error by each of these factors would have failed.
+_A_TENTH_OFF = (0.9, 1.1, 1 / 0.9, 1 / 1.1)
 _A_NEAR_NAME, _A_TYPO = 0.75, 0.88  # how alike two names are, by difflib
 
 
@@ -75,6 +77,7 @@ class CalculatorSubject(Subject):
 
     def start_a_ledger(self, oracle: str | None, model_name: str | None) -> None:
         super().start_a_ledger(oracle, model_name)
+        self._errors_ruled_out = defaultdict[object, set[float]](set)
         for question in self.questions:
             options = (argument.name for argument in QUESTIONS[question].options)
             self.ledger.signatures[question] = tuple(
@@ -87,6 +90,10 @@ class CalculatorSubject(Subject):
         """Says that nobody could judge this on the example's model, so that it is not a gap."""
         topic = self.topic(question)
         self.ledger.exemptions.add(Exemption(topic, tuple(options), tuple(figures), reason))
+
+    def leave_unjudged(self, question: str, figure: str, reason: str) -> None:
+        """For a figure that the other laws compare only on a variant of the example's model."""
+        self.ledger.answers[self.topic(question)].unjudged_figures[figure] = reason
 
     def note_convention(self, question: str, convention: str) -> None:
         """For the report, where the field has several and the target follows this one."""
@@ -156,11 +163,14 @@ class CalculatorSubject(Subject):
         question = self.last_question
         if not question:  # it lacks an option that the law passes, so it was never called
             return False
-        return not any(self._answers(question, config) for config in real_and_drawn_configs())
+        configs = itertools.chain([self.example.get("config", {})], real_and_drawn_configs())
+        return not any(self._answers(question, config) for config in configs if config)
 
     def _answers(self, question: str, config: Config) -> bool:
         """Whether it does anything but decline each of the simplest calls for that model."""
-        for change in _SIMPLEST_CALLS.get(question, [{}]):
+        long = dict.fromkeys(QUESTIONS[question].lengths, PRODUCTION.tokens)
+        calls = _SIMPLEST_CALLS.get(question, [{}])
+        for change in calls + [each | long for each in calls if long]:
             try:
                 self._ask_simply(question, config, **self.options_taken(question, change))
             except DeclinedError:
@@ -235,13 +245,28 @@ class CalculatorSubject(Subject):
         A failure reads "CALCULATOR.QUESTION gives GOT for OF; SOURCE WANT". A success goes into the
         ledger. If `got` is derived from a figure of an answer, pass that as `figure`.
         """
-        highest = want if up_to is None else up_to
+        band = Band(want, want if up_to is None else up_to)
+        self.assert_within_one_of(got, [band], source, within=within, of=of, figure=figure)
+
+    def assert_within_one_of(
+        self,
+        got: float,
+        bands: Iterable[Band],
+        source: str,
+        *,
+        within: float = 0,
+        of: str = "",
+        figure: float | None = None,
+    ) -> None:
+        """As `assert_agrees`, where engines differ. A failure names the nearest band."""
+        bands = list(bands)
+        least, most = min(bands, key=lambda each: (each.distance_to(got), each.most - each.least))
         slack = self.settings.tolerance
-        if not all(isinstance(number, Integral) for number in (got, want, highest)):
+        if not all(isinstance(number, Integral) for number in (got, least, most)):
             slack += _FLOAT_NOISE
-        too_low = want - got > max(within, slack * abs(want))
-        if too_low or got - highest > max(within, slack * abs(highest)):
-            nearest = want if got < want else highest
+        too_low = least - got > max(within, slack * abs(least))
+        if too_low or got - most > max(within, slack * abs(most)):
+            nearest = least if got < least else most
             off = f" ({_percentage((got - nearest) / abs(nearest))})" if nearest else ""
             message = (
                 f"{self.name}.{self.last_question} gives {in_digits(got)}{of and f' for {of}'}; "
@@ -251,22 +276,21 @@ class CalculatorSubject(Subject):
                 return
             raise DisagreementError(message, got, nearest)
         compared = got if figure is None else figure
-        is_narrow = highest + within < _WIDEST_BAND * (want - within)
-        if self.oracle and is_narrow and isinstance(compared, TracedNumber):
-            self.ledger.record_comparison(*compared.origin, self.oracle)
+        if self.oracle and isinstance(compared, TracedNumber):
+            ruled_out = {
+                factor
+                for factor in _A_TENTH_OFF
+                if all(band.distance_to(got * factor) > within for band in bands)
+            }
+            self._record_comparison(compared.origin, self.oracle, ruled_out)
 
-    def assert_within_one_of(
-        self,
-        got: float,
-        bands: Iterable[Band],
-        source: str,
-        *,
-        of: str,
-        figure: float | None = None,
-    ) -> None:
-        """As `assert_agrees`, where engines differ. A failure names the nearest band."""
-        band = min(bands, key=lambda each: (each.distance_to(got), each.most - each.least))
-        self.assert_agrees(got, band.least, source, up_to=band.most, of=of, figure=figure)
+    def _record_comparison(self, origin: Origin, oracle: str, ruled_out: set[float]) -> None:
+        """An error may land in another convention's band, so it can take several to rule it out."""
+        question, figure = origin
+        so_far = self._errors_ruled_out[question.topic, question.options, figure]
+        so_far |= ruled_out
+        if len(so_far) == len(_A_TENTH_OFF):
+            self.ledger.record_comparison(question, figure, oracle)
 
     @functools.cached_property
     def _keywords(self) -> Callable[[str], set[str] | None]:

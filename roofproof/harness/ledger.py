@@ -66,6 +66,7 @@ class Answers:
     declined_configs: set[int] = field(default_factory=set)
     why_declined: str = ""
     why_unjudged: str = ""  # as a law with an oracle gave it
+    unjudged_figures: dict[str, str] = field(default_factory=dict)  # each with the reason
     is_excused: bool = False  # a known failure excused a wrong answer
 
     @property
@@ -80,6 +81,7 @@ class Answers:
         self.declined_configs |= other.declined_configs
         self.why_declined = self.why_declined or other.why_declined
         self.why_unjudged = self.why_unjudged or other.why_unjudged
+        self.unjudged_figures |= other.unjudged_figures
         self.is_excused |= other.is_excused
 
 

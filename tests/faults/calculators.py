@@ -64,6 +64,10 @@ def with_an_h200_for_an_h20(right, config, **options):
     return right(config, **options | ({"gpu": "h200"} if options.get("gpu") == "h20" else {}))
 
 
+def with_no_cache_below_8_bits(right, config, kv_bits=16, **options):
+    return right(config, kv_bits=max(8, kv_bits), **options)
+
+
 def with_splits_that_crash(right, config, tp=1, **load):
     math.log(2 - tp)
     return right(config, **load)
@@ -345,6 +349,25 @@ CALCULATOR_FAULTS = {
         "weight_bytes_match_transformers",
         "weight_bytes",
         lambda right, c, bits: right(c, 8) * 0.8 if bits == 6 else right(c, bits),
+    ),
+    "ranks capped at 256": fault(
+        "adapters_are_linear_in_rank",
+        "lora_parameters",
+        lambda right, c, rank: right(c, min(rank, 256)),
+    ),
+    **{
+        f"a 4-bit cache taken for an 8-bit one, in {function}": fault(
+            law, function, with_no_cache_below_8_bits
+        )
+        for law, function in (
+            ("an_unusual_width_is_refused_or_right", "serving_memory"),
+            ("each_option_scales_a_pass_in_every_family", "pass_times"),
+        )
+    },
+    "experts divided by tp, and not by dp": fault(
+        "replicas_and_experts_are_split_whole",
+        "serving_memory",
+        lambda right, c, **o: right(c, **o | ({"dp": 1} if "tp" in o else {})),
     ),
     "quant ignored": overriding(
         "a_format_takes_its_bits_and_its_scales", "serving_memory", quant=None

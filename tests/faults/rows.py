@@ -43,6 +43,15 @@ def with_only_attention_listed(config):
 ROW_FAULTS = {
     **FOLLOWER_FAULTS,
     **EVERY_FAMILY_FAULTS,
+    **{
+        f"an AWQ checkpoint taken for FP8, in {function}": misreading(
+            law, function, quantization_config=in_fp8
+        )
+        for law, function in (
+            ("a_checkpoint_is_served_in_its_format", "serving_memory"),
+            ("a_checkpoint_is_read_in_its_format", "pass_times"),
+        )
+    },
     "every described format is FP8": misreading(
         "a_described_format_saves_its_bytes", "serving_memory", quantization_config=in_fp8
     ),

@@ -62,6 +62,23 @@ def high_only_on(law, path, option, value):
     return fault(law, "training_memory", broken)
 
 
+def changing(law, change):
+    """`change` is given the recipe, and returns the options that the calculator takes instead."""
+    return fault(law, "training_memory", lambda right, c, **step: right(c, **step | change(step)))
+
+
+def with_a_frozen_base_in_bf16(step):
+    return {"precision": "bf16"} if step["method"] == "lora" else {}
+
+
+def with_qlora_at_rank_16(step):
+    return {"rank": 16} if step["method"] == "qlora" else {}
+
+
+def within_one_node(step):
+    return {"gpus": min(8, step["gpus"])} if "gpus" in step else {}
+
+
 def scaled(answer, path, factor):
     key = path.removeprefix("bytes.")
     if key == path:
@@ -86,6 +103,12 @@ def with_no_expert_shared(decode, batch):
 
 
 EVERY_FAMILY_FAULTS = {
+    "LoRA's base stays in bf16 under mixed": changing(STATES, with_a_frozen_base_in_bf16),
+    "QLoRA ignores the rank": changing(STATES, with_qlora_at_rank_16),
+    "the state is sharded within one node": changing(STATES, within_one_node),
+    "FSDP ignores the optimizer": changing(
+        STATES, lambda step: {"optimizer": "adamw"} if step.get("sharding") == "fsdp" else {}
+    ),
     "one family's peak is high under Lion": high_only_on(PEAKS, "bytes.total", "optimizer", "lion"),
     "one family's peak is high under zero2": high_only_on(
         SHARDED_PEAKS, "bytes.total", "sharding", "zero2"

@@ -7,17 +7,24 @@ import tomllib
 import pytest
 
 from roofproof import impl
+from roofproof.contracts.calculator import Band
 from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.files import write_known_failures
 from roofproof.harness.reporting.report import as_json
 from roofproof.harness.running.gate import judge_run
+from roofproof.harness.running.loading import load
+from roofproof.harness.running.trials import SubjectRef
+from roofproof.harness.settings import Settings
 from roofproof.harness.workers.runner import run
+from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.edges import PLAIN, small
 from roofproof.request import read_request
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.presets import preset
 from tests.harness.test_gate import CACHE, GROWS, LLAMA, covering_only, gate_of, having, printed
 
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128}
+IN_ITS_FORMAT = "a_checkpoint_is_served_in_its_format"
 UNRUNNABLE = PLAIN | {"model_type": "no_such_model"}
 
 
@@ -44,7 +51,9 @@ def declining(function, where):
 
 
 def tp_only(config, *, gpu, context, chats, tp=1):
-    return impl.serving_memory(config, gpu=gpu, context=context, chats=chats, tp=tp)
+    answer = impl.serving_memory(config, gpu=gpu, context=context, chats=chats, tp=tp)
+    del answer["cards_needed"]  # which may count stages
+    return answer
 
 
 def test_agreeing_with_itself_is_only_consistent():
@@ -122,6 +131,55 @@ def is_grouped(config, *_):
 def test_over_a_third_of_a_named_family_declined_is_a_gap(where, gaps):
     gate = gate_of(having(kv_cache_bytes=declining(impl.kv_cache_bytes, where)), **LLAMA)
     assert [gap.name for gap in gate.gaps] == gaps
+
+
+def test_a_law_whose_short_sequences_are_all_declined_does_not_fail():
+    def training_memory(config, *, method, batch, seq_len, rank=16, targets="all-linear"):
+        if seq_len < 512:
+            raise NotImplementedError("the peak may be outside the loss")
+        step = {"method": method, "batch": batch, "seq_len": seq_len}
+        return impl.training_memory(config, **step, rank=rank, targets=targets)
+
+    laws = ["targeted_adapters_match_peft"]
+    (outcome,) = gate_of(having(training_memory=training_memory), laws=laws, **LLAMA).outcomes
+    assert outcome.status == "skipped"
+
+
+def test_an_error_that_lands_in_another_band_is_not_ruled_out():
+    subject = load(SubjectRef("calculator", "exact", impl, Settings()))
+    subject.start_a_ledger("transformers", None)
+    subject.example = {"config": PLAIN}
+    got = subject.parameters(PLAIN)
+    own, above, below = (Band(0.99, 1.01).times(got * factor) for factor in (1, 1.1, 0.9))
+    subject.assert_within_one_of(got, [own, above], "it is")
+    assert not subject.ledger.compared
+    subject.assert_within_one_of(got, [own, below], "it is")
+    assert subject.ledger.compared
+
+
+def ignoring_the_format(config, *, gpu, context, chats):
+    return tp_only(unquantized(config), gpu=gpu, context=context, chats=chats)
+
+
+@pytest.mark.parametrize(
+    ("function", "described", "word"),
+    [
+        (tp_only, AWQ, "VERIFIED"),
+        (tp_only, AWQ | {"modules_to_not_convert": ["self_attn"]}, "VERIFIED"),
+        (ignoring_the_format, AWQ, "FAILED"),
+        (ignoring_the_format, {"quant_method": "our_own"}, "INCOMPLETE"),
+    ],
+)
+def test_a_given_checkpoint_is_judged_in_its_own_format(config_file, function, described, word):
+    model = config_file(preset("llama-3.2-1b") | {"quantization_config": described})
+    laws = ["serving_holds_the_real_weights", IN_ITS_FORMAT]
+    assert word_of(gate_of(having(serving_memory=function), models=[model], laws=laws)) == word
+
+
+def test_with_no_model_given_the_format_may_be_ignored():
+    gate = gate_of(having(serving_memory=ignoring_the_format), laws=[IN_ITS_FORMAT], **LLAMA)
+    assert gate.is_green
+    assert "  convention of serving_memory: quantization_config is ignored" in printed(gate)
 
 
 def test_a_declined_method_is_no_declined_family():

@@ -78,6 +78,16 @@ def test_that_is_caught_in_every_family(family):
     assert (outcome.status, outcome.blame) == ("failed", "subject")
 
 
+def test_a_pass_may_be_bound_by_compute():
+    def pass_times(config, *, gpu, prompt):
+        times = impl.pass_times(config, gpu=gpu, prompt=prompt)
+        for name in ("prefill", "decode"):
+            times[name]["bound"] = times[name]["bound"].replace("arithmetic", "compute")
+        return times
+
+    assert gate_of(having(pass_times=pass_times), **LLAMA).is_green
+
+
 @pytest.mark.parametrize(("refuses_any", "is_green"), [(False, True), (True, False)])
 def test_ulysses_may_refuse_to_replicate_kv_heads(refuses_any, is_green):
     def ulysses_bytes(config, tokens, degree):

@@ -25,7 +25,15 @@ from roofproof.spec.presets import preset
 from roofproof.spec.questions import METHODS
 from roofproof.spec.recipe import OPTIMIZERS, PRECISIONS, SHARDINGS, Recipe
 from roofproof.spec.schema import QUESTIONS
-from tests.faults.training import PEAKS, SHARDED_PEAKS, STATES, scaled
+from tests.faults.training import (
+    PEAKS,
+    SHARDED_PEAKS,
+    STATES,
+    scaled,
+    with_a_frozen_base_in_bf16,
+    with_qlora_at_rank_16,
+    within_one_node,
+)
 
 PEAK = "the_training_peak_is_the_traced_one"
 OPTIONS = [each.name for each in QUESTIONS["training_memory"].options]
@@ -58,6 +66,17 @@ def test_a_sixth_of_the_logits_is_red_on_a_real_model(length):
     outcome = judged(PEAK, model, training_memory=training_memory)
     assert_red(outcome)
     assert outcome.counterexample["recipe"]["seq_len"] == length
+
+
+@pytest.mark.parametrize(
+    "change", [with_a_frozen_base_in_bf16, with_qlora_at_rank_16, within_one_node]
+)
+def test_a_bug_under_one_method_or_on_many_gpus_is_red_on_a_given_model(change):
+    def training_memory(config, **step):
+        return impl.training_memory(config, **step | change(step))
+
+    model = preset("llama-3.2-1b")
+    assert_red(judged("training_state_is_the_traced_one", model, training_memory=training_memory))
 
 
 def nightly(*values):

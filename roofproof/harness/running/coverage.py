@@ -131,6 +131,8 @@ class _FunctionReader:
             if is_comparable or not self._is_whole:
                 yield Hole(Cell(topic.function, WHOLE_ANSWER, ANY_OPTIONS, topic.model), reason)
             return
+        for figure, why in answers.unjudged_figures.items():
+            yield Hole(Cell(topic.function, figure, ANY_OPTIONS, topic.model), why)
         if not self._is_whole:
             return
         declined = answers.declined_options - answers.answered_options

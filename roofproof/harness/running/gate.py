@@ -64,7 +64,9 @@ def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
     for name in _distinct(each.subject for each in outcomes):
         own = [each for each in outcomes if each.subject == name]
         coverage = read_coverage(expected, own, is_whole) if name in expected.calculators else None
-        if coverage and not was_cut_short:
+        if coverage and was_cut_short:
+            coverage.not_chosen.clear()
+        elif coverage:
             gaps += gaps_in_models(expected, own, coverage)
         if name in expected.kernels and is_whole and not _any_failed(own):
             gaps += gaps_in_features(own)
