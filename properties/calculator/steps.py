@@ -9,6 +9,7 @@ from roofproof.contracts.calculator import Band, CalculatorSubject
 from roofproof.harness.errors import (
     DeclinedError,
     NotApplicableError,
+    RaisedError,
     RefusedError,
 )
 from roofproof.properties import oracles
@@ -49,8 +50,8 @@ class _Answered(NamedTuple):
 
 
 def live_step(calculator: CalculatorSubject, config: Config, step: Step) -> Step:
-    """With only the options that the calculator takes, and at a length that the model can run."""
-    step = calculator.options_taken(_QUESTION, step)
+    """With only the options that the calculator covers, and at a length that the model can run."""
+    step = _without_declined_options(calculator, config, calculator.options_taken(_QUESTION, step))
     if config.get("model_type") in TRAINED:  # these can run any length, so no model need be built
         return step
     return steps.cut_to_fit(config, step)
@@ -111,6 +112,29 @@ def follows_peft(calculator: CalculatorSubject, config: Config) -> bool:
     """Whether it puts its adapters on this model's experts, if it has any, where peft does."""
     has_experts = oracles.has_experts(config)
     return not has_experts or OnExperts.PEFT in conventions_of(calculator, _QUESTION)
+
+
+def _without_declined_options(calculator: CalculatorSubject, config: Config, step: Step) -> Step:
+    """So that one declined value does not leave the others in a step untried."""
+
+    def is_answered(tried: Step) -> bool:
+        try:
+            calculator.off_the_ledger(_QUESTION)(config, **tried)
+        except DeclinedError:
+            return False
+        except RaisedError:  # the law's own call will judge that
+            return True
+        return True
+
+    if len(step) < len(_REQUIRED) + 2 or is_answered(step):
+        return step
+    kept = {name: value for name, value in step.items() if name in _REQUIRED}
+    if not is_answered(kept):
+        return step
+    for name in [name for name in step if name not in _REQUIRED]:
+        if is_answered(kept | {name: step[name]}):
+            kept[name] = step[name]
+    return kept
 
 
 def _answered(

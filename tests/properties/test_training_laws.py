@@ -73,6 +73,8 @@ def test_a_sixth_of_the_logits_is_red_on_a_real_model(length):
 )
 def test_a_bug_under_one_method_or_on_many_gpus_is_red_on_a_given_model(change):
     def training_memory(config, **step):
+        if "optimizer" in step:
+            raise NotImplementedError("only AdamW")
         return impl.training_memory(config, **step | change(step))
 
     model = preset("llama-3.2-1b")
