@@ -54,10 +54,8 @@ def assert_adapters(
     calculator.assert_agrees(got, want, source, of=of)
     followed = conventions_of(calculator, question)
     is_known = len(followed) < len(OnExperts)
-    if calculator.model_name and oracles.has_experts(config):
+    if oracles.has_experts(config) and (is_known or calculator.model_name):
         calculator.note_convention(question, (followed[0] if is_known else convention).value)
-    elif is_known and not calculator.model_name:
-        calculator.note_convention(question, followed[0].value)
 
 
 def nearest_count(

@@ -3,16 +3,16 @@
 from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
 from roofproof.properties.calculator import tensors
+from roofproof.properties.calculator.cards_needed import assert_cards_suffice
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
+    SPLITS,
     assert_offered,
     assert_served_cache,
     assert_served_weights,
     check_fits,
     follows_vllm,
-    is_clamped,
     may_stop_short,
-    offered_bytes,
     require_its_own_answer,
     serve,
     served_split,
@@ -20,19 +20,19 @@ from roofproof.properties.calculator.serving import (
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import configs
 from roofproof.properties.strategies.edges import EDGE_LENGTHS, on_edge_configs
+from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
     any_lengths,
     batches,
     bit_widths,
-    divisors,
     gpus,
     lengths,
+    serving_options,
 )
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 from roofproof.spec.questions import SERVING_PARTS
 
-NODE = 8  # GPUs
 WORKLOADS = {
     "config": configs(),
     "gpu": gpus,
@@ -125,50 +125,32 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
     """The workload fits on `cards_needed` GPUs, and does not fit on fewer. A calculator may count
     only the usual splits: `tp` alone, powers of two, or 1, 2 or 4 GPUs and then whole nodes of 8
     with the widest `tp` that runs."""
-    got = serve(calculator, config, **workload)
-    needed = got["cards_needed"]
-    assert needed is None or needed >= 1, "the workload is said to need no GPU"
-    if calculator.lacks("serving_memory(tp)"):
-        _assert_pooled(got, needed, find_card(workload["gpu"]).nominal_bytes)
-        return
-
-    def fits(tp, pp=1):
-        return _fits_split(calculator, config, workload, tp, pp)
-
-    def fits_on(gpus):
-        return any(fits(tp, gpus // tp) for tp in divisors(gpus))
-
-    if needed is None:
-        fitting = [gpus for gpus in (1, 2, 4, NODE) if fits(gpus)]
-    elif fits(needed := int(needed)):  # it may have searched over tp alone
-        fewer = {needed // 2} if needed.bit_count() == 1 else {needed - 1, needed // 2}
-        if needed > NODE and _is_usual(needed):
-            fewer = {needed // 2}
-        fitting = [gpus for gpus in fewer - {0} if fits(gpus)]
-    else:
-        assert fits_on(needed), f"the workload does not fit on the {needed} GPUs that it needs"
-        if _is_usual(needed):
-            fewer = {needed // 2} if needed.bit_count() == 1 else {needed - NODE, needed // 2}
-            fitting = [
-                gpus
-                for gpus in filter(_is_usual, fewer)
-                if _fits_the_usual_split(calculator, config, workload, gpus)
-            ]
-        else:
-            fitting = [gpus for gpus in (needed - 1, needed // 2) if fits_on(gpus)]
-    assert not fitting, f"the workload fits on {min(fitting)} GPUs, but is said to need {needed}"
+    assert_cards_suffice(calculator, config, workload)
 
 
-def _assert_pooled(answer, needed, nominal):
-    """With no `tp`, the GPUs pool their memory. A clamped budget hides how much each offers."""
-    total, offered = answer["bytes"]["total"], offered_bytes(answer)
-    least, most = (0.75 * nominal, nominal) if is_clamped(answer) else (offered, offered)
-    if needed is not None:
-        assert total <= needed * most, (
-            f"the workload does not fit on the {needed} GPUs that it needs"
-        )
-    fewer = NODE if needed is None else needed - 1
-    assert total > fewer * least, f"the workload fits on {fewer} GPUs, but is said to need {needed}"
+@law(
+    authority="mathematics",
+    needs="serving_memory",
+    config=configs(shapes=PRODUCTION),
+    options=serving_options(),
+    pinned=[
+        {"config": preset("llama-3.1-8b"), "options": options}
+        for options in ({"bits": 8}, {"quant": "awq"}, {"kv_bits": 8}, {"utilization": 0.6})
+    ],
+    repeats="the_cards_needed_suffice",
+    examples=4,
+)
+def test_the_cards_needed_suffice_when_they_are_full(calculator, config, options):
+    """The same holds under any format and utilization, for the most sequences that 1, 4 or 16 GPUs
+    hold, and for one more."""
+    options = {name: value for name, value in options.items() if name not in SPLITS}
+    workload = calculator.options_taken("serving_memory", ONE_SEQUENCE | options)
+    config = unquantized(config)
+    for tp in (1, 4, 16):
+        if answer := served_split(calculator, config, workload, tp):
+            most = int(answer["chats_that_fit"])
+            for chats in {most, most + 1} - {0}:
+                assert_cards_suffice(calculator, config, workload | {"chats": chats})
 
 
 @law(
@@ -240,19 +222,3 @@ def test_the_budget_lies_in_its_range(calculator, config, **workload):
 
 def _fits(calculator, config, workload):
     return serve(calculator, config, **workload)["fits"]
-
-
-def _is_usual(gpus):
-    return gpus in (1, 2, 4) or gpus % NODE == 0
-
-
-def _fits_the_usual_split(calculator, config, workload, gpus):
-    for tp in (NODE, 4, 2, 1):
-        if tp <= gpus and (answer := served_split(calculator, config, workload, tp, gpus // tp)):
-            return answer["fits"]
-    return False
-
-
-def _fits_split(calculator, config, workload, tp, pp):
-    answer = served_split(calculator, config, workload, tp, pp)
-    return bool(answer and answer["fits"])

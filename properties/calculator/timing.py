@@ -7,6 +7,7 @@ from typing import Any
 from roofproof.contracts.answers import CheckedDict
 from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.harness.errors import ViolationError
+from roofproof.properties.strategies.workloads import FORMAT_BITS
 from roofproof.spec.cards import Card
 
 PASSES = ("prefill", "decode")
@@ -40,8 +41,7 @@ def assert_times_follow(
     calculator: CalculatorSubject, times: CheckedDict, card: Card, options: Mapping[str, Any]
 ) -> None:
     """Judges each derived figure that the answer has, from its own FLOPs and bytes."""
-    is_quantized = bool(options.keys() & {"bits", "quant", "kv_bits"})
-    fastest = card.peak_flops * (_NARROWEST_SPEEDUP if is_quantized else 1)
+    fastest = _fastest_peak(card, options)
     if "ridge" in times:
         lowest, highest = card.peak_flops / card.bandwidth, fastest / card.bandwidth
         calculator.assert_agrees(
@@ -50,6 +50,17 @@ def assert_times_follow(
     for name in PASSES:
         _assert_pass_follows(calculator, name, times[name], card, fastest, "tp" in options)
     assert_rates_follow(calculator, times)
+
+
+def _fastest_peak(card: Card, options: Mapping[str, Any]) -> float:
+    """Attention over a narrow cache may run at that width, whatever the weights are."""
+    weights = options.get("bits") or FORMAT_BITS.get(options.get("quant", ""), 16)
+    narrowest = min(weights, options.get("kv_bits", 16))
+    if narrowest < 8:
+        return _NARROWEST_SPEEDUP * card.peak_flops
+    if narrowest == 8:
+        return 1e12 * max(card.fp8_tflops or 0, card.int8_tops or 2 * card.bf16_tflops)
+    return card.peak_flops
 
 
 def _assert_pass_follows(

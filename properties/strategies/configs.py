@@ -1,7 +1,7 @@
 """config.json dicts that transformers accepts, with the awkward cases drawn often."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -189,6 +189,15 @@ def _first_aim(place: float) -> Choose:
         return case[int(place * len(case))]
 
     return cast("Choose", choose)
+
+
+def leaves_a_size_out(config: Mapping[str, Any]) -> bool:
+    """As a generated config may, and a published one seldom does."""
+    text = config.get("text_config") or config
+    if text.get("model_type") not in FAMILIES:
+        return False
+    usual = with_every_feature(text["model_type"]).keys() & {"vocab_size", "intermediate_size"}
+    return bool(usual - text.keys())
 
 
 def real_and_drawn_configs() -> Iterator[Drawn]:

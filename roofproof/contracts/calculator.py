@@ -22,7 +22,7 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.harness.ledger import NO_MODEL, Exemption, Question, Topic
-from roofproof.properties.strategies.configs import real_and_drawn_configs
+from roofproof.properties.strategies.configs import leaves_a_size_out, real_and_drawn_configs
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.figures import PRODUCTION, figures_of, has_figure, size_of
 from roofproof.spec.kinds import KINDS
@@ -327,7 +327,10 @@ class CalculatorSubject(Subject):
     def _record_decline(self, asked: Question, config: Config, error: Exception) -> None:
         """Where the user named the model, tell a declined model from a declined method or size."""
         is_named = self.model_name or self.settings.families
-        covers_the_model = bool(is_named) and self._answers(asked.topic.function, config)
+        is_unusual = not self.model_name and leaves_a_size_out(config)
+        covers_the_model = bool(is_named) and (
+            is_unusual or self._answers(asked.topic.function, config)
+        )
         reason = str(error.__context__ or error)  # the subject's own words
         self.ledger.record_decline(asked, reason, covers_the_model=covers_the_model)
 

@@ -5,6 +5,7 @@ import types
 
 from roofproof import impl
 from roofproof.impl import course
+from roofproof.properties import oracles
 from roofproof.spec.cards import find_card
 from roofproof.spec.schema import QUESTIONS
 from tests.faults import Fault
@@ -62,6 +63,20 @@ def with_all_bytes_divided_by_tp(right, config, tp=1, **options):
 
 def with_an_h200_for_an_h20(right, config, **options):
     return right(config, **options | ({"gpu": "h200"} if options.get("gpu") == "h20" else {}))
+
+
+def within_the_limit(config, tokens):
+    return min(tokens, oracles.setting(config, "max_position_embeddings") or tokens)
+
+
+def with_a_link_in_bits(right, config, *, gpu, **options):
+    card = find_card(gpu)
+    return right(config, gpu=card._replace(link_gb_s=card.link_gb_s / 8), **options)
+
+
+def searching_at_16_bits(right, config, **options):
+    plain = {name: value for name, value in options.items() if name not in ("bits", "quant")}
+    return right(config, **options) | {"cards_needed": right(config, **plain)["cards_needed"]}
 
 
 def with_no_cache_below_8_bits(right, config, kv_bits=16, **options):
@@ -349,6 +364,28 @@ CALCULATOR_FAULTS = {
         "weight_bytes_match_transformers",
         "weight_bytes",
         lambda right, c, bits: right(c, 8) * 0.8 if bits == 6 else right(c, bits),
+    ),
+    "the cache stops at the config's limit": fault(
+        "the_cache_grows_past_the_limit",
+        "kv_cache_bytes",
+        lambda right, c, tokens: right(c, within_the_limit(c, tokens)),
+    ),
+    "a served context stops at the config's limit": fault(
+        "a_served_cache_grows_past_the_limit",
+        "serving_memory",
+        lambda right, c, context, **o: right(c, context=within_the_limit(c, context), **o),
+    ),
+    "an 8-bit cache puts the matrices at the FP8 peak": altering(
+        "wide_matrices_run_at_their_own_peak",
+        "pass_times",
+        "prefill.seconds",
+        lambda seconds, kv_bits=16, **_: seconds * kv_bits / 16,
+    ),
+    "a link's bytes per second read as bits": fault(
+        "the_link_adds_at_most_its_all_reduces", "pass_times", with_a_link_in_bits
+    ),
+    "the search for GPUs forgets the formats": fault(
+        "the_cards_needed_suffice_when_they_are_full", "serving_memory", searching_at_16_bits
     ),
     "ranks capped at 256": fault(
         "adapters_are_linear_in_rank",

@@ -182,6 +182,14 @@ def test_with_no_model_given_the_format_may_be_ignored():
     assert "  convention of serving_memory: quantization_config is ignored" in printed(gate)
 
 
+def test_a_config_that_leaves_a_size_out_may_be_declined():
+    sizes = {"vocab_size", "intermediate_size"}
+    target = having(parameters=declining(impl.parameters, lambda config: sizes - config.keys()))
+    gate = gate_of(target, families=["qwen3"])
+    assert any(each.declined for each in gate.outcomes)
+    assert word_of(gate) == "VERIFIED"
+
+
 def test_a_declined_method_is_no_declined_family():
     def training_memory(config, *, method, batch, seq_len):
         if method != "full":

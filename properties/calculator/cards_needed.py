@@ -1,0 +1,89 @@
+"""Holds `cards_needed` against the same calculator's answers for each split."""
+
+from typing import Any
+
+from roofproof.contracts.calculator import CalculatorSubject
+from roofproof.harness.errors import ViolationError
+from roofproof.properties.calculator.serving import is_clamped, offered_bytes, serve, served_split
+from roofproof.properties.strategies.workloads import divisors
+from roofproof.spec.cards import find_card
+from roofproof.spec.questions import Config
+from roofproof.text import counted
+
+Workload = dict[str, Any]
+
+NODE = 8  # GPUs
+
+
+def assert_cards_suffice(calculator: CalculatorSubject, config: Config, workload: Workload) -> None:
+    got = serve(calculator, config, **workload)
+    needed = got["cards_needed"]
+    if needed is not None and needed < 1:
+        raise ViolationError("the workload is said to need no GPU")
+    if calculator.lacks("serving_memory(tp)"):
+        _assert_pooled(got, needed, find_card(workload["gpu"]).nominal_bytes)
+        return
+
+    def fits(tp: int, pp: int = 1) -> bool:
+        return _fits_split(calculator, config, workload, tp, pp)
+
+    def fits_on(gpus: int) -> bool:
+        return any(fits(tp, gpus // tp) for tp in divisors(gpus))
+
+    if needed is None:
+        fitting = [gpus for gpus in (1, 2, 4, NODE) if fits(gpus)]
+    elif fits(needed := int(needed)):  # it may have searched over tp alone
+        fewer = {needed // 2} if needed.bit_count() == 1 else {needed - 1, needed // 2}
+        if needed > NODE and _is_usual(needed):
+            fewer = {needed // 2}
+        fitting = [gpus for gpus in fewer - {0} if fits(gpus)]
+    else:
+        if not fits_on(needed):
+            raise ViolationError(f"the workload does not fit on the {needed} GPUs that it needs")
+        if _is_usual(needed):
+            fewer = {needed // 2} if needed.bit_count() == 1 else {needed - NODE, needed // 2}
+            fitting = [
+                gpus
+                for gpus in filter(_is_usual, fewer)
+                if _fits_the_usual_split(calculator, config, workload, gpus)
+            ]
+        else:
+            fitting = [gpus for gpus in (needed - 1, needed // 2) if fits_on(gpus)]
+    if fitting:
+        raise _too_many(needed, min(fitting))
+
+
+def _assert_pooled(answer: Any, needed: int | None, nominal: int) -> None:
+    """With no `tp`, the GPUs pool their memory. A clamped budget hides how much each offers."""
+    total, offered = answer["bytes"]["total"], offered_bytes(answer)
+    least, most = (0.75 * nominal, nominal) if is_clamped(answer) else (offered, offered)
+    if needed is not None and total > needed * most:
+        raise ViolationError(f"the workload does not fit on the {needed} GPUs that it needs")
+    fewer = NODE if needed is None else needed - 1
+    if total <= fewer * least:
+        raise _too_many(needed, fewer)
+
+
+def _too_many(needed: int | None, enough: int) -> ViolationError:
+    gpus = counted(enough, "GPU")
+    return ViolationError(f"the workload fits on {gpus}, but is said to need {needed}")
+
+
+def _is_usual(gpus: int) -> bool:
+    return gpus in (1, 2, 4) or gpus % NODE == 0
+
+
+def _fits_the_usual_split(
+    calculator: CalculatorSubject, config: Config, workload: Workload, gpus: int
+) -> bool:
+    for tp in (NODE, 4, 2, 1):
+        if tp <= gpus and (answer := served_split(calculator, config, workload, tp, gpus // tp)):
+            return bool(answer["fits"])
+    return False
+
+
+def _fits_split(
+    calculator: CalculatorSubject, config: Config, workload: Workload, tp: int, pp: int
+) -> bool:
+    answer = served_split(calculator, config, workload, tp, pp)
+    return bool(answer and answer["fits"])
