@@ -119,7 +119,7 @@ def _without_declined_options(calculator: CalculatorSubject, config: Config, ste
 
     def is_answered(tried: Step) -> bool:
         try:
-            calculator.off_the_ledger(_QUESTION)(config, **tried)
+            calculator.training_memory(config, **tried)
         except DeclinedError:
             return False
         except RaisedError:  # the law's own call will judge that

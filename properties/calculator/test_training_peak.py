@@ -81,7 +81,9 @@ def test_the_training_peak_is_the_traced_one(calculator, config, recipe):
 )
 def test_the_sharded_peak_is_the_traced_one(calculator, config, recipe):
     """On several GPUs, peak training memory is within 3% of one traced DDP or FSDP rank."""
-    assert_peak_of(calculator, config, live_step(calculator, config, recipe))
+    step = live_step(calculator, config, recipe)
+    require(is_sharded(step), "it declines several GPUs")
+    assert_peak_of(calculator, config, step)
 
 
 @law(

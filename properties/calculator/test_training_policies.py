@@ -53,7 +53,9 @@ def master_steps(config):
 def test_the_master_peak_is_the_traced_one(calculator, config, recipe):
     """With precision="master", peak training memory is within 1% of a step traced under FSDP2's
     bf16 policy, or 3% with experts."""
-    assert_peak_of(calculator, config, live_step(calculator, config, recipe))
+    step = live_step(calculator, config, recipe)
+    require(is_a_master_step(step), 'it declines precision="master"')
+    assert_peak_of(calculator, config, step)
 
 
 @law(

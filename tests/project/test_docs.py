@@ -69,7 +69,8 @@ def assert_runs(command, expected, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     options = {"cwd": folder, "env": os.environ | {"PATH": path}, "text": True}
     ended = subprocess.run(command, shell=True, capture_output=True, **options)
-    assert ended.returncode == bool(re.search("FAILED|REFUTED|REGRESSED", expected)), ended
+    is_red = bool(re.search("FAILED|INCOMPLETE|REFUTED|REGRESSED", expected))
+    assert ended.returncode == is_red, ended
     assert_printed(expected, ended.stdout)
 
 
