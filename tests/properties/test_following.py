@@ -11,6 +11,7 @@ from roofproof.golden.data import document
 from roofproof.golden.vllm import rows
 from roofproof.golden.vllm.shorthand import expanded
 from roofproof.harness.errors import NotApplicableError, OracleError
+from roofproof.properties import oracles
 from roofproof.properties.calculator import vllm_bounds
 from roofproof.properties.calculator.serving import FOLLOWS_VLLM
 from roofproof.properties.oracles.vllm import ask_vllm, asking, client, is_set_up
@@ -35,6 +36,10 @@ def statuses(calculator, laws, **settings):
     return {e.name: e.reason if e.status == "failed" else e.status for e in results}
 
 
+def most_weights(config):
+    return vllm_bounds.weight_bytes(config, oracles.parameters(config))[1]
+
+
 def test_the_bound_on_weights_allows_for_the_padding_of_narrow_experts():
     """Real vLLM 0.35.0 holds 110,856,224 bytes for this model, 3.9% more than its parameters."""
     sizes = {
@@ -46,7 +51,7 @@ def test_the_bound_on_weights_allows_for_the_padding_of_narrow_experts():
     heads = {"num_attention_heads": 6, "num_key_value_heads": 6}
     experts = {"n_routed_experts": 64, "num_experts_per_tok": 3, "moe_intermediate_size": 6}
     config = {"model_type": "deepseek_v2", "first_k_dense_replace": 1, **sizes, **heads, **experts}
-    assert 110_856_224 < vllm_bounds.weight_bytes(config)[1] < 1.1 * 110_856_224
+    assert 110_856_224 < most_weights(config) < 1.1 * 110_856_224
 
 
 @pytest.mark.parametrize(
@@ -72,13 +77,14 @@ def test_the_bound_on_weights_allows_for_the_padding_of_narrow_experts():
     ],
 )
 def test_the_bound_on_weights_pads_at_the_width_that_a_tensor_really_has(config):
-    assert impl.serving_memory(config)["bytes"]["weights"] <= vllm_bounds.weight_bytes(config)[1]
+    assert impl.serving_memory(config)["bytes"]["weights"] <= most_weights(config)
 
 
 def test_an_independent_follower_passes():
     got = statuses(Follower(), SERVING, families=("llama",))
     assert set(got.values()) == {"passed", "skipped"}, got
-    assert {name for name in OF_FOLLOWERS if got[name] == "skipped"} == set(OPT_IN)
+    skipped = {name for name in OF_FOLLOWERS if got[name] == "skipped"}
+    assert skipped == {*OPT_IN, "each_sequence_has_a_block_of_state"}  # no Llama is recurrent
 
 
 def test_anyone_else_is_skipped_by_name_with_no_warning():
