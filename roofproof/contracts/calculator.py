@@ -1,9 +1,7 @@
 """A calculator as the laws see it: guarded calls, checked answers, and comparisons."""
 
 import copy
-import difflib
 import functools
-import inspect
 import itertools
 import zlib
 from collections import defaultdict
@@ -11,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from roofproof.contracts import signatures
 from roofproof.contracts.answers import Origin, TracedNumber, checked
 from roofproof.contracts.subject import Subject
 from roofproof.harness.declaring.needs import read_need
@@ -32,9 +31,6 @@ from roofproof.spec.schema import QUESTIONS
 _FLOAT_NOISE = 1e-9
 # A figure counts as verified only once an error by each of these factors would have failed.
 _A_TENTH_OFF = (0.9, 1.1, 1 / 0.9, 1 / 1.1)
-_A_NEAR_NAME, _A_TYPO = 0.75, 0.88  # how alike two names are, by difflib
-
-
 # A calculator may decline one of these calls and still cover the model.
 _SIMPLEST_CALLS: dict[str, list[dict[str, Any]]] = {
     "training_memory": [{"method": method} for method in METHODS],
@@ -129,7 +125,7 @@ class CalculatorSubject(Subject):
             return None if getattr(self.settings, need) else f"--{need} was not given"
         question, keyword, key = read_need(need)
         if not callable(getattr(self.target, question, None)):
-            if near := self._misspelling_of(question, _A_NEAR_NAME):
+            if near := signatures.near_name(self.target, question):
                 return f"{self.name} has no {question}; is {near} meant to be it?"
             return f"{self.name} has no {question}"
         if keyword and not self.takes(question, keyword):
@@ -140,23 +136,11 @@ class CalculatorSubject(Subject):
 
     def misspellings(self) -> list[str]:
         missing = (name for name in QUESTIONS if self.lacks(name))
-        return [str(self.lacks(name)) for name in missing if self._misspelling_of(name, _A_TYPO)]
+        misspelled = (name for name in missing if signatures.is_misspelled(self.target, name))
+        return [str(self.lacks(name)) for name in misspelled]
 
     def outside_the_contract(self) -> list[str]:
-        phrases = []
-        for name, question in QUESTIONS.items():
-            if not self.lacks(name):
-                # The first parameters may have any names, since they are passed by position.
-                by_position = question.takes_config + sum(
-                    not a.by_keyword for a in question.arguments
-                )
-                known = {argument.name for argument in question.arguments}
-                others = _parameters_of(getattr(self.target, name))[by_position:]
-                if unknown := [each for each in others if each not in known]:
-                    phrases.append(f"{name}'s {', '.join(unknown)}")
-            elif near := self._misspelling_of(name, _A_NEAR_NAME):
-                phrases.append(f"{near} (is it meant to be {name}?)")
-        return phrases
+        return signatures.outside_the_contract(self.target)
 
     def declines_everything(self) -> bool:
         """About the question that it was last asked."""
@@ -294,16 +278,7 @@ class CalculatorSubject(Subject):
 
     @functools.cached_property
     def _keywords(self) -> Callable[[str], set[str] | None]:
-        return functools.cache(lambda question: _keywords_of(getattr(self.target, question)))
-
-    def _misspelling_of(self, question: str, cutoff: float) -> str | None:
-        names = (name for name in dir(self.target) if not name.startswith("_"))
-        for name in difflib.get_close_matches(question, {*names} - {*QUESTIONS}, cutoff=cutoff):
-            within = [each for each in QUESTIONS if each in name]  # as in count_parameters
-            is_nearest = difflib.get_close_matches(name, within or QUESTIONS, 1) == [question]
-            if is_nearest and callable(getattr(self.target, name, None)):
-                return name
-        return None
+        return functools.cache(lambda name: signatures.keywords_of(getattr(self.target, name)))
 
     def _answer(self, question: str, /, *arguments: Any, **options: Any) -> Any:
         for keyword in options:
@@ -360,23 +335,6 @@ def _family(config: Any) -> str:
 def _was_built_in_transformers(answer: Any) -> bool:
     """transformers cannot verify its own answer."""
     return isinstance(answer, Mapping) and answer.get("source") == "transformers"
-
-
-def _keywords_of(function: Callable[..., Any]) -> set[str] | None:
-    """None if it takes any."""
-    try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # a compiled function may have no signature
-        return None
-    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else {*parameters}
-
-
-def _parameters_of(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return []
-    return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
 
 
 def in_digits(number: float) -> str:
