@@ -52,7 +52,7 @@ AT_PRODUCTION_SIZE = [
 )
 def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
     """Splitting a sequence over P ranks divides `naive_scores`, and every term that is linear in
-    length, by exactly P."""
+    length, by exactly P. A rank may hold a whole sliding window or recurrent state, or a share."""
     whole = calculator.sequence_bytes(config, tokens, 1)
     doubled = calculator.sequence_bytes(config, 2 * tokens, 1)
     split = calculator.sequence_bytes(config, tokens, degree)
@@ -64,11 +64,14 @@ def test_linear_terms_shrink_by_the_degree(calculator, config, degree, tokens):
         assert whole[term] > 0 or term in absent, f"{term} takes no memory"
         if term == "kv_cache" and not cache_is_linear:
             # One rank may hold a whole window or state, or all the ranks may share it evenly.
+            layers = oracles.cached_layers(config)
+            growing = sum(each.token_bytes(tokens) for each in layers if not each.window)
+            divided = growing / sum(each.bytes(tokens) for each in layers)
             calculator.assert_agrees(
                 split[term],
                 whole[term] // degree,
                 "the unsplit size bounds it at",
-                up_to=whole[term],
+                up_to=whole[term] * (1 - divided + divided / degree),
                 of=term,
             )
             continue

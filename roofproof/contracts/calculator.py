@@ -21,6 +21,7 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.harness.ledger import NO_MODEL, Exemption, Question, Topic
+from roofproof.harness.settings import Example
 from roofproof.properties.strategies.configs import leaves_a_size_out, real_and_drawn_configs
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.figures import PRODUCTION, figures_of, has_figure, size_of
@@ -198,6 +199,14 @@ class CalculatorSubject(Subject):
         """Less those that the target has no keyword for, so that the rest can still be judged."""
         optional = {argument.name for argument in QUESTIONS[question].options}
         return {k: v for k, v in options.items() if k not in optional or self.takes(question, k)}
+
+    def options_left_out(self, example: Example) -> list[str]:
+        if not self.last_question:
+            return []
+        tables = (value for name, value in example.items() if name != "config")
+        names = [*example, *(key for each in tables if isinstance(each, Mapping) for key in each)]
+        taken = self.options_taken(self.last_question, dict.fromkeys(names))
+        return [name for name in names if name not in taken]
 
     def takes(self, question: str, keyword: str) -> bool:
         keywords = self._keywords(question)

@@ -54,6 +54,10 @@ class Subject:
         """A subject may cover nothing that one law draws, and still be sound."""
         return True
 
+    def options_left_out(self, example: Example) -> list[str]:
+        """Those of the example that it was never given, since it does not take them."""
+        return []
+
     def why_skipped(self, needs: Iterable[str]) -> str | None:
         return self.unavailable or next(filter(None, map(self.lacks, needs)), None)
 

@@ -17,7 +17,7 @@ CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers
 FLOPS, WEIGHTS = "prefill_flops_match_torch", "weight_bytes_match_transformers"
 FLOORS, RATIO = "a_pass_takes_the_larger_floor", "ulysses_over_ring_follows_the_heads"
 FIRST, TRAINED = "the_first_arithmetic_prompt_is_the_first", "training_flops_match_torch"
-PEAK = "the_training_peak_is_the_traced_one"
+PEAK, IDLE_KEYS = "the_training_peak_is_the_traced_one", "idle_keys_change_no_answer"
 
 
 def zero():
@@ -67,6 +67,13 @@ def with_an_h200_for_an_h20(right, config, **options):
 
 def within_the_limit(config, tokens):
     return min(tokens, oracles.setting(config, "max_position_embeddings") or tokens)
+
+
+def with_no_split_beside_a_window(right, config, tokens, degree):
+    answer = right(config, tokens, degree)
+    if (oracles.window(config) or tokens) < tokens:
+        return answer | {"kv_cache": right(config, tokens, 1)["kv_cache"]}
+    return answer
 
 
 def with_a_link_in_bits(right, config, *, gpu, **options):
@@ -365,15 +372,17 @@ CALCULATOR_FAULTS = {
         "weight_bytes",
         lambda right, c, bits: right(c, 8) * 0.8 if bits == 6 else right(c, bits),
     ),
-    "the cache stops at the config's limit": fault(
-        "the_cache_grows_past_the_limit",
-        "kv_cache_bytes",
-        lambda right, c, tokens: right(c, within_the_limit(c, tokens)),
+    **{
+        f"{function} stops at the config's limit": fault(
+            IDLE_KEYS, function, lambda right, c, tokens: right(c, within_the_limit(c, tokens))
+        )
+        for function in ("kv_cache_bytes", "prefill_flops")
+    },
+    "AWQ's packed words counted as parameters": scaling(
+        IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32
     ),
-    "a served context stops at the config's limit": fault(
-        "a_served_cache_grows_past_the_limit",
-        "serving_memory",
-        lambda right, c, context, **o: right(c, context=within_the_limit(c, context), **o),
+    "a window's model keeps every layer's cache on each rank": fault(
+        "linear_terms_shrink_by_the_degree", "sequence_bytes", with_no_split_beside_a_window
     ),
     "an 8-bit cache puts the matrices at the FP8 peak": altering(
         "wide_matrices_run_at_their_own_peak",

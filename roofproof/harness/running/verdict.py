@@ -143,6 +143,8 @@ def _failed(run: LawRun, failure: Failure) -> _Verdict:
     if run.law.source and blame == "roofproof":
         reason = f"the law itself, in {run.law.source.reference}, raised {describe(error)}"
     if blame == "subject":
+        if left_out := run.subject.options_left_out(failure.example):
+            reason += f" (asked without {', '.join(left_out)}, which it does not take)"
         reason += _limit_that_was_passed(run, failure)
     if run.failed_on_the_saved_example:
         reason += f" (this example was saved by an earlier run, in {run.folder})"
