@@ -1,5 +1,6 @@
 """Holds `cards_needed` against the same calculator's answers for each split."""
 
+import functools
 from typing import Any
 
 from roofproof.contracts.calculator import CalculatorSubject
@@ -24,33 +25,37 @@ def assert_cards_suffice(calculator: CalculatorSubject, config: Config, workload
         _assert_pooled(got, needed, find_card(workload["gpu"]).nominal_bytes)
         return
 
+    @functools.cache
     def fits(tp: int, pp: int = 1) -> bool:
         return _fits_split(calculator, config, workload, tp, pp)
 
     def fits_on(gpus: int) -> bool:
         return any(fits(tp, gpus // tp) for tp in divisors(gpus))
 
+    def fits_usually(gpus: int) -> bool:
+        return _is_usual(gpus) and _fits_the_usual_split(calculator, config, workload, gpus)
+
     if needed is None:
-        fitting = [gpus for gpus in (1, 2, 4, NODE) if fits(gpus)]
-    elif fits(needed := int(needed)):  # it may have searched over tp alone
-        fewer = {needed // 2} if needed.bit_count() == 1 else {needed - 1, needed // 2}
-        if needed > NODE and _is_usual(needed):
-            fewer = {needed // 2}
-        fitting = [gpus for gpus in fewer - {0} if fits(gpus)]
-    else:
-        if not fits_on(needed):
-            raise ViolationError(f"the workload does not fit on the {needed} GPUs that it needs")
-        if _is_usual(needed):
-            fewer = {needed // 2} if needed.bit_count() == 1 else {needed - NODE, needed // 2}
-            fitting = [
-                gpus
-                for gpus in filter(_is_usual, fewer)
-                if _fits_the_usual_split(calculator, config, workload, gpus)
-            ]
-        else:
-            fitting = [gpus for gpus in (needed - 1, needed // 2) if fits_on(gpus)]
-    if fitting:
-        raise _too_many(needed, min(fitting))
+        if fitting := [gpus for gpus in (1, 2, 4, NODE) if fits(gpus)]:
+            raise _too_many(needed, min(fitting))
+        return
+    needed = int(needed)
+    if not (fits(needed) or fits_on(needed)):
+        raise ViolationError(f"the workload does not fit on the {needed} GPUs that it needs")
+
+    # For each search that could have given that count, the fewer GPUs that it would have taken.
+    half, is_a_power = needed // 2, needed.bit_count() == 1
+    missed = []
+    if fits(needed):  # over tp alone
+        fewer = {half} if is_a_power or _is_usual(needed) else {needed - 1, half}
+        missed.append([gpus for gpus in fewer - {0} if fits(gpus)])
+    if _is_usual(needed) and (fits_usually(needed) or not fits(needed)):  # over whole nodes
+        fewer = {half} if is_a_power else {needed - NODE, half}
+        missed.append([gpus for gpus in fewer - {0} if fits_usually(gpus)])
+    if not missed:  # over every split
+        missed.append([gpus for gpus in (needed - 1, half) if fits_on(gpus)])
+    if all(missed):
+        raise _too_many(needed, min(missed[0]))
 
 
 def _assert_pooled(answer: Any, needed: int | None, nominal: int) -> None:
