@@ -51,7 +51,7 @@ def test_every_gpu_has_its_own_peak(calculator, dtype):
         calculator.assert_agrees(
             got,
             rates[dtype],
-            "the dense rate is",
+            "the dense rate is" if rates[dtype] else "it lacks that type, and its fastest rate is",
             up_to=most,
             within=most / 100,
             of=f"{dtype} on the {card.name}",

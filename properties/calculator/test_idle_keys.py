@@ -30,6 +30,11 @@ CALLS = {
 }
 MAY_READ_THE_FORMAT = ("training_memory", "serving_memory", "pass_times")
 
+UNUSED = [
+    {"num_nextn_predict_layers": 1, "mtp_num_hidden_layers": 1},
+    {"use_mtp": True, "num_mtp_modules": 3, "mtp_transformer_layers": 1},
+    {"pretraining_tp": 4, "query_pre_attn_scalar": 168, "routed_scaling_factor": 2.5},
+]
 STRETCHED = {"factor": 4.0, "original_max_position_embeddings": 8192}
 POSITIONS = [
     {"max_position_embeddings": SHORTER_LIMIT},
@@ -58,10 +63,10 @@ STORAGE = [
     examples=1,
 )
 def test_idle_keys_change_no_answer(calculator, config):
-    """No count depends on RoPE's scaling or limit, on a sliding window that is switched off, or on
-    how the checkpoint is stored, except where a function reads its format. A calculator may raise
-    for such a config."""
-    plain, changes = unquantized(config), []
+    """No count depends on draft layers, on RoPE's scaling or limit, on a sliding window that is
+    switched off, or on how the checkpoint is stored, except where a function reads its format. A
+    calculator may raise for such a config."""
+    plain, changes = unquantized(config), list(UNUSED)
     if oracles.setting(config, "rope_parameters"):
         plain = _with_text_keys(plain, {"max_position_embeddings": 4 * TOKENS})
         changes += POSITIONS

@@ -41,14 +41,15 @@ LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
     config=configs(),
     prompt=any_lengths,
     batch=cases(range(2, 9), range(9, 65), range(65, 4097)),
-    pinned=on_edge_configs(prompt=100, batch=8),
+    pinned=[*on_edge_configs(prompt=100, batch=8), {"config": LLAMA, "prompt": 256, "batch": 1024}],
+    on_a_model=lambda _: [{"prompt": 256, "batch": 1024}, {"prompt": 2**15, "batch": 8}],
     examples=20,
 )
 def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
     """A batch of n multiplies a pass's FLOPs and cache traffic by n, but reads the weights only
     once."""
-    one, many = (
-        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, batch)
+    one, two, many = (
+        calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, 2, batch)
     )
     for name in ("prefill", "decode"):
         want = batch * one[name]["flops"]
@@ -58,6 +59,16 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
         assert one[name]["bytes"] < many[name]["bytes"] < batch * one[name]["bytes"], (
             f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
             f"and {many[name]['bytes']:,} for {batch}"
+        )
+        # A further request adds no more than the second did. With experts it may add less.
+        most = one[name]["bytes"] + (batch - 1) * (two[name]["bytes"] - one[name]["bytes"])
+        calculator.assert_agrees(
+            many[name]["bytes"],
+            two[name]["bytes"] if oracles.has_experts(config) else most,
+            "batches of 1 and 2 give",
+            up_to=most,
+            within=most / 1000 + batch,  # for rounding
+            of=f"the {name}'s bytes",
         )
     if not oracles.has_experts(config):  # whose reads may grow with the tokens
         alone, together = (
@@ -218,20 +229,20 @@ def test_each_option_scales_a_pass_in_every_family(calculator, config, degree, q
                 calculator.assert_within_one_of(
                     got[kind]["flops"],
                     [want],
-                    "without it, its answer gives",
+                    "its answer without that option implies",
                     of=f"the {kind}'s FLOPs with {name}={value}",
                 )
             calculator.assert_within_one_of(
                 got_short[kind]["bytes"],
                 scaling.bytes_of_one_token(config, name, value, short[kind]["bytes"]),
-                "without it, its answer gives",
+                "its answer without that option implies",
                 of=f"the bytes of a one-token {kind} with {name}={value}",
             )
         added = long["decode"]["bytes"] - short["decode"]["bytes"]
         calculator.assert_within_one_of(
             got_long["decode"]["bytes"] - got_short["decode"]["bytes"],
             [scaling.cache_traffic(config, name, value).times(added)],
-            "without it, its answer gives",
+            "its answer without that option implies",
             of=f"the bytes that a long prompt adds to a decode step with {name}={value}",
         )
 

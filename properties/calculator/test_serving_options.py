@@ -208,7 +208,7 @@ def test_an_option_changes_only_its_own_part(calculator, config):
             calculator.assert_within_one_of(
                 got[part],
                 bands,
-                f"without {name} it gives",
+                f"its answer without {name} implies",
                 of=f"the {part} with {name}={options[name]}",
             )
 

@@ -76,6 +76,13 @@ def with_no_split_beside_a_window(right, config, tokens, degree):
     return answer
 
 
+def in_batches_of_256(right, config, batch=1, **options):
+    times = right(config, batch=batch, **options)
+    weights = right(config, gpu=options["gpu"], prompt=1)["decode"]["bytes"]
+    times["decode"]["bytes"] += (batch - 1) // 256 * weights
+    return times
+
+
 def with_a_link_in_bits(right, config, *, gpu, **options):
     card = find_card(gpu)
     return right(config, gpu=card._replace(link_gb_s=card.link_gb_s / 8), **options)
@@ -378,6 +385,12 @@ CALCULATOR_FAULTS = {
         )
         for function in ("kv_cache_bytes", "prefill_flops")
     },
+    "draft layers multiply the FLOPs": scaling(
+        IDLE_KEYS, "training_flops", lambda c: 1 + c.get("num_nextn_predict_layers", 0)
+    ),
+    "the weights are read again for every 256 sequences": fault(
+        "a_batch_shares_its_weights", "pass_times", in_batches_of_256
+    ),
     "AWQ's packed words counted as parameters": scaling(
         IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32
     ),

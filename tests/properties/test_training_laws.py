@@ -81,6 +81,14 @@ def test_a_bug_under_one_method_or_on_many_gpus_is_red_on_a_given_model(change):
     assert_red(judged("training_state_is_the_traced_one", model, training_memory=training_memory))
 
 
+def test_a_global_batch_is_red_on_a_given_model():
+    def training_memory(config, *, batch, gpus=1, **step):
+        return impl.training_memory(config, batch=max(1, batch // gpus), gpus=gpus, **step)
+
+    law, model = "the_sharded_peak_is_the_traced_one", preset("llama-3.2-1b")
+    assert_red(judged(law, model, training_memory=training_memory))
+
+
 def nightly(*values):
     return pytest.param(*values, marks=pytest.mark.nightly)
 
