@@ -134,7 +134,7 @@ def steps_with_many_options() -> Iterator[Drawn]:
         switches = {"checkpointing": False, "fused_ce": True, "grad_accum_buffer": True}
         yield _step(method, 1, 1024, rank=512, optimizer="adamw_8bit", **switches)
     yield _step("lora", 16, 512, precision="mixed", keep_logits=True, eager_attention=True)
-    yield _step("lora", 8, 1024, rank=256, gpus=16, sharding="fsdp")
+    yield _step("lora", 8, 4096, rank=256, gpus=16, sharding="fsdp")
     yield _step("full", 4, 1024, gpus=64, sharding="fsdp", precision="mixed")
 
 

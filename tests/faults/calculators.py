@@ -386,7 +386,7 @@ CALCULATOR_FAULTS = {
         for function in ("kv_cache_bytes", "prefill_flops")
     },
     "draft layers multiply the FLOPs": scaling(
-        IDLE_KEYS, "training_flops", lambda c: 1 + c.get("num_nextn_predict_layers", 0)
+        IDLE_KEYS, "training_flops", lambda c, _: 1 + c.get("num_nextn_predict_layers", 0)
     ),
     "the weights are read again for every 256 sequences": fault(
         "a_batch_shares_its_weights", "pass_times", in_batches_of_256
