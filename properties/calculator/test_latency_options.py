@@ -56,9 +56,13 @@ def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
         calculator.assert_agrees(
             many[name]["flops"], want, f"{batch} requests do", of=f"the {name}'s FLOPs"
         )
-        assert one[name]["bytes"] < many[name]["bytes"] < batch * one[name]["bytes"], (
+        # A prefill's bytes may leave out the cache that it writes, and so not grow.
+        assert one[name]["bytes"] <= many[name]["bytes"] < batch * one[name]["bytes"], (
             f"the {name} moves {one[name]['bytes']:,} bytes for one request, "
             f"and {many[name]['bytes']:,} for {batch}"
+        )
+        assert name == "prefill" or one[name]["bytes"] < many[name]["bytes"], (
+            f"the decode step moves no more bytes for {batch} requests than for one"
         )
         # A further request adds no more than the second did. With experts it may add less.
         most = one[name]["bytes"] + (batch - 1) * (two[name]["bytes"] - one[name]["bytes"])

@@ -51,7 +51,7 @@ def test_the_link_adds_at_most_its_all_reduces(calculator, config):
     times = functools.partial(asked_under_a_split, calculator.pass_times, config, gpu=card.name)
     answers = {tp: unless_declined(times, prompt=PROMPT, tp=tp) for tp in (2, 8)}
     require(any(answers.values()), "that split cannot run")
-    calculator.has_no_oracle("pass_times", "only GPUs show a link's time", ["tp"], ["seconds"])
+    calculator.has_no_oracle("pass_times", "only GPUs show it", ["tp"], ["link time"])
     for tp, answer in answers.items():
         for name, tokens in (("prefill", PROMPT), ("decode", 1)) if answer else ():
             got = answer[name]

@@ -353,10 +353,16 @@ def _assert_stages_combine(calculator, config, options, workload):
         serve_under_a_split(calculator, config, **workload, **given)["bytes"]
         for given in (unstaged, unstaged | formats, split, split | formats)
     )
-    for part in ("weights", "kv_cache"):
+    # What lies outside the layers, such as a table of positions, is on one stage or on none.
+    outside = oracles.parameters(config) - sum(layers) - oracles.table_parameters(config)
+    for part, undivided in (("weights", 2 * outside), ("kv_cache", 0)):
         want = plain_stage[part] - (plain[part] - stored[part]) / pp
         calculator.assert_agrees(
-            stage[part], want, "the formats and pp apart give", within=want / 100, of=f"the {part}"
+            stage[part],
+            want,
+            "the formats and pp apart give",
+            within=want / 100 + undivided,
+            of=f"the {part}",
         )
 
 

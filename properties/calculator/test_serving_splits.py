@@ -115,19 +115,28 @@ def test_stages_share_the_layers(calculator, config, stages):
         room = room_for_windows(calculator, config) + 1  # a share may be rounded to a byte
         if follows_vllm(answer) and vllm_bounds.is_sparse_latent(config):
             room += got["kv_cache"] / 25  # an indexer's keys are narrower than transformers'
-        shares = (stage.cache * whole["kv_cache"] for stage in possible)
+        weights = {
+            stage: Band(0.995, 1.005).times(2 * stage.weights).widened_by(beyond)
+            for stage in possible
+        }
+        calculator.assert_within_one_of(
+            got["weights"],
+            weights.values(),
+            "a stage's tensors take",
+            of=f"the weights with pp={pp}",
+        )
+        # Less than an even share is the cache of one particular stage, which has its own weights.
+        nearest = min(band.distance_to(got["weights"]) for band in weights.values())
+        shares = (
+            stage.cache * whole["kv_cache"]
+            for stage, band in weights.items()
+            if stage.cache >= 0.999 / pp or band.distance_to(got["weights"]) == nearest
+        )
         calculator.assert_within_one_of(
             got["kv_cache"],
             [Band(share - room, share + room) for share in shares],
             "a stage's layers hold",
             of=f"the cache with pp={pp}",
-        )
-        bands = (Band(0.995, 1.005).times(2 * stage.weights) for stage in possible)
-        calculator.assert_within_one_of(
-            got["weights"],
-            [band.widened_by(beyond) for band in bands],
-            "a stage's tensors take",
-            of=f"the weights with pp={pp}",
         )
 
 

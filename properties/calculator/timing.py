@@ -11,7 +11,7 @@ from roofproof.properties.strategies.workloads import FORMAT_BITS
 from roofproof.spec.cards import Card
 
 PASSES = ("prefill", "decode")
-_NARROWEST_SPEEDUP = 8  # no data sheet's dense 4-bit peak is more times its bf16 peak
+_WITH_INT4 = ("turing", "ampere", "ampere-rtx", "ada")  # at twice their INT8 rate
 
 
 def require_keys(answer: CheckedDict, *keys: str) -> None:
@@ -56,11 +56,13 @@ def _fastest_peak(card: Card, options: Mapping[str, Any]) -> float:
     """Attention over a narrow cache may run at that width, whatever the weights are."""
     weights = options.get("bits") or FORMAT_BITS.get(options.get("quant", ""), 16)
     narrowest = min(weights, options.get("kv_bits", 16))
+    if narrowest > 8:
+        return card.peak_flops
+    int8 = card.int8_tops or 2 * card.bf16_tflops
+    rates = [card.fp8_tflops or 0, int8]
     if narrowest < 8:
-        return _NARROWEST_SPEEDUP * card.peak_flops
-    if narrowest == 8:
-        return 1e12 * max(card.fp8_tflops or 0, card.int8_tops or 2 * card.bf16_tflops)
-    return card.peak_flops
+        rates += [card.fp4_tflops or 0, 2 * int8 if card.architecture in _WITH_INT4 else 0]
+    return 1e12 * max(rates)
 
 
 def _assert_pass_follows(

@@ -83,6 +83,18 @@ def in_batches_of_256(right, config, batch=1, **options):
     return times
 
 
+def with_fp4_on_every_gpu(right, config, *, gpu, **options):
+    card = find_card(gpu)
+    return right(config, gpu=card._replace(fp4_tflops=4 * card.bf16_tflops), **options)
+
+
+def without_the_spare_layers(right, config, pp=1, **options):
+    answer, layers = right(config, **options), oracles.text_config(config).num_hidden_layers
+    answer["bytes"]["weights"] /= pp
+    answer["bytes"]["kv_cache"] *= layers // pp / layers
+    return answer
+
+
 def with_a_link_in_bits(right, config, *, gpu, **options):
     card = find_card(gpu)
     return right(config, gpu=card._replace(link_gb_s=card.link_gb_s / 8), **options)
@@ -390,6 +402,12 @@ CALCULATOR_FAULTS = {
     ),
     "the weights are read again for every 256 sequences": fault(
         "a_batch_shares_its_weights", "pass_times", in_batches_of_256
+    ),
+    "4-bit weights run at four times the bf16 peak on any GPU": fault(
+        "every_gpu_has_its_own_roofline", "pass_times", with_fp4_on_every_gpu
+    ),
+    "the layers that pp leaves over have no cache": fault(
+        "stages_share_the_layers", "serving_memory", without_the_spare_layers
     ),
     "AWQ's packed words counted as parameters": scaling(
         IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32
