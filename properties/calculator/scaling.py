@@ -35,8 +35,9 @@ def bytes_of_one_token(config: Config, option: str, value: Any, plain: float) ->
         replicated = 2 * tensors.replicated_at_most(config, value)
         yield _ROUNDING.times(plain / value).widened_by(replicated + state)
     elif option == "batch":
+        each_request = 2 * state + plain / 100  # with its activations and one token's cache
         for more in _bytes_of_more_experts(config, value):
-            yield _ROUNDING.times(plain + more).widened_by(2 * (value - 1) * state)
+            yield _ROUNDING.times(plain + more).widened_by((value - 1) * each_request)
     else:
         yield _quantized(config, FORMAT_BITS.get(value, value), option == "quant", plain)
     if value == "mxfp4":  # which may be for the experts alone, of which a prefill may read all

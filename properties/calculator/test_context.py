@@ -273,4 +273,4 @@ def _assert_ratio(calculator, config, tokens, degree, ratio):
     ring = calculator.ring_bytes(config, tokens, degree)
     assert (ring > 0) == (degree > 1), f"Ring sends {ring:,} bytes at degree {degree}"
     ulysses = _ulysses_bytes(calculator, config, tokens, degree)
-    calculator.assert_agrees(ulysses, ratio * ring, f"{ratio:.4g} times its Ring is")
+    calculator.assert_agrees(ulysses, ratio * ring, f"{ratio:.4g} times its ring_bytes is")

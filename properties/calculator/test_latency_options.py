@@ -207,7 +207,7 @@ def test_pass_options_combine(calculator, config, prompt, options):
 def test_each_option_scales_a_pass_in_every_family(calculator, config, degree, quant):
     """A batch multiplies FLOPs and cache traffic, tp divides all but what a rank replicates, a
     weight format shrinks the layers' weights, and kv_bits the cache. None changes anything else."""
-    tried = [{"batch": 2}, {"batch": 3}, {"bits": 8}, {"bits": 4}, {"kv_bits": 8}]
+    tried = [{"batch": 2}, {"batch": 3}, {"batch": 64}, {"bits": 8}, {"bits": 4}, {"kv_bits": 8}]
     tried += [{"quant": "fp8"}, {"quant": quant}, *UNUSUAL]
     tried += [{"tp": tp} for tp in sorted({2, degree} - {1})]
     tried = [each for each in tried if calculator.options_taken("pass_times", each)]

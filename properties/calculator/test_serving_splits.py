@@ -26,6 +26,7 @@ from roofproof.spec.presets import preset
 
 TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
 TOKENS = 8192  # past the usual windows
+CHATS = 13  # which no number of replicas divides
 LONG_SEQUENCE = ONE_SEQUENCE | {"context": TOKENS}
 
 
@@ -151,7 +152,7 @@ def test_stages_share_the_layers(calculator, config, stages):
 def test_replicas_and_experts_are_split_whole(calculator, config):
     """Under dp, a GPU holds its share of the sequences or all of them, and its share of the
     experts' weights or all of them. With ep, it holds its share of the experts, rounded up."""
-    config, workload = unquantized(config), ONE_SEQUENCE | {"chats": 48}
+    config, workload = unquantized(config), ONE_SEQUENCE | {"chats": CHATS}
     tried = _replica_splits(calculator)
     require(tried, "it takes no dp, and no ep beside tp or dp")
     for split, without in tried:
@@ -165,8 +166,8 @@ def test_replicas_and_experts_are_split_whole(calculator, config):
         if not (before and after):
             continue
         words = ", ".join(f"{name}={value}" for name, value in split.items())
-        cache = before["bytes"]["kv_cache"]
-        caches = {cache, cache / split.get("dp", 1)}
+        cache, replicas = before["bytes"]["kv_cache"], split.get("dp", 1)
+        caches = {cache, cache / replicas, cache / CHATS * -(-CHATS // replicas)}
         calculator.assert_within_one_of(
             after["bytes"]["kv_cache"],
             [Band(size, size) for size in caches],

@@ -13,6 +13,7 @@ _FAMILY_SIZES = {
     "intermediate_size_mlp": _PRODUCTION_WIDTHS,
     "moe_shared_expert_intermediate_size": _PRODUCTION_WIDTHS,
     **dict.fromkeys(("num_experts_per_tok", "top_k_experts"), just(2)),
+    "n_routed_experts": just(15, 16),
     "moe_hidden_size": just(2048, 4096),
     "moe_latent_size": just(1024, 2048),
     **dict.fromkeys(("sliding_window", "attention_chunk_size"), _REAL_WINDOWS),

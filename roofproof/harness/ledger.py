@@ -64,7 +64,7 @@ class Answers:
     declined_options: set[str] = field(default_factory=set)  # or refused
     answered_configs: set[int] = field(default_factory=set)
     declined_configs: set[int] = field(default_factory=set)
-    why_declined: str = ""
+    why_declined: list[str] = field(default_factory=list)  # each reason once
     why_unjudged: str = ""  # as a law with an oracle gave it
     unjudged_figures: dict[str, str] = field(default_factory=dict)  # each with the reason
     is_excused: bool = False  # a known failure excused a wrong answer
@@ -79,7 +79,7 @@ class Answers:
         self.declined_options |= other.declined_options
         self.answered_configs |= other.answered_configs
         self.declined_configs |= other.declined_configs
-        self.why_declined = self.why_declined or other.why_declined
+        self.why_declined += [why for why in other.why_declined if why not in self.why_declined]
         self.why_unjudged = self.why_unjudged or other.why_unjudged
         self.unjudged_figures |= other.unjudged_figures
         self.is_excused |= other.is_excused
@@ -108,7 +108,8 @@ class Ledger:
         answers.declined_options.update(question.options)
         if not covers_the_model:
             answers.declined_configs.add(question.config)
-            answers.why_declined = answers.why_declined or reason
+            if reason and reason not in answers.why_declined:
+                answers.why_declined.append(reason)
 
     def record_comparison(self, question: Question, figure: str, oracle: str) -> None:
         options, size = question.options, question.size

@@ -95,6 +95,14 @@ def without_the_spare_layers(right, config, pp=1, **options):
     return answer
 
 
+def with_no_end_of_experts(right, config, batch=1, **options):
+    """Only in a large batch, so that no small one shows it."""
+    times = right(config, batch=batch, **options)
+    if batch > 8 and oracles.has_experts(config):
+        times["decode"]["bytes"] += 8 * oracles.parameters(config)
+    return times
+
+
 def with_a_link_in_bits(right, config, *, gpu, **options):
     card = find_card(gpu)
     return right(config, gpu=card._replace(link_gb_s=card.link_gb_s / 8), **options)
@@ -408,6 +416,14 @@ CALCULATOR_FAULTS = {
     ),
     "the layers that pp leaves over have no cache": fault(
         "stages_share_the_layers", "serving_memory", without_the_spare_layers
+    ),
+    "a replica's share of the sequences is rounded down": fault(
+        "replicas_and_experts_are_split_whole",
+        "serving_memory",
+        lambda right, c, chats, dp=1, **o: right(c, chats=max(dp, chats - chats % dp), dp=dp, **o),
+    ),
+    "a batch reads more experts than there are": fault(
+        "each_option_scales_a_pass_in_every_family", "pass_times", with_no_end_of_experts
     ),
     "AWQ's packed words counted as parameters": scaling(
         IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32

@@ -25,6 +25,7 @@ from roofproof.spec.figures import WHOLE_ANSWER, figures_of
 from roofproof.spec.schema import QUESTIONS
 
 _NO_LAW = "no law compares it closely with an oracle there"
+_MOST_REASONS = 3
 _TOY_SIZES = "it was compared only below production size"
 
 
@@ -99,7 +100,7 @@ class _FunctionReader:
             declined = answers.declined_configs - answers.answered_configs
             if declined:
                 share = len(declined) / len(declined | answers.answered_configs)
-                yield Decline(topic, share, answers.why_declined)
+                yield Decline(topic, share, " / ".join(answers.why_declined[:_MOST_REASONS]))
 
     def holes(self) -> Iterator[Hole]:
         judged = []
