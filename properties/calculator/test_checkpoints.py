@@ -51,6 +51,19 @@ def test_a_checkpoint_is_read_in_its_format(calculator, config):
     _assert_in_its_format(calculator, config, "pass_times", "decode.bytes", read)
 
 
+@law(needs="pass_times(bits)", repeats="each_option_halves_its_part_of_a_step", **CHECKPOINTS)
+def test_bits_take_the_place_of_a_checkpoints_format(calculator, config):
+    """With `bits`, a decode step reads the same bytes whatever format the config describes."""
+    require(description_of(config), "it describes no format")
+    for bits in (8, 4, 16):
+        want, got = (
+            calculator.pass_times(each, gpu="h100", prompt=1, bits=bits)["decode"]["bytes"]
+            for each in (unquantized(config), config)
+        )
+        of = f"decode.bytes with bits={bits}"
+        calculator.assert_agrees(got, want, "with no format it gives", within=want / 100, of=of)
+
+
 def _assert_in_its_format(calculator, config, question, figure, size_of):
     described, plain = description_of(config), unquantized(config)
     require(described, "it describes no format")

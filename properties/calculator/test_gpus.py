@@ -75,13 +75,15 @@ def test_every_gpu_offers_its_own_memory(calculator, config):
 @law(needs="pass_times", repeats="a_pass_takes_the_larger_floor", **ON_A_MODEL)
 def test_every_gpu_has_its_own_roofline(calculator, config):
     """For each GPU that it knows, a pass takes the time that this GPU's peak and bandwidth give,
-    with 16-bit weights and with narrower ones."""
+    with narrower weights too, and with a batch so large that decoding is bound by arithmetic."""
     ask = functools.partial(calculator.pass_times, unquantized(config), prompt=4096)
     for card, times in on_each_known_gpu(ask):
         assert_times_follow(calculator, times, card, {})
         for stored in ({"bits": 8}, {"bits": 4}, {"quant": "fp8"}, {"quant": "nvfp4"}):
             if narrower := unless_it_raises(ask, gpu=card.name, **stored):
                 assert_times_follow(calculator, narrower, card, stored)
+        if batched := unless_it_raises(ask, gpu=card.name, prompt=16, batch=2048):
+            assert_times_follow(calculator, batched, card, {})
 
 
 @law(

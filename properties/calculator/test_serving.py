@@ -33,6 +33,15 @@ from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 from roofproof.spec.questions import SERVING_PARTS
 
+LLAMA_3_ROPE = {
+    "rope_scaling": {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    }
+}
 WORKLOADS = {
     "config": configs(),
     "gpu": gpus,
@@ -42,6 +51,7 @@ WORKLOADS = {
     "pinned": [
         *on_edge_configs(gpu="h100", context=1000, chats=3),
         {"config": preset("llama-3.1-8b"), "gpu": "rtx-4090", "context": 32768, "chats": 8},
+        {"config": preset("llama-3.1-8b") | LLAMA_3_ROPE, "gpu": "h100", "context": 1, "chats": 1},
         {"config": preset("llama-3.1-70b"), "gpu": "h100", "context": 8192, "chats": 1},
         {"config": preset("llama-3.1-405b"), "gpu": "h200", "context": 131072, "chats": 4},
     ],
@@ -117,7 +127,7 @@ def test_the_longest_context_does_fit(calculator, config, **workload):
             most, config, lambda n: _fits(calculator, config, workload | {"context": n})
         ):
             return
-    assert not beyond["fits"], f"one token more than the context of {most:,} fits too"
+    assert not beyond["fits"], f"max_context is {most:,}, but one token more fits too"
 
 
 @law(authority="mathematics", needs="serving_memory", **WORKLOADS)

@@ -1,6 +1,7 @@
 """Fine-tuning memory."""
 
 import itertools
+import math
 
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
@@ -9,6 +10,7 @@ from roofproof.properties import oracles
 from roofproof.properties.calculator.adapters import DEFAULT_RANK, assert_adapters
 from roofproof.properties.calculator.serving import require_a_wide_dense_model
 from roofproof.properties.calculator.steps import follows_peft
+from roofproof.properties.oracles.weights import inventory
 from roofproof.properties.strategies.configs import COMMON, configs
 from roofproof.properties.strategies.edges import PLAIN, on_edge_configs
 from roofproof.properties.strategies.production import production_configs
@@ -240,6 +242,7 @@ def test_overhead_is_added_as_given(calculator, config, recipe, overhead):
     )
 
 
+GPU_COUNTS = (4, 6, 24, 512)
 SPLIT_STEP = {
     "config": configs(*COMMON, shapes=PRODUCTION),
     "ranks": cases([2], [4], [8]),
@@ -252,7 +255,11 @@ SPLIT_STEP["pinned"] = [{"config": preset("llama-3.1-8b"), "ranks": 4}]
     authority="mathematics",
     needs=["training_memory(gpus)", "training_memory(sharding)"],
     repeats="the_sharded_peak_is_the_traced_one",
-    **SPLIT_STEP,
+    config=SPLIT_STEP["config"],
+    ranks=cases([2, 4, 8], [3, 6, 7], range(9, 1025)),
+    pinned=[{"config": preset("llama-3.1-8b"), "ranks": ranks} for ranks in GPU_COUNTS],
+    on_a_model=lambda _: [{"ranks": ranks} for ranks in GPU_COUNTS],
+    examples=4,
 )
 def test_fsdp_divides_the_state(calculator, config, ranks):
     """In full fine-tuning on n GPUs, each holds 1/n of `state_bytes` under FSDP, and all of it
@@ -260,6 +267,8 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
     require_a_wide_dense_model(config)
     step = {"method": "full", "batch": 1, "seq_len": 16}
     whole = calculator.training_memory(config, **step)["state_bytes"]
+    # FSDP pads a tensor's rows to a multiple of the GPUs. A parameter's state is at most 16 bytes.
+    padding = 16 * sum(math.prod(shape[1:]) for shape in inventory(config).shapes.values())
     # DDP may count its buckets of gradients as state: at most one more part in four.
     for sharding, least, most in (
         ("fsdp", whole / ranks, whole / ranks),
@@ -271,7 +280,7 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
             least,
             "one GPU's state gives",
             up_to=most,
-            within=least / 100,
+            within=least / 100 + padding,
             of=f"the state under {sharding}",
         )
 

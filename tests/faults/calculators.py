@@ -103,6 +103,13 @@ def with_no_end_of_experts(right, config, batch=1, **options):
     return times
 
 
+def with_decode_bound_by_memory(right, config, *, gpu, **options):
+    times = right(config, gpu=gpu, **options)
+    if times["decode"]["bound"] == "arithmetic" and options.get("batch", 1) > 1:
+        times["decode"]["seconds"] = times["decode"]["bytes"] / find_card(gpu).bandwidth
+    return times
+
+
 def with_a_link_in_bits(right, config, *, gpu, **options):
     card = find_card(gpu)
     return right(config, gpu=card._replace(link_gb_s=card.link_gb_s / 8), **options)
@@ -424,6 +431,14 @@ CALCULATOR_FAULTS = {
     ),
     "a batch reads more experts than there are": fault(
         "each_option_scales_a_pass_in_every_family", "pass_times", with_no_end_of_experts
+    ),
+    "a decode step is always bound by memory": fault(
+        "every_gpu_has_its_own_roofline", "pass_times", with_decode_bound_by_memory
+    ),
+    "FSDP shards over a power of two": fault(
+        "fsdp_divides_the_state",
+        "training_memory",
+        lambda right, c, gpus=1, **o: right(c, gpus=2 ** int(math.log2(gpus)), **o),
     ),
     "AWQ's packed words counted as parameters": scaling(
         IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32

@@ -52,6 +52,13 @@ ROW_FAULTS = {
             ("a_checkpoint_is_read_in_its_format", "pass_times"),
         )
     },
+    "the checkpoint's format overrides bits": fault(
+        "bits_take_the_place_of_a_checkpoints_format",
+        "pass_times",
+        lambda right, c, bits, **o: right(
+            c, bits=None if "quantization_config" in c else bits, **o
+        ),
+    ),
     "every described format is FP8": misreading(
         "a_described_format_saves_its_bytes", "serving_memory", quantization_config=in_fp8
     ),
