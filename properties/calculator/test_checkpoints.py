@@ -43,7 +43,8 @@ def test_a_checkpoint_is_served_in_its_format(calculator, config):
 
 @law(needs="pass_times", repeats="decode_reads_and_multiplies_each_weight_once", **CHECKPOINTS)
 def test_a_checkpoint_is_read_in_its_format(calculator, config):
-    """The same holds for the weights that a decode step reads."""
+    """With no `bits` or `quant`, a decode step reads the weights in the format of
+    `quantization_config`. A calculator may ignore that key, but not in a model that you give."""
 
     def read(config):
         return calculator.pass_times(config, gpu="h100", prompt=1)["decode"]["bytes"]

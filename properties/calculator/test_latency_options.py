@@ -48,6 +48,7 @@ LLAMA = preset("llama-3.1-8b") | {"num_hidden_layers": 4}
 def test_a_batch_shares_its_weights(calculator, config, prompt, batch):
     """A batch of n multiplies a pass's FLOPs and cache traffic by n, but reads the weights only
     once."""
+    batch = max(2, batch)  # a saved example may have a batch of one
     one, two, many = (
         calculator.pass_times(config, gpu="h100", prompt=prompt, batch=n) for n in (1, 2, batch)
     )

@@ -151,8 +151,8 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
     examples=4,
 )
 def test_the_cards_needed_suffice_when_they_are_full(calculator, config, options):
-    """The same holds under any format and utilization, for the most sequences that 1, 4 or 16 GPUs
-    hold, and for one more."""
+    """`cards_needed` GPUs suffice, and fewer do not, under any format and utilization. It is tried
+    for the most sequences that 1, 4 or 16 GPUs hold, and for one more."""
     options = {name: value for name, value in options.items() if name not in SPLITS}
     workload = calculator.options_taken("serving_memory", ONE_SEQUENCE | options)
     config = unquantized(config)
