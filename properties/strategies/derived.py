@@ -11,7 +11,6 @@ from typing import Any
 
 from roofproof.harness.errors import NoOracleError
 from roofproof.harness.sampling.cases import Choose, singly
-from roofproof.properties.oracles.forward import can_run
 from roofproof.properties.strategies.keys import Drawn
 
 _SIZE = re.compile(r"size|dim|head|expert|rank|window|chunk|state|^d_|^n_(embd|inner)|expand")
@@ -42,7 +41,7 @@ def config(choose: Choose, family: str, variant: int | None = None) -> Drawn:
         first = choose(range(len(values)))
         if name is not None:
             changed = [drawn | {name: value} for value in values[first:] + values[:first]]
-            drawn = next(filter(can_run, changed), drawn)
+            drawn = next(filter(_can_run, changed), drawn)
     return drawn
 
 
@@ -55,6 +54,12 @@ def base_config(family: str) -> Drawn:
     return base
 
 
+def _can_run(config: Drawn) -> bool:
+    from roofproof.properties.oracles.forward import can_run  # slow: it imports torch
+
+    return can_run(config)
+
+
 @functools.cache
 def _base(family: str) -> Drawn | None:
     kind, plain = _config_class(family), Drawn(model_type=family)
@@ -64,7 +69,7 @@ def _base(family: str) -> Drawn | None:
         depth = _depth_key(kind)
         shallow = [plain | {depth: n} for n in _DEPTHS if depth in fields]
         for candidate in [*shallow, plain]:
-            if can_run(candidate):
+            if _can_run(candidate):
                 return candidate
     return None
 
