@@ -87,8 +87,8 @@ def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
                 family = [process, *process.children(recursive=True)] if poll % 20 == 0 else []
                 most = max(most, sum(each.memory_full_info().pss for each in family))
             time.sleep(0.05)
-    refuted = arguments[0] == "explore" and process.returncode == 1
-    if process.returncode and not refuted:
+    is_refuted_or_has_a_gap = arguments[0] == "explore" and process.returncode == 1
+    if process.returncode and not is_refuted_or_has_a_gap:
         sys.exit(f"`roofproof {' '.join(arguments)}` failed, so its time means nothing")
     cpu = speedup.children_cpu_seconds() - before
     return Cost(time.perf_counter() - started, cpu, most / 1e9)
@@ -144,7 +144,9 @@ def figures(models: str | None) -> Iterator[Figure]:
 def figures_on(models: str) -> Iterator[Figure]:
     folder = ("--model", str(Path(models).resolve()))
     law, on = "cache_matches_transformers", f"on {len(load_configs(models))} real configs"
-    yield Figure(f"`{law}` {on}", cost_of("check", *folder, "--law", law).cpu_seconds, "CPU s", 60)
+    accepted = ("--known-failures", str(releases.ROOT / ".ci" / "real-configs.toml"))
+    cost = cost_of("check", *folder, *accepted, "--law", law)
+    yield Figure(f"`{law}` {on}", cost.cpu_seconds, "CPU s", 60)
     for arguments in (("kv_cache_bytes < 10 * GB",), (_FITS, "--set", "tokens=32k"), (_FITS,)):
         seconds = cost_of("explore", *arguments, *folder).seconds
         yield Figure(f"`explore {shlex.join(arguments)}` {on}", seconds, "s", 15)
