@@ -5,7 +5,14 @@ from typing import Any
 
 from roofproof.contracts.calculator import CalculatorSubject
 from roofproof.harness.errors import ViolationError
-from roofproof.properties.calculator.serving import is_clamped, offered_bytes, serve, served_split
+from roofproof.properties import oracles
+from roofproof.properties.calculator.serving import (
+    is_clamped,
+    offered_bytes,
+    serve,
+    served_split,
+    unless_it_raises,
+)
 from roofproof.properties.strategies.workloads import divisors
 from roofproof.spec.cards import find_card
 from roofproof.spec.questions import Config
@@ -14,6 +21,7 @@ from roofproof.text import counted
 Workload = dict[str, Any]
 
 NODE = 8  # GPUs
+_REPLICAS = 4
 
 
 def assert_cards_suffice(calculator: CalculatorSubject, config: Config, workload: Workload) -> None:
@@ -41,7 +49,10 @@ def assert_cards_suffice(calculator: CalculatorSubject, config: Config, workload
         return
     needed = int(needed)
     if not (fits(needed) or fits_on(needed)):
-        raise ViolationError(f"the workload does not fit on the {needed} GPUs that it needs")
+        splits = "tp" if calculator.lacks("serving_memory(pp)") else "tp and pp"
+        raise ViolationError(
+            f"the workload does not fit on the {needed} GPUs that it needs, under any {splits}"
+        )
 
     # For each search that could have given that count, the fewer GPUs that it would have taken.
     half, is_a_power = needed // 2, needed.bit_count() == 1
@@ -56,6 +67,29 @@ def assert_cards_suffice(calculator: CalculatorSubject, config: Config, workload
         missed.append([gpus for gpus in (needed - 1, half) if fits_on(gpus)])
     if all(missed):
         raise _too_many(needed, min(missed[0]))
+
+
+def assert_replicas_are_counted(
+    calculator: CalculatorSubject, config: Config, workload: Workload
+) -> None:
+    """Under `dp`, it counts every replica's GPUs, or ignores `dp` as it does the other splits."""
+    if calculator.lacks("serving_memory(dp)") or oracles.has_experts(config):
+        return  # replicas may share their experts
+    everyone = workload | {"chats": _REPLICAS * workload["chats"]}
+    answer = unless_it_raises(serve, calculator, config, **everyone, dp=_REPLICAS)
+    got = answer["cards_needed"] if answer else None
+    one, unsplit = (serve(calculator, config, **w)["cards_needed"] for w in (workload, everyone))
+    if not (got and one) or got == unsplit:
+        return
+    least = _REPLICAS * one
+    if got < least:
+        raise ViolationError(
+            f"{everyone['chats']:,} sequences with dp={_REPLICAS} are said to need "
+            f"{counted(got, 'GPU')}, but each replica's share needs {one}"
+        )
+    # A replica may have more overhead than a lone server, so more GPUs are not wrong as such.
+    if got > least and _fits_split(calculator, config, everyone | {"dp": _REPLICAS}, int(one), 1):
+        raise _too_many(got, least)
 
 
 def _assert_pooled(answer: Any, needed: int | None, nominal: int) -> None:

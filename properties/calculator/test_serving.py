@@ -3,7 +3,10 @@
 from roofproof.harness.declaring.law import law
 from roofproof.properties import oracles
 from roofproof.properties.calculator import tensors
-from roofproof.properties.calculator.cards_needed import assert_cards_suffice
+from roofproof.properties.calculator.cards_needed import (
+    assert_cards_suffice,
+    assert_replicas_are_counted,
+)
 from roofproof.properties.calculator.serving import (
     ONE_SEQUENCE,
     SPLITS,
@@ -152,7 +155,8 @@ def test_the_cards_needed_suffice(calculator, config, **workload):
 )
 def test_the_cards_needed_suffice_when_they_are_full(calculator, config, options):
     """`cards_needed` GPUs suffice, and fewer do not, under any format and utilization. It is tried
-    for the most sequences that 1, 4 or 16 GPUs hold, and for one more."""
+    for the most sequences that 1, 4 or 16 GPUs hold, and for one more. Under `dp`, it covers the
+    sequences of every replica."""
     options = {name: value for name, value in options.items() if name not in SPLITS}
     workload = calculator.options_taken("serving_memory", ONE_SEQUENCE | options)
     config = unquantized(config)
@@ -161,6 +165,7 @@ def test_the_cards_needed_suffice_when_they_are_full(calculator, config, options
             most = int(answer["chats_that_fit"])
             for chats in {most, most + 1} - {0}:
                 assert_cards_suffice(calculator, config, workload | {"chats": chats})
+                assert_replicas_are_counted(calculator, config, workload | {"chats": chats})
 
 
 @law(

@@ -31,6 +31,7 @@ from roofproof.properties.calculator.serving import (
 )
 from roofproof.properties.oracles.models import unquantized
 from roofproof.properties.strategies.configs import COMMON, configs
+from roofproof.properties.strategies.deployments import WITH_AN_FP8_CACHE
 from roofproof.properties.strategies.edges import on_edge_configs
 from roofproof.properties.strategies.shapes import PRODUCTION
 from roofproof.properties.strategies.workloads import (
@@ -55,7 +56,10 @@ TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
     oracle=PLAIN_ANSWER,
     needs="serving_memory(kv_bits)",
     config=configs(),
-    pinned=on_edge_configs(),
+    pinned=[
+        *on_edge_configs(),
+        {"config": TWO_LAYERS | {"quantization_config": WITH_AN_FP8_CACHE}},
+    ],
     examples=10,
 )
 def test_an_fp8_cache_takes_half(calculator, config):
@@ -65,7 +69,10 @@ def test_an_fp8_cache_takes_half(calculator, config):
     wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
     plain = serve(calculator, unquantized(config), **ONE_SEQUENCE)["bytes"]["kv_cache"]
     calculator.assert_agrees(
-        wide["bytes"]["kv_cache"], plain, "without kv_bits it gives", of="the 16-bit cache"
+        wide["bytes"]["kv_cache"],
+        plain,
+        "with no kv_bits and no quantization_config it gives",
+        of="the 16-bit cache",
     )
     got, state = narrow["bytes"]["kv_cache"], 0
     if follows_vllm(narrow) and vllm_bounds.is_sparse_latent(config):

@@ -1,5 +1,6 @@
 """Fine-tuning memory."""
 
+import functools
 import itertools
 import math
 
@@ -8,7 +9,7 @@ from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases
 from roofproof.properties import oracles
 from roofproof.properties.calculator.adapters import DEFAULT_RANK, assert_adapters
-from roofproof.properties.calculator.serving import require_a_wide_dense_model
+from roofproof.properties.calculator.serving import require_a_wide_dense_model, unless_it_raises
 from roofproof.properties.calculator.steps import follows_peft
 from roofproof.properties.oracles.weights import inventory
 from roofproof.properties.strategies.configs import COMMON, configs
@@ -20,6 +21,7 @@ from roofproof.properties.strategies.workloads import ranks
 from roofproof.spec.cards import find_card
 from roofproof.spec.presets import preset
 from roofproof.spec.questions import METHODS, STATE_BUCKETS, TRAINING_BUCKETS
+from roofproof.spec.recipe import OPTIMIZERS
 
 MATRICES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 TARGETS = [",".join(each) for n in range(2, 8) for each in itertools.combinations(MATRICES, n)]
@@ -100,7 +102,10 @@ def test_the_largest_step_does_fit(calculator, config, recipe):
             continue
         one_more = calculator.training_memory(config, **recipe | {name: most + 1}, gpu="l40s")
         is_kept_free = taken > _LEAST_USABLE * card.memory_bytes and not one_more["fits"]
-        assert is_kept_free, f"max_{name} is {most:,}, but {most + 1:,} takes {taken:,} bytes"
+        assert is_kept_free, (
+            f"max_{name} is {most:,} on the {card.name}, but {most + 1:,} takes only {taken:,} of "
+            f"its {card.memory_bytes:,} bytes, and there fits is {one_more['fits']}"
+        )
         calculator.note_convention("training_memory", "some of a GPU's memory kept free")
 
 
@@ -262,8 +267,9 @@ SPLIT_STEP["pinned"] = [{"config": preset("llama-3.1-8b"), "ranks": 4}]
     examples=4,
 )
 def test_fsdp_divides_the_state(calculator, config, ranks):
-    """In full fine-tuning on n GPUs, each holds 1/n of `state_bytes` under FSDP, and all of it
-    under DDP."""
+    """On n GPUs, each holds 1/n of `state_bytes` under FSDP, and all of it under DDP. That holds
+    under FSDP for the steps that no trace confirms too: with 4-bit weights, with any optimizer,
+    and where GPUs share a sequence."""
     require_a_wide_dense_model(config)
     step = {"method": "full", "batch": 1, "seq_len": 16}
     whole = calculator.training_memory(config, **step)["state_bytes"]
@@ -282,6 +288,25 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
             up_to=most,
             within=least / 100 + padding,
             of=f"the state under {sharding}",
+        )
+
+    ask = functools.partial(unless_it_raises, calculator.training_memory, config)
+    for change in ({"method": "qlora"}, *({"optimizer": each} for each in OPTIMIZERS), {}):
+        alone = calculator.options_taken("training_memory", step | change)
+        shared = calculator.options_taken("training_memory", {} if change else {"degree": 2})
+        whole, got = ask(**alone), ask(**alone, **shared, gpus=ranks, sharding="fsdp")
+        if not (whole and got) or (shared and ranks % 2):
+            continue
+        share = whole["state_bytes"] / ranks
+        # bitsandbytes keeps its scales whole on every GPU: at most 4 bytes for each 64 weights.
+        scales = oracles.parameters(config) / 16 if alone["method"] == "qlora" else 0
+        calculator.assert_agrees(
+            got["state_bytes"],
+            share,
+            "one GPU's state gives",
+            up_to=share + scales,
+            within=share / 100 + 2 * padding,  # adapters are padded too
+            of=f"the state under fsdp with {change or shared}",
         )
 
 

@@ -36,7 +36,7 @@ def _packed(bits: int, group: int, **more: Any) -> Drawn:
 _DYNAMIC_FP8 = _compressed(
     "float-quantized", _FP8 | {"strategy": "channel"}, _FP8 | {"strategy": "token", "dynamic": True}
 )
-_WITH_AN_FP8_CACHE = _DYNAMIC_FP8 | {
+WITH_AN_FP8_CACHE = _DYNAMIC_FP8 | {
     "kv_cache_scheme": _FP8 | {"strategy": "tensor", "dynamic": False}
 }
 _BLOCK_FP8: Drawn = {
@@ -76,7 +76,7 @@ _WITH_SOME_LEFT_ALONE = _packed(
 _OF_ANY_MODEL: list[list[Drawn]] = [[_DYNAMIC_FP8], [_packed(4, 128), _packed(8, 128)]]
 _OF_A_PLAIN_MODEL: list[list[Drawn]] = [
     *_OF_ANY_MODEL,
-    *singly([_WITH_AN_FP8_CACHE, _BLOCK_FP8, _AWQ, _GPTQ, _NVFP4]),
+    *singly([WITH_AN_FP8_CACHE, _BLOCK_FP8, _AWQ, _GPTQ, _NVFP4]),
     *singly([_WITH_PARENTS_LISTED, _WITH_SOME_LEFT_ALONE]),
 ]
 _FORMATS: dict[str, list[list[Drawn]]] = {

@@ -440,6 +440,27 @@ CALCULATOR_FAULTS = {
         "training_memory",
         lambda right, c, gpus=1, **o: right(c, gpus=2 ** int(math.log2(gpus)), **o),
     ),
+    "QLoRA is never sharded": fault(
+        "fsdp_divides_the_state",
+        "training_memory",
+        lambda right, c, **o: right(c, **o | ({"gpus": 1} if o["method"] == "qlora" else {})),
+    ),
+    "GPUs that share a sequence hold the same shard": fault(
+        "fsdp_divides_the_state",
+        "training_memory",
+        lambda right, c, gpus=1, degree=1, **o: right(c, gpus=max(1, gpus // degree), **o),
+    ),
+    "the cards of one replica": altering(
+        "the_cards_needed_suffice_when_they_are_full",
+        "serving_memory",
+        "cards_needed",
+        lambda n, dp=1, **_: n and n // dp,
+    ),
+    "kv_bits=16 leaves a checkpoint's FP8 cache": fault(
+        "an_fp8_cache_takes_half",
+        "serving_memory",
+        lambda right, c, kv_bits=None, **o: right(c, kv_bits={16: None}.get(kv_bits, kv_bits), **o),
+    ),
     "AWQ's packed words counted as parameters": scaling(
         IDLE_KEYS, "parameters", lambda c: c.get("quantization_config", {}).get("bits", 32) / 32
     ),
