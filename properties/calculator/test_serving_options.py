@@ -56,16 +56,13 @@ TWO_LAYERS = preset("llama-3.1-8b") | {"num_hidden_layers": 2}
     oracle=PLAIN_ANSWER,
     needs="serving_memory(kv_bits)",
     config=configs(),
-    pinned=[
-        *on_edge_configs(),
-        {"config": TWO_LAYERS | {"quantization_config": WITH_AN_FP8_CACHE}},
-    ],
+    pinned=on_edge_configs(),
     examples=10,
 )
 def test_an_fp8_cache_takes_half(calculator, config):
     """An 8-bit cache is half the size of a 16-bit one, but a recurrent state keeps its precision.
     For a calculator that follows vLLM, a sparse latent cache keeps its rotary part at 16 bits, and
-    has scales."""
+    has scales. `kv_bits=16` overrides a checkpoint's FP8 cache."""
     wide, narrow = (serve(calculator, config, **ONE_SEQUENCE, kv_bits=bits) for bits in (16, 8))
     plain = serve(calculator, unquantized(config), **ONE_SEQUENCE)["bytes"]["kv_cache"]
     calculator.assert_agrees(
@@ -74,6 +71,16 @@ def test_an_fp8_cache_takes_half(calculator, config):
         "with no kv_bits and no quantization_config it gives",
         of="the 16-bit cache",
     )
+    # Off the ledger, where a declined format would read as a declined model.
+    ask = functools.partial(unless_it_raises, calculator.off_the_ledger("serving_memory"))
+    stored_in_fp8 = unquantized(config) | {"quantization_config": WITH_AN_FP8_CACHE}
+    if overridden := ask(stored_in_fp8, **ONE_SEQUENCE, kv_bits=16):
+        calculator.assert_agrees(
+            overridden["bytes"]["kv_cache"],
+            plain,
+            "the unquantized model's takes",
+            of="the cache with kv_bits=16, where the checkpoint has an FP8 kv_cache_scheme",
+        )
     got, state = narrow["bytes"]["kv_cache"], 0
     if follows_vllm(narrow) and vllm_bounds.is_sparse_latent(config):
         least, most = vllm_bounds.sparse_latent_fp8_bytes(config, ONE_SEQUENCE["context"])
