@@ -92,6 +92,17 @@ def shell(tmp_path):
 
 
 @pytest.fixture
+def imported_by():
+    def run(*arguments):
+        """The modules that a command imports, in a process of its own. It must exit with 0."""
+        command = [sys.executable, "-X", "importtime", "-m", "roofproof", *arguments]
+        log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+    return run
+
+
+@pytest.fixture
 def config_file(tmp_path):
     def write(config, name="config.json"):
         path = tmp_path / name

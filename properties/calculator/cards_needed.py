@@ -77,7 +77,9 @@ def assert_replicas_are_counted(
         return  # replicas may share their experts
     everyone = workload | {"chats": _REPLICAS * workload["chats"]}
     answer = unless_it_raises(serve, calculator, config, **everyone, dp=_REPLICAS)
-    got = answer["cards_needed"] if answer else None
+    if not answer:
+        return
+    got = answer["cards_needed"]
     one, unsplit = (serve(calculator, config, **w)["cards_needed"] for w in (workload, everyone))
     if not (got and one) or got == unsplit:
         return

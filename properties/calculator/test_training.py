@@ -291,11 +291,14 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
         )
 
     ask = functools.partial(unless_it_raises, calculator.training_memory, config)
-    for change in ({"method": "qlora"}, *({"optimizer": each} for each in OPTIMIZERS), {}):
-        alone = calculator.options_taken("training_memory", step | change)
-        shared = calculator.options_taken("training_memory", {} if change else {"degree": 2})
-        whole, got = ask(**alone), ask(**alone, **shared, gpus=ranks, sharding="fsdp")
-        if not (whole and got) or (shared and ranks % 2):
+    changes = [{"method": "qlora"}, *({"optimizer": each} for each in OPTIMIZERS)]
+    if ranks % 2 == 0:
+        changes.append({"degree": 2})
+    for change in changes:
+        changed = calculator.options_taken("training_memory", step | change)
+        alone = {name: value for name, value in changed.items() if name != "degree"}
+        whole, got = ask(**alone), ask(**changed, gpus=ranks, sharding="fsdp")
+        if not (whole and got):
             continue
         share = whole["state_bytes"] / ranks
         # bitsandbytes keeps its scales whole on every GPU: at most 4 bytes for each 64 weights.
@@ -306,7 +309,7 @@ def test_fsdp_divides_the_state(calculator, config, ranks):
             "one GPU's state gives",
             up_to=share + scales,
             within=share / 100 + 2 * padding,  # adapters are padded too
-            of=f"the state under fsdp with {change or shared}",
+            of=f"the state under fsdp with {change}",
         )
 
 

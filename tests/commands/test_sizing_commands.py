@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from unittest import mock
 
 import pytest
@@ -151,10 +149,8 @@ def test_every_command_has_a_table_and_json(cli, arguments):
 
 
 @pytest.mark.parametrize("arguments", SIZING, ids=" ".join)
-def test_sizing_imports_no_framework(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "roofproof", *arguments, "--json"]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+def test_sizing_imports_no_framework(imported_by, arguments):
+    imported = imported_by(*arguments, "--json")
     assert "click" in imported
     assert not imported & {"torch", "transformers", "hypothesis", "pytest", "numpy", "rich"}
 

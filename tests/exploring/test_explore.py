@@ -1,8 +1,6 @@
 """`roofproof explore`: its search and its options. test_explore_verdicts.py has the verdicts."""
 
 import json
-import subprocess
-import sys
 from itertools import islice
 
 import pytest
@@ -253,10 +251,7 @@ def test_a_long_search_shows_its_progress_apart_from_its_answer(cli, tmp_path, m
     assert "calls to the calculator" in result.err
 
 
-def test_a_claim_that_needs_no_oracle_imports_no_framework():
-    claim = "weight_bytes(4) < weight_bytes(16)"
-    command = [sys.executable, "-X", "importtime", "-m", "roofproof", "explore", claim]
-    log = subprocess.run(command, capture_output=True, text=True, check=False).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+def test_a_claim_that_needs_no_oracle_imports_no_framework(imported_by):
+    imported = imported_by("explore", "weight_bytes(4) <= weight_bytes(16)")
     assert "hypothesis" in imported
     assert not imported & {"torch", "transformers"}
