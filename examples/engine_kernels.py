@@ -1,24 +1,22 @@
 """Imports an engine's kernel files, unchanged, and stubs the rest of its package.
 
 Importing vLLM itself needs its dependencies and a GPU, and calls out to a server. This runs none of
-that, so `pip install --no-deps` is enough. The stubs describe an H100.
+that, so `pip install --no-deps` is enough. Nothing of torch or Triton is stubbed: the engine's own
+questions about the GPU are passed on to torch, which roofproof's simulated GPU answers.
 """
 
-import contextlib
 import enum
 import functools
 import importlib
 import importlib.abc
 import importlib.util
 import inspect
-import runpy
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 import triton
@@ -39,7 +37,6 @@ KERNEL_FILES = (
     "extend_attention",
     "score_mod",
 )
-HOPPER = (9, 0)
 
 
 class _Absent:
@@ -73,6 +70,14 @@ def _dispatcher(*, kernel: Any, **_: Any) -> Callable[..., Any]:
     return decorate
 
 
+def _is_nvidia() -> bool:
+    return torch.version.hip is None
+
+
+def _capability(*_: Any) -> tuple[int, int]:
+    return torch.cuda.get_device_capability()
+
+
 _QUANTIZATION_MODES = (
     "NONE FP8_PER_TENSOR INT8_PER_TOKEN_HEAD FP8_PER_TOKEN_HEAD INT4_PER_TOKEN_HEAD"
 )
@@ -83,18 +88,20 @@ _KNOWN: dict[str, Any] = {
     "triton_kernel_dispatcher_with_warmup": _dispatcher,
     "KVQuantMode": enum.IntEnum("KVQuantMode", _QUANTIZATION_MODES, start=0),
     "current_platform": _Absent(
-        is_cuda=lambda: True,
+        is_cuda=_is_nvidia,
+        is_rocm=lambda: not _is_nvidia(),
         fp8_dtype=lambda: torch.float8_e4m3fn,
-        get_device_capability=lambda *_: HOPPER,
-        has_device_capability=lambda wanted: wanted <= 90,
+        get_device_capability=_capability,
+        has_device_capability=lambda wanted: divmod(wanted, 10) <= _capability(),
     ),
     "current_arch": lambda: _Absent(
-        is_sm=lambda *wanted: wanted == HOPPER[: len(wanted)],
-        is_sm_at_least=lambda *wanted: wanted <= HOPPER,
+        is_sm=lambda *wanted: wanted == _capability()[: len(wanted)],
+        is_sm_at_least=lambda *wanted: wanted <= _capability(),
     ),
-    "get_device_core_count": lambda *_: 132,
-    "is_cuda": lambda: True,
-    "is_cuda_available": lambda: True,
+    "get_device_core_count": lambda *_: torch.cuda.get_device_properties().multi_processor_count,
+    "is_cuda": _is_nvidia,
+    "is_cuda_available": _is_nvidia,
+    "is_hip": lambda: not _is_nvidia(),
 }
 
 
@@ -130,19 +137,18 @@ def _file(module: str) -> Path:
     return Path(installed.submodule_search_locations[0], *parts).with_suffix(".py")
 
 
-def _stubbed() -> contextlib.AbstractContextManager[Any]:
+def stub_the_engines() -> None:
     """From here on, this process imports only the engines' kernel files."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    return mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER)
 
 
 def kernel_file(engine: str, name: str) -> Any:
     modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
     if not (module := next((each for each in modules if _file(each).exists()), None)):
         raise ImportError(f"this release of {engine} has no {name}.py where it is looked for")
-    with _stubbed():
-        return importlib.import_module(module)
+    stub_the_engines()
+    return importlib.import_module(module)
 
 
 def takes(function: Callable[..., Any], parameter: str) -> bool:
@@ -172,8 +178,3 @@ def new_rows(
     position = torch.arange(len(request), device=table.device) + (lengths - starts[1:])[request]
     position = position.clamp(min=0)  # of an empty request's query
     return table[request, position // page_size].long(), position % page_size
-
-
-if __name__ == "__main__":  # runs the script that is named, with the engines stubbed
-    with _stubbed():
-        runpy.run_path(sys.argv[1])

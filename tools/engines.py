@@ -35,13 +35,7 @@ def reproduces(script: Path) -> bool:
     """In Triton's own interpreter, so that none of roofproof's patches can be the cause."""
     release = VLLM if script.name.startswith("vllm") else SGLANG
     variables = environment(release) | {"TRITON_INTERPRET": "1"}
-    command = [
-        sys.executable,
-        "-W",
-        "ignore",
-        str(ROOT / "examples/engine_kernels.py"),
-        str(script),
-    ]
+    command = [sys.executable, "-W", "ignore", str(ROOT / "tools/reproduce.py"), str(script)]
     run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     *_, last = "it passes", *run.stderr.splitlines()
     print(f"{script.name}: {last}", flush=True)

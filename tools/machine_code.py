@@ -17,7 +17,8 @@ import triton
 from roofproof.impl.attention.launch import prepare
 from roofproof.impl.attention.plan import Target, Tuning, default_tuning
 from roofproof.properties.strategies.generator import make_step
-from roofproof.sanitizer.triton_compile import compiling_only, target_an_absent_gpu
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.triton_compile import choose_for_good, compiling_only
 from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
 from roofproof.tracking.gpu.sweep import neighbours
 
@@ -69,7 +70,8 @@ def compile_variant(
     table = torch.empty(1, -(-tokens // shape.page_size), dtype=torch.int32)
     step = make_step(shape, [0]) | {"page_table": table}
     _, launches = prepare(step, Target(capability, 132), tuning)
-    with compiling_only() as resources:
+    h200 = find_gpu("h200")
+    with compiling_only(h200._replace(capability=divmod(capability, 10))) as resources:
         compiled = [each.kernel[(1,)](*each.arguments, **each.options) for each in launches]
     variant, attend = launches[0].arguments[-1], compiled[0]
     staged = re.findall(
@@ -82,7 +84,7 @@ def compile_variant(
         "shared_bytes": max(each.shared_bytes for each in resources),
         "spill_bytes": max(each.spill_bytes for each in resources),
         "is_a_default": tuning is None,
-        "resident": resources[0].resident,
+        "resident": resources[0].resident(h200),
         "assumed_resident": (tuning or default_tuning(shape)).resident,
         "tile_bytes": 2 * variant.tile.value * variant.packed_heads.value * shape.head_dim,
         "buffers": [int(count) for count in staged],
@@ -93,7 +95,7 @@ def compile_variant(
 
 if __name__ == "__main__":
     chosen = int(sys.argv[1])
-    target_an_absent_gpu(chosen, interpret=False)
+    choose_for_good(interpret=False)
     # The number of heads changes only constants, so one GPU is enough for that.
     variants = [each for each in VARIANTS if chosen == 90 or each[0].num_q_heads < 128]
     variants += swept_variants() if chosen == 90 else []

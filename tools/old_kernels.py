@@ -1,10 +1,9 @@
 """Adapters that only `make history` needs. Each declares what the release with the fix supports."""
 
 from typing import Any
-from unittest import mock
 
 import torch
-from engine_kernels import HOPPER, call, kernel_file, new_rows
+from engine_kernels import call, kernel_file, new_rows
 from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
@@ -19,22 +18,21 @@ def prefix_prefill(
     """vLLM 0.3 and 0.4, which always scale by the root of the head size."""
     new, out = new_rows(table, lengths, starts, k.shape[1]), torch.empty_like(q)
     attend = kernel_file("vllm", "prefix_prefill").context_attention_fwd
-    with mock.patch.object(torch.cuda, "get_device_capability", return_value=HOPPER):
-        call(
-            attend,
-            q=q * (o["sm_scale"] * q.shape[-1] ** 0.5),
-            k=k[new],
-            v=v[new],
-            o=out,
-            b_loc=table,
-            b_start_loc=starts,
-            k_cache=k.unflatten(3, (-1, 8)).permute(0, 2, 3, 1, 4),
-            v_cache=v.permute(0, 2, 3, 1),
-            b_seq_len=lengths,
-            b_ctx_len=lengths - starts.diff(),
-            max_input_len=int(starts.diff().max()),
-            sliding_window=o.get("window"),
-        )
+    call(
+        attend,
+        q=q * (o["sm_scale"] * q.shape[-1] ** 0.5),
+        k=k[new],
+        v=v[new],
+        o=out,
+        b_loc=table,
+        b_start_loc=starts,
+        k_cache=k.unflatten(3, (-1, 8)).permute(0, 2, 3, 1, 4),
+        v_cache=v.permute(0, 2, 3, 1),
+        b_seq_len=lengths,
+        b_ctx_len=lengths - starts.diff(),
+        max_input_len=int(starts.diff().max()),
+        sliding_window=o.get("window"),
+    )
     return out
 
 

@@ -29,7 +29,7 @@ from roofproof.spec.errors import NotCoveredError
 
 # The interpreter runs Hopper's code path. It is slow, so the GPU that it plans for is small.
 INTERPRETER = Target(capability=90, multiprocessors=2)
-_INTERPRETED = not isinstance(attend_split, triton.JITFunction)
+_INTERPRETED = type(attend_split) is not triton.JITFunction
 
 
 class Launch(NamedTuple):

@@ -26,6 +26,7 @@ _CLICK_FORMS: dict[str, dict[str, Any]] = {
     "flag": {"is_flag": True},
     "switch": {},
     "text": {},
+    "gpu": {},
     "names": {"multiple": True},
     "references": {"multiple": True},
     "input file": {"metavar": "FILE"},

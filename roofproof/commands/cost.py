@@ -7,6 +7,7 @@ from roofproof.commands.options import file_option, json_option, percentage
 from roofproof.commands.output import print_document, print_json
 from roofproof.commands.outputs import is_the_same_file
 from roofproof.document import Document, Lines, Notes, Table, as_markdown
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.writing import write_file
 from roofproof.tracking.counting.baseline import (
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from roofproof.tracking.counting.run import Costs
 
 _NOT_TIMES = "Counts are not times: a kernel that does less can still be slower on a GPU."
-_TITLE = "As launched on an H200. In brackets, each figure over its floor"
+_TITLE = "As launched on the {}. In brackets, each figure over its floor"
 _HEADER = [
     "shape",
     "launches",
@@ -39,6 +40,7 @@ _HEADER = [
 
 @click.command("cost", epilog="Example: roofproof cost --kernel mine.py:step --compare cost.json")
 @kernel_options
+@click.option("--gpu", metavar="NAME", default=DEFAULT_GPU, help="The GPU to simulate [h200].")
 @file_option("--save", help="Write the counts, to be committed.")
 @click.option("--compare", metavar="FILE", help="Exit 1 if a count is worse than in that file.")
 @click.option("--threshold", type=percentage, default="1%", help="Growth allowed [1%].")
@@ -47,8 +49,14 @@ _HEADER = [
 def command(**options: Any) -> int:
     """Count a Triton kernel's launches, bytes, FLOPs and registers, with no GPU."""
     baseline = None if options["compare"] is None else read_baseline(options["compare"])
+    gpu = options["gpu"] = find_gpu(options["gpu"]).name
+    if baseline and baseline.gpu != gpu:
+        raise BadInputError(
+            f"{options['compare']} was counted with --gpu {baseline.gpu}, and this run has {gpu}"
+        )
     costs = _counted(options, baseline)
     report: dict[str, Any] = {
+        "gpu": gpu,
         "shapes": costs.shapes,
         "regressions": [],
         "improvements": [],
@@ -64,7 +72,7 @@ def command(**options: Any) -> int:
     document = Document(
         f"roofproof cost: {'passed' if is_green else 'failed'}",
         [
-            Table(_TITLE, _HEADER, [_row(shape) for shape in report["shapes"]]),
+            Table(_TITLE.format(gpu.upper()), _HEADER, [_row(shape) for shape in report["shapes"]]),
             Lines(_findings(report)),
             Notes(report["notes"]),
         ],
@@ -88,7 +96,7 @@ def _counted(options: dict[str, Any], baseline: Baseline | None) -> "Costs":
     kind, reference = named_kernel(options)
     if importlib.util.find_spec("triton") is None:
         raise BadInputError("cost needs Triton, which is for Linux only")
-    kernel = kernel_ref(kind, reference, "cpu", options["timeout"])
+    kernel = kernel_ref(kind, reference, "cpu", options["timeout"], options["gpu"])
     if options["shapes"] is None:
         shapes = contract_of(kernel).shapes_to_count()
     else:
@@ -137,7 +145,7 @@ def _save(report: dict[str, Any], file: str, compared: str | None) -> str:
         return "Not saved: it failed."
     if report["regressions"] and compared and is_the_same_file(file, compared):
         return "Not saved: it regressed. To accept that, save without --compare."
-    write_file(file, as_text(report["shapes"]))
+    write_file(file, as_text(report["shapes"], report["gpu"]))
     return f"Saved as {file}."
 
 

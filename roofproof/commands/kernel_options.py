@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roofproof.commands.references import subject_option
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS, SubjectKind
 
@@ -39,11 +40,15 @@ def named_kernel(options: Mapping[str, Any]) -> tuple[SubjectKind, str | None]:
 
 
 def kernel_ref(
-    kind: SubjectKind, reference: str | None, device: str, timeout: float | None
+    kind: SubjectKind,
+    reference: str | None,
+    device: str,
+    timeout: float | None,
+    gpu: str = DEFAULT_GPU,
 ) -> "SubjectRef":
     """With no REF, the built-in kernel."""
     from roofproof.harness.settings import Settings, checked_timeout
     from roofproof.subjects import TRITON, subject_ref
 
-    settings = Settings(device=device, timeout=checked_timeout(timeout))
+    settings = Settings(device=device, gpu=gpu, timeout=checked_timeout(timeout))
     return subject_ref(kind.name, reference or TRITON, settings)

@@ -8,7 +8,14 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 
 from roofproof.contracts.subject import Subject
-from roofproof.harness.errors import DeviceLostError, LimitError, ViolationError
+from roofproof.harness.errors import (
+    DeclinedError,
+    DeviceLostError,
+    LimitError,
+    UnsupportedError,
+    ViolationError,
+)
+from roofproof.harness.settings import Settings
 from roofproof.sanitizer.checks.bounds import WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
 from roofproof.sanitizer.devices import (
@@ -18,7 +25,9 @@ from roofproof.sanitizer.devices import (
     lost_device,
 )
 from roofproof.sanitizer.findings import Finding
-from roofproof.sanitizer.limits import limit_behind
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.gpu.simulation import simulated_gpu
+from roofproof.sanitizer.limits import limit_behind, noting_errors
 from roofproof.sanitizer.schedules import Autotuning, RotatingConfigs, Schedule
 from roofproof.sanitizer.tracer import Check, checking
 from roofproof.spec.arguments import show
@@ -46,6 +55,12 @@ class DeviceSubject(Subject):
         if need == "interpreter" and self.settings.device != "cpu":
             return "it watches Triton's interpreter: run it with --device cpu"
         return None
+
+    @classmethod
+    def surroundings(cls, settings: Settings) -> contextlib.AbstractContextManager[None]:
+        if settings.device == "cpu":
+            return simulated_gpu(find_gpu(settings.gpu))
+        return contextlib.nullcontext()
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return faithful_to_a_gpu(self.settings.device)
@@ -119,16 +134,18 @@ class DeviceSubject(Subject):
                 return call()
 
         try:
-            result = super().call(name, checked_call)
-        except ViolationError as error:
-            if self.settings.device == "cpu" and error.__cause__:
-                _raise_if_not_the_kernels(name, error.__cause__)
+            with noting_errors() as errors, self.surroundings(self.settings):
+                result = super().call(name, checked_call)
+        except (ViolationError, DeclinedError) as error:
+            if self.settings.device == "cpu":
+                _raise_if_not_the_kernels(name, [*errors, *filter(None, [error.__cause__])])
             raise
         finally:
             # A wild read may be harmless, so it is mentioned only if the example then fails.
             self._wild_read = self._wild_read or wild.first("wild read")
         if wild_write := wild.first("wild write"):
             raise ViolationError(str(wild_write))
+        _raise_if_not_the_kernels(name, errors)  # which it has caught
         return result
 
     def checked(
@@ -150,11 +167,13 @@ class DeviceSubject(Subject):
         return output.detach().clone()  # a kernel may reuse its output buffer
 
 
-def _raise_if_not_the_kernels(name: str, error: BaseException) -> None:
-    if lacked_the_interpreter(error):
-        raise NeedsInterpreterError(
-            f"{name} is a Triton kernel, and this process imported Triton for a GPU. "
-            'Name it by a string, such as "mykernel.py:step", or set TRITON_INTERPRET=1'
-        ) from None
-    if limit := limit_behind(error):
-        raise LimitError(f"{name} cannot be run on a CPU: {limit}") from None
+def _raise_if_not_the_kernels(name: str, errors: list[BaseException]) -> None:
+    for error in errors:
+        if lacked_the_interpreter(error):
+            raise NeedsInterpreterError(
+                f"{name} is a Triton kernel, and this process imported Triton for a GPU. "
+                'Name it by a string, such as "mykernel.py:step", or set TRITON_INTERPRET=1'
+            ) from None
+        if limit := limit_behind(error):
+            message = f"{name} cannot be run on a CPU: {limit.message}"
+            raise UnsupportedError(limit.feature, message) from None

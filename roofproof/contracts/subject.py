@@ -73,6 +73,11 @@ class Subject:
         """Judges one example. A subject that is several in one, as by autotuning, repeats that."""
         judge()
 
+    @classmethod
+    def surroundings(cls, settings: Settings) -> contextlib.AbstractContextManager[None]:
+        """Entered around the subject's own code alone: its import, and each call."""
+        return contextlib.nullcontext()
+
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Sets up what this kind of subject needs in order to run, and undoes it afterwards."""
         return contextlib.nullcontext()

@@ -74,6 +74,14 @@ class LimitError(OutOfReachError):
     """roofproof cannot run the subject faithfully here. That is worth a warning."""
 
 
+class UnsupportedError(LimitError):
+    """The kernel uses a feature that the simulated GPU lacks, so the run has a gap of that name."""
+
+    def __init__(self, feature: str, message: str) -> None:
+        super().__init__(message)
+        self.feature = feature
+
+
 class NoOracleError(NotApplicableError):
     """transformers has no such model. That is worth a warning where the user asked for it."""
 

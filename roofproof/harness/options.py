@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from roofproof.harness.settings import PROFILES, checked_timeout
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
 from roofproof.spec.arguments import amount, choice, count, flag, show
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KINDS
@@ -28,6 +29,7 @@ Form = Literal[
     "input file",
     "output file",
     "profile",
+    "gpu",
     "seed",
     "percentage",
     "seconds",
@@ -79,6 +81,7 @@ class CheckOptions:
     device: str | None = _option(
         None, "text", "For kernels [cuda if there is one].", metavar="cpu|cuda"
     )
+    gpu: str = _option(DEFAULT_GPU, "gpu", "The GPU that a CPU simulates [h200].", metavar="NAME")
     timeout: float | None = _option(None, "seconds", "Seconds per call [20; 120 for a kernel].")
     models: tuple[str, ...] = _option(
         (), "references", "Use this model, or each one in this folder.", flag="--model"
@@ -207,6 +210,8 @@ def _checked(name: str, value: Any) -> Any:
             return os.fspath(value)
         case "profile":
             return choice(name, value, PROFILES)
+        case "gpu":
+            return find_gpu(str(value)).name
         case "seed":
             return read_seed(str(value))
         case "percentage":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU
 from roofproof.spec.arguments import amount
 from roofproof.spec.attention.supports import Supports
 
@@ -20,6 +21,7 @@ class Settings:
     any_shape: bool = False
     tight: bool = False
     device: str = "cpu"
+    gpu: str = DEFAULT_GPU  # the one that is simulated on a CPU
     timeout: float | None = None  # seconds per call; by default, that of the kind of subject
     shrink: bool = True
     failures_folder: str | None = None  # counterexamples are saved here, and tried first

@@ -1,10 +1,21 @@
 """Tells an error that is the kernel's from one that comes of running it without a GPU."""
 
+import contextlib
 import traceback
+from collections.abc import Iterator
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-_NEEDS_A_GPU = ("torch.cuda", "torch.cuda.*", "triton.*.driver")
+_Error = TypeVar("_Error", bound=BaseException)
+
+_NEEDS_A_REAL_GPU = {
+    "torch.utils.cpp_extension": "a C++ extension",
+    "torch.cuda": "this use of torch.cuda",
+    "torch.cuda.*": "this use of torch.cuda",
+    "triton.*.driver": "this use of Triton's driver",
+}
 _INTERPRETERS_OWN = ("triton.runtime.interpreter", "roofproof.sanitizer.interpreter.*")
 _BENEATH_A_KERNEL = (
     "triton.*",
@@ -19,11 +30,47 @@ _BENEATH_A_KERNEL = (
 )
 # It raises AssertionError and ValueError for what the compiler or a GPU would refuse too.
 _GAPS = (NotImplementedError, AttributeError, TypeError, LookupError)
-WAITS_FOR_ANOTHER = "a program waits for another, and the interpreter runs one at a time"
+
+_noted: ContextVar[list[BaseException] | None] = ContextVar("noted", default=None)
 
 
-class InterpreterLimitError(Exception):
-    """The interpreter cannot run this as a GPU would."""
+class SimulationLimitError(Exception):
+    """This cannot be run as a GPU would run it. `feature` names it in a few words."""
+
+    def __init__(self, feature: str, message: str) -> None:
+        super().__init__(message)
+        self.feature = feature
+
+
+class WaitingError(SimulationLimitError):
+    def __init__(self) -> None:
+        super().__init__(
+            "waiting programs",
+            "a program waits for another, and the interpreter runs one at a time",
+        )
+
+
+class Limit(NamedTuple):
+    feature: str  # it stays the same when lines move, so a user can accept the gap by this name
+    message: str  # with the kernel's line
+
+
+@contextlib.contextmanager
+def noting_errors() -> Iterator[list[BaseException]]:
+    """A wrapper may catch one of our limits and fall back on other code, which a GPU would not
+    have run. So each error that may be a limit is also added to this list."""
+    errors: list[BaseException] = []
+    token = _noted.set(errors)
+    try:
+        yield errors
+    finally:
+        _noted.reset(token)
+
+
+def noted(error: _Error) -> _Error:
+    if (errors := _noted.get()) is not None:
+        errors.append(error)
+    return error
 
 
 def unwrapped(error: BaseException) -> list[BaseException]:
@@ -34,27 +81,36 @@ def unwrapped(error: BaseException) -> list[BaseException]:
     return errors
 
 
-def limit_behind(error: BaseException) -> str | None:
+def limit_behind(error: BaseException) -> Limit | None:
     """What could not be run on a CPU, and where. None if the error is the kernel's own."""
-    *wrappers, cause = errors = unwrapped(error)
     places = [
         (str(frame.f_globals.get("__name__")), f"{Path(frame.f_code.co_filename).name}:{line}")
-        for each in errors
+        for each in unwrapped(error)
         for frame, line in traceback.walk_tb(each.__traceback__)
     ]
-    outside_numpy = [module for module, _ in places if not module.startswith("numpy.")]
-    lacks_a_method = type(getattr(cause, "obj", None)).__name__ == "InterpreterBuilder"
-    is_a_gap = isinstance(cause, _GAPS) and _is_among(outside_numpy[-1], _INTERPRETERS_OWN)
-    if isinstance(cause, InterpreterLimitError):
-        what = str(cause)
-    elif wrappers and (lacks_a_method or is_a_gap):
-        what = f"Triton's interpreter cannot run it: {cause}"
-    elif any(_is_among(module, _NEEDS_A_GPU) for module, _ in places):
-        what = "it asks for a GPU, and there is none"
-    else:
-        return None
+    limit = _limit_of(error, [module for module, _ in places])
     own = [place for module, place in places if not _is_among(module, _BENEATH_A_KERNEL)]
-    return f"{what} ({own[-1]})" if own else what
+    if limit and own:
+        return limit._replace(message=f"{limit.message} ({own[-1]})")
+    return limit
+
+
+def _limit_of(error: BaseException, modules: list[str]) -> Limit | None:
+    *wrappers, cause = unwrapped(error)
+    if isinstance(cause, SimulationLimitError):
+        return Limit(cause.feature, str(cause))
+    owner = type(getattr(cause, "obj", None))  # of a missing attribute
+    if owner.__module__.startswith("roofproof.sanitizer.gpu."):
+        feature = f"{owner.__name__}.{getattr(cause, 'name', '')}"
+        return Limit(feature, f"the simulated GPU does not support {feature}")
+    raised_in = [module for module in modules if not module.startswith("numpy.")][-1]
+    is_a_gap = isinstance(cause, _GAPS) and _is_among(raised_in, _INTERPRETERS_OWN)
+    if wrappers and (is_a_gap or owner.__name__ == "InterpreterBuilder"):
+        return Limit("Triton's interpreter", f"Triton's interpreter cannot run it: {cause}")
+    for pattern, feature in _NEEDS_A_REAL_GPU.items():
+        if any(fnmatch(module, pattern) for module in modules):
+            return Limit(feature, f"the simulated GPU does not support {feature}: {cause}")
+    return None
 
 
 def _is_among(module: str, patterns: tuple[str, ...]) -> bool:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.limits import SimulationLimitError
 from roofproof.sanitizer.watcher import Addresses, Mask
 
 UNTAGGED = 0  # the tag of a pointer that the kernel made from a number
@@ -85,7 +85,8 @@ class PointerTagger:
     def tagged_pointer(self, argument: Argument) -> int:
         tag = len(self._arguments) + 1
         if tag > _MOST_TAGS:
-            raise InterpreterLimitError(f"one call passes over {_MOST_TAGS:,} tensors to launches")
+            why = f"one call passes over {_MOST_TAGS:,} tensors to launches"
+            raise SimulationLimitError("many launches", why)
         self._arguments[tag] = argument
         return argument.start + tag_bits(tag)
 

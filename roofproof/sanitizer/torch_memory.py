@@ -13,8 +13,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from roofproof.sanitizer.limits import InterpreterLimitError
-
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which `mmap` names only from Python 3.13
 _LARGE_BYTES = 2**24
 _MOST_INDEX_BYTES = 2**29
@@ -29,6 +27,16 @@ class HostWatcher(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or its first use imports dynamo, which takes seconds
+
+
+def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The arguments that an operation changes in place."""
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    written = [
+        given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write
+    ]
+    return [each for each in tree_leaves(written) if isinstance(each, torch.Tensor)]
 
 
 @contextlib.contextmanager
@@ -98,7 +106,7 @@ class UnfilledTensors(HostWatcher):
             return op(*args, **kwargs)
         if large.dtype in (torch.int32, torch.int64, torch.bool):
             if large.nbytes > _MOST_INDEX_BYTES:
-                raise InterpreterLimitError(f"it builds indices of {large.nbytes:,} bytes")
+                raise MemoryError(f"it builds indices of {large.nbytes:,} bytes")
             return op(*args, **kwargs)
         if op._schema.is_mutable:
             return kwargs.get("out", args[0])

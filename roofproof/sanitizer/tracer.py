@@ -20,7 +20,7 @@ import torch
 
 from roofproof.sanitizer import watcher
 from roofproof.sanitizer.findings import Finding, FindingKind, Program, SourceLine, running_line
-from roofproof.sanitizer.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
+from roofproof.sanitizer.limits import WaitingError
 from roofproof.sanitizer.schedules import Autotuning, Schedule
 from roofproof.sanitizer.tags import UNTAGGED, Argument, PointerTagger, tag_bits, tag_of
 from roofproof.sanitizer.watcher import VERBS, Access, Addresses, EndOfProgram, Mask, Watcher
@@ -215,7 +215,7 @@ class Tracer(Watcher):
     def _count_poll(self, pointer: int) -> None:
         self._polls[pointer] += 1
         if self._polls[pointer] > _MOST_POLLS:
-            raise InterpreterLimitError(WAITS_FOR_ANOTHER)
+            raise WaitingError
 
 
 @contextlib.contextmanager

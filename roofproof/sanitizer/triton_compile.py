@@ -9,30 +9,14 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import triton
-from triton.backends.compiler import GPUTarget
+import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction
 
-from roofproof.sanitizer.absent_gpu import H200
-
-
-class AbsentGpu:
-    """Enough of a driver for `warmup` to compile just what a launch would."""
-
-    def __init__(self, capability: int) -> None:
-        self.capability = capability
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int) -> int:
-        return 0
-
-    def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self.capability, 32)
-
-    def get_benchmarker(self) -> None:
-        return None
+from roofproof.sanitizer.gpu import triton_api
+from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
+from roofproof.sanitizer.watcher import LaunchRequest
 
 
 class Compiled(NamedTuple):
@@ -44,26 +28,44 @@ class Compiled(NamedTuple):
     warps: int
     passed_over: tuple[str, ...] = ()  # autotune configs that need too much shared memory
 
-    @property
-    def resident(self) -> int:
-        """How many such programs one multiprocessor of an H200 holds."""
-        registers = -(-self.registers // 8) * 8 * H200.warp_size  # a warp is given them in eights
-        warps = H200.regs_per_multiprocessor // 4 // registers * 4  # four schedulers share them
-        by_memory = H200.shared_memory_per_multiprocessor // (self.shared_bytes + 1024)
-        return int(min(warps // self.warps, by_memory))
+    def resident(self, gpu: Gpu) -> int:
+        """How many such programs one multiprocessor of an NVIDIA GPU holds."""
+        registers = -(-self.registers // 8) * 8 * gpu.warp_size  # a warp is given them in eights
+        warps = REGISTERS_PER_MULTIPROCESSOR // 4 // registers * 4  # four schedulers share them
+        return min(warps // self.warps, gpu.shared_bytes // (self.shared_bytes + 1024))
 
 
-def target_an_absent_gpu(capability: int = 90, *, interpret: bool) -> None:
+def choose_for_good(*, interpret: bool) -> None:
     """Only for a process that roofproof owns. It overrides a kernel's own TRITON_INTERPRET."""
     triton.knobs.runtime.interpret = interpret
-    triton.runtime.driver.set_active(AbsentGpu(capability))
+
+
+def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
+    """The PTX or AMDGCN of a launch that was interpreted."""
+    # The compiler knows `x.sum()` for a jitted function only if the method is the function itself.
+    methods = {
+        name: function
+        for name, function in vars(tl).items()
+        if isinstance(function, InterpretedFunction) and hasattr(tl.tensor, name)
+    }
+    with (
+        triton.knobs.runtime.scope(),
+        triton_api.with_a_driver(gpu),
+        triton_api.posing_as_jit_functions(),
+        mock.patch.multiple(tl.tensor, **methods),
+    ):
+        triton.knobs.runtime.interpret = False
+        # A new one, since it keeps the target that it first compiles for.
+        function = triton.JITFunction(request.function.fn, **request.function.kwargs)
+        kernel = function.run(*request.arguments, grid=None, warmup=True, **request.options)
+    return str(kernel.asm["amdgcn" if gpu.amd_architecture else "ptx"])
 
 
 _PTXAS_LOGS: dict[str, str] = {}  # by the kernel's hash, since a process compiles each only once
 
 
 @contextlib.contextmanager
-def compiling_only() -> Iterator[list[Compiled]]:
+def compiling_only(gpu: Gpu) -> Iterator[list[Compiled]]:
     """Within this, a launch compiles its kernel, adds it to the list, and runs nothing."""
     launches: list[Compiled] = []
     run, tune = triton.JITFunction.run, Autotuner.run
@@ -73,15 +75,15 @@ def compiling_only() -> Iterator[list[Compiled]]:
             kernel = run(function, *arguments, grid=grid, warmup=True, **options)
         log = _PTXAS_LOGS.setdefault(kernel.hash, printed.getvalue())
         if callable(grid):
-            defaults = {each.name: each.default for each in function.params if each.has_default}
-            grid = grid(defaults | dict(zip(function.arg_names, arguments, strict=False)) | options)
+            grid = grid(triton_api.bound_arguments(LaunchRequest(function, arguments, options)))
         if not warmup:
+            registers, spill_bytes = _on_amd(kernel) if gpu.amd_architecture else _on_nvidia(log)
             launches.append(
                 Compiled(
                     name=kernel.name,
                     programs=math.prod(map(int, grid)),
-                    registers=max(map(int, re.findall(r"Used (\d+) registers", log))),
-                    spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", log))),
+                    registers=registers,
+                    spill_bytes=spill_bytes,
                     shared_bytes=kernel.metadata.shared,
                     warps=kernel.metadata.num_warps,
                 )
@@ -101,7 +103,7 @@ def compiling_only() -> Iterator[list[Compiled]]:
                     raise
                 continue
             launch = launches.pop()
-            if launch.shared_bytes <= H200.shared_memory_per_block_optin or config is configs[-1]:
+            if launch.shared_bytes <= gpu.most_shared_bytes or config is configs[-1]:
                 launches.append(launch._replace(passed_over=tuple(too_large)))
                 return kernel
             too_large.append(str(config))
@@ -110,9 +112,22 @@ def compiling_only() -> Iterator[list[Compiled]]:
     with (
         triton.knobs.compilation.scope(),
         triton.knobs.nvidia.scope(),
-        mock.patch.object(triton.JITFunction, "run", compile_),
+        triton_api.with_a_driver(gpu),
+        mock.patch.object(triton.JITFunction, "run", triton_api.launching(compile_)),
         mock.patch.object(Autotuner, "run", first_config),
     ):
         # Only ptxas tells spills from other uses of the stack, and Triton's cache keeps no log.
         triton.knobs.compilation.always_compile = triton.knobs.nvidia.dump_ptxas_log = True
         yield launches
+
+
+def _on_nvidia(ptxas_log: str) -> tuple[int, int]:
+    """A thread's registers, and the bytes that it spills."""
+    registers = max(map(int, re.findall(r"Used (\d+) registers", ptxas_log)))
+    return registers, sum(map(int, re.findall(r"(\d+) bytes spill stores", ptxas_log)))
+
+
+def _on_amd(kernel: Any) -> tuple[int, int]:
+    """The same, of its vector registers."""
+    counts = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count):\s+(\d+)", kernel.asm["amdgcn"]))
+    return int(counts["vgpr_count"]), 4 * int(counts["vgpr_spill_count"])

@@ -6,7 +6,7 @@ faults, use `tracer.checking`, whose watcher hands each event to any number of c
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
@@ -50,6 +50,17 @@ class Access(NamedTuple):
     @property
     def is_atomic(self) -> bool:
         return self.kind.startswith("atomic")
+
+
+class LaunchRequest(NamedTuple):
+    """A launch as the host asked for it, which is enough to compile its kernel."""
+
+    function: Any
+    arguments: Sequence[Any]
+    options: Mapping[str, Any]
+
+
+running_launch: ContextVar[LaunchRequest | None] = ContextVar("running_launch", default=None)
 
 
 class EndOfProgram(BaseException):

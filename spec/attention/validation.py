@@ -42,7 +42,7 @@ def validate(step: Step) -> Shape:
             raise BadInputError(f"{key} is on {tensor.device}, but qkv is on {device}")
     if step["k_cache"].shape != step["v_cache"].shape:
         raise BadInputError("k_cache and v_cache must have the same number of pages")
-    if step["qkv"].is_cpu and not step["qkv"].is_cuda:  # `roofproof cost` makes both true
+    if step["qkv"].is_cpu:
         _validate_indices(step, shape)
     return shape
 

@@ -18,10 +18,9 @@ LONG_VERIFY = ({"q_len": 8}, 2**20)  # it takes the most shared memory
 SAMPLE = {80: [DECODE], 89: [LONG_VERIFY], 90: [SLIDING_DECODE, LONG_VERIFY], 100: [DECODE]}
 COMPILE_SOME = """
 import json, sys
-from tools.machine_code import Shape, compile_variant, target_an_absent_gpu
+from tools.machine_code import Shape, compile_variant
 
 capability, variants = json.loads(sys.argv[1])
-target_an_absent_gpu(capability, interpret=False)
 print(json.dumps([compile_variant(capability, Shape(**shape), n) for shape, n in variants]))
 """
 

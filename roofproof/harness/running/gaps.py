@@ -8,6 +8,7 @@ from roofproof.harness.running.coverage import Coverage, Decline
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
 from roofproof.spec.errors import BadInputError
+from roofproof.text import counted
 
 _MOST_DECLINED = 1 / 3  # of a named family's configs
 
@@ -73,9 +74,25 @@ def gaps_in_laws(expected: Expectations, outcomes: Sequence[Outcome]) -> Iterato
         able = [each for each in own if not each.remarks.lacks]
         if not able:
             raise BadInputError(f"the law {name} cannot run: {own[0].reason}")
+        if any(each.remarks.unsupported for each in able):
+            continue  # that is a gap already, under the name of its cause
         if unjudged := [each for each in able if not each.remarks.does_not_apply]:
             reason = f"it judged no example: {unjudged[0].reason}"
             yield Gap(name, reason, "leave it out of --law", unjudged[0].subject)
+
+
+def gaps_in_the_simulation(outcomes: Sequence[Outcome]) -> Iterator[Gap]:
+    """One for each feature of one kernel that roofproof could not run."""
+    laws = defaultdict[str, list[Outcome]](list)
+    for each in outcomes:
+        for feature in each.remarks.unsupported:
+            laws[feature].append(each)
+    for feature, own in laws.items():
+        reason = (
+            f"{own[0].remarks.unsupported[feature]}. That is roofproof's limit, and left examples "
+            f"of {counted(len(own), 'law')} unjudged"
+        )
+        yield Gap(feature, reason, "avoid it in your wrapper", own[0].subject)
 
 
 def gaps_in_features(outcomes: Sequence[Outcome]) -> Iterator[Gap]:

@@ -9,7 +9,12 @@ from typing import Literal, NamedTuple
 
 from roofproof.harness.known.accepted_gaps import Gap
 from roofproof.harness.running.coverage import Coverage, read_coverage
-from roofproof.harness.running.gaps import gaps_in_features, gaps_in_laws, gaps_in_models
+from roofproof.harness.running.gaps import (
+    gaps_in_features,
+    gaps_in_laws,
+    gaps_in_models,
+    gaps_in_the_simulation,
+)
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
 from roofproof.text import counted
@@ -68,6 +73,7 @@ def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
             coverage.not_chosen.clear()
         elif coverage:
             gaps += gaps_in_models(expected, own, coverage)
+        gaps += gaps_in_the_simulation(own)
         if name in expected.kernels and is_whole and not _any_failed(own):
             gaps += gaps_in_features(own)
         own_gaps = [gap for gap in gaps if gap.subject == name]

@@ -47,6 +47,7 @@ class Remarks:
     first_found: str | None = None  # the wrong figure that was found, before it was shrunk
     lost_device: bool = False  # so its worker must end
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
+    unsupported: dict[str, str] = field(default_factory=dict)  # by the simulated GPU, and why
     causes: list["Cause"] = field(default_factory=list)  # that --write-known found
     held_examples: list[Example] = field(default_factory=list)  # of a kernel, for --write-known
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason

@@ -17,6 +17,7 @@ from roofproof.harness.errors import (
     OracleError,
     OutOfReachError,
     RaisedError,
+    UnsupportedError,
     blame_for,
     describe,
     reason_for,
@@ -217,6 +218,8 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
     for message, error in tally.why_not_applicable.items():
         if isinstance(error, MissingKeyError):
             remarks.warnings.append(f"{message}, so a law that reads it was not applied.")
+        elif isinstance(error, UnsupportedError):
+            remarks.unsupported.setdefault(error.feature, message)
         elif isinstance(error, LimitError):
             remarks.warnings.append(f"{message}. That is roofproof's limit, and no verdict.")
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.limits import SimulationLimitError
 from roofproof.sanitizer.torch_memory import HostWatcher
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Addresses, EndOfProgram
@@ -131,8 +131,9 @@ class Counts(Check):
         if not addresses.size:
             return
         if traced.argument is None:
-            raise InterpreterLimitError(
-                "it makes a pointer from a number, so its tensor is unknown"
+            raise SimulationLimitError(
+                "a pointer from a number",
+                "it makes a pointer from a number, so its tensor is unknown",
             )
         allocation = traced.argument.allocation.start
         if self._is_sampling and allocation in self._row_starts:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
-from roofproof.sanitizer.torch_memory import HostWatcher
+from roofproof.sanitizer.torch_memory import HostWatcher, written_by
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Mask
 
@@ -56,7 +55,7 @@ class _EmptyAllocations(HostWatcher):
             self.is_written[storage.data_ptr()] = np.zeros(storage.nbytes(), bool)
             self._kept_alive.append(result)
         elif op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
-            for tensor in _written_by(op, args, kwargs):
+            for tensor in written_by(op, args, kwargs):
                 self._mark_written(tensor)
         return result
 
@@ -70,12 +69,3 @@ class _EmptyAllocations(HostWatcher):
         strides = (*(stride * size for stride in tensor.stride()), 1)
         offset = int(tensor.storage_offset()) * size
         np.ndarray(shape, bool, is_written, offset, strides)[...] = True
-
-
-def _written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    parameters = op._schema.arguments
-    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
-    written = [
-        given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write
-    ]
-    return [each for each in tree_leaves(written) if isinstance(each, torch.Tensor)]

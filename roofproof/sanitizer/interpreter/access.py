@@ -15,7 +15,7 @@ from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import watcher
-from roofproof.sanitizer.limits import WAITS_FOR_ANOTHER, InterpreterLimitError
+from roofproof.sanitizer.limits import WaitingError
 from roofproof.sanitizer.watcher import Access, AccessKind
 
 _Builder, _Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
@@ -120,7 +120,7 @@ def _poll(usual: Any) -> Any:
             found = _load_plainly(*unordered)
         matched = _Handle(found == expected.data, tl.int1)
         if not (matched.data.all() or isinstance(timeout(rest, named), _Handle)):
-            raise InterpreterLimitError(WAITS_FOR_ANOTHER)
+            raise WaitingError
         _shown("atomic load", pointers, matched, **order)  # one that timed out acquires nothing
         return matched
 

@@ -9,7 +9,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from roofproof.sanitizer.limits import InterpreterLimitError
+from roofproof.sanitizer.limits import SimulationLimitError
 
 _AS_IN_NUMPY = """abs ceil floor trunc rint copysign fmod sqrt cbrt hypot exp exp2 expm1 log log2
     log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
@@ -47,14 +47,18 @@ _OTHER_FUNCTIONS: dict[str, tuple[Callable[..., Any], Any]] = {
 
 def emulation_of(name: str) -> Callable[..., Any]:
     if name not in _FLOAT_FUNCTIONS | _OTHER_FUNCTIONS:
-        raise InterpreterLimitError(f"roofproof does not emulate libdevice.{name}")
+        raise _not_emulated(f"libdevice.{name}")
     return functools.partial(_emulated, name)
+
+
+def _not_emulated(feature: str) -> SimulationLimitError:
+    return SimulationLimitError(feature, f"roofproof does not emulate {feature}")
 
 
 def _emulated(name: str, *arguments: Any) -> Any:
     tensors = [interpreter.interpreter_semantic.to_tensor(each) for each in arguments]
     if (given := tensors[0].dtype) not in (tl.float32, tl.float64):
-        raise InterpreterLimitError(f"roofproof does not emulate libdevice.{name} for {given}")
+        raise _not_emulated(f"libdevice.{name} for {given}")
     function, dtype = _OTHER_FUNCTIONS.get(name) or (_FLOAT_FUNCTIONS[name], given)
     exact = function(*(each.handle.data.astype(np.float64) for each in tensors))
     handle = interpreter.TensorHandle(exact.astype(interpreter._get_np_dtype(dtype)), dtype)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU
 from roofproof.spec.arguments import count, show
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
@@ -39,6 +40,7 @@ class Change(NamedTuple):
 
 class Baseline(NamedTuple):
     triton: str
+    gpu: str
     shapes: Mapping[str, Figures]
 
     def name_of(self, shape: Figures) -> str | None:
@@ -55,10 +57,10 @@ def triton_version() -> str:
     return importlib.metadata.version("triton")
 
 
-def as_text(shapes: Sequence[Figures]) -> str:
+def as_text(shapes: Sequence[Figures], gpu: str) -> str:
     """Nothing in it changes between two runs of one kernel."""
     in_order = sorted(shapes, key=lambda shape: shape["name"])
-    document = {"format": FORMAT, "triton": triton_version(), "shapes": in_order}
+    document = {"format": FORMAT, "triton": triton_version(), "gpu": gpu, "shapes": in_order}
     return json.dumps(document, indent=1, sort_keys=True) + "\n"
 
 
@@ -70,7 +72,7 @@ def read_baseline(path: str) -> Baseline:
         )
     try:
         shapes = {str(shape["name"]): _read_figures(shape) for shape in document["shapes"]}
-        return Baseline(str(document["triton"]), shapes)
+        return Baseline(str(document["triton"]), str(document.get("gpu", DEFAULT_GPU)), shapes)
     except (KeyError, TypeError, BadInputError) as error:
         why = f"it has no {error}" if isinstance(error, KeyError) else error
         raise BadInputError(f"{path} is not as `roofproof cost --save` writes it: {why}") from None

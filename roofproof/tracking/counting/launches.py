@@ -1,8 +1,7 @@
 """What one shape costs: one worker interprets the kernel, and another compiles it."""
 
-import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -15,7 +14,6 @@ from roofproof.harness.errors import (
 )
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.trials import SubjectRef
-from roofproof.sanitizer.absent_gpu import H200, cuda_claimed, h200_described
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import WildAccesses
 from roofproof.sanitizer.checks.counts import (
@@ -24,6 +22,7 @@ from roofproof.sanitizer.checks.counts import (
     Sample,
     UnevenLaunchError,
 )
+from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.schedules import ConfigsExcept, NoPrograms
 from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.spec.errors import BadInputError
@@ -56,7 +55,11 @@ def interpret(
     ref: SubjectRef, shape: KernelShape, too_large: Collection[str] = ()
 ) -> Interpreted | Uncounted:
     """In a worker that has TRITON_INTERPRET=1. `too_large` are autotune configs to pass over."""
-    with _on_an_absent_h200(ref, interpret=True) as kernel, kernel.running():
+    from roofproof.sanitizer.triton_compile import choose_for_good
+
+    choose_for_good(interpret=True)
+    kernel = _with_patience(ref)
+    with kernel.running():
         try:
             # With the usual timeout, so that a hang shows soon.
             _judge_a_miniature(replace(kernel, settings=ref.settings), shape)
@@ -69,31 +72,29 @@ def interpret(
 
 def compile_launches(ref: SubjectRef, shape: KernelShape) -> "list[Compiled] | Uncounted":
     """In a worker that has TRITON_INTERPRET=0."""
-    from roofproof.sanitizer.triton_compile import compiling_only
+    from roofproof.sanitizer.triton_compile import choose_for_good, compiling_only
 
-    with _on_an_absent_h200(ref, interpret=False) as kernel, compiling_only() as launches:
+    choose_for_good(interpret=False)
+    gpu = find_gpu(ref.settings.gpu)
+    with compiling_only(gpu) as launches:
+        kernel = _with_patience(ref)
         try:
             inputs = kernel.sampled_inputs(shape).inputs
             _call(kernel, inputs)
             launches.clear()  # the second call leaves out what a kernel sets up once
             _call(kernel, inputs)
         except (DeclinedError, LimitError, ViolationError) as error:
-            return Uncounted(f"compiled for sm_90, {error}", is_a_failure=True)
+            return Uncounted(f"compiled for {gpu.architecture}, {error}", is_a_failure=True)
     return launches
 
 
-@contextlib.contextmanager
-def _on_an_absent_h200(ref: SubjectRef, *, interpret: bool) -> Iterator[KernelContract]:
-    from roofproof.sanitizer.triton_compile import target_an_absent_gpu
-
-    target_an_absent_gpu(interpret=interpret)
-    with h200_described.applied():
-        patient = replace(ref.settings, timeout=ref.settings.timeout or _SECONDS_AT_FULL_SIZE)
-        yield replace(cast(KernelContract, load(ref)), settings=patient)
+def _with_patience(ref: SubjectRef) -> KernelContract:
+    patient = replace(ref.settings, timeout=ref.settings.timeout or _SECONDS_AT_FULL_SIZE)
+    return replace(cast(KernelContract, load(ref)), settings=patient)
 
 
 def _call(kernel: KernelContract, inputs: Inputs) -> Any:
-    with poisoned_allocations(), cuda_claimed.applied():
+    with poisoned_allocations():
         return kernel.call(kernel.name, functools.partial(kernel.call_on, inputs))
 
 
@@ -114,13 +115,14 @@ def _interpreted(
         )
     launches = [*counts.triton, *second.torch.launches]
     main = max(counts.triton, key=lambda each: each.flops)
+    multiprocessors = find_gpu(kernel.settings.gpu).multiprocessors
     figures = {
         "name": shape.name,
         "fingerprint": kernel.fingerprint(shape),
         "launches": len(launches),
         "launched": [each.name for each in second.torch.launches],
         "programs": main.programs,
-        "busy_multiprocessors": min(main.working_programs, H200.multi_processor_count),
+        "busy_multiprocessors": min(main.working_programs, multiprocessors),
         "bytes": sum(each.bytes for each in launches),
         "busiest_program_bytes": max(each.busiest_bytes for each in launches),
         "cache_line_bytes": LINE_BYTES * sum(each.lines for each in launches),

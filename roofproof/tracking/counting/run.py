@@ -9,7 +9,7 @@ from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import WorkerDiedError
-from roofproof.sanitizer.absent_gpu import H200
+from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile_launches, interpret
 
@@ -87,7 +87,7 @@ def _count_shape(
         counted = _ask(interpreter, interpret, kernel, shape, too_large)
         if isinstance(counted, Uncounted):
             return counted
-    return _with_resources(kernel.name, counted, launches)
+    return _with_resources(kernel, counted, launches)
 
 
 def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *arguments: Any) -> Any:
@@ -98,8 +98,9 @@ def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *argu
 
 
 def _with_resources(
-    name: str, counted: Interpreted, launches: "list[Compiled]"
+    kernel: SubjectRef, counted: Interpreted, launches: "list[Compiled]"
 ) -> Interpreted | Uncounted:
+    name, gpu = kernel.name, find_gpu(kernel.settings.gpu)
     if (programs := [each.programs for each in launches]) != counted.programs:
         raise BadInputError(
             f"{name} launches {counted.programs} programs in the interpreter and {programs} when "
@@ -109,8 +110,9 @@ def _with_resources(
         figure: max(getattr(each, figure) for each in launches)
         for figure in ("registers", "spill_bytes", "shared_bytes")
     }
-    if (shared := resources["shared_bytes"]) > (most := H200.shared_memory_per_block_optin):
-        reason = f"{name} needs {shared:,} bytes of shared memory, and an H200 allows {most:,}"
+    if (shared := resources["shared_bytes"]) > (most := gpu.most_shared_bytes):
+        allows = f"the {gpu.name.upper()} allows {most:,}"
+        reason = f"{name} needs {shared:,} bytes of shared memory, and {allows}"
         return Uncounted(reason, is_a_failure=True)
     launched = [*(each.name for each in launches), *counted.figures["launched"]]
     return counted._replace(figures=counted.figures | resources | {"launched": launched})

@@ -15,8 +15,8 @@ from roofproof.contracts.fused_step import StepInputs, step_of_shape
 from roofproof.contracts.fused_step_judging import assert_within_bound
 from roofproof.contracts.shapes import Case, challenge_cases
 from roofproof.harness.errors import ViolationError, describe
-from roofproof.sanitizer.absent_gpu import H200
 from roofproof.sanitizer.devices import lost_device, prepare_device
+from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.spec.attention.step import Step, shape_of
 from roofproof.tracking.timing.timer import CaptureError, TimedCall
 
@@ -55,7 +55,7 @@ def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
 
     shape = shape_of(step)
     batch, pages = step["page_table"].shape
-    target = Target(90, H200.multi_processor_count)
+    target = Target(90, find_gpu("h200").multiprocessors)
     if step["qkv"].is_cuda:
         target = target_of(step["qkv"])
     first: dict[object, Tuning] = {}

@@ -219,7 +219,9 @@ class _Contender:
 
     def _guarded(self, call: Callable[[], Any]) -> Any:
         """With no watcher, which would be timed too."""
-        return Subject.call(self._kernel, self._kernel.name, call)
+        kernel = self._kernel
+        with kernel.surroundings(kernel.settings):
+            return Subject.call(kernel, kernel.name, call)
 
     def _assert_plain_tensors(self, output: Any) -> None:
         for each in tree_leaves(output):

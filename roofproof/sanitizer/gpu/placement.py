@@ -1,0 +1,164 @@
+"""Makes tensors in the CPU's memory claim to be on the GPU.
+
+A tensor is on the GPU unless its storage is marked as the host's, so those that were made before
+the simulation began are. A result is the host's if that device was asked for, or if every tensor
+that went into it was. Unlike CUDA, this lets the two kinds mix.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+from roofproof.sanitizer.gpu.graphs import capture, refuse_in_a_capture
+from roofproof.sanitizer.limits import SimulationLimitError, noted
+
+DEVICE = torch.device("cuda", 0)
+_HOST_MARK = "is_on_the_host"
+_ANSWERS: dict[Any, object] = {
+    Tensor.device.__get__: DEVICE,  # type: ignore[attr-defined]
+    Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
+    Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
+    Tensor.get_device: 0,
+}
+_READS_BACK = (Tensor.tolist, Tensor.numpy, Tensor.item)
+
+
+def is_asked_by_torch(depth: int) -> bool:
+    """torch's own Python is told the truth, or it would start CUDA, and so are Triton's real
+    drivers. Autocast is the exception."""
+    asker = str(sys._getframe(depth + 1).f_globals.get("__name__"))
+    is_autocast = asker.startswith(("torch.amp.", "torch.cuda.amp."))
+    return asker.startswith(("torch.", "triton.backends.")) and not is_autocast
+
+
+def is_on_the_gpu(tensor: Tensor) -> bool:
+    if not tensor.is_cpu:  # it is on the meta device
+        return False
+    return not (torch._C._has_storage(tensor) and hasattr(tensor.untyped_storage(), _HOST_MARK))
+
+
+def on_the_host(tensor: Tensor) -> Tensor:
+    if torch._C._has_storage(tensor):
+        setattr(tensor.untyped_storage(), _HOST_MARK, True)
+    return tensor
+
+
+class Placement(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        # torch's own default would outlast the simulation, and reach code that needs the CPU.
+        self.default_device = torch.device("cpu")
+
+    def set_default_device(self, device: Any) -> None:
+        self.default_device = _as_a_device("cpu" if device is None else device)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if function in _ANSWERS:
+            if is_on_the_gpu(args[0]) and not is_asked_by_torch(1):
+                return _ANSWERS[function]
+            return function(*args)
+        if function is torch.device:
+            return _as_a_device(*args, **kwargs)
+        if function is Tensor.record_stream:
+            return None
+        if function is Tensor.pin_memory:
+            return on_the_host(args[0].clone())
+        if function is torch._C._nn._parse_to or getattr(function, "__name__", "") == "__get__":
+            return function(*args, **kwargs)
+        return self._run_on_the_cpu(function, list(args), kwargs)
+
+    def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        tensors = list(_tensors_in([*args, *kwargs.values()]))
+        reads_the_gpu = any(map(is_on_the_gpu, tensors))
+        goal = self._goal(function, args, kwargs)
+        if goal not in (None, "cpu", "cuda"):
+            return function(*args, **kwargs)
+        if reads_the_gpu and (function in _READS_BACK or goal == "cpu"):
+            refuse_in_a_capture()
+        if goal:
+            function, args, kwargs = _asking_for_the_cpu(function, args, kwargs)
+        is_the_hosts = goal == "cpu" or not (goal or reads_the_gpu)
+
+        with _unrecorded() if is_the_hosts else contextlib.nullcontext():
+            result = _called(function, args, kwargs)
+            if goal and args and result is args[0] and is_on_the_gpu(result) != (goal == "cuda"):
+                result = result.clone()  # a move between devices is a copy
+        if is_the_hosts:
+            for tensor in _tensors_in([result]):
+                on_the_host(tensor)
+        return result
+
+    def _goal(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> str | None:
+        """The type of device that the call asks for, if it asks for one."""
+        if function is Tensor.cuda or function is Tensor.cpu:
+            return str(function.__name__)
+        if kwargs.get("device") is not None:
+            return _as_a_device(kwargs["device"]).type
+        if (function is Tensor.to or function is Tensor.type_as) and len(args) > 1:
+            if isinstance(args[1], Tensor):
+                return "cuda" if is_on_the_gpu(args[1]) else args[1].device.type
+            if isinstance(args[1], str | int | torch.device):
+                return _as_a_device(args[1]).type
+        if function in _device._device_constructors():
+            default = _device.CURRENT_DEVICE or self.default_device  # `with torch.device(...)`
+            return "cuda" if default.type == "cuda" else None
+        return None
+
+
+def _as_a_device(*args: Any, **kwargs: Any) -> torch.device:
+    """A bare number is a GPU's."""
+    if len(args) == 1 and isinstance(args[0], int):
+        return torch.device("cuda", args[0])
+    return torch.device(*args, **kwargs)
+
+
+def _asking_for_the_cpu(
+    function: Any, args: list[Any], kwargs: dict[str, Any]
+) -> tuple[Any, list[Any], dict[str, Any]]:
+    if function is Tensor.cuda:
+        return Tensor.cpu, args[:1], {}
+    if function is Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+        return function, [args[0], "cpu", *args[2:]], kwargs
+    if "device" in kwargs or function in _device._device_constructors():
+        return function, args, kwargs | {"device": "cpu"}
+    return function, args, kwargs
+
+
+def _called(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    kwargs.pop("pin_memory", None)
+    try:
+        return function(*args, **kwargs)
+    except NotImplementedError as error:  # which would otherwise count as the kernel's own refusal
+        name = f"torch's {getattr(function, '__name__', function)}"
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise noted(SimulationLimitError(name, f"{name} cannot run on a CPU: {cause}")) from None
+
+
+@contextlib.contextmanager
+def _unrecorded() -> Iterator[None]:
+    graph = capture.get()
+    if graph is None:
+        yield
+        return
+    graph.is_paused = True
+    try:
+        yield
+    finally:
+        graph.is_paused = False
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors_in(value)
