@@ -5,6 +5,7 @@ roofproof check --attention examples/vllm_attention.py:unified
 """
 
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from roofproof.spec.attention.supports import supports
 
-_unified = kernel_file("vllm", "triton_unified_attention").unified_attention
+_file = kernel_file("vllm", "triton_unified_attention")
+_unified = _file.unified_attention
 _decode = kernel_file("vllm", "triton_decode_attention").decode_attention_fwd
 _SEGMENTS, _PROGRAMS_FOR_2D, _SPLITS = 16, 128, 4
-_UNIFIED = {
+_UNIFIED: dict[str, Any] = {
     "head_dims": [64, 96, 128],
     "page_sizes": [16, 48 if mentions(_unified, "TILE_SIZE") else 32],  # a page was once a tile
     "features": [
@@ -67,6 +69,16 @@ def unified(
         softmax_segm_expsum=out.new_empty(scratch, dtype=torch.float32),
     )
     return out
+
+
+@supports(
+    cache=["bf16", "fp16", "e4m3", "e5m2"],
+    **_UNIFIED | {"features": [*_UNIFIED["features"], "batch_invariant"]},
+)
+def unified_batch_invariant(*tensors: Tensor, **o: Any) -> Tensor:
+    """As under VLLM_BATCH_INVARIANT=1."""
+    with mock.patch.object(_file, "is_batch_invariant", True):
+        return unified(*tensors, **o)
 
 
 @supports(cache=["e4m3"], rounds={"q": "e4m3", "p": "e4m3"}, **_UNIFIED)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roofproof.configs import load_configs
+from roofproof.contracts.shapes import GivenShape
 from roofproof.harness.declaring.law import Law, laws_in, users_laws
 from roofproof.harness.known.accepted_gaps import read_accepted_gaps
 from roofproof.harness.known.entries import KnownFailures, read_known_failures
@@ -23,13 +24,14 @@ from roofproof.harness.running.trials import (
 )
 from roofproof.harness.settings import Settings
 from roofproof.impl.families.heads import names_another_head
+from roofproof.model_shapes import shapes_of
 from roofproof.properties.oracles.vllm import HOW_TO_SET_UP, is_set_up
 from roofproof.properties.strategies import derived
 from roofproof.properties.strategies.configs import EVERY_FAMILY
 from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
-from roofproof.spec.kinds import KERNEL_KINDS, noun_for
+from roofproof.spec.kinds import KERNEL_KINDS, KINDS, noun_for
 from roofproof.subjects import COURSE, EXACT, TRITON, own_known_failures, subject_ref
 
 LAW_PACKAGES = ("roofproof.properties", "roofproof.golden")
@@ -66,8 +68,10 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         for entries in known.values():
             warnings += [warning for entry in entries for warning in entry.warnings]
 
-    settings = _settings(options, families, failures_folder)
+    settings = _settings(options, families, _given_shapes(options, models), failures_folder)
     subjects = _subjects(options, settings, known, every_law)
+    if not any(each.kind == "calculator" for each in subjects):
+        models = []  # they are the kernel's shapes now
     for name in named_laws:
         _require_a_subject_for(every_law[name], subjects)
 
@@ -92,16 +96,31 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
 
 
 def _settings(
-    options: CheckOptions, families: tuple[str, ...], failures_folder: str | None
+    options: CheckOptions,
+    families: tuple[str, ...],
+    shapes: tuple[GivenShape, ...],
+    failures_folder: str | None,
 ) -> Settings:
     names = {field.name for field in dataclasses.fields(Settings)}
     values = {name: value for name, value in options.as_keywords().items() if name in names}
     # Looking for a GPU would start CUDA in the user's own pytest process, for nothing.
     has_only_a_calculator = options.subjects.keys() == {"calculator"}
     values["device"] = choose_device(options.device or ("cpu" if has_only_a_calculator else None))
-    values["families"] = families
+    values["families"], values["shapes"] = families, shapes
     values["write_known"] = options.write_known is not None
     return Settings(**values, failures_folder=failures_folder)
+
+
+def _given_shapes(options: CheckOptions, models: Sequence[GivenModel]) -> tuple[GivenShape, ...]:
+    if "attention" not in options.subjects:
+        if options.shapes:
+            raise BadInputError("--shapes is for a kernel given with --attention")
+        return ()
+    listed = (
+        KINDS["attention"].contract_class().read_shapes(options.shapes) if options.shapes else []
+    )
+    of_models = [shape for model in models for shape in shapes_of(model)]
+    return (*(GivenShape(None, shape) for shape in listed), *of_models)
 
 
 def _subjects(
@@ -114,7 +133,7 @@ def _subjects(
         return dataclasses.replace(ref, known_failures={**own, **known})
 
     named = dict(options.subjects)
-    if options.models:
+    if options.models and "attention" not in named:
         named = {"calculator": EXACT, **named}
     if named:
         return [subject(kind, given) for kind, given in named.items()]

@@ -65,7 +65,7 @@ KINDS = {
             "an attention kernel",
             "A paged attention kernel, as engines call one.",
             "roofproof.contracts.attention:AttentionSubject",
-            needs=(*FEATURES, "prefill", "bf16", "poison", "interpreter"),
+            needs=(*FEATURES, "prefill", "bf16", "poison", "interpreter", "shapes"),
         ),
     ]
 }

@@ -12,6 +12,7 @@ from tools.releases import ROOT, SGLANG, VLLM, environment
 KERNELS = {  # each one's release, and its file in examples/known
     "vllm_attention.py:unified": (VLLM, "vllm_unified"),
     "vllm_attention.py:unified_fp8_queries": (VLLM, "vllm_unified"),
+    "vllm_attention.py:unified_batch_invariant": (VLLM, "vllm_unified"),
     "vllm_attention.py:decode": (VLLM, "vllm_decode"),
     "vllm_chunked_attention.py:attend": (VLLM, "vllm_chunked"),
     "sglang_attention.py:decode": (SGLANG, "sglang"),

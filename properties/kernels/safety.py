@@ -1,19 +1,30 @@
 """The laws of memory safety, under any contract. `run` calls the kernel once, on fresh inputs."""
 
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import Tensor
 
 from roofproof.contracts.device import DeviceSubject
-from roofproof.harness.errors import LimitError, OutOfReachError, ViolationError
+from roofproof.harness.errors import (
+    LimitError,
+    OutOfReachError,
+    RaisedError,
+    UnsupportedError,
+    ViolationError,
+    describe,
+)
+from roofproof.sanitizer.barriers import reaches_without_a_barrier
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
 from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
 from roofproof.sanitizer.checks.scratch import UnwrittenReads
+from roofproof.sanitizer.devices import NeedsInterpreterError, refusing_compiled_launches
 from roofproof.sanitizer.findings import Finding
+from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.schedules import AddressSample, Backward, Schedule
 from roofproof.sanitizer.tracer import Check
 from roofproof.spec.attention.problem import as_bits
@@ -24,6 +35,8 @@ WATCHED: dict[str, Any] = {
     "needs": "interpreter",
     "effort": "few examples",
 }
+
+_NO_TRITON = "it launches no Triton kernel"
 
 PRODUCTION_HEADS = 128
 PRODUCTION_REQUESTS = 1024
@@ -47,6 +60,7 @@ def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
     output = _assert_nothing_is_found(kernel, run, forward)
     if not (forward.saw_an_atomic or forward.conflicting_stores):
         return  # the order has no bearing on what is found
+    _assert_stores_are_released(kernel, forward)
     try:
         reordered = _assert_nothing_is_found(kernel, run, backward, schedule=Backward())
     except LimitError:  # it waits for the programs before it, which a GPU starts first
@@ -56,6 +70,24 @@ def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
         return
     for races in (forward, backward):
         _assert_stores_are_harmless(races, order_matters=_bits(output) != _bits(reordered))
+
+
+def _assert_stores_are_released(kernel: DeviceSubject, races: Races) -> None:
+    for each in races.unfenced_stores.values():
+        from roofproof.sanitizer.triton_compile import machine_code  # it imports Triton
+
+        if each.launch.options.get("num_warps") == 1:  # its threads store and release together
+            continue
+        try:
+            code = machine_code(each.launch, find_gpu(kernel.settings.gpu))
+        except Exception as error:
+            raise UnsupportedError(
+                "a barrier before a release",
+                f"only the compiled code can show whether the atomic at {each.release} has a "
+                f"barrier before it, and compiling raised {describe(error)}",
+            ) from None
+        if reaches_without_a_barrier(code, each.store, each.release):
+            raise ViolationError(str(each.finding))
 
 
 def _assert_stores_are_harmless(races: Races, *, order_matters: bool) -> None:
@@ -89,7 +121,7 @@ def assert_no_offset_wraps(kernel: DeviceSubject, small: Run, large: Run, size: 
 
 def _require_triton(kernel: DeviceSubject, run: Run) -> None:
     """For a check that also watches torch's operations, which `torch.compile` does not allow."""
-    if not kernel.launches:
+    if not kernel.launches or kernel.settings.device == "cuda":
         _assert_nothing_is_found(kernel, run)
 
 
@@ -97,18 +129,35 @@ def _assert_nothing_is_found(
     kernel: DeviceSubject, run: Run, *checks: Check, schedule: Schedule | None = None
 ) -> object:
     """Returns the kernel's output."""
+    if kernel.settings.device == "cuda":
+        _leave_the_gpu(kernel, run)
     counter = LaunchCounter()
     try:
         with kernel.watched(counter, *checks, schedule=schedule):
             output = run()
-    except (ViolationError, LimitError):
+    except (ViolationError, LimitError) as error:
         if not _findings(checks):  # or else that is the cause, and names the line
+            if kernel.settings.has_a_real_gpu and isinstance(error, RaisedError):
+                # The other laws show whether it raises on the GPU too.
+                raise UnsupportedError("code that needs a GPU", f"on a CPU, {error}") from None
             raise
     if findings := _findings(checks):
         raise ViolationError(str(findings[0]))
     if not counter.launches:
-        raise OutOfReachError("it launches no Triton kernel")
+        raise OutOfReachError(_NO_TRITON)
     return output
+
+
+def _leave_the_gpu(kernel: DeviceSubject, run: Run) -> NoReturn:
+    """The runner moves a Triton kernel to the interpreter. No other kernel could run there."""
+    with refusing_compiled_launches() as refused, contextlib.suppress(ViolationError):
+        run()
+    if refused or kernel.launches:
+        raise NeedsInterpreterError(
+            f"the laws of memory safety run {kernel.name} in a process of its own. "
+            'Name it by a string, such as "mykernel.py:step"'
+        )
+    raise OutOfReachError(_NO_TRITON)
 
 
 def _findings(checks: Sequence[Check]) -> list[Finding]:

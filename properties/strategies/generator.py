@@ -42,10 +42,15 @@ def make_step(
     distribution: str = "normal",
     k_scale: float = 1.0,
     v_scale: float = 1.0,
+    sm_factor: float = 1.0,
+    qk_factor: float = 1.0,
     seed: int = 0,
     device: str = "cpu",
 ) -> Step:
-    """A step with `lengths` tokens cached, in a pool that could hold `room` for every request."""
+    """A step with `lengths` tokens cached, in a pool that could hold `room` for every request.
+
+    `sm_factor` and `qk_factor` multiply the usual `sm_scale` and `qk_scale_factor`.
+    """
     distribution = choice("distribution", distribution, DISTRIBUTIONS)
     random = torch.Generator(device).manual_seed(seed)
     pages_each = -(-(max(room, *lengths) + shape.q_len) // shape.page_size)
@@ -53,6 +58,8 @@ def make_step(
     pages = pages.view(len(lengths), pages_each)
     step = lay_out(shape, lengths, pages)
     step["config"]["kv_scale"] = k_scale
+    step["config"]["sm_scale"] *= sm_factor
+    step["config"]["qk_scale_factor"] *= qk_factor
     step["k_scale"] = torch.tensor(k_scale, dtype=torch.float32, device=device)
     step["v_scale"] = torch.tensor(v_scale, dtype=torch.float32, device=device)
     step["qkv"] = _normal(random, len(lengths), shape.q_len, shape.qkv_width).bfloat16()

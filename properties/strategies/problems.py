@@ -72,11 +72,17 @@ def _cached(request: Dense) -> int:
 
 
 def paged(
-    contents: Contents, unused: Unused, *, device: str = "cpu", frees_the_past: bool = False
+    contents: Contents,
+    unused: Unused,
+    *,
+    device: str = "cpu",
+    frees_the_past: bool = False,
+    unused_key: Tensor | None = None,
 ) -> Problem:
     """The pages are shuffled. An entry of the table that no request needs names a spare page.
 
-    With `frees_the_past`, a row behind every query's window counts as unused too.
+    With `frees_the_past`, a row behind every query's window counts as unused too. With
+    `unused_key`, every unused row of the keys holds that.
     """
     w, requests = contents.workload, contents.requests
     random = torch.Generator().manual_seed(w.seed)
@@ -92,6 +98,8 @@ def paged(
         places = row[positions // w.page_size], positions % w.page_size
         pools[0][places], pools[1][places] = request.keys[first:], request.values[first:]
         is_used[places], row[: first // w.page_size] = True, spare
+    if unused_key is not None:
+        pools[0][~is_used] = unused_key
     if w.layout == "latent":
         pools[0][..., : w.value_size] = pools[1]
     for pool in pools if unused != "anything" else ():

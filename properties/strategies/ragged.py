@@ -44,6 +44,12 @@ class Workload(NamedTuple):
         """The most tokens that any query attends."""
         return min(max(self.lengths), self.window or max(self.lengths))
 
+    @property
+    def work(self) -> float:
+        """Roughly how many small workloads take as long to interpret."""
+        keys, rows = self.kv_heads * sum(self.lengths), self.heads * sum(self.q_lens)
+        return 1 + keys / 2048 + rows / 512 + self.kv_heads * len(self.lengths) / 16
+
     def needs(self) -> Iterator[str]:
         """What a kernel must declare to be given this, in the words of `declared_by`."""
         features = {
@@ -61,6 +67,7 @@ class Workload(NamedTuple):
         return (
             len(self.q_lens) == len(self.lengths)
             and all(0 < new <= length or (not length and new in (0, 1)) for new, length in pairs)
+            and min(self.q_lens, default=0) >= supports.min_q_len
             and any(self.lengths)
             and self.layout in LAYOUTS
             and {*self.needs()} <= {*declared_by(supports)}

@@ -17,7 +17,7 @@ from roofproof.harness.sampling.cases import Choose, Strategy, by_cases, singly
 from roofproof.harness.settings import Example, Settings
 from roofproof.properties.strategies.ragged import Workload, longest_requests
 from roofproof.spec.attention.problem import STRIDED
-from roofproof.spec.attention.supports import EIGHT_BIT, FEATURES, KEYWORDS, Supports
+from roofproof.spec.attention.supports import DRAWN_FEATURES, EIGHT_BIT, KEYWORDS, Supports
 
 _TILES = (16, 32, 64, 128, 256)
 _SCALES = (1 / 32, 0.25, 0.5, 0.3, 3.0)
@@ -37,6 +37,7 @@ class Batch(NamedTuple):
     requests: list[tuple[int, int]]  # each one's new tokens, and those cached before them
     kv_heads: int
     group: int
+    window: int = 0  # the regime is about this window, so it is on wherever it is declared
 
 
 Regime = Callable[[Choose], Batch]
@@ -50,7 +51,7 @@ class _Limits(NamedTuple):
     group: int
 
 
-_NO_LIMITS = _Limits(requests=512, tokens=2**18, new_tokens=512, kv_heads=8, group=256)
+_NO_LIMITS = _Limits(requests=512, tokens=2**18, new_tokens=2048, kv_heads=8, group=256)
 
 
 def _odd(start: int, stop: int) -> list[int]:
@@ -102,8 +103,47 @@ def long_context(choose: Choose) -> Batch:
 
 
 def longest_context(choose: Choose) -> Batch:
-    """Past any 16-bit counter."""
-    return Batch([(1, choose(_odd(2**16 + 64, 2**16 + 512)))], 1, 2)
+    """Past the 128k tokens of Llama 3.1, and so past a workspace that is sized for them."""
+    return Batch([(1, choose(_odd(2**17 + 64, 2**17 + 512)))], 1, 2)
+
+
+def longest_prefill(choose: Choose) -> Batch:
+    return Batch([(choose(_odd(1025, 1060)), choose([0], range(1, 30)))], 1, 1)
+
+
+def split_decodes(choose: Choose) -> Batch:
+    """Long enough to be split. The last split has few keys, and a short request leaves most of
+    its splits empty."""
+    cached = [1024 + choose(range(3)), choose(_odd(513, 700)), choose(range(3))]
+    return Batch([(1, each) for each in cached], 1, choose([2], [4]))
+
+
+def split_drafts(choose: Choose) -> Batch:
+    """The block straddles a split's end, so its first queries see no key of the last split."""
+    size = choose(range(2, 9))
+    return Batch([(size, 1024 - choose(range(1, size)))], 1, choose([2], [4]))
+
+
+def window_across_tiles(choose: Choose) -> Batch:
+    """The window's start passes the end of every usual tile within one block of queries, so the
+    later queries see no key of the block's first tile. So do those of a prefill that is longer than
+    a tile and the window, wherever tiles start."""
+    window = choose(range(2, 16))
+    starts_at_255 = 255 + window - 1
+    requests = [
+        (choose(range(3, 9)), starts_at_255),
+        (1, starts_at_255 + choose((0, 1))),
+        (choose(_odd(130, 140)), choose(range(1, 16))),
+    ]
+    return Batch(requests, 1, choose([1], [2]), window)
+
+
+def lone_decode(choose: Choose) -> Batch:
+    return Batch([(1, choose(_odd(600, 800)))], 1, choose([4], [8]))
+
+
+def lone_prefill(choose: Choose) -> Batch:
+    return Batch([(choose(range(2, 9), _odd(17, 40)), choose(_odd(260, 400)))], 2, 2)
 
 
 def wide_group(choose: Choose) -> Batch:
@@ -125,6 +165,7 @@ def wide_batch(choose: Choose) -> Batch:
 
 
 SHORT = (mixed, decode, drafts)
+AT_BOUNDARIES = (window_across_tiles, split_decodes, split_drafts)
 EVERY_REGIME = (
     *SHORT,
     ungrouped,
@@ -135,6 +176,7 @@ EVERY_REGIME = (
     long_prefill,
     long_context,
     wide_batch,
+    *AT_BOUNDARIES,
 )
 _PREFERS_LATENT: dict[Regime, bool] = {
     one_kv_head: True,
@@ -154,7 +196,7 @@ def workloads_of(
     """`always` and `never` name features. A law needs two examples per regime to meet each both
     ways, and eight more to meet the mixes of features."""
     in_turn: list[tuple[Regime, Collection[str] | None]] = []  # with None for any features
-    in_turn += [(regime, FEATURES) for regime in regimes]
+    in_turn += [(regime, DRAWN_FEATURES) for regime in regimes]
     in_turn += [(regime, ()) for regime in [*regimes, *only_plain]]
     in_turn += zip(itertools.cycle(regimes[:3]), _MIXES, strict=False)
     in_turn += [(regime, None) for regime in regimes]
@@ -176,10 +218,13 @@ def workloads_of(
             room=choose([0], [0, 0, 1500], aim=[0] if regime is whole_tiles else [1]),
             seed=choose(range(1000)),
         )
-        window = choose(*singly(_WINDOWS), aim=[0, 1] if mix is FEATURES else [1, 2, 3, 4])
+        window = choose(*singly(_WINDOWS), aim=[0, 1] if mix is DRAWN_FEATURES else [1, 2, 3, 4])
         limits = limits._replace(new_tokens=min(limits.new_tokens, supports.max_q_len or 2**31))
-        workload = _with_requests(choose, workload, regime(choose), limits, on)
+        batch = regime(choose)
+        workload = _with_requests(choose, workload, batch, limits, on, supports.min_q_len)
         size = max(1, window(choose, max(workload.lengths)))
+        if batch.window and "window" in allowed and choose([False], [True], aim=[1]):
+            return workload._replace(window=batch.window)._asdict()
         return workload._replace(window=size if "window" in on else 0)._asdict()
 
     workloads.typical = Workload([1], [1])._asdict()
@@ -190,10 +235,10 @@ def _features(choose: Choose, mix: Collection[str] | None, allowed: Collection[s
     """Aims at the features of `mix`. Those that are no keyword of the kernel may be on as well."""
     # No model has both ALiBi and sinks, so some kernels decline the pair. They meet each alone.
     left_out = choose([None], ["alibi"], ["sinks"])
-    if mix is not FEATURES or not ("alibi" in allowed and "sinks" in allowed):
+    if mix is not DRAWN_FEATURES or not ("alibi" in allowed and "sinks" in allowed):
         left_out = None
     on = set()
-    for name in FEATURES:
+    for name in DRAWN_FEATURES:
         if mix is None or (name not in mix and name not in KEYWORDS):
             aim = [0, 1]
         else:
@@ -239,7 +284,12 @@ def _first(simplest: object, declared: Sequence[Any]) -> list[Any]:
 
 
 def _with_requests(
-    choose: Choose, workload: Workload, batch: Batch, limits: _Limits, on: Collection[str]
+    choose: Choose,
+    workload: Workload,
+    batch: Batch,
+    limits: _Limits,
+    on: Collection[str],
+    min_q_len: int,
 ) -> Workload:
     lengths = [new + cached for new, cached in batch.requests]
     requests = []
@@ -257,6 +307,7 @@ def _with_requests(
     if "empty_requests" in on:
         requests.insert(place, (queries, 0))
         requests += padding
+        requests = [(max(new, min_q_len), length) for new, length in requests]
 
     return workload._replace(
         q_lens=[new for new, _ in requests],

@@ -128,8 +128,12 @@ SHORT = (short_decode, short_drafts, odd_shape)
 AT_THE_WINDOW = (drafts_past_the_window, decode_at_the_window)
 
 
-def scenarios_of(*regimes: Regime, then: Regime = anything) -> Strategy:
-    """A run takes each regime in turn. Twice as many steps of any kind follow."""
+def scenarios_of(*regimes: Regime, then: Regime = anything, any_scales: bool = False) -> Strategy:
+    """A run takes each regime in turn. Twice as many steps of any kind follow.
+
+    With `any_scales`, the two factors of the scores vary too. They only fall, since the challenge's
+    cap on the error is for scores no larger than its own.
+    """
     in_turn = [*regimes, *itertools.repeat(then, 2 * len(regimes))]
 
     @by_cases
@@ -147,6 +151,9 @@ def scenarios_of(*regimes: Regime, then: Regime = anything) -> Strategy:
             "v_scale": choose(v_scales),
             "seed": choose(range(1000)),
         }
+        if any_scales:
+            contents["sm_factor"] = choose([1.0], [0.5, 0.7])
+            contents["qk_factor"] = choose([1.0], [1.0], [0.4, 0.6])
         drawn: Scenario = regime(choose, settings)
         lengths = [drawn["lengths"][n] for n in longest_requests(drawn["lengths"], most_requests)]
         drawn["lengths"] = [min(length, most_tokens) for length in lengths]
@@ -188,6 +195,10 @@ WINDOW_EDGES = _pinned(
     scenario(_SLIDING._replace(q_len=8, page_size=64), [2043, 2150], distribution="edges"),
     scenario(Shape(3, 14, 2, 128, page_size=16, window=128), [127, 700], distribution="edges"),
     scenario(Shape(1, 4, 4, 64, window=1), [50]),
+)
+OTHER_SCALES = _pinned(
+    scenario(Shape(), [70, 9], sm_factor=0.5),
+    scenario(_SLIDING._replace(q_len=8, page_size=64), [70], sm_factor=0.7, qk_factor=0.5),
 )
 FAR_POSITIONS = _pinned(scenario(_SLIDING, [80_000]))
 MORE_ROWS_THAN_A_PROGRAM = _pinned(scenario(Shape(11, 24, 1, 64, page_size=16), [150]))

@@ -5,6 +5,7 @@ import difflib
 import functools
 import inspect
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,8 +14,8 @@ import torch
 from roofproof.contracts.attention_judging import assert_answer_within_bound
 from roofproof.contracts.device import LARGEST_SAVED_POOL
 from roofproof.contracts.kernel import RowsByRequest
-from roofproof.contracts.paged import PagedContract, PagedInputs, spread_over_copies
-from roofproof.contracts.shapes import NamedShape
+from roofproof.contracts.paged import PagedContract, PagedInputs, named_sizes, spread_over_copies
+from roofproof.contracts.shapes import GivenShape, NamedShape
 from roofproof.harness.errors import DeclinedError, ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.problems import large_problem
@@ -102,6 +103,8 @@ class AttentionSubject(PagedContract):
             return f"{self.name} has no bf16 cache and scores"
         if need == "poison" and self.supports.unused_rows == "zero":
             return "it declares that unused rows are zero"
+        if need == "shapes" and not self.settings.shapes:
+            return "neither --shapes nor --model was given"
         return super().lacks(need)
 
     def undeclared(self) -> list[str]:
@@ -113,9 +116,22 @@ class AttentionSubject(PagedContract):
         return missing
 
     def declared(self, examples: Iterable[Example]) -> dict[str, bool]:
-        workloads = [Workload(**each["workload"]) for each in examples if "workload" in each]
-        met = {name for each in workloads for name in (*each.needs(), "lse")}
+        met: set[str] = set()
+        for example in (each for each in examples if "workload" in each):
+            met.update(Workload(**example["workload"]).needs(), ["lse"])
+            if "company" in example:
+                met.add("batch_invariant")
         return {name: name in met for name in declared_by(self.supports)}
+
+    def sizes_of(self, example: Example) -> dict[str, int]:
+        if "workload" not in example:
+            return {}
+        w = Workload(**example["workload"])
+        return named_sizes(max(w.lengths), max(w.q_lens), len(w.lengths), w.group, w.kv_heads)
+
+    def work_of(self, example: Example) -> float:
+        drawn = example.get("workload", {})
+        return Workload(**drawn).work if drawn.keys() == {*Workload._fields} else 1
 
     def declines_everything(self) -> bool:
         return False  # the run fails anyway if no example of any law held
@@ -126,6 +142,19 @@ class AttentionSubject(PagedContract):
         workload = Workload(**drawn)
         require(workload.is_covered_by(self.supports), f"{self.name} does not declare it")
         return workload
+
+    def given_shapes(self) -> list[GivenShape]:
+        """A model's layer may have several forms under one name. Those that the kernel declares
+        are kept, or else the first."""
+        forms = defaultdict[tuple[str | None, str], list[GivenShape]](list)
+        for given in self.settings.shapes:
+            forms[given.model, given.shape.name].append(given)
+        kept = []
+        for own in forms.values():
+            workloads = [workload_of(self.resolved(each.shape)) for each in own]
+            pairs = zip(own, workloads, strict=True)
+            kept += [each for each, w in pairs if w.is_covered_by(self.supports)] or own[:1]
+        return kept
 
     def __call__(self, problem: Problem) -> Attended:
         """Runs on a copy."""
@@ -220,9 +249,9 @@ def _preferred(wanted: Any, declared: Sequence[Any]) -> Any:
     return wanted if wanted in declared else declared[0]
 
 
-def _declared_workload(shape: NamedShape, supports: Supports) -> Workload:
-    """Raises DeclinedError for a resolved shape that the kernel does not declare."""
-    workload = Workload(
+def workload_of(shape: NamedShape) -> Workload:
+    """Of a resolved shape."""
+    return Workload(
         q_lens=list(shape.q_lens),
         lengths=[old + new for old, new in zip(shape.contexts, shape.q_lens, strict=True)],
         kv_heads=shape.num_kv_heads,
@@ -237,7 +266,33 @@ def _declared_workload(shape: NamedShape, supports: Supports) -> Workload:
         softcap=shape.softcap,
         alibi=shape.alibi,
         sinks=shape.sinks,
+        sm_factor=shape.sm_scale * shape.head_dim**0.5 or 1.0,
     )
+
+
+def shape_of(name: str, w: Workload) -> NamedShape:
+    return NamedShape(
+        name,
+        contexts=tuple(length - new for new, length in zip(w.q_lens, w.lengths, strict=True)),
+        q_lens=tuple(w.q_lens),
+        num_q_heads=w.heads,
+        num_kv_heads=w.kv_heads,
+        head_dim=w.key_size,
+        value_dim=w.value_size,
+        page_size=w.page_size,
+        cache=w.cache,
+        layout=w.layout,
+        window=w.window,
+        softcap=w.softcap,
+        alibi=w.alibi,
+        sinks=w.sinks,
+        sm_scale=w.sm_scale,
+    )
+
+
+def _declared_workload(shape: NamedShape, supports: Supports) -> Workload:
+    """Raises DeclinedError for a resolved shape that the kernel does not declare."""
+    workload = workload_of(shape)
     if workload.is_covered_by(supports):
         return workload
     lacking = [each for each in workload.needs() if each not in declared_by(supports)]

@@ -30,6 +30,7 @@ ATTENTION_REFERENCE = "the attention reference, spec/attention/reference.py"
 # Two runs of a sound kernel may add in another order, which moves a few bf16 roundings.
 RERUN_TOLERANCE = 0.004
 RERUN = Bound(RERUN_TOLERANCE, ROW_ALLOWANCE * RERUN_TOLERANCE, RERUN_TOLERANCE)
+_FEW_GRIDS = 4
 
 
 def contents_for(attention: "AttentionSubject", workload: Example) -> Contents:
@@ -50,6 +51,14 @@ def assert_answer_within_bound(problem: Problem, got: Attended, rounds: dict[str
     want = reference.attention(problem)
     bound = attention_bound(problem, want, rounds)
     _assert_close(problem, got, want, bound, problem.live_rows(), "")
+
+
+def assert_answer_is_close(problem: Problem, got: Attended, rounds: dict[str, str]) -> None:
+    """For a context so long that each run of the reference takes a second. The bound comes from
+    only a few, which may all be lucky, and so it is doubled."""
+    want = reference.attention(problem)
+    bound = attention_bound(problem, want, rounds, most_grids=_FEW_GRIDS)
+    _assert_close(problem, got, want, Bound(*(2 * each for each in bound)), problem.live_rows(), "")
 
 
 def between_two_runs(attention: "AttentionSubject", problem: Problem) -> Bound:

@@ -29,6 +29,7 @@ from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.gpu.simulation import simulated_gpu
 from roofproof.sanitizer.limits import limit_behind, noting_errors
 from roofproof.sanitizer.schedules import Autotuning, RotatingConfigs, Schedule
+from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.sanitizer.tracer import Check, checking
 from roofproof.spec.arguments import show
 
@@ -51,16 +52,19 @@ class DeviceSubject(Subject):
 
     default_timeout: ClassVar[float] = 120  # it may have to compile, or be interpreted
 
-    def lacks(self, need: str) -> str | None:
-        if need == "interpreter" and self.settings.device != "cpu":
-            return "it watches Triton's interpreter: run it with --device cpu"
-        return None
-
     @classmethod
     def surroundings(cls, settings: Settings) -> contextlib.AbstractContextManager[None]:
+        """Entered around the kernel's own code alone: its import, and each call."""
         if settings.device == "cpu":
             return simulated_gpu(find_gpu(settings.gpu))
         return contextlib.nullcontext()
+
+    @classmethod
+    @contextlib.contextmanager
+    def around_its_import(cls, settings: Settings) -> Iterator[None]:
+        """A workspace that it allocates there holds NaN, so that a read before a write shows."""
+        with cls.surroundings(settings), poisoned_allocations():
+            yield
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return faithful_to_a_gpu(self.settings.device)

@@ -10,9 +10,10 @@ import torch
 from roofproof.contracts.device import LARGEST_SAVED_POOL
 from roofproof.contracts.fused_step_judging import POOLS, assert_stored, assert_within_bound
 from roofproof.contracts.kernel import RowsByRequest
-from roofproof.contracts.paged import PagedContract, PagedInputs, spread_over_copies
+from roofproof.contracts.paged import PagedContract, PagedInputs, named_sizes, spread_over_copies
 from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.errors import DeclinedError, ViolationError, require
+from roofproof.harness.settings import Example
 from roofproof.properties.strategies.generator import lay_out, make_step
 from roofproof.spec.attention import floor, reference
 from roofproof.spec.attention.problem import Problem
@@ -123,6 +124,13 @@ class KernelSubject(PagedContract):
                     self(make_step(shape, [1], device=self.settings.device))
                 return False
         return True
+
+    def sizes_of(self, example: Example) -> dict[str, int]:
+        if "scenario" not in example:
+            return {}
+        shape, lengths = Shape(**example["scenario"]["shape"]), example["scenario"]["lengths"]
+        longest = max(lengths) + shape.q_len
+        return named_sizes(longest, shape.q_len, len(lengths), shape.group, shape.num_kv_heads)
 
     def require_shape(self, shape: Shape) -> None:
         require(self.settings.any_shape or shape in MUSE_SPARK_SHAPES, "it needs --any-shape")

@@ -145,6 +145,17 @@ class PagedContract(KernelContract):
             raise ViolationError(f"with requests {requests} renumbered from 0, {error}") from None
 
 
+def named_sizes(context: int, q_len: int, batch: int, group: int, kv_heads: int) -> dict[str, int]:
+    """Under the names that the report gives them."""
+    return {
+        "context": context,
+        "q_len": q_len,
+        "batch": batch,
+        "group": group,
+        "kv_heads": kv_heads,
+    }
+
+
 def spread_over_copies(
     table: Tensor, caches: Sequence[Tensor], copies: Sequence[int]
 ) -> tuple[Tensor, Sequence[Tensor]]:

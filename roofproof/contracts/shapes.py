@@ -15,7 +15,13 @@ _MOST_REQUESTS = 2**16
 _MOST_TOKENS = 2**31 - 1
 _SIZE_KEYS = ("num_q_heads", "num_kv_heads", "head_dim", "value_dim", "page_size")
 _BATCH_KEYS = ("batch", "context", "q_len")
-_NOT_KEYS = ("name", "contexts", "q_lens", "room")  # fields that a shapes file cannot set
+_NOT_KEYS = (
+    "name",
+    "contexts",
+    "q_lens",
+    "room",
+    "sm_scale",
+)  # fields that a shapes file cannot set
 
 
 class NamedShape(NamedTuple):
@@ -37,6 +43,14 @@ class NamedShape(NamedTuple):
     alibi: bool = False
     sinks: bool = False
     room: int = 0  # cached tokens that the page table could hold, if more than the longest context
+    sm_scale: float = 0.0  # a model's own; by default, one over the root of the head size
+
+
+class GivenShape(NamedTuple):
+    """One that `check` is to judge a kernel on."""
+
+    model: str | None  # None for a shape of a file
+    shape: NamedShape
 
 
 class Case(NamedTuple):

@@ -10,6 +10,8 @@ from roofproof.harness.guard import Call, announced, guarded_call
 from roofproof.harness.ledger import Ledger
 from roofproof.harness.settings import Example, Settings
 
+_WORK_IN_THE_DEFAULT_TIME = 16
+
 Attachments = Mapping[str, Callable[[Path], None]]
 """Files to save beside a counterexample: each file's name, and a function that writes it."""
 
@@ -29,6 +31,8 @@ class Subject:
     ledger: Ledger = field(default_factory=Ledger, init=False)  # of the law being tried
     oracle: str | None = field(default=None, init=False)  # of that law
     model_name: str | None = field(default=None, init=False)  # if the user gave its model
+    # What the user named and the law could not judge, with the reason.
+    gaps: dict[str, str] = field(default_factory=dict, init=False)
 
     default_timeout: ClassVar[float] = 20
 
@@ -69,13 +73,20 @@ class Subject:
         """Each thing that it declares, and whether any of these examples has it."""
         return {}
 
+    def sizes_of(self, example: Example) -> dict[str, int]:
+        """The report gives the largest of each that was judged."""
+        return {}
+
+    def work_of(self, example: Example) -> float:
+        """How long it takes, in small examples. The time limit and the shrinking follow this."""
+        return 1
+
     def in_each_variant(self, judge: Callable[[], None]) -> None:
         """Judges one example. A subject that is several in one, as by autotuning, repeats that."""
         judge()
 
     @classmethod
-    def surroundings(cls, settings: Settings) -> contextlib.AbstractContextManager[None]:
-        """Entered around the subject's own code alone: its import, and each call."""
+    def around_its_import(cls, settings: Settings) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def running(self) -> contextlib.AbstractContextManager[None]:
@@ -83,6 +94,7 @@ class Subject:
         return contextlib.nullcontext()
 
     def call(self, name: str, call: Callable[[], Any]) -> Any:
-        seconds = self.settings.timeout or self.default_timeout
+        patience = max(1, self.work_of(self.example) / _WORK_IN_THE_DEFAULT_TIME)
+        seconds = self.settings.timeout or self.default_timeout * patience
         with announced(Call(name, self.example, seconds)):
             return guarded_call(name, call, seconds)

@@ -86,6 +86,7 @@ class CheckOptions:
     models: tuple[str, ...] = _option(
         (), "references", "Use this model, or each one in this folder.", flag="--model"
     )
+    shapes: str | None = _option(None, "input file", "TOML: also try --attention on these shapes.")
     laws: tuple[str, ...] = _option((), "names", "Run only this law.", flag="--law", metavar="NAME")
     strict: bool = _option(False, "switch", "Fail on any warning.")
     seed: int = _option(0, "seed", "[0]", metavar="N|random")
@@ -161,10 +162,8 @@ class CheckOptions:
                 words += _as_words(name, value)
         return shlex.join(words)
 
-    def for_one_trial(self, law: str, model: str | None) -> "CheckOptions":
-        return dataclasses.replace(
-            self, laws=(law,), models=(model,) if model else (), strict=False
-        )
+    def for_one_trial(self, law: str, models: tuple[str, ...]) -> "CheckOptions":
+        return dataclasses.replace(self, laws=(law,), models=models, strict=False)
 
 
 def _declared_options() -> dict[str, Option]:

@@ -1,11 +1,14 @@
 """How hard a subject is tried."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU
 from roofproof.spec.arguments import amount
 from roofproof.spec.attention.supports import Supports
+
+if TYPE_CHECKING:
+    from roofproof.contracts.shapes import GivenShape
 
 Example = dict[str, Any]
 """A law's arguments. They are plain JSON, so any counterexample can be saved and loaded."""
@@ -28,6 +31,8 @@ class Settings:
     families: tuple[str, ...] = ()  # the only model types to judge; with none, the usual ones
     write_known: bool = False  # every violation is excused, and noted for `--write-known`
     supports: Supports = field(default_factory=Supports)  # an attention kernel's declaration
+    shapes: tuple["GivenShape", ...] = ()  # an attention kernel is also judged on these
+    has_a_real_gpu: bool = False  # only the laws of memory safety have been moved to the CPU
     vllm: bool = False  # laws also ask real vLLM
 
 

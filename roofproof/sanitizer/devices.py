@@ -3,8 +3,12 @@
 import contextlib
 import importlib.util
 import os
+import sys
 import traceback
+from collections.abc import Iterator
 from fnmatch import fnmatch
+from typing import Any, NoReturn
+from unittest import mock
 
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
@@ -51,6 +55,23 @@ def lacked_the_interpreter(error: BaseException) -> bool:
     return (in_a_driver or isinstance(error, NeedsInterpreterError)) and not interpreter_is_on()
 
 
+@contextlib.contextmanager
+def refusing_compiled_launches() -> Iterator[list[str]]:
+    """Within this, a Triton launch on a real GPU raises. Its kernel's name is added to the list."""
+    refused: list[str] = []
+    if importlib.util.find_spec("triton") is None:
+        yield refused
+        return
+    from triton.runtime.jit import JITFunction
+
+    def refuse(function: Any, *_: Any, **__: Any) -> NoReturn:
+        refused.append(function.fn.__name__)
+        raise NeedsInterpreterError(f"{refused[-1]} is to be run in the interpreter")
+
+    with mock.patch.object(JITFunction, "run", refuse):
+        yield refused
+
+
 def faithful_to_a_gpu(device: str) -> contextlib.AbstractContextManager[None]:
     """Within this, Triton's interpreter computes what a GPU would."""
     if device != "cpu" or not interpreter_is_on() or importlib.util.find_spec("triton") is None:
@@ -58,6 +79,15 @@ def faithful_to_a_gpu(device: str) -> contextlib.AbstractContextManager[None]:
     from roofproof.sanitizer.interpreter.patched import patched_interpreter
 
     return patched_interpreter()
+
+
+def sums_in_any_order(device: str) -> contextlib.AbstractContextManager[None]:
+    """Within this, the interpreter's sums and products do not depend on where a number lies."""
+    if device != "cpu" or not interpreter_is_on() or "triton" not in sys.modules:
+        return contextlib.nullcontext()
+    from roofproof.sanitizer.interpreter.numbers import position_independent_sums
+
+    return position_independent_sums.applied()
 
 
 def lost_device(device: str) -> str | None:

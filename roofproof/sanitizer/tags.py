@@ -6,6 +6,7 @@ The tag is taken off again just before memory is touched.
 """
 
 import math
+import weakref
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,9 @@ UNTAGGED = 0  # the tag of a pointer that the kernel made from a number
 _SHIFT = 48
 _MOST_TAGS = 2**15 - 1
 _Pointers = TypeVar("_Pointers", int, Addresses)
+
+exposed_storages = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
+"""Those whose address the host has read, as for a table of pointers. The key is that address."""
 
 
 def tag_of(pointers: _Pointers) -> _Pointers:
@@ -81,6 +85,7 @@ class PointerTagger:
 
     def __init__(self) -> None:
         self._arguments: dict[int, Argument] = {}
+        self._tags_of_storages: dict[int, int] = {}
 
     def tagged_pointer(self, argument: Argument) -> int:
         tag = len(self._arguments) + 1
@@ -89,6 +94,20 @@ class PointerTagger:
             raise SimulationLimitError("many launches", why)
         self._arguments[tag] = argument
         return argument.start + tag_bits(tag)
+
+    def tagged_by_address(self, pointers: Addresses, live: Mask) -> Addresses:
+        """Gives each pointer that was made from a number the tag of the storage that it lies in."""
+        for start, storage in list(exposed_storages.items()):
+            is_inside = live & (start <= pointers) & (pointers < start + storage.nbytes())
+            if not is_inside.any():
+                continue
+            if start not in self._tags_of_storages:
+                whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+                argument = Argument("a tensor passed by its address", whole)
+                self._tags_of_storages[start] = tag_of(self.tagged_pointer(argument))
+            bits = tag_bits(self._tags_of_storages[start])
+            pointers = np.where(is_inside, pointers + bits, pointers)
+        return pointers
 
     def argument(self, tag: int) -> Argument | None:
         return self._arguments.get(tag)

@@ -93,6 +93,9 @@ class Check:
     def on_access(self, traced: TracedAccess) -> None:
         """Called before the access is made."""
 
+    def on_barrier(self, program: Program) -> None:
+        pass
+
     def on_arithmetic(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
 
@@ -144,6 +147,10 @@ class Tracer(Watcher):
     def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:
         return self.autotuning.candidates(configs)
 
+    def barrier(self) -> None:
+        for check in self.checks:
+            check.on_barrier(self._program)
+
     def computes(self, flops: int) -> None:
         for check in self.checks:
             check.on_arithmetic(flops)
@@ -176,8 +183,13 @@ class Tracer(Watcher):
         return addresses, mask
 
     def _trace_each_element(self, access: Access, *, is_one_tag: bool) -> tuple[Addresses, Mask]:
-        tags = tag_of(access.pointers)
-        addresses = access.pointers - tag_bits(tags)
+        pointers, tags = access.pointers, tag_of(access.pointers)
+        # Only the simulated GPU sees which tensors' addresses the host has taken.
+        knows_every_tensor = watcher.running_launch.get() is not None
+        if knows_every_tensor and (access.mask & (tags == UNTAGGED)).any():
+            pointers, is_one_tag = self.tagger.tagged_by_address(pointers, access.mask), False
+            tags = tag_of(pointers)
+        addresses = pointers - tag_bits(tags)
         if is_one_tag:
             masks = {tags.item(0): access.mask}
         else:
@@ -190,9 +202,9 @@ class Tracer(Watcher):
             if argument:
                 first, last = argument.allocation.start, argument.allocation.stop - access.size
                 wild = mask & ((addresses < first) | (addresses > last))
-            elif tag == UNTAGGED:  # nothing is known of it, so it is trusted
+            elif tag == UNTAGGED and not knows_every_tensor:  # so it is trusted
                 wild = np.zeros_like(mask)
-            else:  # an offset was so large that it changed the tag
+            else:  # it is in no tensor, or an offset was so large that it changed the tag
                 wild = mask
             going_ahead = going_ahead & ~wild
             if self._shows_every_access or wild.any():

@@ -40,6 +40,7 @@ class Access(NamedTuple):
     reads: bool = True  # a store does not, and nor does an exchange
     acquires: bool = False
     releases: bool = False
+    is_local: bool = False  # an atomic with scope="cta", which is atomic only within its program
     may_poll: bool = False  # it is atomic or volatile, so it may be waiting for another program
     wrapped_at: SourceLine | None = None  # where its offset overflowed, if that is tracked
 
@@ -93,6 +94,9 @@ class Watcher:
     def access(self, access: Access) -> tuple[Addresses, Mask]:
         """Where the access really goes, and which of its elements go ahead."""
         return access.pointers, access.mask
+
+    def barrier(self) -> None:
+        """The running program calls `tl.debug_barrier()`."""
 
     def computes(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""

@@ -66,7 +66,9 @@ def formats_of(part: str, problem: Problem, rounds: Mapping[str, str]) -> list[t
     return [*dict.fromkeys([problem.q.dtype, cache if has_the_caches_bits else declared, declared])]
 
 
-def attention_bound(problem: Problem, want: Attended, rounds: Mapping[str, str]) -> Bound:
+def attention_bound(
+    problem: Problem, want: Attended, rounds: Mapping[str, str], most_grids: int = _MOST_GRIDS
+) -> Bound:
     """`want` is the reference's answer. The fewer its rows, the more grids are tried."""
 
     def rounding(grid: float, part: str, exact: torch.Tensor) -> torch.Tensor:
@@ -79,7 +81,7 @@ def attention_bound(problem: Problem, want: Attended, rounds: Mapping[str, str])
     live, errors = problem.live_rows(), []
     has_8_bits = any(f.itemsize == 1 for part in rounds for f in formats_of(part, problem, rounds))
     fewest = _FEWEST_GRIDS_AT_8_BITS if has_8_bits else _FEWEST_GRIDS
-    grids = min(max(_ROWS_SAMPLED // want.out[live, :, 0].numel(), fewest), _MOST_GRIDS)
+    grids = min(max(_ROWS_SAMPLED // want.out[live, :, 0].numel(), fewest), most_grids)
     for grid in _grids(grids):
         out, lse = attention(problem, partial(rounding, grid))
         pair = out[live].to(problem.q.dtype), want.out[live]

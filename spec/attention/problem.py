@@ -12,7 +12,8 @@ FORMATS = {
     "e4m3": torch.float8_e4m3fn,
     "e5m2": torch.float8_e5m2,
 }
-STRIDED = ("heads_first", "interleaved_pages", "interleaved_heads")
+STRIDED = ("heads_first", "interleaved_pages", "interleaved_heads", "padded_values")
+_PADDING = 16  # elements, so that every row stays aligned
 LAYOUTS = ("contiguous", *STRIDED, "latent")
 
 
@@ -79,6 +80,10 @@ def laid_out(keys: Tensor, values: Tensor, layout: str) -> tuple[Tensor, Tensor]
         k, v = both[0].unflatten(1, k.shape[1:]), both[1].unflatten(1, v.shape[1:])
     elif layout == "interleaved_heads":
         k, v = torch.cat([k, v], -1).split([k.shape[-1], v.shape[-1]], -1)
+    elif layout == "padded_values":  # so that the two caches share no stride but the last
+        k = k.clone(memory_format=torch.contiguous_format)
+        size = max(k.shape[-1], v.shape[-1]) + _PADDING
+        v = torch.nn.functional.pad(v, (0, size - v.shape[-1])).contiguous()[..., : v.shape[-1]]
     else:
         k = k.clone(memory_format=torch.contiguous_format)
         is_latent = layout == "latent"

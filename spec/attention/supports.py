@@ -9,7 +9,8 @@ from roofproof.spec.errors import BadInputError
 CACHES = ("bf16", "fp16", "e4m3", "e5m2")
 EIGHT_BIT = ("e4m3", "e5m2")
 KEYWORDS = {"window": "window", "softcap": "softcap", "alibi": "alibi_slopes", "sinks": "sinks"}
-FEATURES = (*KEYWORDS, "lse", "strided", "empty_requests", "shared_pages", "latent")
+DRAWN_FEATURES = (*KEYWORDS, "lse", "strided", "empty_requests", "shared_pages", "latent")
+FEATURES = (*DRAWN_FEATURES, "batch_invariant")
 ROUNDED_PARTS = ("q", "k", "v", "scores", "p")
 _LARGEST_HEAD, _LARGEST_PAGE = 2048, 4096
 _Kernel = TypeVar("_Kernel")
@@ -22,6 +23,7 @@ class Supports(NamedTuple):
     head_dims: tuple[tuple[int, int], ...] = ((64, 64), (128, 128))  # of a key, and of a value
     page_sizes: tuple[int, ...] = (16,)
     max_q_len: int | None = None
+    min_q_len: int = 0  # of an empty request
     features: tuple[str, ...] = ()
     rounds: tuple[tuple[str, str], ...] = ()  # each part, and its format or "cache"
     unused_rows: str = "anything"
@@ -62,6 +64,7 @@ def read_supports(declared: Any) -> Supports:
         "head_dims": lambda given: _each("head_dims", given, _head_dims),
         "page_sizes": lambda given: _each("page_sizes", given, _page_size),
         "max_q_len": lambda given: None if given is None else count("max_q_len", given),
+        "min_q_len": lambda given: count("min_q_len", given, minimum=0, maximum=1),
         "features": lambda given: _each("features", given, _feature, may_be_empty=True),
         "rounds": _rounds,
         "unused_rows": lambda given: choice("unused_rows", given, ("anything", "zero")),

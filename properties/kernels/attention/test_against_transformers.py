@@ -11,7 +11,7 @@ from roofproof.properties.strategies.regimes import SHORT, workloads_of
 from roofproof.spec.attention import reference
 from roofproof.spec.attention.bound import relative_error
 from roofproof.spec.attention.problem import FORMATS, rounded_to
-from roofproof.spec.attention.supports import CACHES, FEATURES, read_supports
+from roofproof.spec.attention.supports import CACHES, DRAWN_FEATURES, read_supports
 
 FP32_NOISE = 2e-5
 EVERYTHING = read_supports(
@@ -19,7 +19,7 @@ EVERYTHING = read_supports(
         "cache": CACHES,
         "head_dims": [64, (48, 32)],
         "page_sizes": [1, 16],
-        "features": [each for each in FEATURES if each != "latent"],
+        "features": [each for each in DRAWN_FEATURES if each != "latent"],
     }
 )
 

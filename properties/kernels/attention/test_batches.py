@@ -46,7 +46,8 @@ def test_padding_is_harmless(attention, workload):
     """A request of length 0, with one query or none, has a finite output and changes no other."""
     contents = contents_for(attention, workload)
     q, keys, values = contents.requests[0]
-    one, none = (Dense(q[:count], keys[:0], values[:0]) for count in (1, 0))
+    fewest = attention.supports.min_q_len
+    one, none = (Dense(q[:count], keys[:0], values[:0]) for count in (1, fewest))
     requests = [none, *contents.requests[:1], one, none, *contents.requests[1:], one, one, none]
     problem = problem_for(attention, contents)
     padded = problem_for(attention, contents._replace(requests=requests))

@@ -6,6 +6,8 @@ import torch
 
 from roofproof.contracts.attention_judging import (
     ATTENTION_REFERENCE,
+    assert_answer_is_close,
+    assert_answer_within_bound,
     assert_finite,
     assert_within_bound,
     contents_for,
@@ -15,15 +17,21 @@ from roofproof.contracts.attention_judging import (
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases, ranked
-from roofproof.properties.strategies.problems import with_common_prefix
+from roofproof.properties.kernels.attention.listed import given_in_miniature, largest_and_given
+from roofproof.properties.strategies.problems import paged, with_common_prefix
 from roofproof.properties.strategies.regimes import (
+    AT_BOUNDARIES,
     EVERY_REGIME,
     SHORT,
     decode,
     long_context,
     longest_context,
+    longest_prefill,
     mixed,
+    split_decodes,
+    split_drafts,
     ungrouped,
+    window_across_tiles,
     workloads_of,
 )
 from roofproof.spec.attention import reference
@@ -35,10 +43,17 @@ AGAINST_THE_REFERENCE = {
     "effort": "few examples",
 }
 OVERFLOWING_SCORE = 200  # exp() overflows fp32 at 89
+_VERY_LONG = 2**16
 _IN_BF16 = {"cache": "bf16", "k_scale": 1.0, "v_scale": 1.0}
 
 
-@law(**AGAINST_THE_REFERENCE, workload=workloads_of(*EVERY_REGIME), examples=33)
+@law(
+    **AGAINST_THE_REFERENCE,
+    is_the_plainest=True,
+    workload=workloads_of(*EVERY_REGIME, only_plain=[longest_prefill]),
+    examples=37,
+    for_the_subject=largest_and_given,
+)
 def test_paged_attention_is_within_the_bound(attention, workload):
     """The error of the output and of the log-sum-exp is at most 2·x + 0.002, where x is the
     reference's own error when it rounds what the kernel may round."""
@@ -48,17 +63,21 @@ def test_paged_attention_is_within_the_bound(attention, workload):
 @law(
     **AGAINST_THE_REFERENCE,
     workload=workloads_of(*EVERY_REGIME, only_plain=[longest_context]),  # which takes seconds
-    examples=30,
+    examples=34,
+    for_the_subject=given_in_miniature,
 )
 def test_census_counts_every_token_once(attention, workload):
     """With zero queries and one-hot values, the output counts each attended token exactly once."""
     contents, vote = contents_for(attention, workload), 256.0
     w = contents.workload._replace(k_scale=1.0, v_scale=1.0)
+    # A very long context is run only here. Equal weights would hide a wrong merge of its splits,
+    # so its last head keeps its queries, and is compared with the reference.
+    counting = w.heads - 1 if max(w.lengths) > _VERY_LONG and w.heads > 1 else w.heads
     for q, _, values in contents.requests:
         # Votes for and against keep the tallies small, so that bf16 shows one vote in 100,000.
         voters = (*values.shape[:2], 1)
         choices = torch.randint(w.value_size, voters, generator=contents.random)
-        q.zero_()
+        q[:, :counting] = 0
         values.zero_().scatter_(2, choices, vote * contents.normal(*voters).sign())
     # Under these slopes and sinks, every token still has about one vote.
     slopes = torch.rand(w.heads, generator=contents.random) / (2 * w.span) if w.alibi else None
@@ -79,18 +98,21 @@ def test_census_counts_every_token_once(attention, workload):
     noise = roundoff * (tally.abs() + 2 * (voters / w.value_size).sqrt())
     wrong = ~((counted - tally).abs() <= 0.25 + tally.abs() / 128 + noise)
     wrong &= problem.live_rows()[:, None, None]
+    wrong[:, counting:] = False
     assert not wrong.any(), (
         f"at {where(problem, *wrong.nonzero()[0, :2].tolist())}, a tally of {tally[wrong][0]:.2f} "
         f"comes out as {counted[wrong][0]:.2f}: a token is dropped, doubled or leaked, or else "
         "intermediate results are rounded too coarsely, such as partial sums to bf16"
     )
+    if counting < w.heads:
+        assert_answer_is_close(problem, got, rounds)
 
 
 @law(
     **AGAINST_THE_REFERENCE,
-    workload=workloads_of(*SHORT, ungrouped, softcaps=(1.0, 2.0, 30.0)),
+    workload=workloads_of(*SHORT, ungrouped, *AT_BOUNDARIES, softcaps=(1.0, 2.0, 30.0)),
     depth=cases([0.0], [1.0], [n / 100 for n in range(1, 100)]),
-    examples=8,
+    examples=14,
 )
 def test_needle_returns_its_value(attention, workload, depth):
     """If one key is aligned with the queries, with a score that overflows exp(), the output is its
@@ -101,6 +123,32 @@ def test_needle_returns_its_value(attention, workload, depth):
         oldest = max(0, len(keys) - (contents.workload.window or len(keys)))
         keys[oldest + round(depth * (len(keys) - 1 - oldest))] = OVERFLOWING_SCORE * key
     assert_within_bound(attention, contents)
+
+
+@law(
+    **AGAINST_THE_REFERENCE,
+    workload=workloads_of(
+        mixed,
+        window_across_tiles,
+        only_plain=[decode, split_drafts],
+        never=["softcap", "alibi", "sinks", "shared_pages"],
+    ),
+    examples=7,
+)
+def test_masked_keys_take_no_weight(attention, workload):
+    """A key with a huge score changes nothing for a query that must not see it: one behind the
+    window, in the future, or in an unused row."""
+    contents = contents_for(attention, workload)
+    w, loud = contents.workload, OVERFLOWING_SCORE * _aim_the_queries(contents)
+    for q, keys, _ in contents.requests:
+        if w.window:
+            keys[: max(0, len(keys) - len(q) - w.window + 1)] = loud
+        if len(q) > 1:
+            keys[-1] = loud
+    problem = problem_for(attention, contents)
+    if attention.supports.unused_rows == "anything":
+        problem = paged(contents, "anything", device=attention.settings.device, unused_key=loud)
+    assert_answer_within_bound(problem, attention(problem), dict(attention.supports.rounds))
 
 
 @law(
@@ -121,7 +169,11 @@ def test_scores_keep_the_range_of_bf16(attention, workload):
     assert_within_bound(attention, contents)
 
 
-@law(**AGAINST_THE_REFERENCE, workload=workloads_of(*SHORT, softcaps=(1.0, 50.0)), examples=6)
+@law(
+    **AGAINST_THE_REFERENCE,
+    workload=workloads_of(*SHORT, *AT_BOUNDARIES, softcaps=(1.0, 50.0)),
+    examples=15,
+)
 def test_low_scores_still_attend(attention, workload):
     """When every score is very negative, the attention weights still sum to one."""
     contents = contents_for(attention, workload)
@@ -137,8 +189,10 @@ def test_low_scores_still_attend(attention, workload):
 
 @law(
     **AGAINST_THE_REFERENCE,
-    workload=workloads_of(mixed, decode, never=["alibi", "sinks"], softcaps=(30.0, 50.0)),
-    examples=4,
+    workload=workloads_of(
+        mixed, decode, only_plain=[split_decodes], never=["alibi", "sinks"], softcaps=(30.0, 50.0)
+    ),
+    examples=5,
 )
 def test_faint_tokens_still_count(attention, workload):
     """Tokens with 1/2,000 of their neighbour's attention weight still contribute their values."""

@@ -16,8 +16,11 @@ from roofproof.properties.strategies.regimes import (
     SHORT,
     decode,
     mixed,
+    split_decodes,
+    split_drafts,
     ungrouped,
     whole_tiles,
+    window_across_tiles,
     workloads_of,
 )
 from roofproof.spec.attention.problem import STRIDED
@@ -28,8 +31,8 @@ MATHEMATICS = {"authority": "mathematics", "effort": "few examples"}
 @law(
     **MATHEMATICS,
     needs="poison",
-    workload=workloads_of(*SHORT, ungrouped, whole_tiles),
-    examples=10,
+    workload=workloads_of(*SHORT, ungrouped, whole_tiles, only_plain=[split_decodes, split_drafts]),
+    examples=12,
 )
 def test_poison_in_unused_rows_changes_nothing(attention, workload):
     """NaN in every unused row of the pool does not change the output."""
@@ -39,8 +42,10 @@ def test_poison_in_unused_rows_changes_nothing(attention, workload):
 @law(
     **MATHEMATICS,
     needs=["poison", "window"],
-    workload=workloads_of(*SHORT, ungrouped, always=["window"]),
-    examples=8,
+    workload=workloads_of(
+        *SHORT, ungrouped, only_plain=[window_across_tiles, split_decodes], always=["window"]
+    ),
+    examples=10,
 )
 def test_poison_behind_the_window_changes_nothing(attention, workload):
     """NaN in the rows behind every query's window, which an engine may free, does not change the
@@ -67,13 +72,13 @@ def test_paging_reaches_past_int32(attention, workload):
 @law(
     **MATHEMATICS,
     needs="strided",
-    workload=workloads_of(mixed, decode, ungrouped, mixed, never=["strided", "latent"]),
+    workload=workloads_of(mixed, decode, ungrouped, never=["strided", "latent"]),
     layout=ranked(*([each] for each in STRIDED)),
-    examples=6,
+    examples=8,
 )
 def test_strides_change_nothing(attention, workload, layout):
-    """Caches with heads before tokens, or with keys and values interleaved, give the same output
-    as contiguous ones."""
+    """Caches with heads before tokens, with keys and values interleaved, or with strides of their
+    own, give the same output as contiguous ones."""
     require(workload["layout"] == "contiguous", "a latent cache has one layout")
     if layout == "heads_first":  # which is no different with pages of one token
         workload = workload | {"page_size": max(attention.supports.page_sizes)}

@@ -1,7 +1,5 @@
 """What a Triton kernel does to memory in a fused step, as the interpreter sees it."""
 
-import torch
-
 from roofproof.contracts.fused_step_judging import production_step, step_for
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
@@ -14,7 +12,6 @@ from roofproof.properties.kernels.safety import (
     USUAL_ROOM,
     WATCHED,
 )
-from roofproof.properties.strategies.problems import TABLE_TOKENS
 from roofproof.properties.strategies.scenarios import (
     AT_THE_WINDOW,
     SHORT,
@@ -32,8 +29,6 @@ SPLIT_AND_UNSPLIT = scenarios_of(*SHORT, *AT_THE_WINDOW, long_context)
 
 def _call(kernel, scenario):
     step = step_for(kernel, scenario)
-    table, pages = step["page_table"], -(-TABLE_TOKENS // scenario["shape"]["page_size"])
-    step["page_table"] = torch.nn.functional.pad(table, (0, -table.shape[1] % pages), value=-1)
     return lambda: kernel(copy_step(step))
 
 

@@ -18,6 +18,7 @@ from roofproof.properties.strategies.scenarios import (
     AT_THE_WINDOW,
     EVERY_MUSE_SPARK_SHAPE,
     MORE_ROWS_THAN_A_PROGRAM,
+    OTHER_SCALES,
     SHORT,
     SHORT_EDGES,
     WINDOW_EDGES,
@@ -45,8 +46,17 @@ from roofproof.spec.attention.step import (
 @law(
     authority="published",
     own_oracle=ATTENTION_REFERENCE,
-    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, long_context, wide_batch, far_positions),
-    pinned=SHORT_EDGES + WINDOW_EDGES[2:] + MORE_ROWS_THAN_A_PROGRAM + EVERY_MUSE_SPARK_SHAPE,
+    is_the_plainest=True,
+    scenario=scenarios_of(
+        *SHORT, *AT_THE_WINDOW, long_context, wide_batch, far_positions, any_scales=True
+    ),
+    pinned=[
+        *SHORT_EDGES,
+        *OTHER_SCALES,
+        *WINDOW_EDGES[2:],
+        *MORE_ROWS_THAN_A_PROGRAM,
+        *EVERY_MUSE_SPARK_SHAPE,
+    ],
     examples=10,
     effort="few examples",
 )
@@ -248,8 +258,9 @@ def test_extreme_inputs_stay_within_the_bound(kernel, scenario, part, factor):
 @law(
     authority="published",
     own_oracle=ATTENTION_REFERENCE,
-    scenario=scenarios,
-    pinned=SHORT_EDGES + WINDOW_EDGES,
+    is_the_plainest=True,
+    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, any_scales=True),
+    pinned=SHORT_EDGES + OTHER_SCALES + WINDOW_EDGES,
     examples=8,
     effort="few examples",
 )

@@ -64,6 +64,8 @@ class Law:
     repeats: str | None = None
     oracle: str | None = None
     on_a_model: Callable[[Any], Sequence[Example]] | None = None
+    for_the_subject: Callable[[Any], Sequence[Example]] | None = None
+    is_the_plainest: bool = False
     source: LawSource | None = None
     other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
 
@@ -162,6 +164,8 @@ def law(
     needs: str | Sequence[str] = (),
     pinned: Sequence[Example] = (),
     on_a_model: Callable[[Any], Sequence[Example]] | None = None,
+    for_the_subject: Callable[[Any], Sequence[Example]] | None = None,
+    is_the_plainest: bool = False,
     examples: int = 50,
     authority: str | None = None,
     oracle: str | None = None,
@@ -181,6 +185,8 @@ def law(
         `examples` free ones, or more in a deeper profile.
     on_a_model: from a config that the user gave to the other arguments of each example to try on
         it. These take the place of the default profile's generated examples.
+    for_the_subject: from the subject to further examples, which run after the generated ones.
+    is_the_plainest: a kernel meets this law first, since its failure is the easiest to read.
     authority: why the law is true; one of AUTHORITIES.
     oracle: the outside truth that a calculator's figures are compared with, such as "peft". Only
         such comparisons make it VERIFIED.
@@ -211,6 +217,8 @@ def law(
             repeats=repeats,
             oracle=oracle,
             on_a_model=on_a_model,
+            for_the_subject=for_the_subject,
+            is_the_plainest=is_the_plainest,
         )
         for need in declared.needs:
             check_need(declared.kind, need)

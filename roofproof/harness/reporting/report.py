@@ -91,7 +91,10 @@ def _last_word(gate: Gate, options: CheckOptions) -> str:
 
 
 def _replay(outcome: Outcome, options: CheckOptions) -> str:
-    return options.for_one_trial(outcome.name, outcome.model).replay_command()
+    models = (outcome.model,) if outcome.model else ()
+    if outcome.remarks.is_a_kernels and "attention" in options.subjects:
+        return options.for_one_trial(outcome.name, options.models).replay_command()
+    return options.for_one_trial(outcome.name, models).replay_command()
 
 
 def _by_cause(outcomes: Sequence[Outcome], verbose: bool) -> list[list[Outcome]]:

@@ -62,6 +62,8 @@ def _details(subject: SubjectVerdict, in_gaps: set[str], verbose: bool) -> Itera
         yield from _calculators_details(coverage, in_gaps, verbose)
     elif sources := _sources_of_truth(outcomes):
         yield f"against: {sources}"
+    if largest := _largest_sizes(outcomes):
+        yield f"largest judged: {', '.join(f'{name} {size:,}' for name, size in largest.items())}"
     if left_out := list(_left_out(subject)):
         yield f"not verified: {'; '.join(left_out)}"
     if verbose:
@@ -201,6 +203,15 @@ def _sources_of_truth(outcomes: Sequence[Outcome]) -> str:
     )
 
 
+def _largest_sizes(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    """Of a kernel's examples that held against the reference, in each dimension by itself."""
+    largest: dict[str, int] = {}
+    for each in outcomes:
+        for name, size in each.remarks.largest.items():
+            largest[name] = max(size, largest.get(name, 0))
+    return largest
+
+
 def _outside_the_contract(outcomes: Sequence[Outcome]) -> list[str]:
     return list(dict.fromkeys(x for each in outcomes for x in each.remarks.outside_the_contract))
 
@@ -244,6 +255,8 @@ def _skipped_laws(outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def verdict_as_json(subject: SubjectVerdict) -> dict[str, Any]:
     entry: dict[str, Any] = {"subject": subject.name, "verdict": subject.word}
+    if largest := _largest_sizes(subject.outcomes):
+        entry["largest"] = largest
     if coverage := subject.coverage:
         holes = [*_described_holes(coverage.holes, verbose=True)]
         holes += [(name, "no law that was chosen has an oracle") for name in coverage.not_chosen]

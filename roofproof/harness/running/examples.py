@@ -66,7 +66,7 @@ class ExampleRunner:
         self.tally = Tally()
         self.failure: Failure | None = None
         self.before_shrinking: Failure | None = None
-        self.shrink_attempts = 0
+        self.shrink_attempts = 0.0  # a large example counts for several
 
     def run(self, example: Example) -> Result:
         """Raises StopSearch if no further example can be tried."""
@@ -76,7 +76,7 @@ class ExampleRunner:
         if self.failure:
             if is_json and text == _as_text(self.failure.example)[0]:
                 return Result.FAILED
-            self.shrink_attempts += 1
+            self.shrink_attempts += self._subject.work_of(example)
         as_given = json.loads(text)  # a copy, since the law may change its arguments
         self._subject.example, self._subject.attachments = as_given, {}
         try:

@@ -74,7 +74,7 @@ def gaps_in_laws(expected: Expectations, outcomes: Sequence[Outcome]) -> Iterato
         able = [each for each in own if not each.remarks.lacks]
         if not able:
             raise BadInputError(f"the law {name} cannot run: {own[0].reason}")
-        if any(each.remarks.unsupported for each in able):
+        if any(each.remarks.unsupported or each.remarks.unjudged for each in able):
             continue  # that is a gap already, under the name of its cause
         if unjudged := [each for each in able if not each.remarks.does_not_apply]:
             reason = f"it judged no example: {unjudged[0].reason}"
@@ -93,6 +93,14 @@ def gaps_in_the_simulation(outcomes: Sequence[Outcome]) -> Iterator[Gap]:
             f"of {counted(len(own), 'law')} unjudged"
         )
         yield Gap(feature, reason, "avoid it in your wrapper", own[0].subject)
+
+
+def gaps_in_shapes(outcomes: Sequence[Outcome]) -> Iterator[Gap]:
+    """One for each shape or model that one kernel was given."""
+    for each in outcomes:
+        for name, reason in each.remarks.unjudged.items():
+            remedy = "make the kernel take it, leave it out"
+            yield Gap(name, f"{each.subject} was not judged: {reason}", remedy, each.subject)
 
 
 def gaps_in_features(outcomes: Sequence[Outcome]) -> Iterator[Gap]:

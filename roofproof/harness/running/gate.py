@@ -13,6 +13,7 @@ from roofproof.harness.running.gaps import (
     gaps_in_features,
     gaps_in_laws,
     gaps_in_models,
+    gaps_in_shapes,
     gaps_in_the_simulation,
 )
 from roofproof.harness.running.outcome import Outcome
@@ -73,7 +74,7 @@ def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
             coverage.not_chosen.clear()
         elif coverage:
             gaps += gaps_in_models(expected, own, coverage)
-        gaps += gaps_in_the_simulation(own)
+        gaps += [*gaps_in_the_simulation(own), *gaps_in_shapes(own)]
         if name in expected.kernels and is_whole and not _any_failed(own):
             gaps += gaps_in_features(own)
         own_gaps = [gap for gap in gaps if gap.subject == name]

@@ -76,6 +76,8 @@ class LawRun:
             self._try_each(first_pins)
             if self.law.domains:
                 self._try_generated_examples(self._sampling_plan())
+            if self.law.for_the_subject:
+                self._try_each(self.law.for_the_subject(self.subject))
             self._try_each(last_pins)
             self._try_production_sizes()
 
@@ -208,7 +210,7 @@ class LawRun:
                 self._try_generated_examples(plan, {"config": production_config(family)})
 
     def _try_generated_examples(self, plan: SamplingPlan, fixed: Example | None = None) -> None:
-        if self.model and not plan.examples:  # the law has examples of its own for a model
+        if not plan.examples and (self.model or self.law.for_the_subject):  # it has its own
             return
         strategy = ExampleStrategy(self.law.domains, self.settings, fixed or self._fixed)
         try:

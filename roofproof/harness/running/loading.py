@@ -57,7 +57,7 @@ def _imported(ref: SubjectRef, contract: type[Subject]) -> Any:
     # An import may bring in a framework, so it is allowed longer than a call.
     seconds = 3 * (ref.settings.timeout or contract.default_timeout)
     call = Call(ref.name, None, max(_LEAST_SECONDS_TO_IMPORT, seconds))
-    with contract.surroundings(ref.settings), announced(call):
+    with contract.around_its_import(ref.settings), announced(call):
         return resolve(ref.target, ref.folder)
 
 

@@ -48,6 +48,8 @@ class Remarks:
     lost_device: bool = False  # so its worker must end
     declared: dict[str, bool] = field(default_factory=dict)  # and whether an example had it
     unsupported: dict[str, str] = field(default_factory=dict)  # by the simulated GPU, and why
+    unjudged: dict[str, str] = field(default_factory=dict)  # a given shape or model, and why
+    largest: dict[str, int] = field(default_factory=dict)  # of a kernel's examples that held
     causes: list["Cause"] = field(default_factory=list)  # that --write-known found
     held_examples: list[Example] = field(default_factory=list)  # of a kernel, for --write-known
     scopes_that_held: list[tuple[str, str]] = field(default_factory=list)  # each with its reason

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roofproof.harness.known.accepted_gaps import AcceptedGap, Gap
 from roofproof.harness.settings import Settings
+from roofproof.spec.kinds import KERNEL_KINDS
 from roofproof.spec.questions import Config
 
 if TYPE_CHECKING:  # pytest-xdist's controller reads Expectations, and needs no law
@@ -120,9 +121,19 @@ def _trials(
     return [
         Trial(law.form_for(subject.kind), subject, model)
         for subject in subjects
-        for law in laws
-        if law.applies_to(subject.kind)
+        for law in _in_order(laws, subject.kind)
     ]
+
+
+def _in_order(laws: Sequence["Law"], kind: str | None) -> list["Law"]:
+    """A kernel meets the plainest law first, then the others on values, and memory safety last."""
+
+    def place(law: "Law") -> tuple[bool, ...]:
+        form = law.form_for(kind)
+        return not form.is_the_plainest, not form.own_oracle, "interpreter" in form.needs
+
+    own = [law for law in laws if law.applies_to(kind)]
+    return sorted(own, key=place) if kind in KERNEL_KINDS else own
 
 
 def _has_own_models(law: "Law") -> bool:

@@ -196,6 +196,10 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
     tally, failure = run.examples.tally, run.examples.failure
     remarks.notes += run.notes
     remarks.declared = run.subject.declared(tally.judged)
+    remarks.unjudged = run.subject.gaps
+    for sizes in map(run.subject.sizes_of, tally.held if run.law.own_oracle else ()):
+        for name, size in sizes.items():
+            remarks.largest[name] = max(size, remarks.largest.get(name, 0))
     if failure and isinstance(failure.error, RaisedError):
         remarks.raised = failure.error.raised
     # The smallest example lies at a bug's boundary, where a large error looks like a rounding.

@@ -17,6 +17,7 @@ from roofproof.harness.running.loading import require_patches_to_fit
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Trial
 from roofproof.harness.workers.runner import Runner
+from roofproof.spec.kinds import KERNEL_KINDS
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -49,20 +50,23 @@ class Pool:
         *,
         most_workers: int | None = None,
         order: Callable[[_Item], int] = lambda _: 0,
+        in_stretches: bool = True,
         on_result: Callable[[_Result], object] | None = None,
         stops_the_rest: Callable[[_Result], bool] | None = None,
     ) -> list[_Result]:
         """The tasks start in `order`, and their results are in the order of the items.
 
-        An exception in any task ends them all.
+        An exception in any task ends them all, and so does a result that `stops_the_rest`. Unless
+        the work is shared out `in_stretches`, each worker takes the next task of all.
         """
         runners = self.runners[:most_workers]
-        queue = _WorkQueue(sorted(range(len(items)), key=lambda n: order(items[n])), len(runners))
+        indices = sorted(range(len(items)), key=lambda n: order(items[n]))
+        queue = _WorkQueue(indices, len(runners) if in_stretches else 1)
         results: dict[int, _Result] = {}
         is_abandoned = threading.Event()
 
         def work(number: int) -> None:
-            while (index := queue.next_for(number)) is not None:
+            while (index := queue.next_for(number if in_stretches else 0)) is not None:
                 result = task(runners[number], items[index])
                 if is_abandoned.is_set():  # its worker was killed, so the result means nothing
                     return
@@ -71,12 +75,14 @@ class Pool:
                     on_result(result)
                 if stops_the_rest and stops_the_rest(result):
                     queue.clear()
+                    is_abandoned.set()
 
         with ThreadPoolExecutor(len(runners)) as threads:
             running = [threads.submit(work, number) for number in range(len(runners))]
             try:
                 unfinished = set(running)
-                while unfinished:  # it polls, so that Ctrl-C gets through on every system
+                # It polls, so that Ctrl-C gets through on every system.
+                while unfinished and not is_abandoned.is_set():
                     finished, unfinished = wait(unfinished, _POLL_SECONDS, FIRST_EXCEPTION)
                     for each in finished:
                         each.result()
@@ -85,7 +91,7 @@ class Pool:
                 queue.clear()
                 while wait(running, _POLL_SECONDS).not_done:
                     for runner in runners:
-                        runner.worker.kill()
+                        runner.kill()
         return [results[index] for index in sorted(results)]
 
     def close(self) -> None:
@@ -145,6 +151,7 @@ def run_trials(
             run,
             trials,
             order=_place_in_the_queue,
+            in_stretches=not one_of_each_kind.keys() <= KERNEL_KINDS.keys(),
             on_result=on_outcome,
             stops_the_rest=stops_the_rest,
         )

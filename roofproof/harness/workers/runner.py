@@ -35,7 +35,11 @@ class Runner:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._in_pytest = in_pytest
-        self.worker = Worker({**environment_for(device), **(environment or {})}, silent=silent)
+        own = dict(environment or {})
+        self.worker = Worker(environment_for(device) | own, silent=silent)
+        # Where the other laws run on a GPU, those of memory safety run here.
+        no_gpu = environment_for("cpu") | {"CUDA_VISIBLE_DEVICES": ""}
+        self._interpreter = Worker(own | no_gpu, silent=silent)
 
     def run(self, trial: Trial) -> Outcome:
         try:
@@ -56,16 +60,40 @@ class Runner:
 
     def close(self) -> None:
         self.worker.close()
+        self._interpreter.close()
+
+    def kill(self) -> None:
+        """Another thread may call this, to end a trial that is under way."""
+        self.worker.kill()
+        self._interpreter.kill()
 
     def _run_where_it_can(self, trial: Trial) -> Outcome:
         try:
             return self.call(trial.subject, run, trial)
         except NeedsInterpreterError:
             reference = reference_to(trial.subject.target)
+            if trial.subject.settings.device == "cuda":
+                return self._run_without_the_gpu(trial, reference)
             if reference is None:
                 raise
             subject = dataclasses.replace(trial.subject, target=reference)
             return self._in_worker(run, trial._replace(subject=subject))
+
+    def _run_without_the_gpu(self, trial: Trial, reference: str | None) -> Outcome:
+        why = 'another process cannot import it. Name it by a string, such as "mykernel.py:step"'
+        if reference:
+            settings = dataclasses.replace(
+                trial.subject.settings, device="cpu", has_a_real_gpu=True
+            )
+            subject = dataclasses.replace(trial.subject, target=reference, settings=settings)
+            try:
+                return self._interpreter.call(run, trial._replace(subject=subject))
+            except (BadInputError, WorkerDiedError) as error:
+                why = str(error)
+        outcome = Outcome.of(trial.law, trial.subject.name, trial.model, "skipped")
+        outcome.reason = f"{trial.subject.name} cannot be run in Triton's interpreter: {why}"
+        outcome.remarks.unsupported["code that needs a GPU"] = outcome.reason
+        return outcome
 
     def _in_worker(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         try:

@@ -11,14 +11,16 @@ if B's clock then held 7 or more for A. When the launch ends, its log is scanned
 backward, and at each address every access is compared with the nearest one of each kind that it
 conflicts with. If the clocks do not order such a pair, it is a race.
 
-Two reads never conflict, nor two atomics, nor two stores of the same bits. Two stores of different
-bits may be harmless too, as when either value marks a slot as unused, so those are kept apart for
-the caller to judge. The clocks describe only the order that ran, so a kernel that uses atomics
-should also be run under `schedules.Backward`.
+Two reads never conflict, nor two stores of the same bits, nor two atomics, unless one of them is
+atomic only within its program. Two stores of different bits may be harmless too, as when either
+value marks a slot as unused, so those are kept apart for the caller to judge. So is a block that
+another program relies on, with no barrier between its store and the release: see `barriers.py`. The
+clocks describe only the order that ran, so a kernel that uses atomics should also be run under
+`schedules.Backward`.
 """
 
+import bisect
 import contextlib
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -26,11 +28,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roofproof.sanitizer.devices import interpreter_is_on
+from roofproof.sanitizer.devices import sums_in_any_order
 from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_line
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
-from roofproof.sanitizer.watcher import VERBS, Access, AccessKind, Addresses
+from roofproof.sanitizer.watcher import (
+    VERBS,
+    Access,
+    AccessKind,
+    Addresses,
+    LaunchRequest,
+    running_launch,
+)
 
 Clock = dict[Program, int]  # never changed in place, so that events and addresses can share one
 _Indices = NDArray[np.intp]
@@ -42,6 +51,20 @@ _CONFLICTS: dict[AccessKind, tuple[AccessKind, ...]] = {
     "atomic load": ("store",),
     "atomic store": ("load", "store"),
 }
+_AS_PLAIN: dict[AccessKind, AccessKind] = {
+    "atomic": "store",
+    "atomic load": "load",
+    "atomic store": "store",
+}
+
+
+class UnfencedStore(NamedTuple):
+    """It is a race, unless the compiler puts a barrier between the two lines."""
+
+    launch: LaunchRequest
+    store: SourceLine
+    release: SourceLine
+    finding: Finding
 
 
 class _Event(NamedTuple):
@@ -51,13 +74,19 @@ class _Event(NamedTuple):
     kernel: str
     program: Program
     clock: Clock
-    kind: AccessKind
+    kind: AccessKind  # an atomic that is local to its program counts as a plain access
+    is_local: bool
+    is_a_block: bool
     writes: bool
     argument: Argument
     addresses: Addresses
     size: int
     stored: NDArray[Any] | None
     at: SourceLine
+
+    @property
+    def is_a_plain_store(self) -> bool:
+        return self.kind == "store" and not self.is_local
 
     def happens_before(self, later: "_Event") -> bool:
         return self.program == later.program or later.clock.get(self.program, -1) >= self.number
@@ -70,19 +99,18 @@ class Races(Check):
         # These are by where the allocation starts, and are not among the findings.
         self.conflicting_stores: dict[int, Finding] = {}
         self.read_later: set[int] = set()  # a later launch read from it, after those stores
+        self.unfenced_stores: dict[tuple[SourceLine, SourceLine], UnfencedStore] = {}
         self._start_a_log()
 
     def _start_a_log(self) -> None:
         self._accesses = 0
         self._clocks = _VectorClocks()
+        self._barriers = defaultdict[Program, list[int]](list)  # the accesses before each
+        self._scalar_releases: dict[int, SourceLine] = {}  # by the number of the access
         self._log = defaultdict[int, list[_Event]](list)  # by where the allocation starts
 
     def around_call(self) -> contextlib.AbstractContextManager[Any]:
-        if not interpreter_is_on() or "triton" not in sys.modules:
-            return contextlib.nullcontext()
-        from roofproof.sanitizer.interpreter.numbers import position_independent_dot
-
-        return position_independent_dot.applied()
+        return sums_in_any_order("cpu")
 
     @contextlib.contextmanager
     def around_launch(self) -> Iterator[None]:
@@ -101,6 +129,8 @@ class Races(Check):
         if access.is_atomic:
             self.saw_an_atomic = True
             self._clocks.synchronize(traced.program, self._accesses, access, traced.addresses)
+        if access.releases and access.pointers.size == 1:
+            self._scalar_releases[self._accesses] = running_line()
         stored = None
         if access.stored is not None:
             stored = np.broadcast_to(access.stored, traced.mask.shape)[traced.mask]
@@ -109,7 +139,9 @@ class Races(Check):
             kernel=traced.launch.kernel,
             program=traced.program,
             clock=self._clocks.of(traced.program),
-            kind=access.kind,
+            kind=_AS_PLAIN[access.kind] if access.is_local else access.kind,
+            is_local=access.is_local,
+            is_a_block=traced.addresses.size > 1,
             writes=access.writes,
             argument=traced.argument,
             addresses=traced.addresses,
@@ -119,16 +151,41 @@ class Races(Check):
         )
         self._log[traced.argument.allocation.start].append(event)
 
+    def on_barrier(self, program: Program) -> None:
+        self._barriers[program].append(self._accesses)
+
     def _judge(self, allocation: int, events: list[_Event]) -> None:
         """Reports the allocation's first race, since one cause may give thousands."""
         if allocation in self.conflicting_stores and not all(event.writes for event in events):
             self.read_later.add(allocation)
-        for first, second, address in _unordered_conflicts(events):
-            if first.kind != "store" or second.kind != "store":
+        for first, second, address in _conflicts(events):
+            if first.happens_before(second):
+                self._note_if_unfenced(first, second, address)
+            elif not (first.is_a_plain_store and second.is_a_plain_store):
                 self.report(_finding(first, second, address))
                 return
-            if allocation not in self.conflicting_stores:
+            elif allocation not in self.conflicting_stores:
                 self.conflicting_stores[allocation] = _finding(first, second, address)
+
+    def _note_if_unfenced(self, first: _Event, second: _Event, address: int) -> None:
+        """A release by `first`'s program orders the two."""
+        number, launch = second.clock[first.program], running_launch.get()
+        release = self._scalar_releases.get(number)
+        if not (launch and release and first.is_a_plain_store and first.is_a_block):
+            return
+        barriers = self._barriers[first.program]
+        is_fenced = bisect.bisect_left(barriers, first.number) < bisect.bisect_left(
+            barriers, number
+        )
+        if not is_fenced and (first.at, release) not in self.unfenced_stores:
+            why = (
+                f"with no barrier before the atomic at {release}, which one thread does. "
+                "So the other threads' stores are not released: add tl.debug_barrier()"
+            )
+            finding = _finding(first, second, address, why)
+            self.unfenced_stores[first.at, release] = UnfencedStore(
+                launch, first.at, release, finding
+            )
 
 
 class _VectorClocks:
@@ -178,8 +235,8 @@ class _Footprints(NamedTuple):
     judged: list[_Indices]  # the same, less the cells where it stores the bits already stored
 
 
-def _unordered_conflicts(events: list[_Event]) -> Iterator[tuple[_Event, _Event, int]]:
-    """Each pair, in the order in which the two ran, and an address that they share."""
+def _conflicts(events: list[_Event]) -> Iterator[tuple[_Event, _Event, int]]:
+    """Each pair from two programs, in the order in which they ran, and an address of both."""
     if not any(event.writes for event in events):
         return
     footprints = _footprints(events)
@@ -234,14 +291,17 @@ def _scan(
             rivals = nearest[kind][judged]
             for rival in np.unique(rivals[rivals >= 0]).tolist():
                 first, second = events[min(index, rival)], events[max(index, rival)]
-                if not first.happens_before(second):
+                if first.program != second.program:
                     yield first, second, int(footprints.cells[judged[rivals == rival][0]])
         nearest[event.kind][remembered[index]] = index
 
 
-def _finding(first: _Event, second: _Event, address: int) -> Finding:
+def _finding(first: _Event, second: _Event, address: int, why: str | None = None) -> Finding:
+    if first.is_local or second.is_local:
+        why = why or 'and an atomic with scope="cta" is atomic only within one program'
+    are_stores = first.is_a_plain_store and second.is_a_plain_store
     return Finding(
-        kind="conflicting stores" if first.kind == second.kind == "store" else "race",
+        kind="conflicting stores" if are_stores and not why else "race",
         kernel=second.kernel,
         file=second.at.file,
         line=second.at.line,
@@ -251,6 +311,6 @@ def _finding(first: _Event, second: _Event, address: int) -> Finding:
         message=(
             f"program {second.program} {VERBS[second.kind]} {second.argument.describe(address)}, "
             f"which program {first.program} {VERBS[first.kind]} at {first.at}, "
-            "with no release and acquire between them"
+            f"{why or 'with no release and acquire between them'}"
         ),
     )

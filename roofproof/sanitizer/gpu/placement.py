@@ -17,11 +17,12 @@ from torch.utils import _device
 
 from roofproof.sanitizer.gpu.graphs import capture, refuse_in_a_capture
 from roofproof.sanitizer.limits import SimulationLimitError, noted
+from roofproof.sanitizer.tags import exposed_storages
 
 DEVICE = torch.device("cuda", 0)
 _HOST_MARK = "is_on_the_host"
 _ANSWERS: dict[Any, object] = {
-    Tensor.device.__get__: DEVICE,  # type: ignore[attr-defined]
+    Tensor.device.__get__: DEVICE,
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.get_device: 0,
@@ -65,6 +66,10 @@ class Placement(TorchFunctionMode):
         if function in _ANSWERS:
             if is_on_the_gpu(args[0]) and not is_asked_by_torch(1):
                 return _ANSWERS[function]
+            return function(*args)
+        if function is Tensor.data_ptr or function is Tensor.untyped_storage:
+            storage = args[0].untyped_storage()
+            exposed_storages[storage.data_ptr()] = storage
             return function(*args)
         if function is torch.device:
             return _as_a_device(*args, **kwargs)

@@ -39,9 +39,8 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
     cuda = _cuda_api(gpu)
     yield mock.patch.multiple(torch.cuda, **cuda)
     yield mock.patch.multiple(torch.cuda.graphs, CUDAGraph=graphs.Graph, graph=graphs.Capturing)
-    yield mock.patch.multiple(
-        torch.cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "mark"), _answering(None))
-    )
+    for name in ("range_push", "range_pop", "mark"):
+        yield mock.patch.object(torch.cuda.nvtx, name, _answering(None))
     yield mock.patch.multiple(torch.accelerator, create=True, **_accelerator_api(cuda))
     yield mock.patch.multiple(
         torch.version,

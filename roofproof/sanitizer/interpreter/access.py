@@ -32,6 +32,7 @@ def watched_accesses() -> Iterator[Any]:
         "create_masked_store": _store,
         "create_atomic_rmw": _update,
         "create_atomic_cas": _swap,
+        "create_barrier": _barrier,
     }
     since_triton_3_9 = {
         "create_atomic_load": _atomic_load,
@@ -59,6 +60,14 @@ def _store(usual: Any) -> Any:
         return usual(builder, pointers, value, mask, *rest, **named)
 
     return stored
+
+
+def _barrier(usual: Any) -> Any:
+    def waited(builder: Any, *rest: Any, **named: Any) -> Any:
+        watcher.current.get().barrier()
+        return usual(builder, *rest, **named)
+
+    return waited
 
 
 def _update(usual: Any) -> Any:
@@ -153,6 +162,7 @@ def _ordering(method: Any, *, operands: int) -> _Reader:
         reaches_other_programs = scope(rest, named).name != "CTA"
         asked = semantics(rest, named).name
         return {
+            "is_local": not reaches_other_programs,
             "acquires": reaches_other_programs and "ACQUIRE" in asked,
             "releases": reaches_other_programs and "RELEASE" in asked,
         }

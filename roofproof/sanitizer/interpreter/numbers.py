@@ -167,13 +167,20 @@ def maximum_drops_nan() -> Iterator[Any]:
 
 
 @patch("triton")
-def position_independent_dot() -> Iterator[Any]:
-    """BLAS may round a row differently by its place in the block, and tensor cores do not.
+def position_independent_sums() -> Iterator[Any]:
+    """BLAS and numpy may round a row differently by its place in the block, or by its padding.
 
     Two programs that store the same row would then seem to race. In fp64 the place does not show.
-    It changes the last bits, so it is applied only while races are looked for.
+    It changes the last bits, so it is applied only where bits are compared.
     """
-    usual = interpreter.InterpreterBuilder.create_dot
+    usual, usual_sum = interpreter.InterpreterBuilder.create_dot, interpreter.ReduceOps.sum
+
+    def sum_in_fp64(operation: Any, block: Any) -> Any:
+        if block.dtype != tl.float32:
+            return usual_sum(operation, block)
+        data = block.handle.data.astype(np.float64)
+        total = data.sum(axis=operation.axis, keepdims=operation.keep_dims)
+        return operation.to_tensor(total.astype(np.float32), block.dtype)
 
     def dot_in_fp64(
         builder: Any, left: Any, right: Any, total: Any, *rest: Any, **named: Any
@@ -184,6 +191,7 @@ def position_independent_dot() -> Iterator[Any]:
         return interpreter.TensorHandle((a @ b + total.data).astype(total.data.dtype), total.dtype)
 
     yield mock.patch.object(interpreter.InterpreterBuilder, "create_dot", dot_in_fp64)
+    yield mock.patch.object(interpreter.ReduceOps, "sum", sum_in_fp64)
 
 
 def _widened(handle: Any) -> Any:

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 from roofproof.sanitizer.interpreter.arithmetic import counted_arithmetic
-from roofproof.sanitizer.interpreter.numbers import position_independent_dot
+from roofproof.sanitizer.interpreter.numbers import position_independent_sums
 from roofproof.sanitizer.interpreter.overflow import tracked_overflow
 from roofproof.sanitizer.interpreter.patched import patched_interpreter
 from roofproof.sanitizer.watcher import Access, Addresses, Mask, Watcher, watched_by
@@ -42,7 +42,7 @@ def run_a_trial_kernel() -> None:
         patched_interpreter(),
         counted_arithmetic.applied(),
         tracked_overflow.applied(),
-        position_independent_dot.applied(),
+        position_independent_sums.applied(),
         watched_by(listener),
     ):
         InterpretedFunction(_trial)[(1,)](matrix, out, counter, 3)

@@ -1,11 +1,11 @@
 """What one shape costs: one worker interprets the kernel, and another compiles it."""
 
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape, SampledInputs
+from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape
+from roofproof.contracts.sampled_call import call_on, judged_sample
 from roofproof.harness.errors import (
     DeclinedError,
     LimitError,
@@ -14,23 +14,18 @@ from roofproof.harness.errors import (
 )
 from roofproof.harness.running.loading import load
 from roofproof.harness.running.trials import SubjectRef
-from roofproof.sanitizer.checks.atomics import AtomicsLog
-from roofproof.sanitizer.checks.bounds import WildAccesses
 from roofproof.sanitizer.checks.counts import (
     LINE_BYTES,
     Counts,
     Sample,
-    UnevenLaunchError,
 )
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.schedules import ConfigsExcept, NoPrograms
-from roofproof.sanitizer.torch_memory import poisoned_allocations
 from roofproof.spec.errors import BadInputError
 
 if TYPE_CHECKING:
     from roofproof.sanitizer.triton_compile import Compiled
 
-_EVERY_LAUNCH = range(2**31)
 _SECONDS_AT_FULL_SIZE = 3600  # a launch that cannot be sampled is interpreted whole
 
 
@@ -80,9 +75,9 @@ def compile_launches(ref: SubjectRef, shape: KernelShape) -> "list[Compiled] | U
         kernel = _with_patience(ref)
         try:
             inputs = kernel.sampled_inputs(shape).inputs
-            _call(kernel, inputs)
+            call_on(kernel, inputs)
             launches.clear()  # the second call leaves out what a kernel sets up once
-            _call(kernel, inputs)
+            call_on(kernel, inputs)
         except (DeclinedError, LimitError, ViolationError) as error:
             return Uncounted(f"compiled for {gpu.architecture}, {error}", is_a_failure=True)
     return launches
@@ -91,11 +86,6 @@ def compile_launches(ref: SubjectRef, shape: KernelShape) -> "list[Compiled] | U
 def _with_patience(ref: SubjectRef) -> KernelContract:
     patient = replace(ref.settings, timeout=ref.settings.timeout or _SECONDS_AT_FULL_SIZE)
     return replace(cast(KernelContract, load(ref)), settings=patient)
-
-
-def _call(kernel: KernelContract, inputs: Inputs) -> Any:
-    with poisoned_allocations():
-        return kernel.call(kernel.name, functools.partial(kernel.call_on, inputs))
 
 
 def _interpreted(
@@ -141,7 +131,7 @@ def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:
     if miniature is None:
         return
     try:
-        kernel.judge_output(miniature.inputs, _call(kernel, miniature.inputs))
+        kernel.judge_output(miniature.inputs, call_on(kernel, miniature.inputs))
     except (DeclinedError, RefusedError):
         pass  # it may be built for the real sizes alone
     except ViolationError as error:
@@ -151,46 +141,15 @@ def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:
 def _judged_call(
     kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
 ) -> _CountedCall:
-    """Runs a sample of the programs, and falls back on running more.
-
-    A launch whose programs do not divide by request is run whole on the next try. After a wrong
-    output every launch is, since the sampling may have been the cause.
-    """
-    whole_launches: Sequence[int] = ()
-    while True:
-        sample = kernel.sampled_inputs(shape)
-        counts = Counts(Sample(sample.twins, sample.rows), whole_launches)
-        configs = ConfigsExcept(too_large)
-        try:
-            _count_and_judge(kernel, sample, counts, configs)
-            return _CountedCall(counts, sample.inputs, configs.chosen)
-        except ViolationError as error:
-            if sample.is_whole or whole_launches is _EVERY_LAUNCH:
-                raise
-            if isinstance(error.__cause__, UnevenLaunchError):
-                whole_launches = [*whole_launches, counts.launches]
-            else:
-                whole_launches = _EVERY_LAUNCH
-
-
-def _count_and_judge(
-    kernel: KernelContract, sample: SampledInputs, counts: Counts, configs: ConfigsExcept
-) -> None:
-    wild = WildAccesses()
-    atomics = AtomicsLog()
-    try:
-        with kernel.watched(counts, wild, atomics, autotuning=configs):
-            output = _call(kernel, sample.inputs)
+    def require_triton(counts: Counts) -> None:
         if not counts.launches:
             raise BadInputError(
                 f"{kernel.name} launches no Triton kernel, and cost counts only those. "
                 "`roofproof bench` times any kernel"
             )
-        if stray := wild.first("wild write") or wild.first("wild read"):
-            raise ViolationError(str(stray))
-        kernel.judge_sample(sample, output)
-    finally:
-        atomics.undo()  # a partial run leaves a kernel's counters where a whole one would not
+
+    configs = ConfigsExcept(too_large)
+    return _CountedCall(*judged_sample(kernel, shape, configs, require_triton), configs.chosen)
 
 
 def _second_call(
@@ -200,7 +159,7 @@ def _second_call(
     second = Counts(Sample([], []))
     try:
         with kernel.watched(second, schedule=NoPrograms(), autotuning=ConfigsExcept(too_large)):
-            _call(kernel, inputs)
+            call_on(kernel, inputs)
     except ViolationError:
         return None
     return second

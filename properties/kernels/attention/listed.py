@@ -1,0 +1,60 @@
+"""The examples that follow from a kernel's declaration, and from the shapes that the user gave."""
+
+from collections.abc import Iterable, Iterator
+
+from roofproof.contracts.attention import AttentionSubject, workload_of
+from roofproof.contracts.shapes import NamedShape
+from roofproof.harness.settings import Example
+from roofproof.properties.strategies.published import far_workloads, widest_workloads, with_scales
+from roofproof.properties.strategies.ragged import Workload
+
+_SHORT_CONTEXTS = (150, 37, 0)
+_SHORT_Q_LENS = (1, 5, 20)  # of a model's requests, if the kernel takes them
+
+
+def given_in_full(attention: AttentionSubject) -> list[Example]:
+    return [
+        {
+            "shape": shape.name,
+            "model": model,
+            "workload": workload_of(attention.resolved(shape))._asdict(),
+        }
+        for model, shape in attention.given_shapes()
+    ]
+
+
+def given_in_miniature(attention: AttentionSubject) -> list[Example]:
+    """Their heads, pages and features, on a few short requests. A shape that the kernel does not
+    declare is left to the law that takes it in full, which reports the gap."""
+    workloads: list[Workload] = []
+    for model, given in attention.given_shapes():
+        q_lens = tuple(min(each, max(_SHORT_Q_LENS)) for each in given.q_lens[:3])
+        if model:
+            q_lens = tuple(min(n, attention.supports.max_q_len or n) for n in _SHORT_Q_LENS)
+        short = given._replace(contexts=_SHORT_CONTEXTS[: len(q_lens)], q_lens=q_lens)
+        workloads += _in_each_declared_cache(attention, short)
+    return _examples(each for each in workloads if each.is_covered_by(attention.supports))
+
+
+def widest_and_given(attention: AttentionSubject) -> list[Example]:
+    widest = widest_workloads(attention.supports, attention.settings.seed)
+    return given_in_miniature(attention) + _examples(widest)
+
+
+def largest_and_given(attention: AttentionSubject) -> list[Example]:
+    far = far_workloads(attention.supports, attention.settings.seed)
+    return widest_and_given(attention) + _examples(far)
+
+
+def _in_each_declared_cache(attention: AttentionSubject, shape: NamedShape) -> Iterator[Workload]:
+    """Each format and page size that the shape leaves open is met once."""
+    caches = [shape.cache] if shape.cache else attention.supports.cache
+    page_sizes = [shape.page_size] if shape.page_size else attention.supports.page_sizes
+    for number in range(max(len(caches), len(page_sizes))):
+        cache, page_size = caches[number % len(caches)], page_sizes[number % len(page_sizes)]
+        workload = workload_of(attention.resolved(shape._replace(cache=cache, page_size=page_size)))
+        yield with_scales(workload)._replace(seed=attention.settings.seed % 1000)
+
+
+def _examples(workloads: Iterable[Workload]) -> list[Example]:
+    return [{"workload": each._asdict()} for each in workloads]
