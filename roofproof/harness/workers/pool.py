@@ -17,6 +17,7 @@ from roofproof.harness.running.loading import require_patches_to_fit
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Trial
 from roofproof.harness.workers.runner import Runner
+from roofproof.harness.workers.worker import KEEPING_FREED_MEMORY
 from roofproof.spec.kinds import KERNEL_KINDS
 
 _Item = TypeVar("_Item")
@@ -146,12 +147,14 @@ def run_trials(
     def stops_the_rest(outcome: Outcome) -> bool:
         return fail_fast and outcome.status == "failed"
 
-    with contextlib.closing(Pool(size, device, silent=True)) as pool:
+    are_kernels = one_of_each_kind.keys() <= KERNEL_KINDS.keys()
+    environment = KEEPING_FREED_MEMORY if are_kernels else None
+    with contextlib.closing(Pool(size, device, silent=True, environment=environment)) as pool:
         return pool.map(
             run,
             trials,
             order=_place_in_the_queue,
-            in_stretches=not one_of_each_kind.keys() <= KERNEL_KINDS.keys(),
+            in_stretches=not are_kernels,  # whose laws share no oracle, and have an order
             on_result=on_outcome,
             stops_the_rest=stops_the_rest,
         )

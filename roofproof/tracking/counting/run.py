@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from roofproof.contracts.kernel import KernelShape
 from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.workers.runner import Runner
-from roofproof.harness.workers.worker import WorkerDiedError
+from roofproof.harness.workers.worker import KEEPING_FREED_MEMORY, WorkerDiedError
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile_launches, interpret
@@ -16,12 +16,7 @@ from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile
 if TYPE_CHECKING:
     from roofproof.sanitizer.triton_compile import Compiled
 
-_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    # glibc would give each large tensor back to the system, and a fifth of the time goes on that.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-}
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", **KEEPING_FREED_MEMORY}
 
 
 class Costs(NamedTuple):
