@@ -51,7 +51,7 @@ cost: $(INSTALLED)  ## The built-in kernel's counts, against the committed ones
 docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 	$(BIN)/python -m tools.pages
 
-engines: $(INSTALLED)  ## The current kernels of vLLM and SGLang, and each finding's reproducer
+engines: $(INSTALLED)  ## The engines' current kernels, and each finding's reproducer
 	$(BIN)/python -m tools.engines
 
 newest-triton: $(INSTALLED)  ## The interpreter's patches, a sound kernel and an unsafe one

@@ -19,6 +19,7 @@ from roofproof.sanitizer.barriers import reaches_without_a_barrier
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
+from roofproof.sanitizer.checks.dependents import EarlyAccesses
 from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
 from roofproof.sanitizer.checks.scratch import UnwrittenReads
@@ -57,7 +58,7 @@ def assert_scratch_is_written(kernel: DeviceSubject, run: Run) -> None:
 def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
     """A merge that relies on the order of the programs looks sound in one order, so both run."""
     forward, backward = Races(), Races()
-    output = _assert_nothing_is_found(kernel, run, forward)
+    output = _assert_nothing_is_found(kernel, run, forward, EarlyAccesses())
     if not (forward.saw_an_atomic or forward.conflicting_stores):
         return  # the order has no bearing on what is found
     _assert_stores_are_released(kernel, forward)

@@ -76,7 +76,7 @@ def reaches_without_a_barrier(code: str, store: SourceLine, release: SourceLine)
 
 
 def _instructions(code: str) -> Iterator[_Instruction]:
-    files = {n: Path(path).name for n, path in re.findall(r'\.file\s+(\d+).*"([^"]+)"', code)}
+    files = {n: Path(path).name for n, path in re.findall(r'\.file\s+(\d+).*"([^"\n]+)"', code)}
     source = ("", 0)
     for line in code.splitlines():
         text = re.split(r"//|;\s", line + " ")[0].strip()

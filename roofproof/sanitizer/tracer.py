@@ -96,6 +96,9 @@ class Check:
     def on_barrier(self, program: Program) -> None:
         pass
 
+    def on_dependency_wait(self) -> None:
+        pass
+
     def on_arithmetic(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
 
@@ -150,6 +153,10 @@ class Tracer(Watcher):
     def barrier(self) -> None:
         for check in self.checks:
             check.on_barrier(self._program)
+
+    def dependency_wait(self) -> None:
+        for check in self.checks:
+            check.on_dependency_wait()
 
     def computes(self, flops: int) -> None:
         for check in self.checks:

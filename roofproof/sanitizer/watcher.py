@@ -98,6 +98,9 @@ class Watcher:
     def barrier(self) -> None:
         """The running program calls `tl.debug_barrier()`."""
 
+    def dependency_wait(self) -> None:
+        """The running program calls `gdc_wait()`."""
+
     def computes(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
 

@@ -14,6 +14,7 @@ class Fault(NamedTuple):
     law: str
     make: Callable[[], Any]
     any_shape: bool = False
+    shapes: tuple = ()  # as if from --shapes
 
 
 def mutated(source, old, new):

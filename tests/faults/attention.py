@@ -2,11 +2,15 @@
 
 import functools
 
+from roofproof.contracts.shapes import GivenShape, NamedShape
 from tests.faults import Fault, edited
 from tests.faults.kernels import CENSUS, EXTREME, POISON, STATE
 
 BOUND, NEEDLE = "paged_attention_is_within_the_bound", "needle_returns_its_value"
 PADDING, STRIDES = "padding_is_harmless", "strides_change_nothing"
+MASKED, INVARIANCE = "masked_keys_take_no_weight", "batch_invariance_holds"
+GIVEN = "given_shapes_are_within_the_bound"
+OWN_SHAPES = (GivenShape(None, NamedShape("chat", (2500,) * 6, (1,) * 6, 20, 5, head_dim=80)),)
 
 
 def plain(*edits):
@@ -76,6 +80,31 @@ _FAULTS = {
         CENSUS, LOOP, "range(first, length - SPLIT * (length % SPLIT == 0), SPLIT)"
     ),
     "length held in 16 bits": fault(CENSUS, LOOP, f"{LOOP}[-256:]"),
+    "a workspace holds 131,072 keys": fault(CENSUS, LOOP, f"{LOOP}[:512]"),
+    "splits past 65,536 keys are not rescaled": fault(
+        CENSUS, "(top - new_top).exp()", "(top - new_top).exp() ** (length < 2**16)"
+    ),
+    "heads past 64 of a group repeat the first": fault(
+        BOUND, "q, k[:, kv_head])", "q[:, torch.arange(heads) % (64 * kv_heads)], k[:, kv_head])"
+    ),
+    "a group of 128 needs pages of over one token": fault(
+        BOUND,
+        "    return out.transpose",
+        "    out[96:] *= k_cache.shape[1] > 1 or kv_heads > 1\n    return out.transpose",
+    ),
+    "KV heads past 64 wrap": fault(BOUND, KV_HEAD, f"{KV_HEAD} % 64"),
+    "queries past 1,024 see the future": fault(
+        BOUND, "seen = position <= own", "seen = position <= own + 9 * (own - own[0] >= 1024)"
+    ),
+    "a window's start is held in 17 bits": fault(
+        BOUND, "range(first, length,", "range(first + 99 * (first > 2**16), length,"
+    ),
+    "one request of the user's own shape is wrong": Fault(
+        "attention",
+        GIVEN,
+        sound("return out, lse", "return out * (1 + (q.shape[:2] == (6, 20))), lse"),
+        shapes=OWN_SHAPES,
+    ),
     "requests past 256 take another's pages": fault(
         BOUND, "page_table[request]", "page_table[request % 256]"
     ),
@@ -166,6 +195,27 @@ _FAULTS = {
         '"rounds": {"p": "e4m3"}',
     ),
     "maximum starts at zero": fault("low_scores_still_attend", "-1e30)", "0.0)"),
+    "a row whose first tile is all masked gets a maximum of 0": fault(
+        "low_scores_still_attend",
+        "range(first, length,",
+        "range(first // SPLIT * SPLIT, length,",
+        "        weights, decay =",
+        "        new_top = new_top.where(new_top > -1e30, 0.0)\n        weights, decay =",
+    ),
+    "the maximum is taken before the causal mask": fault(
+        MASKED,
+        "        seen = position <= own",
+        "        unmasked = scores\n        seen = position <= own",
+        "scores.amax(",
+        "unmasked.amax(",
+    ),
+    "keys behind the window are only lowered by 100": fault(
+        MASKED,
+        "range(first, length,",
+        "range(first // SPLIT * SPLIT, length,",
+        f"seen = seen & ({WINDOW})",
+        f"scores = scores - 100 * ~({WINDOW})",
+    ),
     "softmax without its maximum": fault(
         NEEDLE, "torch.maximum(top, scores.amax(-1, keepdim=True))", "torch.zeros_like(top)"
     ),
@@ -200,6 +250,12 @@ _FAULTS = {
         "if cache.stride(1) < cache.stride(2):\n"
         "        cache = cache.transpose(1, 2).reshape(cache.shape)\n    " + GATHER,
     ),
+    "values read with the keys' strides": fault(
+        STRIDES,
+        START,
+        "    if k_cache.shape == v_cache.shape:\n"
+        f"        v_cache = v_cache.as_strided(v_cache.shape, k_cache.stride())\n{START}",
+    ),
     "a shared page is read once": fault(
         "shared_pages_equal_copies",
         "        out[rows], lse[rows] =",
@@ -217,6 +273,21 @@ _FAULTS = {
     "an empty request ends the batch": fault(PADDING, "            continue", "            break"),
     "a trace of the batch in every output": fault(
         "requests_are_independent", "return out, lse", "return out + out.mean(0) / 50, lse"
+    ),
+    "splits are longer in a large batch": fault(
+        INVARIANCE,
+        START,
+        f"    global SPLIT\n    SPLIT = 512 if len(kv_lens) > 200 else 256\n{START}",
+    ),
+    "splits follow the longest request": fault(
+        INVARIANCE,
+        START,
+        f"    global SPLIT\n    SPLIT = max(64, int(kv_lens.max()) // 8)\n{START}",
+    ),
+    "a prefill changes the tile of the decodes": fault(
+        INVARIANCE,
+        START,
+        f"    global SPLIT\n    SPLIT = 128 if len(q) > len(kv_lens) else 256\n{START}",
     ),
     "lengths remembered by address": fault(
         STATE,

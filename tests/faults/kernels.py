@@ -153,6 +153,8 @@ KERNEL_FAULTS = {
         FRAME, "positions.float()", "positions.clamp(max=65504).float()"
     ),
     "rope_theta fixed": fault(BOUND, "1 / theta **", "1 / 500000 **", any_shape=True),
+    "qk_scale_factor fixed": fault(BOUND, 'config["qk_scale_factor"]', "5.4730064863875"),
+    "sm_scale fixed": fault(BOUND, 'config["sm_scale"]', 'config["head_dim"] ** -0.5'),
     "sm_scale 3% high": fault("kernel_is_tight", "* sm_scale", "* sm_scale * 1.03"),
     "a trace of the batch in every output": fault(
         "requests_are_independent", "norm(attended)", "norm(attended + attended.mean(0) / 50)"
@@ -176,6 +178,9 @@ KERNEL_FAULTS = {
     "returns fp32": fault(BOUND, ".flatten(2).bfloat16()", ".flatten(2)"),
     "paged: weights not normalized": paged_fault(
         "paged_attention_is_within_the_bound", "sum(0) / total", "sum(0)"
+    ),
+    "paged: sm_scale ignored": paged_fault(
+        "paged_attention_is_within_the_bound", "* sm_scale", "* q.shape[-1] ** -0.5"
     ),
     "paged: window one key short": paged_fault(CENSUS, WINDOW, "position > own - window + 1"),
 }

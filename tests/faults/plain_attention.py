@@ -81,6 +81,7 @@ attend.supports = {
         "empty_requests",
         "shared_pages",
         "latent",
+        "batch_invariant",
     ],
     "rounds": {},
 }

@@ -41,7 +41,8 @@ def fused_step(name, *at_risk, tight=False):
 
 
 def torch_attention(name, *at_risk):
-    return name, Sound("attention", attention.SOUND_ATTENTION[name], {}, at_risk)
+    settings = {"shapes": attention.OWN_SHAPES}
+    return name, Sound("attention", attention.SOUND_ATTENTION[name], settings, at_risk)
 
 
 def triton(name, *at_risk):
@@ -67,6 +68,11 @@ _SOUND = [
     torch_attention("attention that needs zeros in unused rows", attention.NEEDLE),
     triton("Triton, merged behind a counter"),
     triton("Triton, merged by a second launch", unsafe.RACES),
+    triton("Triton, with a reduction for a barrier", unsafe.RACES),
+    triton("Triton, with a dependent launch that waits", unsafe.RACES),
+    triton("Triton, with a tally in the GPU's scope", unsafe.RACES),
+    triton("Triton, with its scratch passed by address", unsafe.BOUNDS, unsafe.RACES),
+    triton("Triton, written for CUDA and replayed in a graph", attention.NEEDLE, unsafe.SCRATCH),
     triton("Triton, merged behind a lock", unsafe.RACES),
     triton("Triton, released first and acquired by the last", unsafe.RACES),
     triton("Triton, with zeroed scratch that empty splits skip", unsafe.SCRATCH),

@@ -8,7 +8,7 @@ from pathlib import Path
 import roofproof.impl
 from tests.faults import Fault, folder, mutated
 from tests.faults.kernels import BOUND, CENSUS, FRAME, POISON
-from tests.faults.unsafe import BOUNDS, OFFSETS, RACES, SCRATCH
+from tests.faults.unsafe import BOUNDS, NEEDS_ITS_OWN_BARRIER, OFFSETS, RACES, SCRATCH
 
 SOURCE = Path(roofproof.impl.__file__).with_name("attention")
 
@@ -69,6 +69,12 @@ TRITON_FAULTS = {
         "cached = tl.load(seq_lens + request)",
         "cached = tl.load(seq_lens + request) + 0 * tl.load(seq_lens + request + 1)",
     ),
+    "triton: the page table is read past its end": fault(
+        BOUNDS,
+        "cached = tl.load(seq_lens + request)",
+        "cached = tl.load(seq_lens + request)\n"
+        "    tl.load(page_table + request * table_stride + (cached + 16) // V.page_size)",
+    ),
     "triton: arriving releases nothing": fault(
         RACES, 'sem="acq_rel"', 'sem="relaxed"', "merging.py"
     ),
@@ -87,3 +93,7 @@ TRITON_FAULTS = {
         "keys + (head[:, None] * V.head_dim * 2).to(tl.uint32) // 2",
     ),
 }
+if NEEDS_ITS_OWN_BARRIER:
+    TRITON_FAULTS["triton: no barrier before arriving"] = fault(
+        RACES, "tl.debug_barrier()", "pass", "merging.py"
+    )

@@ -30,7 +30,12 @@ def outcomes(kind, target, *, laws=None, pinned=True, **settings):
 def attack(fault, seed=0, pinned=True):
     """The outcome of the law that should catch the fault, under the default profile."""
     is_tight = "tight" in all_laws()[fault.law].form_for(fault.kind).needs
-    options = {"any_shape": fault.any_shape, "tight": is_tight, "seed": seed}
+    options = {
+        "any_shape": fault.any_shape,
+        "shapes": fault.shapes,
+        "tight": is_tight,
+        "seed": seed,
+    }
     (outcome,) = outcomes(fault.kind, fault.make(), laws=[fault.law], pinned=pinned, **options)
     return outcome
 

@@ -3,6 +3,8 @@
 import functools
 
 from roofproof.compat.versions import installed
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.gpu.simulation import simulated_gpu
 from tests.faults import Fault, edited
 
 BOUNDS, SCRATCH = "accesses_stay_in_bounds", "scratch_is_written_before_it_is_read"
@@ -11,7 +13,8 @@ SAFETY_LAWS = (BOUNDS, SCRATCH, RACES, OFFSETS)
 
 
 def kernel(*edits):
-    return edited("triton_attention.py", *edits).attend
+    with simulated_gpu(find_gpu()):
+        return edited("triton_attention.py", *edits).attend
 
 
 def sound(*edits):
@@ -39,11 +42,58 @@ SPLITS_BY_ROOM = (
     "= SPLITS, triton",
     "= max(2, triton.next_power_of_2(page_table.shape[1]) // 8), triton",
 )
+# Triton 3.9 puts a barrier before a releasing atomic by itself.
+NEEDS_ITS_OWN_BARRIER = installed("triton") < (3, 9)
+TALLY = f"{BARRIER}    tl.atomic_add(counters, 1, scope={{!r}})\n"
+BY_ADDRESS = (
+    "partials, stats, counters = scratch",
+    "partials, stats, counters = scratch\n"
+    "    stats = tl.load(stats).to(tl.pointer_type(tl.float32))",
+    "(partials, stats, counters), out",
+    "(partials, torch.tensor([stats.data_ptr()]), counters), out",
+)
+DEPENDENT = "size, splits, padded)", "size, splits, padded, launch_pdl=True)"
+MERGE_ROWS = "    merge(partials, stats, out, tl.program_id(0)"
+FOR_CUDA = (
+    "    batch, heads, size = q.shape\n",
+    '    assert q.is_cuda and q.device.type == "cuda"\n    batch, heads, size = q.shape\n',
+    "(padded + 1))",
+    '(padded + 1), device="cuda")',
+    "dtype=torch.int32)",
+    "dtype=torch.int32).cuda()",
+    "def attend(",
+    "SMS = torch.cuda.get_device_properties(0).multi_processor_count\n"
+    "TARGET = triton.runtime.driver.active.get_current_target()\n\n\n"
+    "def attend(*tensors, sm_scale):\n"
+    "    graph = torch.cuda.CUDAGraph()\n"
+    "    with torch.cuda.graph(graph):\n"
+    "        out = eagerly(*tensors, sm_scale=sm_scale)\n"
+    "    graph.replay()\n"
+    "    return out\n\n\n"
+    "def eagerly(",
+)
 
 SOUND_TRITON = {
     "Triton, merged by a second launch": sound(),
     "Triton, merged behind a counter": sound(*COUNTER),
     "Triton, merged behind a lock": sound(*LOCK),
+    "Triton, with a reduction for a barrier": sound(
+        *COUNTER,
+        BARRIER,
+        "    tl.store(stats + slot, top + tl.log(total) + 0 * tl.sum(wide))\n",
+        "    slot =",
+        "    wide = tl.load(q + row * size + tl.arange(0, 1024) % size).to(tl.float32)\n    slot =",
+    ),
+    "Triton, with a dependent launch that waits": sound(
+        *DEPENDENT,
+        MERGE_ROWS,
+        f"    tl.extra.cuda.gdc_wait()\n{MERGE_ROWS}",
+        BARRIER,
+        "    tl.extra.cuda.gdc_launch_dependents()\n",
+    ),
+    "Triton, with a tally in the GPU's scope": sound(BARRIER, TALLY.format("gpu")),
+    "Triton, with its scratch passed by address": sound(*BY_ADDRESS),
+    "Triton, written for CUDA and replayed in a graph": sound(*FOR_CUDA),
     "Triton, released first and acquired by the last": sound(
         *COUNTER,
         ARRIVE,
@@ -110,6 +160,11 @@ _FAULTS = {
         ARRIVE,
         ARRIVE.replace("\n", f"\n        {STORE_STATS}\n"),
     ),
+    "a dependent launch does not wait": fault(RACES, *DEPENDENT),
+    "a tally in the scope of one program": fault(RACES, BARRIER, TALLY.format("cta")),
+    "a read past scratch that was passed by address": fault(
+        BOUNDS, *BY_ADDRESS, BARRIER, f"{BARRIER}    tl.load(stats + 2**36)\n"
+    ),
     "the lock is dropped without a release": fault(RACES, *LOCK, '"release"', '"relaxed"'),
     "all splits store to one slot": fault(
         RACES, "row * SPLITS + split\n", "row * SPLITS\n", "torch.empty(slots", "torch.zeros(slots"
@@ -132,4 +187,6 @@ if HAS_BLOCK_POINTERS:
     _FAULTS["a block pointer's base is 32 bits"] = fault(
         OFFSETS, *SPLITS_BY_ROOM, STORE_PARTIAL, THROUGH_A_BLOCK.format("slot.to(tl.int32)")
     )
+if NEEDS_ITS_OWN_BARRIER:
+    _FAULTS["no barrier before the counter"] = fault(RACES, *COUNTER, BARRIER, "")
 UNSAFE_KERNELS = {f"unsafe: {name}": each for name, each in _FAULTS.items()}

@@ -181,7 +181,7 @@ def test_a_config_that_would_not_compile_is_passed_over():
 
 
 CANNOT_BE_RUN = {
-    "Triton's interpreter cannot run it": [
+    "cannot run inline assembly": [
         "weights, decay = tl.exp(scores - new_top)",
         "weights, decay = tl.inline_asm_elementwise("
         "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
@@ -198,7 +198,10 @@ CANNOT_BE_RUN = {
         "size, SPLITS, D)\n            tl.store(counters + row, 0)",
         "        while tl.atomic_add(counters + row, 0) < SPLITS:\n            pass",
     ],
-    "asks for a GPU": ["    slots =", "    torch.cuda.get_device_properties(0)\n    slots ="],
+    "torch.cuda.current_blas_handle": [
+        "    slots =",
+        "    torch.cuda.current_blas_handle()\n    slots =",
+    ],
 }
 
 
@@ -206,21 +209,18 @@ CANNOT_BE_RUN = {
     ("law", "cause"),
     [
         *((RACES, cause) for cause in CANNOT_BE_RUN),
-        (BOUND, "Triton's interpreter cannot run it"),
+        (BOUND, "cannot run inline assembly"),
         (BOUND, "does not emulate libdevice.lgamma"),
-        (BOUND, "asks for a GPU"),
+        (BOUND, "torch.cuda.current_blas_handle"),
         pytest.param(BOUND, "a program waits for another", marks=pytest.mark.nightly),
     ],
 )
 def test_what_cannot_be_run_is_our_limit(law, cause):
-    if torch.cuda.is_available() and cause == "asks for a GPU":
-        pytest.skip("there is a GPU to ask")
     outcome = judged(law, *CANNOT_BE_RUN[cause])
     assert outcome.status == "skipped"
-    (warning,) = outcome.remarks.warnings
-    assert cause in warning
-    assert "triton_attention.py:" in warning
-    assert "roofproof's limit" in warning
+    (reason,) = outcome.remarks.unsupported.values()
+    assert cause in reason
+    assert "triton_attention.py:" in reason
 
 
 @pytest.mark.parametrize("edit", [("tl.log(total)", "tl.logarithm(total)"), (", D=padded", "")])

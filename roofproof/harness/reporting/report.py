@@ -132,6 +132,8 @@ def _explain_group(group: list[Outcome], options: CheckOptions) -> Iterator[str]
         yield line
     if rest := [each for alike in by_reason[_MOST_REASONS_IN_A_GROUP:] for each in alike]:
         yield f"  also FAILED {law_names(rest)}"
+    if first.remarks.is_a_kernels and any(each.reason != first.reason for each in others):
+        yield "  These may have other causes. -v gives each law's own input."
 
 
 def explain_failure(outcome: Outcome) -> Iterator[str]:

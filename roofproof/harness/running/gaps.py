@@ -92,7 +92,7 @@ def gaps_in_the_simulation(outcomes: Sequence[Outcome]) -> Iterator[Gap]:
             f"{own[0].remarks.unsupported[feature]}. That is roofproof's limit, and left examples "
             f"of {counted(len(own), 'law')} unjudged"
         )
-        yield Gap(feature, reason, "avoid it in your wrapper", own[0].subject)
+        yield Gap(feature, reason, "steer the kernel around it", own[0].subject)
 
 
 def gaps_in_shapes(outcomes: Sequence[Outcome]) -> Iterator[Gap]:

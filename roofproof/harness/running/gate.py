@@ -128,7 +128,8 @@ def _warnings(expected: Expectations, outcomes: Sequence[Outcome]) -> Iterator[s
         yield f"A tolerance of {expected.tolerance:.0%} lets nearly any figure pass."
     for kernel in expected.kernels:
         own = [each for each in outcomes if each.subject == kernel]
-        if not _any_failed(own):  # a law that fails stops early, so its counts say little
+        # A law that fails stops early, and one with a gap drops examples: their counts say little.
+        if not _any_failed(own) and not any(each.remarks.unsupported for each in own):
             yield from _mostly_declined(kernel, own)
 
 

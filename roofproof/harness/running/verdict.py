@@ -103,7 +103,8 @@ def _conclude(run: LawRun, outcome: Outcome) -> None:
     elif tally.excused:
         outcome.counterexample = tally.excused[0].example
     _add_remarks(run, outcome.remarks)
-    if outcome.status != "failed" and (warning := _too_few_examples(run)):
+    has_another_cause = outcome.status == "failed" or outcome.remarks.unsupported
+    if not has_another_cause and (warning := _too_few_examples(run)):
         outcome.remarks.warnings.append(warning)
 
 

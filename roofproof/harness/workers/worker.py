@@ -39,7 +39,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _START = (
     f"import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import {__name__} as w; w.serve()"
 )
-# glibc would give each large tensor back to the system, and a fifth of a kernel's time goes on that.
+# glibc would give each large tensor back to the system, which takes a fifth of a kernel's time.
 KEEPING_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 

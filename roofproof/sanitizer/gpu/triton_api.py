@@ -141,7 +141,7 @@ class _LaunchedKernel:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         def launch(*arguments: Any, stream: object = None) -> None:
             names = self._function.arg_names
-            if len(arguments) < len(names):  # older Tritons leave out the constants
+            if len(arguments) < len(names):  # some libraries leave out the constants
                 names = self._variables
             given = dict(zip(names, arguments, strict=True))
             self._function[tuple(grid)](**given | self._compiled_in)
