@@ -15,7 +15,6 @@ from roofproof.harness.errors import (
     ViolationError,
     describe,
 )
-from roofproof.sanitizer.barriers import reaches_without_a_barrier
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
@@ -75,19 +74,18 @@ def assert_no_race(kernel: DeviceSubject, run: Run) -> None:
 
 def _assert_stores_are_released(kernel: DeviceSubject, races: Races) -> None:
     for each in races.unfenced_stores.values():
-        from roofproof.sanitizer.triton_compile import machine_code  # it imports Triton
+        from roofproof.sanitizer.barriers import lacks_a_barrier  # it imports Triton
 
-        if each.launch.options.get("num_warps") == 1:  # its threads store and release together
-            continue
         try:
-            code = machine_code(each.launch, find_gpu(kernel.settings.gpu))
+            gpu = find_gpu(kernel.settings.gpu)
+            is_a_race = lacks_a_barrier(each.launch, each.store, each.release, gpu)
         except Exception as error:
             raise UnsupportedError(
                 "a barrier before a release",
                 f"only the compiled code can show whether the atomic at {each.release} has a "
                 f"barrier before it, and compiling raised {describe(error)}",
             ) from None
-        if reaches_without_a_barrier(code, each.store, each.release):
+        if is_a_race:
             raise ViolationError(str(each.finding))
 
 

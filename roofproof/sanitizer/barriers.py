@@ -2,19 +2,32 @@
 
 A scalar atomic is one thread's, and releases only what that thread has stored or has seen through
 a barrier. So a block that all threads store needs a barrier before the atomic. `Races` names the
-stores that another program relies on with no `tl.debug_barrier()` in between. Only the compiler
-knows whether there is a barrier anyway: a reduction brings one, and newer Tritons add their own.
-So the launch is compiled, and each path from such a store is followed until it meets a barrier.
+stores that another program relies on with no `tl.debug_barrier()` in between. Only the compiled
+code shows whether there is a barrier anyway. Newer Tritons put one before every release, which a
+small kernel reveals. Otherwise the launch itself is compiled, and each path from the store is
+followed until it meets a barrier that the source implies: that of a reduction across warps, or the
+one that hands an atomic's result to all threads. A barrier that only guards the compiler's own
+shared memory does not count, since it comes and goes with the tile size and the warps.
 """
 
 import ast
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
+
 from roofproof.sanitizer.findings import SourceLine
+from roofproof.sanitizer.gpu.hardware import Gpu
+from roofproof.sanitizer.triton_compile import machine_code
+from roofproof.sanitizer.watcher import LaunchRequest
+
+_REDUCTIONS = "standard.py"  # the file of Triton that has `tl.sum` and `tl.max`
 
 
 class _Dialect(NamedTuple):
@@ -46,10 +59,37 @@ class _Instruction(NamedTuple):
     source: tuple[str, int]  # the file's name without its folder, and the line
 
 
-def reaches_without_a_barrier(code: str, store: SourceLine, release: SourceLine) -> bool:
-    """`code` is PTX or AMDGCN, with line information."""
-    dialect = _AMDGCN if ".amdgcn_target" in code else _PTX
-    instructions = list(_instructions(code))
+def _releases_a_block(block: tl.tensor, counter: tl.tensor) -> None:
+    tl.store(block + tl.arange(0, 256), 1)
+    tl.atomic_add(counter, 1, sem="release")
+
+
+@functools.cache
+def compiler_adds_the_barrier(gpu: Gpu) -> bool:
+    tensors = [torch.zeros(256, dtype=torch.int32, device="cpu")] * 2
+    code = machine_code(LaunchRequest(InterpretedFunction(_releases_a_block), tensors, {}), gpu)
+    dialect, texts = _dialect_of(code), [each.text for each in _instructions(code)]
+    before = itertools.takewhile(lambda text: not re.search(dialect.atomic, text), texts)
+    return any(re.search(dialect.barrier, text) for text in before)
+
+
+def lacks_a_barrier(
+    launch: LaunchRequest, store: SourceLine, release: SourceLine, gpu: Gpu
+) -> bool:
+    """Raises whatever the compiler does."""
+    is_one_warp = launch.options.get("num_warps") == 1  # whose threads store and release together
+    if is_one_warp or compiler_adds_the_barrier(gpu):
+        return False
+    return _reaches_without_a_barrier(machine_code(launch, gpu), store, release)
+
+
+def _dialect_of(code: str) -> _Dialect:
+    return _AMDGCN if ".amdgcn_target" in code else _PTX
+
+
+def _reaches_without_a_barrier(code: str, store: SourceLine, release: SourceLine) -> bool:
+    dialect, instructions = _dialect_of(code), list(_instructions(code))
+    barriers = set(_implied_barriers(instructions, dialect))
     labels = {each.text[:-1]: n for n, each in enumerate(instructions) if each.text.endswith(":")}
 
     def matching(pattern: str, statement: SourceLine) -> set[int]:
@@ -65,7 +105,7 @@ def reaches_without_a_barrier(code: str, store: SourceLine, release: SourceLine)
     while pending:
         number = pending.pop()
         text = instructions[number].text
-        if re.search(dialect.barrier, text):
+        if number in barriers:
             continue
         following = [] if re.search(dialect.always_leaves, text) else [number + 1]
         following += [labels[name] for name in re.findall(dialect.jump, text) if name in labels]
@@ -73,6 +113,17 @@ def reaches_without_a_barrier(code: str, store: SourceLine, release: SourceLine)
         reached.update(new)
         pending += new
     return bool(reached & matching(dialect.atomic, release))
+
+
+def _implied_barriers(instructions: list[_Instruction], dialect: _Dialect) -> Iterator[int]:
+    last_atomic = None
+    for number, (text, source) in enumerate(instructions):
+        if re.search(dialect.atomic, text):
+            last_atomic = source
+        elif re.search(dialect.barrier, text) and (
+            source == last_atomic or source[0] == _REDUCTIONS
+        ):
+            yield number
 
 
 def _instructions(code: str) -> Iterator[_Instruction]:

@@ -70,6 +70,7 @@ _SOUND = [
     triton("Triton, merged by a second launch", unsafe.RACES),
     triton("Triton, with a reduction for a barrier", unsafe.RACES),
     triton("Triton, with a dependent launch that waits", unsafe.RACES),
+    triton("Triton, with a lock's own barrier", unsafe.RACES),
     triton("Triton, with a tally in the GPU's scope", unsafe.RACES),
     triton("Triton, with its scratch passed by address", unsafe.BOUNDS, unsafe.RACES),
     triton("Triton, written for CUDA and replayed in a graph", attention.NEEDLE, unsafe.SCRATCH),

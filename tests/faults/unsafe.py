@@ -84,6 +84,7 @@ SOUND_TRITON = {
         "    slot =",
         "    wide = tl.load(q + row * size + tl.arange(0, 1024) % size).to(tl.float32)\n    slot =",
     ),
+    "Triton, with a lock's own barrier": sound(*LOCK, BARRIER, ""),
     "Triton, with a dependent launch that waits": sound(
         *DEPENDENT,
         MERGE_ROWS,

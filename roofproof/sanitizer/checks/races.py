@@ -180,7 +180,7 @@ class Races(Check):
         if not is_fenced and (first.at, release) not in self.unfenced_stores:
             why = (
                 f"with no barrier before the atomic at {release}, which one thread does. "
-                "So the other threads' stores are not released: add tl.debug_barrier()"
+                "So nothing is sure to release the other threads' stores: add tl.debug_barrier()"
             )
             finding = _finding(first, second, address, why)
             self.unfenced_stores[first.at, release] = UnfencedStore(
