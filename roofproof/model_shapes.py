@@ -7,7 +7,7 @@ from roofproof.contracts.shapes import GivenShape, NamedShape
 from roofproof.harness.running.trials import GivenModel
 from roofproof.impl.built import read_or_build
 from roofproof.impl.model import Model
-from roofproof.impl.model.mixers import Attention, KvSource, LatentAttention
+from roofproof.impl.model.mixers import Attention, LatentAttention
 from roofproof.spec.errors import BadInputError
 
 _TENSOR_PARALLEL = (1, 2, 4, 8)
@@ -19,21 +19,19 @@ _DEFAULT_SOFTCAPS = {"gemma2": 50.0}
 
 
 def shapes_of(given: GivenModel) -> list[GivenShape]:
-    """Each kind of layer at each degree that divides it, and once at the longest context."""
-    try:
-        model = read_or_build(given.config)
-    except BadInputError as error:
-        raise BadInputError(f"{given.name}: {error}") from None
+    """Each kind of layer at each degree that divides it, and once at the longest context.
+
+    Raises BadInputError if the model cannot be read, or has no such layer.
+    """
+    model = read_or_build(given.config)
     mixers = dict.fromkeys(mixer for layer, _ in model.runs for mixer in layer.mixers)
     shapes: dict[NamedShape, NamedShape] = {}  # by their sizes, which two layers may share
     for mixer in mixers:
-        is_causal = isinstance(mixer, Attention) and mixer.kv != KvSource.IMAGE
-        if is_causal or isinstance(mixer, LatentAttention):
-            assert isinstance(mixer, Attention | LatentAttention)
+        if isinstance(mixer, Attention | LatentAttention):
             for shape in _shapes_of_a_layer(model, mixer):
                 shapes.setdefault(shape._replace(name=""), shape)
     if not shapes:
-        raise BadInputError(f"{given.name} has no attention layer to judge a kernel on")
+        raise BadInputError("it has no attention layer")
     return [GivenShape(given.name, shape) for shape in shapes.values()]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from roofproof.configs import load_configs
 from roofproof.contracts.shapes import GivenShape
 from roofproof.harness.declaring.law import Law, laws_in, users_laws
-from roofproof.harness.known.accepted_gaps import read_accepted_gaps
+from roofproof.harness.known.accepted_gaps import Gap, read_accepted_gaps
 from roofproof.harness.known.entries import KnownFailures, read_known_failures
 from roofproof.harness.known.scopes import Facts
 from roofproof.harness.options import CheckOptions
@@ -68,7 +68,8 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         for entries in known.values():
             warnings += [warning for entry in entries for warning in entry.warnings]
 
-    settings = _settings(options, families, _given_shapes(options, models), failures_folder)
+    shapes, unread = _given_shapes(options, models)
+    settings = _settings(options, families, shapes, failures_folder)
     subjects = _subjects(options, settings, known, every_law)
     if not any(each.kind == "calculator" for each in subjects):
         models = []  # they are the kernel's shapes now
@@ -84,6 +85,12 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         families=families or EVERY_FAMILY,
         calculators=[each.name for each in subjects if each.kind == "calculator"],
         kernels=[each.name for each in subjects if each.kind in KERNEL_KINDS],
+        gaps_in_the_input=[
+            Gap(name, f"it gives {each.name} no shape: {why}", "leave it out", each.name)
+            for name, why in unread.items()
+            for each in subjects
+            if each.kind == "attention"
+        ],
         accepted_gaps=accepted_gaps,
         accepts_every_gap=options.write_known is not None,
         strict=options.strict,
@@ -111,16 +118,24 @@ def _settings(
     return Settings(**values, failures_folder=failures_folder)
 
 
-def _given_shapes(options: CheckOptions, models: Sequence[GivenModel]) -> tuple[GivenShape, ...]:
+def _given_shapes(
+    options: CheckOptions, models: Sequence[GivenModel]
+) -> tuple[tuple[GivenShape, ...], dict[str, str]]:
+    """Those of the file and of the models, and the reason for each model that gives none."""
     if "attention" not in options.subjects:
         if options.shapes:
             raise BadInputError("--shapes is for a kernel given with --attention")
-        return ()
-    listed = (
-        KINDS["attention"].contract_class().read_shapes(options.shapes) if options.shapes else []
-    )
-    of_models = [shape for model in models for shape in shapes_of(model)]
-    return (*(GivenShape(None, shape) for shape in listed), *of_models)
+        return (), {}
+    shapes, unread = [], {}
+    if options.shapes:
+        listed = KINDS["attention"].contract_class().read_shapes(options.shapes)
+        shapes += [GivenShape(None, shape) for shape in listed]
+    for model in models:
+        try:
+            shapes += shapes_of(model)
+        except BadInputError as error:
+            unread[model.name] = str(error)
+    return tuple(shapes), unread
 
 
 def _subjects(

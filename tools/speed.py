@@ -28,6 +28,14 @@ ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
 
 _NO_GROWTH = 1.2  # times, which leaves room for noise and for arithmetic on longer integers
 _FITS, _TRAINS = "serving_memory(chats=16).fits", 'training_memory(gpu="h100").fits'
+_WRONG_KERNEL = """
+from vllm_attention import unified
+
+def attend(*tensors, sm_scale, **options):
+    return unified(*tensors, sm_scale=1.1 * sm_scale, **options)
+
+attend.supports = unified.supports
+"""
 
 
 class Figure(NamedTuple):
@@ -79,6 +87,7 @@ def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for name in ("parameters", "kv_cache_bytes"):
             Path(folder, f"only_{name}.py").write_text(f"from roofproof.impl import {name}\n")
+        Path(folder, "wrong.py").write_text(_WRONG_KERNEL)
         process = psutil.Popen([ROOFPROOF, *arguments], cwd=folder, env=env, **quiet)
         for poll in itertools.count():
             if process.poll() is not None:
@@ -87,8 +96,8 @@ def cost_of(*arguments: str, env: dict[str, str] | None = None) -> Cost:
                 family = [process, *process.children(recursive=True)] if poll % 20 == 0 else []
                 most = max(most, sum(each.memory_full_info().pss for each in family))
             time.sleep(0.05)
-    is_refuted_or_has_a_gap = arguments[0] == "explore" and process.returncode == 1
-    if process.returncode and not is_refuted_or_has_a_gap:
+    may_be_red = arguments[0] == "explore" or "--fail-fast" in arguments
+    if process.returncode and not (may_be_red and process.returncode == 1):
         sys.exit(f"`roofproof {' '.join(arguments)}` failed, so its time means nothing")
     cpu = speedup.children_cpu_seconds() - before
     return Cost(time.perf_counter() - started, cpu, most / 1e9)
@@ -101,6 +110,9 @@ def engine_figures() -> Iterator[Figure]:
     yield Figure("Triton's interpreter", ratio, "× the baseline's speed", 2, at_least=True)
     cost = cost_of(*engines.check_arguments("vllm_attention.py:unified"), env=with_vllm)
     yield Figure("`check --attention` on vLLM's unified kernel", cost.cpu_seconds, "CPU s", 150)
+    wrong = ("check", "--attention", "wrong.py:attend", "--fail-fast")
+    seconds = cost_of(*wrong, env=with_vllm).seconds
+    yield Figure("the same with `--fail-fast`, and a scale 10% high", seconds, "s", 15)
 
 
 def figures(models: str | None) -> Iterator[Figure]:

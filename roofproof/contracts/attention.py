@@ -104,7 +104,7 @@ class AttentionSubject(PagedContract):
         if need == "poison" and self.supports.unused_rows == "zero":
             return "it declares that unused rows are zero"
         if need == "shapes" and not self.settings.shapes:
-            return "neither --shapes nor --model was given"
+            return "it was given no shape, by --shapes or --model"
         return super().lacks(need)
 
     def undeclared(self) -> list[str]:

@@ -62,8 +62,9 @@ class DeviceSubject(Subject):
     @classmethod
     @contextlib.contextmanager
     def around_its_import(cls, settings: Settings) -> Iterator[None]:
-        """A workspace that it allocates there holds NaN, so that a read before a write shows."""
-        with cls.surroundings(settings), poisoned_allocations():
+        """It may launch kernels there. A workspace that it allocates there holds NaN, so that a
+        read before a write shows."""
+        with faithful_to_a_gpu(settings.device), cls.surroundings(settings), poisoned_allocations():
             yield
 
     def running(self) -> contextlib.AbstractContextManager[None]:

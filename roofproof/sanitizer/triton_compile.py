@@ -94,6 +94,7 @@ def compiling_only(gpu: Gpu) -> Iterator[list[Compiled]]:
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
         configs = tuner.prune_configs(options) if len(tuner.configs) > 1 else tuner.configs
         too_large: list[str] = []
+        earlier = len(launches)
         for config in configs:  # the autotuner passes over the same two kinds
             try:
                 with mock.patch.object(tuner, "configs", [config]):
@@ -102,6 +103,8 @@ def compiling_only(gpu: Gpu) -> Iterator[list[Compiled]]:
                 if config is configs[-1]:
                     raise
                 continue
+            if len(launches) == earlier:  # a graph has only recorded it
+                return kernel
             launch = launches.pop()
             if launch.shared_bytes <= gpu.most_shared_bytes or config is configs[-1]:
                 launches.append(launch._replace(passed_over=tuple(too_large)))

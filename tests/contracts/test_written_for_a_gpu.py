@@ -52,6 +52,11 @@ def test_the_gpu_is_the_one_that_was_named(check):
     assert "--gpu mi300x" in failed.out
 
 
+def test_a_kernel_may_be_the_first_to_import_torchs_compiler(check):
+    compiled = "import torch._dynamo, torch._inductor.config\n\n@torch.compile\ndef attend"
+    assert check(mutated(PLAIN, "def attend", compiled), *QUICK).status == 0
+
+
 @pytest.mark.parametrize("gpu", ["h300", "mine.toml"])
 def test_an_unknown_gpu_is_refused(check, gpu):
     check(PLAIN, "--gpu", gpu).assert_refused("h200")
@@ -132,9 +137,11 @@ def test_a_models_first_layer_is_read(config, want):
     assert {key: getattr(workload, key) for key in want} == want
 
 
-def test_a_model_without_attention_is_refused(check, tmp_path):
+def test_a_model_without_attention_is_a_gap(check, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "mamba"}')
-    check(PLAIN, "--model", "config.json").assert_refused("no attention layer")
+    result = check(PLAIN, "--model", "config.json", *QUICK)
+    assert result.status == 1
+    assert "GAP config.json: it gives mine:attend no shape: it has no attention" in result.out
 
 
 @pytest.mark.parametrize("law", [BOUND, PADDING])

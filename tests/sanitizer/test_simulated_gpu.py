@@ -136,6 +136,24 @@ def test_the_host_cannot_wait_in_a_capture(h200, wait):
         wait(x)
 
 
+def plus_one(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda
+    result = x + torch.zeros(4, device="cuda")
+    torch.library.wrap_triton(add)[(1,)](result, 1, 4)
+    return result
+
+
+def test_an_operator_that_is_registered_for_cuda_runs(h200):
+    only_cuda = torch.library.custom_op("tests::a", plus_one, mutates_args=(), device_types="cuda")
+    of_triton = torch.library.triton_op("tests::b", plus_one, mutates_args=())
+    library = torch.library.Library("tests", "FRAGMENT")
+    library.define("c(Tensor x) -> Tensor")
+    library.impl("c", plus_one, "CUDA")
+    library.impl("c", torch.zeros_like, "CPU")
+    for operator in (only_cuda, of_triton, torch.ops.tests.c):
+        assert operator(torch.ones(4, device="cuda")).tolist() == [2] * 4
+
+
 def test_a_kernel_poses_as_a_compiled_one(h200):
     assert isinstance(add, triton.runtime.JITFunction)
     assert [each.is_constexpr for each in add.params] == [False, False, True]

@@ -63,7 +63,7 @@ def explain_gap(gap: Gap) -> str:
 def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
     """Raises BadInputError if a law that was named needs something that no subject has."""
     gate = Gate(outcomes, list(_nothing_held(outcomes)))
-    gaps = list(gaps_in_laws(expected, outcomes))
+    gaps = [*expected.gaps_in_the_input, *gaps_in_laws(expected, outcomes)]
     is_whole = expected.runs_every_law(outcomes)
     # A run that --fail-fast or `pytest -x` cut short has not tried the rest.
     was_cut_short = _any_failed(outcomes) and not expected.is_whole(outcomes)

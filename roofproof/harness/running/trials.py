@@ -65,6 +65,7 @@ class Expectations:
     warnings: Sequence[str]  # from reading the user's files
     trials_per_law: Mapping[str, int]  # for each law that was chosen
     excused_by: Mapping[str, str]  # for every law: the law whose known failures it shares
+    gaps_in_the_input: Sequence[Gap] = ()  # known before any law runs
     may_excuse_more: bool = True  # or else a run that adds to its known failures fails
 
     def fully_tried_laws(self, outcomes: Sequence["Outcome"]) -> set[str]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
+from roofproof.sanitizer.gpu.custom_ops import call_for_the_gpu, written_in_python
 from roofproof.sanitizer.gpu.graphs import capture, refuse_in_a_capture
 from roofproof.sanitizer.limits import SimulationLimitError, noted
 from roofproof.sanitizer.tags import exposed_storages
@@ -79,6 +80,9 @@ class Placement(TorchFunctionMode):
             return on_the_host(args[0].clone())
         if function is torch._C._nn._parse_to or getattr(function, "__name__", "") == "__get__":
             return function(*args, **kwargs)
+        if operator := written_in_python(function):
+            with self:  # torch leaves a mode while it handles a call, and this call is the user's
+                return call_for_the_gpu(operator, args, kwargs)
         return self._run_on_the_cpu(function, list(args), kwargs)
 
     def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -3,8 +3,15 @@
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import torch
 
 from roofproof.compat.versions import MisfitError
 from roofproof.sanitizer.devices import interpreter_is_on
@@ -24,11 +31,43 @@ def simulated_gpu(gpu: Gpu) -> Iterator[None]:
     placement = _placement(gpu)
     with contextlib.ExitStack() as undo:
         undo.callback(_is_on.reset, _is_on.set(True))
+        undo.callback(torch.set_autocast_dtype, "cpu", torch.get_autocast_dtype("cpu"))
         _replace(undo, "triton", _triton_replacements(gpu))
-        _replace(undo, "torch", torch_api.replacements(gpu, placement))
+        in_torch = undo.enter_context(contextlib.ExitStack())
+
+        def replace_in_torch() -> None:
+            _replace(in_torch, "torch", torch_api.replacements(gpu, placement))
+
+        replace_in_torch()
+        finder = _DynamoFinder(before=in_torch.close, after=replace_in_torch)
+        sys.meta_path.insert(0, finder)
+        undo.callback(sys.meta_path.remove, finder)
         undo.enter_context(placement)
         undo.callback(_end_any_capture)
         yield
+
+
+class _DynamoFinder(MetaPathFinder):
+    """torch imports Dynamo on first use, and Dynamo then lists torch's functions for good. It must
+    list the real ones, so the stand-ins are taken away while it is imported."""
+
+    def __init__(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        self._before, self._after = before, after
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "torch._dynamo" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_without_the_gpu(module: ModuleType) -> None:
+                self._before()
+                try:
+                    execute(module)
+                finally:
+                    self._after()
+
+            vars(spec.loader)["exec_module"] = execute_without_the_gpu
+        return spec
 
 
 @functools.cache

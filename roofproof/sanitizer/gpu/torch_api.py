@@ -55,8 +55,9 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
         from_numpy=lambda array: on_the_host(from_numpy(array)),
         set_default_device=placement.set_default_device,
         get_default_device=lambda: placement.default_device,
+        set_autocast_enabled=_for_the_cpu_too(torch.set_autocast_enabled),
+        set_autocast_dtype=_for_the_cpu_too(torch.set_autocast_dtype),
     )
-    yield _autocast_on_the_cpu_too()
     yield _compiling_nothing()
 
 
@@ -180,29 +181,15 @@ class _GeneratorOnTheCpu(metaclass=_AnyGenerator):
         return _Generator("cpu")
 
 
-@contextlib.contextmanager
-def _autocast_on_the_cpu_too() -> Iterator[None]:
+def _for_the_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
     """The operations really run on the CPU, so it is the CPU's autocast that must cast them."""
-    set_enabled, set_dtype = torch.set_autocast_enabled, torch.set_autocast_dtype
-    usual_dtype = torch.get_autocast_dtype("cpu")
 
-    def for_both(setter: Callable[..., None]) -> Callable[..., None]:
-        def set_for(*arguments: Any) -> None:
-            setter(*arguments)
-            if arguments[:-1] in ((), ("cuda",)):
-                setter("cpu", arguments[-1])
+    def set_for(*arguments: Any) -> None:
+        setter(*arguments)
+        if arguments[:-1] in ((), ("cuda",)):
+            setter("cpu", arguments[-1])
 
-        return set_for
-
-    both = {
-        "set_autocast_enabled": for_both(set_enabled),
-        "set_autocast_dtype": for_both(set_dtype),
-    }
-    try:
-        with mock.patch.multiple(torch, **both):  # type: ignore[call-overload]
-            yield
-    finally:
-        set_dtype("cpu", usual_dtype)
+    return set_for
 
 
 @contextlib.contextmanager

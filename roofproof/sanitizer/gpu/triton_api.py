@@ -111,7 +111,7 @@ def launching(usual: Callable[..., Any]) -> Callable[..., Any]:
             raise
         finally:
             running_launch.reset(token)
-        return kernel or _LaunchedKernel(request)
+        return _LaunchedKernel(request, kernel)
 
     return run
 
@@ -127,8 +127,8 @@ def bound_arguments(request: LaunchRequest) -> dict[str, Any]:
 class _LaunchedKernel:
     """What a launch returns. Libraries keep it, and launch it again to save Triton's overhead."""
 
-    def __init__(self, request: LaunchRequest) -> None:
-        self._function = request.function
+    def __init__(self, request: LaunchRequest, compiled: Any = None) -> None:
+        self._function, self._compiled = request.function, compiled
         self.name = request.function.fn.__name__
         parameters = inspect.signature(self._function.fn).parameters.values()
         self._variables = [p.name for p in parameters if "constexpr" not in str(p.annotation)]
@@ -148,9 +148,9 @@ class _LaunchedKernel:
 
         return launch
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
+    def __getattr__(self, name: str) -> Any:
+        if self._compiled is not None or name.startswith("__"):
+            return getattr(self._compiled, name)
         what = f"a compiled kernel's {name}"
         raise noted(SimulationLimitError(what, f"it asks for {what}, and kernels are interpreted"))
 
