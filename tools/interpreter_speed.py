@@ -13,6 +13,8 @@ from roofproof.compat.patch import applied
 from roofproof.properties.strategies.problems import paged, random_contents
 from roofproof.properties.strategies.ragged import Workload
 from roofproof.sanitizer.devices import prepare_device
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.gpu.simulation import simulated_gpu
 from roofproof.sanitizer.tracer import checking
 from roofproof.spec.attention.problem import as_bits
 
@@ -24,7 +26,8 @@ WORKLOADS = (
 
 def main() -> None:
     prepare_device("cpu")
-    from vllm_attention import unified
+    with simulated_gpu(find_gpu()):
+        from vllm_attention import unified
 
     from roofproof.sanitizer.interpreter import language, numbers, speed
     from roofproof.sanitizer.interpreter.patched import patched_interpreter
@@ -33,6 +36,7 @@ def main() -> None:
 
     def timed(*contexts: Callable[[], contextlib.AbstractContextManager[None]]) -> float:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(simulated_gpu(find_gpu()))
             for context in contexts:
                 stack.enter_context(context())
             started = time.process_time()

@@ -22,9 +22,10 @@ def widest_workloads(supports: Supports, seed: int) -> Iterator[Workload]:
     for cache, group in itertools.product(caches, _WIDEST_GROUPS):
         yield cache._replace(q_lens=[1], lengths=[41], group=group)
     unshared = [each for each in caches if each.layout != "latent"]
-    for cache in unshared[:1]:
-        new = min(3, supports.max_q_len or 3)
+    for number, cache in enumerate(unshared):
+        new = min(1 + number % 2, supports.max_q_len or 2)
         yield cache._replace(q_lens=[new], lengths=[21], kv_heads=2, group=_WIDEST_GROUPS[0])
+    for cache in unshared[:1]:
         yield cache._replace(q_lens=[1], lengths=[9], kv_heads=_MOST_KV_HEADS)
 
 

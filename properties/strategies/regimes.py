@@ -205,11 +205,16 @@ def workloads_of(
     def workloads(choose: Choose, settings: Settings) -> Example:
         supports = settings.supports
         limits = _Limits(*map(choose.upper_limit, _NO_LIMITS))
-        regime, mix = choose.ranked(*singly(in_turn))
+        place = choose.ranked(*singly(range(len(in_turn))))
+        regime, mix = in_turn[place]
+        # An 8-bit cache often has a kernel of its own, so a regime meets it in one of its two turns.
+        is_8_bit = None
+        if place < 2 * len(regimes):
+            is_8_bit = sum(divmod(place, len(regimes)), settings.seed) % 2 == 1
         allowed = set(supports.features) - set(never)
         on = (_features(choose, mix, allowed) | set(always)) & allowed
         softcap = choose(*singly(softcaps))
-        workload = _cache(choose, supports, regime, on, never)._replace(
+        workload = _cache(choose, supports, regime, on, never, is_8_bit)._replace(
             softcap=softcap if "softcap" in on else 0.0,
             alibi="alibi" in on,
             sinks="sinks" in on,
@@ -249,7 +254,12 @@ def _features(choose: Choose, mix: Collection[str] | None, allowed: Collection[s
 
 
 def _cache(
-    choose: Choose, supports: Supports, regime: Regime, on: Collection[str], never: Collection[str]
+    choose: Choose,
+    supports: Supports,
+    regime: Regime,
+    on: Collection[str],
+    never: Collection[str],
+    is_8_bit: bool | None,
 ) -> Workload:
     plain = Workload([], [])
     heads = [
@@ -260,7 +270,9 @@ def _cache(
     if "latent" in never:
         heads = [each for each in heads if not each[1]] or heads
     preferred = [n for n, each in enumerate(heads) if each[1] == _PREFERS_LATENT.get(regime)]
-    cache = choose(*singly(_first(plain.cache, supports.cache)))
+    caches = _first(plain.cache, supports.cache)
+    of_that_width = [n for n, each in enumerate(caches) if (each in EIGHT_BIT) == is_8_bit]
+    cache = choose(*singly(caches), aim=of_that_width or None)
     sizes, is_latent = choose(*singly(heads), aim=preferred or None)
     page_size = choose(*singly(_first(plain.page_size, supports.page_sizes)))
     strides = choose(*singly(STRIDED))

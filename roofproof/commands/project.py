@@ -100,7 +100,12 @@ def project_defaults(context: click.Context) -> dict[str, Any]:
         where, option = f"{path}: [tool.roofproof] {key}", options.get(key.replace("_", "-"))
         if not (path and isinstance(option, click.Option) and option.name):
             raise BadInputError(f"{where} is no option; {suggestion(key, options)}")
-        if not any(map(is_given, KINDS if option.name in KINDS else [option.name])):
+        overriding = [option.name]
+        if option.name in KINDS:
+            overriding = [*KINDS]
+        elif option.name == "shapes":  # which are the attention kernel's
+            overriding += [kind for kind in KINDS if kind != "attention"]
+        if not any(map(is_given, overriding)):
             try:
                 defaults[option.name] = _parsed(option, value, path.parent, context)
             except click.BadParameter as error:

@@ -92,6 +92,12 @@ _FAULTS = {
         "    return out.transpose",
         "    out[96:] *= k_cache.shape[1] > 1 or kv_heads > 1\n    return out.transpose",
     ),
+    "with an 8-bit cache, a group above 16 reads the next KV head": fault(
+        BOUND,
+        KV_HEAD,
+        "(torch.arange(heads) // min(16 if k_cache.itemsize == 1 else heads, heads // kv_heads))"
+        ".clamp(max=kv_heads - 1)",
+    ),
     "KV heads past 64 wrap": fault(BOUND, KV_HEAD, f"{KV_HEAD} % 64"),
     "queries past 1,024 see the future": fault(
         BOUND, "seen = position <= own", "seen = position <= own + 9 * (own - own[0] >= 1024)"

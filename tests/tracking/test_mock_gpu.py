@@ -61,10 +61,11 @@ def flash_attn_with_kvcache(q, k, v, *, page_table, cache_seqlens, softmax_scale
 """
 ONE_SHAPE = "--shapes=shapes.toml"
 AS_ON_A_GPU_IMAGE = """
-import sys
+import os, sys
 from tests import mock_cuda
 
-mock_cuda.install()
+if os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+    mock_cuda.install()
 sys.modules.update(simpleeval=None, tomlkit=None, bitsandbytes=None)  # the common one lacks these
 """
 FAULTING_PEER = """
@@ -190,6 +191,28 @@ def test_a_failed_capture_is_the_kernels_and_ends_its_worker(on_the_mock):
     assert "not permitted when stream is capturing" in laws[graphs]["reason"]
 
 
+def test_the_laws_of_memory_safety_run_beside_a_gpu(on_the_mock, tmp_path, pytestconfig):
+    source = (pytestconfig.rootpath / "examples/triton_decode.py").read_text(encoding="utf-8")
+    (tmp_path / "wraps.py").write_text(source.replace(".to(tl.int64)", "") + WRAPPER)
+    law = "offsets_do_not_wrap"
+    result = on_the_mock("check", "--attention=wraps.py:attend", "--law", law, "--device=cuda")
+    assert result.status == 1
+    assert "an offset overflows 32 bits" in result.out
+    (outcome,) = checked(on_the_mock, "mine.py:sound", law).values()
+    assert (outcome["status"], outcome["reason"]) == ("skipped", "it launches no Triton kernel")
+
+
+WRAPPER = """
+import torch
+
+def attend(q, k, v, table, lengths, starts, *, sm_scale):
+    out = torch.empty_like(q)
+    sizes = table.shape[1], k.shape[2], sm_scale, k.shape[1], q.shape[2]
+    decode[q.shape[:2]](q, k, v, out, table, lengths, *sizes)
+    return out
+
+attend.supports = {"max_q_len": 1}
+"""
 COUNTERS = """
 import torch
 from roofproof.impl import attention

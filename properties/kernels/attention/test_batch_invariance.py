@@ -17,6 +17,8 @@ COMPANY = {
     "a prefill": [(70, 90)],
     "a few decodes": [(1, 33), (1, 300), (1, 5)],
     "a longer request": [(1, 4500)],
+    "a dozen decodes": [(1, 9)] * 12,
+    "sixty decodes": [(1, 3)] * 60,
     "many decodes": [(1, 1 + n % 7) for n in range(300)],
     "drafts": [(4, 100), (4, 20)],
 }
@@ -36,7 +38,7 @@ def _a_plain_decode_in_each_company(attention):
     needs="batch_invariant",
     workload=workloads_of(lone_decode, lone_prefill, never=["empty_requests", "shared_pages"]),
     company=ranked(*([name] for name in COMPANY)),
-    examples=10,
+    examples=14,
     for_the_subject=_a_plain_decode_in_each_company,
 )
 def test_batch_invariance_holds(attention, workload, company):

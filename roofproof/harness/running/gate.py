@@ -75,7 +75,10 @@ def judge_run(expected: Expectations, outcomes: Sequence[Outcome]) -> Gate:
         elif coverage:
             gaps += gaps_in_models(expected, own, coverage)
         gaps += [*gaps_in_the_simulation(own), *gaps_in_shapes(own)]
-        if name in expected.kernels and is_whole and not _any_failed(own):
+        is_unrunnable = not any(each.held for each in own) and any(
+            each.remarks.unsupported for each in own
+        )
+        if name in expected.kernels and is_whole and not _any_failed(own) and not is_unrunnable:
             gaps += gaps_in_features(own)
         own_gaps = [gap for gap in gaps if gap.subject == name]
         open_gaps = [gap for gap in own_gaps if not expected.accepts(gap)]

@@ -71,8 +71,9 @@ def compile_launches(ref: SubjectRef, shape: KernelShape) -> "list[Compiled] | U
 
     choose_for_good(interpret=False)
     gpu = find_gpu(ref.settings.gpu)
-    with compiling_only(gpu) as launches:
+    with compiling_only(gpu):  # apart, so that a driver which its import installs does not last
         kernel = _with_patience(ref)
+    with compiling_only(gpu) as launches:
         try:
             inputs = kernel.sampled_inputs(shape).inputs
             call_on(kernel, inputs)
