@@ -207,7 +207,7 @@ def workloads_of(
         limits = _Limits(*map(choose.upper_limit, _NO_LIMITS))
         place = choose.ranked(*singly(range(len(in_turn))))
         regime, mix = in_turn[place]
-        # An 8-bit cache often has a kernel of its own, so a regime meets it in one of its two turns.
+        # An 8-bit cache often has a kernel of its own, so each regime meets it once.
         is_8_bit = None
         if place < 2 * len(regimes):
             is_8_bit = sum(divmod(place, len(regimes)), settings.seed) % 2 == 1
