@@ -44,14 +44,14 @@ def _shapes_of_a_layer(model: Model, mixer: Attention | LatentAttention) -> Iter
                 name = f"{shape.name} at tp={degree}"
                 yield shape._replace(name=name, contexts=contexts, q_lens=(1, 1))
     if longest := min(model.longest_context or 0, _LONGEST_CONTEXT):
-        shape = next(_forms(model, mixer))
-        yield shape._replace(
-            name=f"{shape.name} at {longest:,} tokens",
-            contexts=(longest - 1,),
-            q_lens=(1,),
-            num_q_heads=shape.num_q_heads // shape.num_kv_heads,
-            num_kv_heads=1,
-        )
+        for shape in _forms(model, mixer):
+            yield shape._replace(
+                name=f"{shape.name} at {longest:,} tokens",
+                contexts=(longest - 1,),
+                q_lens=(1,),
+                num_q_heads=shape.num_q_heads // shape.num_kv_heads,
+                num_kv_heads=1,
+            )
 
 
 def _forms(model: Model, mixer: Attention | LatentAttention) -> Iterator[NamedShape]:
@@ -77,7 +77,7 @@ def _forms(model: Model, mixer: Attention | LatentAttention) -> Iterator[NamedSh
     softcap = config.get("attn_logit_softcapping", _DEFAULT_SOFTCAPS.get(model.family))
     scalar = config.get("query_pre_attn_scalar")
     yield NamedShape(
-        "its sliding layers" if window else "its full layers",
+        f"its {'sliding' if window else 'full'} layers of head size {mixer.head_dim}",
         (),
         (),
         num_q_heads=mixer.heads,

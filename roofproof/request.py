@@ -54,7 +54,8 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
     models, warnings = _given_models(options.models, families)
     every_law = _with_extra_laws(options.extra_laws)
     named_laws = list(dict.fromkeys(choice("law", name, every_law) for name in options.laws))
-    laws = [law for law in every_law.values() if law.name in named_laws or not named_laws]
+    shapes, unread = _given_shapes(options, models)
+    laws = [law for law in every_law.values() if _is_chosen(law, named_laws, shapes)]
 
     known = _known_failures(options, every_law, models, families)
     file = options.known_failures_to_read()
@@ -68,7 +69,6 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         for entries in known.values():
             warnings += [warning for entry in entries for warning in entry.warnings]
 
-    shapes, unread = _given_shapes(options, models)
     settings = _settings(options, families, shapes, failures_folder)
     subjects = _subjects(options, settings, known, every_law)
     if not any(each.kind == "calculator" for each in subjects):
@@ -100,6 +100,13 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         excused_by={law.name: law.repeats or law.name for law in every_law.values()},
     )
     return Request(subjects, trials, expectations)
+
+
+def _is_chosen(law: Law, named: Sequence[str], shapes: Sequence[GivenShape]) -> bool:
+    """A law that is named brings the one that repeats it on the user's shapes."""
+    if shapes and "shapes" in law.needs and law.repeats in named:
+        return True
+    return not named or law.name in named
 
 
 def _settings(

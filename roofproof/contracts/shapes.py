@@ -15,13 +15,7 @@ _MOST_REQUESTS = 2**16
 _MOST_TOKENS = 2**31 - 1
 _SIZE_KEYS = ("num_q_heads", "num_kv_heads", "head_dim", "value_dim", "page_size")
 _BATCH_KEYS = ("batch", "context", "q_len")
-_NOT_KEYS = (
-    "name",
-    "contexts",
-    "q_lens",
-    "room",
-    "sm_scale",
-)  # fields that a shapes file cannot set
+_NOT_KEYS = ("name", "contexts", "q_lens", "room", "sm_scale")  # a shapes file cannot set these
 
 
 class NamedShape(NamedTuple):

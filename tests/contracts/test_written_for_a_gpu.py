@@ -104,6 +104,13 @@ def test_a_shape_is_judged_or_is_a_gap(check, tmp_path):
     assert "--shapes shapes.toml" in law["replay"]
 
 
+def test_naming_the_bound_brings_the_shapes_and_each_of_their_requests(check, tmp_path):
+    (tmp_path / "shapes.toml").write_text("[chat]\nbatch = 6\ncontext = 900\nnum_q_heads = 10\n")
+    wrong = mutated(PLAIN, "return out", "out[2:3] *= q.shape[:2] != (6, 10)\n    return out")
+    laws = check(wrong, "--shapes", "shapes.toml", "--law", BOUND, "--json").json["laws"]
+    assert {law["name"]: law["status"] for law in laws} == {BOUND: "passed", GIVEN: "failed"}
+
+
 def test_a_model_gives_a_kernel_its_shapes_and_brings_no_calculator(check, tmp_path):
     config = {"model_type": "llama", "num_attention_heads": 24, "num_key_value_heads": 4}
     config |= {"hidden_size": 1536, "max_position_embeddings": 3000}
@@ -111,7 +118,7 @@ def test_a_model_gives_a_kernel_its_shapes_and_brings_no_calculator(check, tmp_p
     wrong_at_tp_8 = mutated(PLAIN, "return out", "return out * (q.shape[1] != 3)")
     result = check(wrong_at_tp_8, "--model", "config.json", "--law", GIVEN, "--json").json
     (law,) = result["laws"]
-    assert law["counterexample"]["shape"] == "its full layers at tp=8"
+    assert law["counterexample"]["shape"] == "its full layers of head size 64 at tp=8"
     assert "--model config.json" in law["replay"]
     assert [each["subject"] for each in result["subjects"]] == ["mine:attend"]
 
