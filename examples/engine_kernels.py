@@ -11,6 +11,8 @@ import importlib
 import importlib.abc
 import importlib.util
 import inspect
+import os
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -22,21 +24,29 @@ import torch
 import triton
 import triton.language as tl
 
-# Where releases have kept their Triton attention kernels, and which of those files are real here.
+# Where releases have kept their Triton attention kernels.
 FOLDERS = {
     "vllm": ("v1.attention.ops", "attention.ops", "model_executor.layers.triton_kernel"),
     "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops", "srt.layers"),
+    "lmdeploy": ("pytorch.kernels.cuda",),
+    "flag_gems": ("ops", "fused"),
+    "aiter": ("ops.triton.attention",),
 }
-KERNEL_FILES = (
-    "triton_unified_attention",
-    "triton_attention_helpers",
-    "triton_decode_attention",
-    "chunked_prefill_paged_decode",
-    "prefix_prefill",
-    "decode_attention",
-    "extend_attention",
-    "score_mod",
+# The modules that are real here: the kernels, and the code that configures and launches them.
+_REAL = re.compile(
+    r"""vllm\..*\.(triton_(unified_attention|attention_helpers|decode_attention)
+        |chunked_prefill_paged_decode|prefix_prefill)
+    |sglang\..*\.(decode_attention|extend_attention|score_mod)
+    |lmdeploy\.pytorch\.kernels\.cuda\.(pagedattention|utils)
+    |flag_gems\.(ops\.(attention|flash_api|flash_kernel)|fused\.flash_mla
+        |runtime.*|utils(?!\.models).*)
+    |aiter\.ops\.triton\.((_triton_kernels\.)?attention\.unified_attention
+        |_triton_kernels\.flash_attn_triton_amd\.utils
+        |utils\.(types|_triton\.(arch_info|kernel_repr)))""",
+    re.VERBOSE,
 )
+# Without these, FlagGems runs every vendor's tool to find the GPU, and writes to the home folder.
+_FLAGGEMS_SETTINGS = {"GEMS_VENDOR": "nvidia", "FLAGGEMS_DB_URL": "sqlite://"}
 
 
 class _Absent:
@@ -78,6 +88,10 @@ def _capability(*_: Any) -> tuple[int, int]:
     return torch.cuda.get_device_capability()
 
 
+def _multiprocessors(*_: Any) -> int:
+    return int(torch.cuda.get_device_properties().multi_processor_count)
+
+
 _QUANTIZATION_MODES = (
     "NONE FP8_PER_TENSOR INT8_PER_TOKEN_HEAD FP8_PER_TOKEN_HEAD INT4_PER_TOKEN_HEAD"
 )
@@ -98,24 +112,33 @@ _KNOWN: dict[str, Any] = {
         is_sm=lambda *wanted: wanted == _capability()[: len(wanted)],
         is_sm_at_least=lambda *wanted: wanted <= _capability(),
     ),
-    "get_device_core_count": lambda *_: torch.cuda.get_device_properties().multi_processor_count,
+    "get_device_core_count": _multiprocessors,
+    "get_num_sms": _multiprocessors,
     "is_cuda": _is_nvidia,
     "is_cuda_available": _is_nvidia,
     "is_hip": lambda: not _is_nvidia(),
+    "get_logger": lambda _: _Absent(),
+    "QuantPolicy": enum.IntEnum(
+        "QuantPolicy",
+        {"NONE": 0, "INT4": 4, "INT8": 8, "FP8": 16, "FP8_E5M2": 17, "TURBO_QUANT": 42},
+    ),
+    "device": "cuda",
+    "vendor_name": _FLAGGEMS_SETTINGS["GEMS_VENDOR"],
 }
 
 
 class _Stub(ModuleType):
     def __getattr__(self, name: str) -> Any:
+        if _REAL.fullmatch(module := f"{self.__name__}.{name}"):
+            return importlib.import_module(module)
         return _KNOWN[name] if name in _KNOWN else getattr(_Absent(), name)
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        engine, *parts = name.split(".")
-        if engine not in FOLDERS:
+        if name.partition(".")[0] not in FOLDERS:
             return None
-        if parts and parts[-1] in KERNEL_FILES:
+        if _REAL.fullmatch(name):
             return importlib.util.spec_from_file_location(name, _file(name))
         return ModuleSpec(name, self, is_package=True)
 
@@ -123,7 +146,8 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return _Stub(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        if module.__name__ == "flag_gems":
+            os.environ.update(_FLAGGEMS_SETTINGS)
 
 
 _FINDER = _Finder()
@@ -133,8 +157,9 @@ def _file(module: str) -> Path:
     engine, *parts = module.split(".")
     installed = PathFinder.find_spec(engine)
     if not (installed and installed.submodule_search_locations):
-        raise ImportError(f"{engine} is not installed: pip install --no-deps {engine}")
-    return Path(installed.submodule_search_locations[0], *parts).with_suffix(".py")
+        raise ImportError(f"{engine} is not installed; the top of its adapter says how to get it")
+    path = Path(installed.submodule_search_locations[0], *parts)
+    return path / "__init__.py" if (path / "__init__.py").exists() else path.with_suffix(".py")
 
 
 def stub_the_engines() -> None:

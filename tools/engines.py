@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from tools.releases import ROOT, SGLANG, VLLM, environment
+from tools.releases import FLAGGEMS, LMDEPLOY, ROOT, SGLANG, VLLM, environment
 
+RELEASES = {"vllm": VLLM, "sglang": SGLANG, "lmdeploy": LMDEPLOY, "flaggems": FLAGGEMS}
 KERNELS = {  # each one's release, and its file in examples/known
     "vllm_attention.py:unified": (VLLM, "vllm_unified"),
     "vllm_attention.py:unified_fp8_queries": (VLLM, "vllm_unified"),
@@ -17,6 +18,10 @@ KERNELS = {  # each one's release, and its file in examples/known
     "vllm_chunked_attention.py:attend": (VLLM, "vllm_chunked"),
     "sglang_attention.py:decode": (SGLANG, "sglang"),
     "sglang_attention.py:extend": (SGLANG, "sglang"),
+    "lmdeploy_attention.py:decode": (LMDEPLOY, "lmdeploy"),
+    "flaggems_attention.py:varlen": (FLAGGEMS, "flaggems_varlen"),
+    "flaggems_attention.py:varlen_with_lse": (FLAGGEMS, "flaggems_lse"),
+    "flaggems_attention.py:latent": (FLAGGEMS, "flaggems_latent"),
 }
 
 
@@ -34,8 +39,8 @@ def has_only_known_failures(kernel: str, seed: str) -> bool:
 
 def reproduces(script: Path) -> bool:
     """In Triton's own interpreter, so that none of roofproof's patches can be the cause."""
-    release = VLLM if script.name.startswith("vllm") else SGLANG
-    variables = environment(release) | {"TRITON_INTERPRET": "1"}
+    release = RELEASES[script.name.partition("_")[0]]
+    variables = environment(release)
     command = [sys.executable, "-W", "ignore", str(ROOT / "tools/reproduce.py"), str(script)]
     run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     *_, last = "it passes", *run.stderr.splitlines()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 VLLM, SGLANG = "vllm==0.36.0", "sglang==1.0.1"
+LMDEPLOY, FLAGGEMS = "lmdeploy==0.18.0", "flag-gems==5.0.2"
 _KEPT_IN = ROOT / ".roofproof/engines"
 # The wheel is only read, so it need not suit this machine.
 _ANY_MACHINE = (
@@ -23,7 +24,7 @@ _ANY_MACHINE = (
 
 
 def sources(release: str) -> Path:
-    """A folder with the release's Python files. Nothing of it is built or installed."""
+    """A folder with the release's Python and YAML files. Nothing of it is built or installed."""
     folder = _KEPT_IN / release.replace("==", "-")
     if not folder.exists():
         _KEPT_IN.mkdir(parents=True, exist_ok=True)
@@ -31,7 +32,7 @@ def sources(release: str) -> Path:
             download = [sys.executable, "-m", "pip", "download", "-qq", "--dest", scratch]
             subprocess.run([*download, *_ANY_MACHINE, release], check=True)
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                files = [name for name in wheel.namelist() if name.endswith(".py")]
+                files = [name for name in wheel.namelist() if name.endswith((".py", ".yaml"))]
                 wheel.extractall(Path(scratch, "files"), files)
             Path(scratch, "files").rename(folder)
     return folder
