@@ -111,6 +111,8 @@ def assert_no_offset_wraps(kernel: DeviceSubject, small: Run, large: Run, size: 
             large()
     except ViolationError as error:
         if not offsets.findings:  # most of its programs never ran, so this may be no fault
+            atomics.undo()
+            _assert_nothing_is_found(kernel, small)  # it is one if a whole call raises too
             raise LimitError(f"a sample could not be run with {size}: {error}") from None
     finally:
         atomics.undo()

@@ -13,7 +13,9 @@ from roofproof.spec.attention.supports import EIGHT_BIT, Supports
 _WIDEST_GROUPS = (71, 128)  # Falcon-7B's, and DeepSeek-V3's
 _MOST_KV_HEADS = 112  # BLOOM's
 _LONG_WINDOW = 4096  # Mistral 7B's and Gemma 2's
-_FAR = 2**17 + 333
+_LONG, _FAR = 2**15 + 333, 2**17 + 333
+_CHUNK = 21
+_BLOCKS = ((4, _LONG), (_CHUNK, 2**13 + 333))  # new tokens, and the length
 
 
 def widest_workloads(supports: Supports, seed: int) -> Iterator[Workload]:
@@ -29,11 +31,29 @@ def widest_workloads(supports: Supports, seed: int) -> Iterator[Workload]:
         yield cache._replace(q_lens=[1], lengths=[9], kv_heads=_MOST_KV_HEADS)
 
 
-def far_workloads(supports: Supports, seed: int) -> Iterator[Workload]:
-    """A long window, at positions that a short context never has."""
-    if "window" in supports.features:
-        cache = min(declared_caches(supports, seed), key=lambda each: each.key_size)
-        yield cache._replace(q_lens=[1], lengths=[_FAR], group=2, window=_LONG_WINDOW)
+def long_decodes(supports: Supports, seed: int) -> Iterator[Workload]:
+    """Each feature in a context that is split many times, and past any 16-bit distance."""
+    features, caches = supports.features, _smallest_first(supports, seed)
+    long = next(caches)._replace(q_lens=[1], lengths=[_LONG], group=2)
+    if "window" in features:
+        yield long._replace(lengths=[_FAR], window=_LONG_WINDOW)
+    if "alibi" in features:
+        yield long._replace(alibi=True)
+    long = next(caches)._replace(q_lens=[1], lengths=[_LONG], group=2, spread=2.0)
+    yield long._replace(sinks="sinks" in features, softcap=2.5 if "softcap" in features else 0.0)
+
+
+def long_blocks(supports: Supports, seed: int) -> Iterator[Workload]:
+    """A block of drafts and a chunk of a prefill, at the end of such a context."""
+    most = supports.max_q_len or _CHUNK
+    for (new, length), cache in zip(_BLOCKS, _smallest_first(supports, seed), strict=False):
+        if most > 1:
+            yield cache._replace(q_lens=[min(new, most)], lengths=[length], group=2)
+
+
+def _smallest_first(supports: Supports, seed: int) -> Iterator[Workload]:
+    caches = sorted(declared_caches(supports, seed), key=lambda each: each.key_size)
+    return itertools.cycle(caches)
 
 
 def declared_caches(supports: Supports, seed: int) -> Iterator[Workload]:

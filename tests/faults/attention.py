@@ -98,6 +98,13 @@ _FAULTS = {
         "(torch.arange(heads) // min(16 if k_cache.itemsize == 1 else heads, heads // kv_heads))"
         ".clamp(max=kv_heads - 1)",
     ),
+    "a sink is counted in every 8,192 keys": fault(
+        BOUND, SINK, SINK[:-1] + " + torch.tensor(1 + length // 8192).log())"
+    ),
+    "ALiBi's distance is held in 16 bits": fault(BOUND, BIAS, f"{BIAS}.short()"),
+    "drafts see each other in a long context": fault(
+        MASKED, "seen = position <= own", "seen = position <= own + 9 * (length > 2**14)"
+    ),
     "KV heads past 64 wrap": fault(BOUND, KV_HEAD, f"{KV_HEAD} % 64"),
     "queries past 1,024 see the future": fault(
         BOUND, "seen = position <= own", "seen = position <= own + 9 * (own - own[0] >= 1024)"

@@ -92,11 +92,18 @@ def test_autocast_casts(h200):
     assert (x @ x).dtype == torch.float32
 
 
+def test_attention_runs_under_a_back_end_that_only_a_gpu_has(h200):
+    x = torch.ones(1, 1, 2, 8, device="cuda")
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.nn.functional.scaled_dot_product_attention(x, x, x).equal(x)
+
+
 def test_streams_nest_and_events_can_be_timed(h200):
     side, start, end = torch.cuda.Stream(), torch.cuda.Event(True), torch.cuda.Event(True)
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side), torch.cuda.device(CUDA):
         assert triton.runtime.driver.active.get_current_stream(0) == side.cuda_stream != 0
+        torch.ones(1, device="cuda").record_stream(side)
         start.record()
         end.record()
     assert torch.cuda.current_stream() == torch.cuda.default_stream()

@@ -5,7 +5,12 @@ from collections.abc import Iterable, Iterator
 from roofproof.contracts.attention import AttentionSubject, workload_of
 from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.settings import Example
-from roofproof.properties.strategies.published import far_workloads, widest_workloads, with_scales
+from roofproof.properties.strategies.published import (
+    long_blocks,
+    long_decodes,
+    widest_workloads,
+    with_scales,
+)
 from roofproof.properties.strategies.ragged import Workload
 
 _SHORT_CONTEXTS = (150, 37, 0)
@@ -42,8 +47,12 @@ def widest_and_given(attention: AttentionSubject) -> list[Example]:
 
 
 def largest_and_given(attention: AttentionSubject) -> list[Example]:
-    far = far_workloads(attention.supports, attention.settings.seed)
-    return widest_and_given(attention) + _examples(far)
+    long = long_decodes(attention.supports, attention.settings.seed)
+    return widest_and_given(attention) + _examples(long)
+
+
+def blocks_in_long_contexts(attention: AttentionSubject) -> list[Example]:
+    return _examples(long_blocks(attention.supports, attention.settings.seed))
 
 
 def _in_each_declared_cache(attention: AttentionSubject, shape: NamedShape) -> Iterator[Workload]:

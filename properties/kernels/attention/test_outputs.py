@@ -17,7 +17,11 @@ from roofproof.contracts.attention_judging import (
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import cases, ranked
-from roofproof.properties.kernels.attention.listed import given_in_miniature, largest_and_given
+from roofproof.properties.kernels.attention.listed import (
+    blocks_in_long_contexts,
+    given_in_miniature,
+    largest_and_given,
+)
 from roofproof.properties.strategies.problems import paged, with_common_prefix
 from roofproof.properties.strategies.regimes import (
     AT_BOUNDARIES,
@@ -134,6 +138,7 @@ def test_needle_returns_its_value(attention, workload, depth):
         never=["softcap", "alibi", "sinks", "shared_pages"],
     ),
     examples=7,
+    for_the_subject=blocks_in_long_contexts,
 )
 def test_masked_keys_take_no_weight(attention, workload):
     """A key with a huge score changes nothing for a query that must not see it: one behind the

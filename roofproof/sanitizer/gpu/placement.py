@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
@@ -28,6 +29,7 @@ _ANSWERS: dict[Any, object] = {
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.get_device: 0,
 }
+_ON_A_CPU = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 _READS_BACK = (Tensor.tolist, Tensor.numpy, Tensor.item)
 
 
@@ -74,8 +76,9 @@ class Placement(TorchFunctionMode):
             return function(*args)
         if function is torch.device:
             return _as_a_device(*args, **kwargs)
-        if function is Tensor.record_stream:
-            return None
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            with sdpa_kernel(_ON_A_CPU):  # the caller may have allowed only a GPU's back ends
+                return self._run_on_the_cpu(function, list(args), kwargs)
         if function is Tensor.pin_memory:
             return on_the_host(args[0].clone())
         if function is torch._C._nn._parse_to or getattr(function, "__name__", "") == "__get__":

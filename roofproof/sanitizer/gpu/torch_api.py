@@ -48,6 +48,7 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
         hip=(torch.version.hip or "7.0.0") if gpu.amd_architecture else None,
     )
     yield mock.patch.object(torch._C, "_cuda_getCurrentRawStream", _raw_stream, create=True)
+    yield mock.patch.object(torch.Tensor, "record_stream", _answering(None))
     from_numpy = torch.from_numpy
     yield mock.patch.multiple(
         torch,
