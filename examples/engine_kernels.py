@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import os
 import re
+import runpy
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,6 +24,10 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+
+from roofproof.sanitizer.devices import interpreter_is_on
+from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
+from roofproof.sanitizer.gpu.simulation import simulated_gpu
 
 # Where releases have kept their Triton attention kernels.
 FOLDERS = {
@@ -162,7 +167,7 @@ def _file(module: str) -> Path:
     return path / "__init__.py" if (path / "__init__.py").exists() else path.with_suffix(".py")
 
 
-def stub_the_engines() -> None:
+def _stub_the_engines() -> None:
     """From here on, this process imports only the engines' kernel files."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
@@ -172,7 +177,7 @@ def kernel_file(engine: str, name: str) -> Any:
     modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
     if not (module := next((each for each in modules if _file(each).exists()), None)):
         raise ImportError(f"this release of {engine} has no {name}.py where it is looked for")
-    stub_the_engines()
+    _stub_the_engines()
     return importlib.import_module(module)
 
 
@@ -203,3 +208,22 @@ def new_rows(
     position = torch.arange(len(request), device=table.device) + (lengths - starts[1:])[request]
     position = position.clamp(min=0)  # of an empty request's query
     return table[request, position // page_size].long(), position % page_size
+
+
+def _run_with_the_engines_stubbed(script: Path) -> None:
+    """On the simulated GPU. The interpreter is left as it is, so none of our patches can be the
+    cause of what a reproducer shows."""
+    if not interpreter_is_on():
+        sys.exit("Set TRITON_INTERPRET=1.")
+    _stub_the_engines()
+    # From Hopper on, LMDeploy overlaps its launches, with assembly that needs those patches.
+    is_lmdeploy = script.name.startswith("lmdeploy")
+    with simulated_gpu(find_gpu("a100-80gb" if is_lmdeploy else DEFAULT_GPU)):
+        if is_lmdeploy:  # the interpreter replaces `tl.exp2`, but not an alias of it
+            kernels = kernel_file("lmdeploy", "pagedattention")
+            kernels.tl_exp2, kernels.tl_log2 = lambda x: tl.exp2(x), lambda x: tl.log2(x)
+        runpy.run_path(str(script))
+
+
+if __name__ == "__main__":
+    _run_with_the_engines_stubbed(Path(sys.argv[1]))

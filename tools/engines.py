@@ -40,8 +40,8 @@ def has_only_known_failures(kernel: str, seed: str) -> bool:
 def reproduces(script: Path) -> bool:
     """In Triton's own interpreter, so that none of roofproof's patches can be the cause."""
     release = RELEASES[script.name.partition("_")[0]]
-    variables = environment(release)
-    command = [sys.executable, "-W", "ignore", str(ROOT / "tools/reproduce.py"), str(script)]
+    variables = environment(release) | {"TRITON_INTERPRET": "1"}
+    command = [sys.executable, "-W", "ignore", "-m", "engine_kernels", str(script)]
     run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     *_, last = "it passes", *run.stderr.splitlines()
     print(f"{script.name}: {last}", flush=True)

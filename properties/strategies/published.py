@@ -33,14 +33,20 @@ def widest_workloads(supports: Supports, seed: int) -> Iterator[Workload]:
 
 def long_decodes(supports: Supports, seed: int) -> Iterator[Workload]:
     """Each feature in a context that is split many times, and past any 16-bit distance."""
-    features, caches = supports.features, _smallest_first(supports, seed)
-    long = next(caches)._replace(q_lens=[1], lengths=[_LONG], group=2)
+    features = supports.features
+    long = long_plain_decode(supports, seed)
     if "window" in features:
         yield long._replace(lengths=[_FAR], window=_LONG_WINDOW)
     if "alibi" in features:
         yield long._replace(alibi=True)
-    long = next(caches)._replace(q_lens=[1], lengths=[_LONG], group=2, spread=2.0)
+    _, cache = itertools.islice(_smallest_first(supports, seed), 2)
+    long = cache._replace(q_lens=[1], lengths=[_LONG], group=2, spread=2.0)
     yield long._replace(sinks="sinks" in features, softcap=2.5 if "softcap" in features else 0.0)
+
+
+def long_plain_decode(supports: Supports, seed: int) -> Workload:
+    """Past the length at which any kernel starts to split."""
+    return next(_smallest_first(supports, seed))._replace(q_lens=[1], lengths=[_LONG], group=2)
 
 
 def long_blocks(supports: Supports, seed: int) -> Iterator[Workload]:

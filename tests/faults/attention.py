@@ -297,6 +297,11 @@ _FAULTS = {
         START,
         f"    global SPLIT\n    SPLIT = max(64, int(kv_lens.max()) // 8)\n{START}",
     ),
+    "one pass unless a request is over 8,192 tokens": fault(
+        INVARIANCE,
+        START,
+        f"    global SPLIT\n    SPLIT = 512 if kv_lens.max() > 8192 else 8192\n{START}",
+    ),
     "a prefill changes the tile of the decodes": fault(
         INVARIANCE,
         START,

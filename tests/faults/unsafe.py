@@ -161,6 +161,11 @@ _FAULTS = {
         ARRIVE,
         ARRIVE.replace("\n", f"\n        {STORE_STATS}\n"),
     ),
+    "a counter in one program's scope, past 8,192 keys": fault(
+        RACES,
+        BARRIER,
+        f'{BARRIER}    if length > 8192:\n        tl.atomic_add(counters, 1, scope="cta")\n',
+    ),
     "a dependent launch does not wait": fault(RACES, *DEPENDENT),
     "a tally in the scope of one program": fault(RACES, BARRIER, TALLY.format("cta")),
     "a read past scratch that was passed by address": fault(

@@ -30,6 +30,7 @@ def add(x, amount, size: tl.constexpr):
 
 def under_a_device_block():
     with torch.device("cuda"):
+        assert torch.ones(2).is_cuda
         return torch.ones(2)
 
 

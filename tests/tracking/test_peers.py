@@ -77,6 +77,7 @@ with faithful_to_a_gpu("cpu"):
     for problem in (make() for make in PROBLEMS.values()):
         attend, as_output = peers.vllm(problem)
         assert_answer_within_bound(problem, Attended(as_output(attend()), None), {"p": "cache"})
+print("judged")
 """
 
 
@@ -85,4 +86,4 @@ def test_vllms_kernel_is_right_as_a_peer(shell, tmp_path):
     path = [releases.sources(releases.VLLM), releases.ROOT, releases.ROOT / "examples"]
     variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "TRITON_INTERPRET": "1"}
     result = shell("peer.py", module="engine_kernels", **variables)
-    assert result.status == 0, result.err
+    assert (result.status, result.out) == (0, "judged\n"), result.err

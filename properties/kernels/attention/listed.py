@@ -41,14 +41,20 @@ def given_in_miniature(attention: AttentionSubject) -> list[Example]:
     return _examples(each for each in workloads if each.is_covered_by(attention.supports))
 
 
-def widest_and_given(attention: AttentionSubject) -> list[Example]:
+def long_and_given(attention: AttentionSubject) -> list[Example]:
+    long = long_plain_decode(attention.supports, attention.settings.seed)
+    return given_in_miniature(attention) + _examples([long])
+
+
+def widest_long_and_given(attention: AttentionSubject) -> list[Example]:
     widest = widest_workloads(attention.supports, attention.settings.seed)
-    return given_in_miniature(attention) + _examples(widest)
+    return _examples(widest) + long_and_given(attention)
 
 
 def largest_and_given(attention: AttentionSubject) -> list[Example]:
-    long = long_decodes(attention.supports, attention.settings.seed)
-    return widest_and_given(attention) + _examples(long)
+    declared = attention.supports, attention.settings.seed
+    largest = [*widest_workloads(*declared), *long_decodes(*declared)]
+    return given_in_miniature(attention) + _examples(largest)
 
 
 def blocks_in_long_contexts(attention: AttentionSubject) -> list[Example]:

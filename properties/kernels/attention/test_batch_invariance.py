@@ -6,7 +6,7 @@ from roofproof.contracts.attention_judging import contents_for, only_rows, probl
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.strategies.problems import random_contents
-from roofproof.properties.strategies.published import declared_caches
+from roofproof.properties.strategies.published import long_plain_decode
 from roofproof.properties.strategies.regimes import lone_decode, lone_prefill, workloads_of
 from roofproof.sanitizer.devices import sums_in_any_order
 from roofproof.spec.attention.problem import as_bits
@@ -21,15 +21,18 @@ COMPANY = {
     "sixty decodes": [(1, 3)] * 60,
     "many decodes": [(1, 1 + n % 7) for n in range(300)],
     "drafts": [(4, 100), (4, 20)],
+    "a very long request": [(1, 2**15 + 333)],
 }
+QUICK_COMPANY = list(COMPANY)[:-1]
 LOUD = 64.0
 
 
 def _a_plain_decode_in_each_company(attention):
     """A window or a long prefill keeps a kernel from splitting, and so from varying its splits."""
-    cache = next(declared_caches(attention.supports, attention.settings.seed))
-    decode = cache._replace(q_lens=[1], lengths=[2100], group=4)
-    return [{"workload": decode._asdict(), "company": name} for name in COMPANY]
+    long = long_plain_decode(attention.supports, attention.settings.seed)
+    usual = long._replace(lengths=[2100], group=4)
+    pairs = [(usual, name) for name in COMPANY] + [(long, "many decodes")]
+    return [{"workload": decode._asdict(), "company": name} for decode, name in pairs]
 
 
 @law(
@@ -37,7 +40,7 @@ def _a_plain_decode_in_each_company(attention):
     effort="few examples",
     needs="batch_invariant",
     workload=workloads_of(lone_decode, lone_prefill, never=["empty_requests", "shared_pages"]),
-    company=ranked(*([name] for name in COMPANY)),
+    company=ranked(*([name] for name in QUICK_COMPANY)),
     examples=14,
     for_the_subject=_a_plain_decode_in_each_company,
 )

@@ -6,7 +6,7 @@ from roofproof.contracts.attention_judging import contents_for, problem_for
 from roofproof.harness.declaring.law import law
 from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.kernels import safety
-from roofproof.properties.kernels.attention.listed import given_in_miniature, widest_and_given
+from roofproof.properties.kernels.attention.listed import long_and_given, widest_long_and_given
 from roofproof.properties.kernels.safety import (
     PRODUCTION_HEADS,
     PRODUCTION_REQUESTS,
@@ -34,19 +34,24 @@ def _call(attention, workload):
     return functools.partial(attention, problem_for(attention, contents_for(attention, workload)))
 
 
-@law(**WATCHED, workload=workloads_of(*EVERY_REGIME), examples=28, for_the_subject=widest_and_given)
+@law(
+    **WATCHED,
+    workload=workloads_of(*EVERY_REGIME),
+    examples=28,
+    for_the_subject=widest_long_and_given,
+)
 def test_accesses_stay_in_bounds(attention, workload):
     """Every load, store and atomic is to an element of the tensor that its pointer came from."""
     safety.assert_in_bounds(attention, _call(attention, workload))
 
 
-@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=14, for_the_subject=given_in_miniature)
+@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=14, for_the_subject=long_and_given)
 def test_scratch_is_written_before_it_is_read(attention, workload):
     """No program reads memory from `torch.empty` that nothing has written."""
     safety.assert_scratch_is_written(attention, _call(attention, workload))
 
 
-@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=14, for_the_subject=given_in_miniature)
+@law(**WATCHED, workload=SPLIT_AND_UNSPLIT, examples=14, for_the_subject=long_and_given)
 def test_programs_do_not_race(attention, workload):
     """If a program writes what another in its launch reads or writes, a release and an acquire
     order the two."""

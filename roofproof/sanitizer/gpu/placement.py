@@ -36,7 +36,10 @@ _READS_BACK = (Tensor.tolist, Tensor.numpy, Tensor.item)
 def is_asked_by_torch(depth: int) -> bool:
     """torch's own Python is told the truth, or it would start CUDA, and so are Triton's real
     drivers. Autocast is the exception."""
-    asker = str(sys._getframe(depth + 1).f_globals.get("__name__"))
+    frame = sys._getframe(depth + 1)
+    while frame.f_back and frame.f_code.co_name == "__torch_function__":  # another mode's
+        frame = frame.f_back
+    asker = str(frame.f_globals.get("__name__"))
     is_autocast = asker.startswith(("torch.amp.", "torch.cuda.amp."))
     return asker.startswith(("torch.", "triton.backends.")) and not is_autocast
 
@@ -121,7 +124,7 @@ class Placement(TorchFunctionMode):
             if isinstance(args[1], str | int | torch.device):
                 return _as_a_device(args[1]).type
         if function in _device._device_constructors():
-            default = _device.CURRENT_DEVICE or self.default_device  # `with torch.device(...)`
+            default = _device.CURRENT_DEVICE or self.default_device  # one set before it began
             return "cuda" if default.type == "cuda" else None
         return None
 
