@@ -17,7 +17,7 @@ _EVERY_LAUNCH = range(2**31)
 
 class CountedCall(NamedTuple):
     counts: Counts
-    inputs: Inputs
+    sample: SampledInputs
 
 
 def call_on(kernel: KernelContract, inputs: Inputs) -> Any:
@@ -38,20 +38,21 @@ def judged_sample(
     shape: KernelShape,
     autotuning: Autotuning | None = None,
     on_counts: Callable[[Counts], None] = lambda _: None,
+    sample: SampledInputs | None = None,
 ) -> CountedCall:
     """Runs a sample of the programs, and falls back on running more. `on_counts` may refuse the
-    call before its output is judged.
+    call before its output is judged. The first try is on `sample`, if that is given.
 
     A launch whose programs do not divide by request is run whole on the next try. After a wrong
     output every launch is, since the sampling may have been the cause.
     """
     whole_launches: Sequence[int] = ()
     while True:
-        sample = kernel.sampled_inputs(shape)
+        sample = sample or kernel.sampled_inputs(shape)
         counts = Counts(Sample(sample.twins, sample.rows), whole_launches)
         try:
             _count_and_judge(kernel, sample, counts, autotuning, on_counts)
-            return CountedCall(counts, sample.inputs)
+            return CountedCall(counts, sample)
         except ViolationError as error:
             if sample.is_whole or whole_launches is _EVERY_LAUNCH or not counts.launches:
                 raise
@@ -59,6 +60,7 @@ def judged_sample(
                 whole_launches = [*whole_launches, counts.launches]
             else:
                 whole_launches = _EVERY_LAUNCH
+            sample = None
 
 
 def _count_and_judge(

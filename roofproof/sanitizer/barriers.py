@@ -24,7 +24,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.gpu.hardware import Gpu
-from roofproof.sanitizer.triton_compile import machine_code
+from roofproof.sanitizer.gpu.jit_twins import machine_code
 from roofproof.sanitizer.watcher import LaunchRequest
 
 _REDUCTIONS = "standard.py"  # the file of Triton that has `tl.sum` and `tl.max`

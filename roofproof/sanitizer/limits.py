@@ -95,6 +95,14 @@ def limit_behind(error: BaseException) -> Limit | None:
     return limit
 
 
+def is_about_types(error: BaseException) -> bool:
+    """Whether the compiler would meet this error of a launch too, if it were the kernel's own."""
+    *wrappers, cause = unwrapped(error)
+    *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
+    is_the_languages = str(frame.f_globals.get("__name__")).startswith("triton.language.")
+    return bool(wrappers) and (isinstance(cause, _GAPS) or is_the_languages)
+
+
 def _limit_of(error: BaseException, modules: list[str]) -> Limit | None:
     *wrappers, cause = unwrapped(error)
     if isinstance(cause, SimulationLimitError):

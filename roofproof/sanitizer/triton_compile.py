@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import triton
-import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.interpreter import InterpretedFunction
 
 from roofproof.sanitizer.gpu import triton_api
 from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
+from roofproof.sanitizer.gpu.triton_driver import with_a_driver
 from roofproof.sanitizer.watcher import LaunchRequest
 
 
@@ -38,27 +37,6 @@ class Compiled(NamedTuple):
 def choose_for_good(*, interpret: bool) -> None:
     """Only for a process that roofproof owns. It overrides a kernel's own TRITON_INTERPRET."""
     triton.knobs.runtime.interpret = interpret
-
-
-def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
-    """The PTX or AMDGCN of a launch that was interpreted."""
-    # The compiler knows `x.sum()` for a jitted function only if the method is the function itself.
-    methods = {
-        name: function
-        for name, function in vars(tl).items()
-        if isinstance(function, InterpretedFunction) and hasattr(tl.tensor, name)
-    }
-    with (
-        triton.knobs.runtime.scope(),
-        triton_api.with_a_driver(gpu),
-        triton_api.posing_as_jit_functions(),
-        mock.patch.multiple(tl.tensor, **methods),
-    ):
-        triton.knobs.runtime.interpret = False
-        # A new one, since it keeps the target that it first compiles for.
-        function = triton.JITFunction(request.function.fn, **request.function.kwargs)
-        kernel = function.run(*request.arguments, grid=None, warmup=True, **request.options)
-    return str(kernel.asm["amdgcn" if gpu.amd_architecture else "ptx"])
 
 
 _PTXAS_LOGS: dict[str, str] = {}  # by the kernel's hash, since a process compiles each only once
@@ -115,7 +93,7 @@ def compiling_only(gpu: Gpu) -> Iterator[list[Compiled]]:
     with (
         triton.knobs.compilation.scope(),
         triton.knobs.nvidia.scope(),
-        triton_api.with_a_driver(gpu),
+        with_a_driver(gpu),
         mock.patch.object(triton.JITFunction, "run", triton_api.launching(compile_)),
         mock.patch.object(Autotuner, "run", first_config),
     ):

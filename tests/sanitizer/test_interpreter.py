@@ -186,6 +186,7 @@ CANNOT_BE_RUN = {
         "weights, decay = tl.inline_asm_elementwise("
         "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
     ],
+    "Triton compiles it": ["tl.log(total)", "tl.log(total) + 0 * tl.extra.cuda.num_warps()"],
     "does not emulate libdevice.lgamma": [
         "as tl\n",
         "as tl\nfrom triton.language.extra import libdevice\n",

@@ -144,6 +144,20 @@ def test_the_host_cannot_wait_in_a_capture(h200, wait):
         wait(x)
 
 
+@triton.jit
+def count_to(x, limit):
+    count = 0
+    while tl.condition(count < limit, disable_licm=True):
+        count += 1
+    tl.store(x, count)
+
+
+def test_a_loop_with_hints_ends(h200):
+    x = torch.zeros(1, device="cuda", dtype=torch.int32)
+    count_to[(1,)](x, 3)
+    assert x.item() == 3
+
+
 def plus_one(x: torch.Tensor) -> torch.Tensor:
     assert x.is_cuda
     result = x + torch.zeros(4, device="cuda")

@@ -8,6 +8,7 @@ from roofproof.harness.settings import Example
 from roofproof.properties.strategies.published import (
     long_blocks,
     long_decodes,
+    long_plain_decode,
     widest_workloads,
     with_scales,
 )

@@ -1,24 +1,28 @@
-"""Triton's driver under the simulation, and launches that behave as a compiled kernel's do."""
+"""Triton under the simulation: launches that behave as a compiled kernel's do."""
 
 import contextlib
-import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest import mock
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
+from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from roofproof.sanitizer.gpu import graphs, streams
-from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
-from roofproof.sanitizer.gpu.placement import DEVICE
-from roofproof.sanitizer.limits import SimulationLimitError, noted
+from roofproof.sanitizer.gpu import graphs
+from roofproof.sanitizer.gpu.hardware import Gpu
+from roofproof.sanitizer.gpu.jit_twins import machine_code, posing_as_jit_functions
+from roofproof.sanitizer.gpu.triton_driver import with_a_driver
+from roofproof.sanitizer.limits import (
+    SimulationLimitError,
+    is_about_types,
+    limit_behind,
+    noted,
+    unwrapped,
+)
 from roofproof.sanitizer.watcher import LaunchRequest, running_launch
 
 _TOLD_THE_TRUTH = ("triton.", "torch.", "roofproof.", "unittest.")
@@ -28,69 +32,9 @@ def replacements(gpu: Gpu) -> Iterator[contextlib.AbstractContextManager[Any]]:
     """For the interpreter. `triton_compile` has those for the compiler."""
     if triton.knobs.runtime.interpret:
         yield with_a_driver(gpu)
-        yield mock.patch.object(InterpretedFunction, "run", launching(InterpretedFunction.run))
+        yield mock.patch.object(InterpretedFunction, "run", launching(_interpreting(gpu)))
         yield mock.patch.object(JITFunction, "run", _refuse_to_compile)
         yield posing_as_jit_functions(except_to=_TOLD_THE_TRUTH)
-
-
-def with_a_driver(gpu: Gpu) -> contextlib.AbstractContextManager[Any]:
-    driver = Driver(gpu)
-    return mock.patch.multiple(triton.runtime.driver, _active=driver, _default=driver)
-
-
-class Driver:
-    """It can compile, and describe its GPU. It loads and launches nothing."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self.utils = SimpleNamespace(get_device_properties=self._properties)
-
-    def _properties(self, device: object) -> dict[str, Any]:
-        gpu = self._gpu
-        return {
-            "arch": gpu.architecture,
-            "multiprocessor_count": gpu.multiprocessors,
-            "max_shared_mem": gpu.most_shared_bytes,
-            "max_num_regs": REGISTERS_PER_MULTIPROCESSOR,
-            "max_threads_per_sm": gpu.threads,
-            "warpSize": gpu.warp_size,
-        }
-
-    def is_active(self) -> bool:
-        return True
-
-    def get_current_target(self) -> Any:
-        gpu = self._gpu
-        if gpu.amd_architecture:
-            return GPUTarget("hip", gpu.amd_architecture, gpu.warp_size)
-        return GPUTarget("cuda", 10 * gpu.capability[0] + gpu.capability[1], gpu.warp_size)
-
-    def get_device_capability(self, device: object = None) -> tuple[int, int]:
-        return self._gpu.capability
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def set_current_device(self, device: object) -> None:
-        pass
-
-    def get_current_stream(self, device: object = None) -> int:
-        return streams.current_stream().cuda_stream
-
-    def get_active_torch_device(self) -> torch.device:
-        return DEVICE
-
-    def get_device_interface(self) -> Any:
-        return torch.cuda
-
-    def get_benchmarker(self) -> Any:
-        return triton.testing.do_bench
-
-    def get_empty_cache_for_benchmark(self) -> None:
-        pass
-
-    def clear_cache(self, cache: object) -> None:
-        pass
 
 
 def launching(usual: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,6 +58,34 @@ def launching(usual: Callable[..., Any]) -> Callable[..., Any]:
         return _LaunchedKernel(request, kernel)
 
     return run
+
+
+def _interpreting(gpu: Gpu) -> Callable[..., Any]:
+    """The interpreter cannot run all that compiles. So a launch is blamed for an error about types
+    only if it does not compile either."""
+    usual = InterpretedFunction.run
+
+    def run(function: Any, *arguments: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+        try:
+            return usual(function, *arguments, grid=grid, warmup=warmup, **options)
+        except InterpreterError as error:
+            is_in_doubt = not limit_behind(error) and is_about_types(error)
+            if is_in_doubt and _compiles(LaunchRequest(function, arguments, options), gpu):
+                cause = unwrapped(error)[-1]
+                why = f"Triton compiles it, and its interpreter cannot run it: {cause}"
+                limit = SimulationLimitError("Triton's interpreter", why)
+                raise limit.with_traceback(cause.__traceback__) from None
+            raise
+
+    return run
+
+
+def _compiles(request: LaunchRequest, gpu: Gpu) -> bool:
+    try:
+        machine_code(request, gpu)
+    except Exception:
+        return False
+    return True
 
 
 def bound_arguments(request: LaunchRequest) -> dict[str, Any]:
@@ -162,30 +134,3 @@ def _refuse_to_compile(function: Any, *_: Any, **__: Any) -> NoReturn:
         raise noted(SimulationLimitError("Gluon", why))
     why = f"{name} was defined with Triton's interpreter switched off"
     raise noted(SimulationLimitError("a compiled kernel", why))
-
-
-@functools.cache
-def jit_twin(function: Any) -> Any:
-    """The object that `triton.jit` would have made of this interpreted function."""
-    return JITFunction(function.fn, **function.kwargs)
-
-
-def posing_as_jit_functions(
-    except_to: tuple[str, ...] = (),
-) -> contextlib.AbstractContextManager[Any]:
-    """Libraries test `isinstance(kernel, JITFunction)`, and read its `params` and `cache_key`.
-
-    The modules that start with one of `except_to` still see the real class.
-    """
-
-    def attribute(function: Any, name: str) -> Any:
-        if name == "__class__":
-            asker = str(sys._getframe(1).f_globals.get("__name__"))
-            return type(function) if asker.startswith(except_to) else JITFunction
-        try:
-            return object.__getattribute__(function, name)
-        except AttributeError:
-            with posing_as_jit_functions():  # its hash takes in the functions that it calls
-                return getattr(jit_twin(function), name)
-
-    return mock.patch.object(InterpretedFunction, "__getattribute__", attribute)

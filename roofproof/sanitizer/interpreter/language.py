@@ -117,6 +117,8 @@ def callee(function: Any) -> Any:
     elif function is min or function is max:
         return functools.partial(_extreme, function)
     elif type(function) is type and function.__module__ == core.__name__:
+        if function.__name__ == "condition":  # it only gives a `while` loop hints
+            return lambda holds, *_, **__: holds
         return getattr(core, function.__name__)  # `static_range`
     return function
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape
+from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape, SampledInputs
 from roofproof.contracts.sampled_call import call_on, judged_sample
 from roofproof.harness.errors import (
     DeclinedError,
@@ -42,7 +42,7 @@ class Interpreted(NamedTuple):
 
 class _CountedCall(NamedTuple):
     counts: Counts
-    inputs: Inputs
+    sample: SampledInputs
     configs: list[str]  # the autotune configs that ran
 
 
@@ -93,11 +93,12 @@ def _interpreted(
     kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
 ) -> Interpreted:
     first = _judged_call(kernel, shape, too_large)
-    second = _second_call(kernel, first.inputs, too_large) or first.counts
+    second = _second_call(kernel, first.sample.inputs, too_large) or first.counts
     if second.launches != first.counts.launches:  # the first call also set something up
-        first = _judged_call(kernel, shape, too_large)
-    counts, inputs, configs = first
-    work = inputs.work()
+        # On the same tensors, since what it set up may be a graph of them.
+        first = _judged_call(kernel, shape, too_large, first.sample)
+    counts, sample, configs = first
+    work = sample.inputs.work()
     triton_flops = sum(each.flops for each in counts.triton)
     if 2 * triton_flops < work.flops:
         raise BadInputError(
@@ -140,7 +141,10 @@ def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:
 
 
 def _judged_call(
-    kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
+    kernel: KernelContract,
+    shape: KernelShape,
+    too_large: Collection[str],
+    sample: SampledInputs | None = None,
 ) -> _CountedCall:
     def require_triton(counts: Counts) -> None:
         if not counts.launches:
@@ -150,7 +154,8 @@ def _judged_call(
             )
 
     configs = ConfigsExcept(too_large)
-    return _CountedCall(*judged_sample(kernel, shape, configs, require_triton), configs.chosen)
+    counted = judged_sample(kernel, shape, configs, require_triton, sample)
+    return _CountedCall(*counted, configs.chosen)
 
 
 def _second_call(
