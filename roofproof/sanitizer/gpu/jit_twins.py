@@ -15,6 +15,8 @@ from roofproof.sanitizer.gpu.hardware import Gpu
 from roofproof.sanitizer.gpu.triton_driver import with_a_driver
 from roofproof.sanitizer.watcher import LaunchRequest
 
+_compile = JITFunction.run  # taken now, since the simulation replaces it
+
 
 @functools.cache
 def _jit_twin(function: Any) -> Any:
@@ -59,6 +61,6 @@ def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
     ):
         triton.knobs.runtime.interpret = False
         # A new one, since it keeps the target that it first compiles for.
-        function = triton.JITFunction(request.function.fn, **request.function.kwargs)
-        kernel = function.run(*request.arguments, grid=None, warmup=True, **request.options)
+        function = JITFunction(request.function.fn, **request.function.kwargs)
+        kernel = _compile(function, *request.arguments, grid=None, warmup=True, **request.options)
     return str(kernel.asm["amdgcn" if gpu.amd_architecture else "ptx"])
