@@ -106,6 +106,12 @@ def long_context(choose: Choose, settings: Settings) -> Scenario:
     return scenario(_usual_shape(choose, slides=False), lengths, distribution="coherent")
 
 
+def long_drafts(choose: Choose, settings: Settings) -> Scenario:
+    """A kernel that splits only long contexts masks the drafts anew on that path."""
+    shape = _usual_shape(choose, drafts=True, slides=False)
+    return scenario(shape, [choose(range(2**14 + 64, 2**14 + 512))])
+
+
 def wide_batch(choose: Choose, settings: Settings) -> Scenario:
     lengths = [choose(range(40)) for _ in range(choose(range(33, 36)))]
     return scenario(_usual_shape(choose, drafts=False), lengths)

@@ -302,6 +302,12 @@ _FAULTS = {
         START,
         f"    global SPLIT\n    SPLIT = 512 if kv_lens.max() > 8192 else 8192\n{START}",
     ),
+    "a wide group is split only in a small batch": fault(
+        INVARIANCE,
+        START,
+        "    global SPLIT\n"
+        f"    SPLIT = 128 if q.shape[1] >= 16 and len(kv_lens) < 8 else 256\n{START}",
+    ),
     "a prefill changes the tile of the decodes": fault(
         INVARIANCE,
         START,

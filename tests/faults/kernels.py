@@ -182,5 +182,8 @@ KERNEL_FAULTS = {
     "paged: sm_scale ignored": paged_fault(
         "paged_attention_is_within_the_bound", "* sm_scale", "* q.shape[-1] ** -0.5"
     ),
+    "paged: drafts see each other in a long context": paged_fault(
+        CENSUS, CAUSAL, f"{CAUSAL} + 9 * (end > 2**13)"
+    ),
     "paged: window one key short": paged_fault(CENSUS, WINDOW, "position > own - window + 1"),
 }

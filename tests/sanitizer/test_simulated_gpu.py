@@ -100,7 +100,7 @@ def test_attention_runs_under_a_back_end_that_only_a_gpu_has(h200):
 
 
 def test_streams_nest_and_events_can_be_timed(h200):
-    side, start, end = torch.cuda.Stream(), torch.cuda.Event(True), torch.cuda.Event(True)
+    side, start, end = torch.Stream(CUDA), torch.cuda.Event(True), torch.Event(CUDA)
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side), torch.cuda.device(CUDA):
         assert triton.runtime.driver.active.get_current_stream(0) == side.cuda_stream != 0
@@ -191,6 +191,10 @@ def test_a_kernel_poses_as_a_compiled_one(h200):
     [
         (lambda: torch.cuda.current_blas_handle(), "torch.cuda.current_blas_handle"),
         (lambda: torch.cuda.get_device_properties(0).clock_rate, "clock_rate"),
+        (
+            lambda: triton.runtime.driver.active.utils.get_device_properties(0)["sm_clock_rate"],
+            "sm_clock_rate",
+        ),
         (lambda: torch.cuda.Stream().ipc_handle(), "Stream.ipc_handle"),
         (lambda: add.warmup(torch.float32, 1, 4, grid=(1,)).n_regs, "a compiled kernel's n_regs"),
         (lambda: torch.ones(2, dtype=torch.float8_e5m2).cuda().cumsum(0), "torch's cumsum"),

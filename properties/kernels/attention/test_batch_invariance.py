@@ -32,6 +32,8 @@ def _a_plain_decode_in_each_company(attention):
     long = long_plain_decode(attention.supports, attention.settings.seed)
     usual = long._replace(lengths=[2100], group=4)
     pairs = [(usual, name) for name in COMPANY] + [(long, "many decodes")]
+    for group in (1, 32):  # each may have a path of its own
+        pairs.append((usual._replace(group=group), "sixty decodes"))
     return [{"workload": decode._asdict(), "company": name} for decode, name in pairs]
 
 

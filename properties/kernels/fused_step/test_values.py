@@ -24,6 +24,7 @@ from roofproof.properties.strategies.scenarios import (
     WINDOW_EDGES,
     far_positions,
     long_context,
+    long_drafts,
     longest_context,
     odd_shape,
     scenarios,
@@ -100,9 +101,11 @@ def test_kernel_is_tight(kernel, scenario):
 
 @law(
     authority="mathematics",
-    scenario=scenarios_of(*SHORT, *AT_THE_WINDOW, long_context, wide_batch, longest_context),
+    scenario=scenarios_of(
+        *SHORT, *AT_THE_WINDOW, long_context, wide_batch, long_drafts, longest_context
+    ),
     pinned=SHORT_EDGES + WINDOW_EDGES + MORE_ROWS_THAN_A_PROGRAM,
-    examples=11,
+    examples=12,
     effort="few examples",
 )
 def test_census_counts_every_token_once(kernel, scenario):

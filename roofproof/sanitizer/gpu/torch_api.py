@@ -49,10 +49,13 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
     )
     yield mock.patch.object(torch._C, "_cuda_getCurrentRawStream", _raw_stream, create=True)
     yield mock.patch.object(torch.Tensor, "record_stream", _answering(None))
+    yield mock.patch.object(torch.backends.cuda, "is_built", _is_available)
     from_numpy = torch.from_numpy
     yield mock.patch.multiple(
         torch,
         Generator=_GeneratorOnTheCpu,
+        Stream=streams.Stream,
+        Event=streams.Event,
         from_numpy=lambda array: on_the_host(from_numpy(array)),
         set_default_device=placement.set_default_device,
         get_default_device=lambda: placement.default_device,

@@ -2,7 +2,7 @@
 
 import contextlib
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import torch
@@ -12,11 +12,17 @@ from triton.backends.compiler import GPUTarget
 from roofproof.sanitizer.gpu import streams
 from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
 from roofproof.sanitizer.gpu.placement import DEVICE
+from roofproof.sanitizer.limits import SimulationLimitError, noted
 
 
 def with_a_driver(gpu: Gpu) -> contextlib.AbstractContextManager[Any]:
     driver = Driver(gpu)
     return mock.patch.multiple(triton.runtime.driver, _active=driver, _default=driver)
+
+
+class _Properties(dict[str, Any]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise noted(SimulationLimitError(name, f"the simulated GPU does not report its {name}"))
 
 
 class Driver:
@@ -28,14 +34,14 @@ class Driver:
 
     def _properties(self, device: object) -> dict[str, Any]:
         gpu = self._gpu
-        return {
-            "arch": gpu.architecture,
-            "multiprocessor_count": gpu.multiprocessors,
-            "max_shared_mem": gpu.most_shared_bytes,
-            "max_num_regs": REGISTERS_PER_MULTIPROCESSOR,
-            "max_threads_per_sm": gpu.threads,
-            "warpSize": gpu.warp_size,
-        }
+        return _Properties(
+            arch=gpu.architecture,
+            multiprocessor_count=gpu.multiprocessors,
+            max_shared_mem=gpu.most_shared_bytes,
+            max_num_regs=REGISTERS_PER_MULTIPROCESSOR,
+            max_threads_per_sm=gpu.threads,
+            warpSize=gpu.warp_size,
+        )
 
     def is_active(self) -> bool:
         return True
