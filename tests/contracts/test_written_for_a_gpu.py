@@ -160,6 +160,9 @@ def test_with_min_q_len_every_request_has_a_query(law):
     assert (without.status, declared.status, declared.declined) == ("failed", "passed", 0)
 
 
-def test_a_missing_barrier_shows_in_amds_code_too():
-    (outcome,) = outcomes("attention", kernel(*COUNTER, BARRIER, ""), laws=[RACES], gpu="mi300x")
+@pytest.mark.parametrize("gpu", ["h200", "mi300x"])
+def test_a_missing_barrier_fails_unless_the_compiler_adds_it(gpu):
+    (outcome,) = outcomes("attention", kernel(*COUNTER, BARRIER, ""), laws=[RACES], gpu=gpu)
+    assert outcome.status == ("failed" if NEEDS_ITS_OWN_BARRIER else "passed")
     assert ("no barrier" in (outcome.reason or "")) == NEEDS_ITS_OWN_BARRIER
+    assert not outcome.remarks.unsupported

@@ -149,7 +149,7 @@ def test_atomic_loads_and_stores_keep_their_ordering(raising, looking, status):
 def test_a_poll_that_would_never_end_is_our_limit():
     outcome = judged(RACES, *behind_flags(RAISE, POLL.replace(", timeout_ns=0", "")))
     assert outcome.status == "skipped"
-    assert "a program waits for another" in outcome.remarks.warnings[0]
+    assert "a program waits for another" in outcome.remarks.unsupported["waiting programs"]
 
 
 def autotuned(*tiles, assertion="TILE > 0"):

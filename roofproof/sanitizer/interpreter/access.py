@@ -45,6 +45,13 @@ def watched_accesses() -> Iterator[Any]:
     wrappers |= {name: wrap for name, wrap in since_triton_3_9.items() if hasattr(_Builder, name)}
     for name, wrap in wrappers.items():
         yield mock.patch.object(_Builder, name, wrap(getattr(_Builder, name)))
+    # Triton 3.9 has these in place of the assembly in `_assembly`.
+    yield mock.patch.multiple(
+        _Builder,
+        create=True,
+        create_grid_dependency_wait=lambda _: watcher.current.get().dependency_wait(),
+        create_grid_dependency_launch_dependents=lambda _: None,
+    )
 
 
 def _load(usual: Any) -> Any:
