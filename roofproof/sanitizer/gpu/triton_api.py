@@ -25,7 +25,7 @@ from roofproof.sanitizer.limits import (
 )
 from roofproof.sanitizer.watcher import LaunchRequest, running_launch
 
-_TOLD_THE_TRUTH = ("triton.", "torch.", "roofproof.", "unittest.")
+_TOLD_THE_TRUTH = ("triton.", "roofproof.", "unittest.")
 
 
 def replacements(gpu: Gpu) -> Iterator[contextlib.AbstractContextManager[Any]]:
