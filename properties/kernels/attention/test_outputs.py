@@ -77,11 +77,17 @@ def test_census_counts_every_token_once(attention, workload):
     # A very long context is run only here. Equal weights would hide a wrong merge of its splits,
     # so its last head keeps its queries, and is compared with the reference.
     counting = w.heads - 1 if max(w.lengths) > _VERY_LONG and w.heads > 1 else w.heads
-    for q, _, values in contents.requests:
+    for q, keys, values in contents.requests:
         # Votes for and against keep the tallies small, so that bf16 shows one vote in 100,000.
         voters = (*values.shape[:2], 1)
         choices = torch.randint(w.value_size, voters, generator=contents.random)
         q[:, :counting] = 0
+        if counting < w.heads:  # the top scores come late, so splits differ in weight and maximum
+            q[:, counting:] *= 1.5 / w.spread
+            keys[-len(keys) // 8 :] *= 2
+            if w.layout == "latent":  # the votes are columns of its keys, and must not be scored
+                q[..., : w.value_size] = 0
+                q *= math.sqrt(w.key_size / max(1, w.key_size - w.value_size))
         values.zero_().scatter_(2, choices, vote * contents.normal(*voters).sign())
     # Under these slopes and sinks, every token still has about one vote.
     slopes = torch.rand(w.heads, generator=contents.random) / (2 * w.span) if w.alibi else None
