@@ -29,6 +29,14 @@ class HostWatcher(TorchDispatchMode):
         return False  # or its first use imports dynamo, which takes seconds
 
 
+def meta_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Arguments with which an operation gives only the sizes of its results."""
+    args, kwargs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), (args, kwargs))
+    if any(each.name == "device" for each in op._schema.arguments):
+        kwargs = kwargs | {"device": "meta"}
+    return args, kwargs
+
+
 def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The arguments that an operation changes in place."""
     parameters = op._schema.arguments
@@ -121,9 +129,7 @@ def _large_result(op: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
     allocates = "device" in kwargs or "new_" in op.__name__ or "repeat" in op.__name__
     if not allocates and all(each.nbytes < _LARGE_BYTES for each in tensors):
         return None
-    args, kwargs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), (args, kwargs))
-    if any(each.name == "device" for each in op._schema.arguments):
-        kwargs = kwargs | {"device": "meta"}
+    args, kwargs = meta_arguments(op, args, kwargs)
     try:
         result = op(*args, **kwargs)
     except RuntimeError:  # the size of its result depends on values

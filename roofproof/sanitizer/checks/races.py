@@ -76,7 +76,6 @@ class _Event(NamedTuple):
     clock: Clock
     kind: AccessKind  # an atomic that is local to its program counts as a plain access
     is_local: bool
-    is_a_block: bool
     writes: bool
     argument: Argument
     addresses: Addresses
@@ -141,7 +140,6 @@ class Races(Check):
             clock=self._clocks.of(traced.program),
             kind=_AS_PLAIN[access.kind] if access.is_local else access.kind,
             is_local=access.is_local,
-            is_a_block=traced.addresses.size > 1,
             writes=access.writes,
             argument=traced.argument,
             addresses=traced.addresses,
@@ -171,7 +169,7 @@ class Races(Check):
         """A release by `first`'s program orders the two."""
         number, launch = second.clock[first.program], running_launch.get()
         release = self._scalar_releases.get(number)
-        if not (launch and release and first.is_a_plain_store and first.is_a_block):
+        if not (launch and release and first.is_a_plain_store and first.addresses.size > 1):
             return
         barriers = self._barriers[first.program]
         is_fenced = bisect.bisect_left(barriers, first.number) < bisect.bisect_left(

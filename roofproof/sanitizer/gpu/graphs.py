@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from roofproof.sanitizer.torch_memory import HostWatcher, written_by
+from roofproof.sanitizer.torch_memory import HostWatcher, meta_arguments, written_by
 
 capture: ContextVar["Graph | None"] = ContextVar("capture", default=None)
 
@@ -81,9 +81,7 @@ class Graph(HostWatcher):
 
 def _unfilled_results(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What the operation would return. A tensor that it writes in place is returned as it is."""
-    meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
-    if any(each.name == "device" for each in op._schema.arguments):
-        meta_kwargs = meta_kwargs | {"device": "meta"}
+    meta_args, meta_kwargs = meta_arguments(op, args, kwargs)
     try:
         shapes = op(*meta_args, **meta_kwargs)
     except RuntimeError as error:  # the result depends on values, which the host would have to read

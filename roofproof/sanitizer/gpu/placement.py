@@ -92,8 +92,7 @@ class Placement(TorchFunctionMode):
         return self._run_on_the_cpu(function, list(args), kwargs)
 
     def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        tensors = list(_tensors_in([*args, *kwargs.values()]))
-        reads_the_gpu = any(map(is_on_the_gpu, tensors))
+        reads_the_gpu = any(map(is_on_the_gpu, _tensors_in([*args, *kwargs.values()])))
         goal = self._goal(function, args, kwargs)
         if goal not in (None, "cpu", "cuda"):
             return function(*args, **kwargs)
