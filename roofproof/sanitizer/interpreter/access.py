@@ -6,7 +6,6 @@ and finds an option by its name, so a Triton that adds or drops a cache hint cha
 
 import inspect
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -16,14 +15,13 @@ from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import watcher
-from roofproof.sanitizer.limits import SimulationLimitError, WaitingError
+from roofproof.sanitizer.limits import WaitingError
 from roofproof.sanitizer.watcher import Access, AccessKind
 
 _Builder, _Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
 _Reader = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 # The interpreter carries out an atomic load or store as a plain one, which must not be shown again.
 _UNWATCHED = watcher.Watcher()
-_LONGEST_ASSEMBLY = 60  # characters, in a message
 
 
 @patch("triton")
@@ -35,7 +33,6 @@ def watched_accesses() -> Iterator[Any]:
         "create_atomic_rmw": _update,
         "create_atomic_cas": _swap,
         "create_barrier": _barrier,
-        "create_inline_asm": _assembly,
     }
     since_triton_3_9 = {
         "create_atomic_load": _atomic_load,
@@ -45,13 +42,6 @@ def watched_accesses() -> Iterator[Any]:
     wrappers |= {name: wrap for name, wrap in since_triton_3_9.items() if hasattr(_Builder, name)}
     for name, wrap in wrappers.items():
         yield mock.patch.object(_Builder, name, wrap(getattr(_Builder, name)))
-    # Triton 3.9 has these in place of the assembly in `_assembly`.
-    yield mock.patch.multiple(
-        _Builder,
-        create=True,
-        create_grid_dependency_wait=lambda _: watcher.current.get().dependency_wait(),
-        create_grid_dependency_launch_dependents=lambda _: None,
-    )
 
 
 def _load(usual: Any) -> Any:
@@ -78,22 +68,6 @@ def _barrier(usual: Any) -> Any:
         return usual(builder, *rest, **named)
 
     return waited
-
-
-def _assembly(_: Any) -> Any:
-    """Launches run one after another, so those for a dependent launch have nothing to do."""
-
-    def assembled(builder: Any, text: str, *rest: Any, **named: Any) -> Any:
-        if not text.startswith("griddepcontrol."):
-            instruction = " ".join(text.split())[:_LONGEST_ASSEMBLY]
-            why = f"Triton's interpreter cannot run inline assembly, such as `{instruction}`"
-            raise SimulationLimitError("inline assembly", why)
-        if text.startswith("griddepcontrol.wait"):
-            watcher.current.get().dependency_wait()
-        unused = _Handle(np.zeros(1, np.int32), tl.int32)
-        return SimpleNamespace(get_result=lambda _: unused)
-
-    return assembled
 
 
 def _update(usual: Any) -> Any:

@@ -8,12 +8,14 @@ import contextlib
 from roofproof.compat.patch import applied
 from roofproof.sanitizer.interpreter import language, launch, numbers, speed
 from roofproof.sanitizer.interpreter.access import watched_accesses
+from roofproof.sanitizer.interpreter.assembly import inline_assembly
 from roofproof.sanitizer.interpreter.replay import replayed_builtins
 
 PATCHES = (
     *numbers.ALL,
     *launch.ALL,
     watched_accesses,
+    inline_assembly,
     *language.ALL,
     *speed.ALL,
     replayed_builtins,
