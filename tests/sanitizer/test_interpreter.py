@@ -184,7 +184,7 @@ CANNOT_BE_RUN = {
     "cannot run inline assembly": [
         "weights, decay = tl.exp(scores - new_top)",
         "weights, decay = tl.inline_asm_elementwise("
-        "'ex2.approx.f32 $0, $1;', '=r,r', [scores], tl.float32, True, 1)",
+        "'mov.u32 $0, %laneid;', '=r,r', [scores], tl.float32, True, 1)",
     ],
     "Triton compiles it": ["tl.log(total)", "tl.log(total) + 0 * tl.extra.cuda.num_warps()"],
     "does not emulate libdevice.lgamma": [
