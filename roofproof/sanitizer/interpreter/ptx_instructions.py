@@ -192,7 +192,7 @@ def _funnel_shift(low: Any, high: Any, c: Any, *, side: str, mode: str) -> Any:
 @_instruction(r"lop3\.b32")
 def _logic_by_table(a: Any, b: Any, c: Any, table: Any) -> Any:
     a, b, c = (integers(each, "u32") for each in (a, b, c))
-    result = np.uint32(0)
+    result = np.zeros(1, np.uint32)
     for row, is_set in enumerate(split(table, 1, 8)):
         matches = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         result = result | np.where(is_set, matches, 0)
@@ -200,7 +200,7 @@ def _logic_by_table(a: Any, b: Any, c: Any, table: Any) -> Any:
 
 
 @_instruction(r"prmt\.b32")
-def _permute_bytes(low: Any, high: Any, selectors: Any) -> Any:
+def permute_bytes(low: Any, high: Any, selectors: Any) -> Any:
     """A selector's low three bits pick a byte. Its top bit asks for that byte's sign instead."""
     source, picked = joined([low, high], 32), []
     for selector in split(selectors, 4, 4):

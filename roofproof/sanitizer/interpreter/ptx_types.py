@@ -5,7 +5,7 @@ Floats are read as fp64, which holds them exactly. A pair such as `f16x2` gets a
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ def split(bits: Any, width: int, count: int) -> list[Any]:
     return [(bits >> (n * width)) & (2**width - 1) for n in range(count)]
 
 
-def joined(fields: Sequence[Any], width: int) -> Any:
+def joined(fields: Iterable[Any], width: int) -> Any:
     return sum(
         (field.astype(np.uint64) & (2**width - 1)) << (n * width) for n, field in enumerate(fields)
     )
