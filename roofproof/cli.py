@@ -17,6 +17,7 @@ from roofproof.text import printable
 
 COMMANDS = (
     "check",
+    "sanitize",
     "laws",
     "explore",
     "model",
@@ -69,8 +70,8 @@ def _stop(number: int, _: object) -> NoReturn:
 def roofproof() -> None:
     """Verifies the calculators and kernels that LLM systems are planned with, and sizes models.
 
-    Exit status: 0 success, 1 a law failed, a claim was refuted or a time or count regressed,
-    2 bad input or a failed write, 141 the output's pipe was closed.
+    Exit status: 0 success, 1 a law failed, a fault was found, a claim was refuted or a time or
+    count regressed, 2 bad input or a failed write, 141 the output's pipe was closed.
     """
 
 

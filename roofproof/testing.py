@@ -4,6 +4,8 @@ from roofproof.testing import law_tests
 import mycalc
 
 test_mycalc = law_tests(calculator=mycalc)
+
+`with sanitize():` checks the Triton launches of any test.
 """
 
 import contextlib
@@ -34,11 +36,13 @@ from roofproof.properties.strategies.workloads import (
     split_lengths,
 )
 from roofproof.pytest_run import PlannedTrial, PytestRun, seed_of_the_session
+from roofproof.sanitizing.block import SanitizerError, sanitize
 from roofproof.spec.attention.supports import supports
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KINDS
 
 __all__ = [
+    "SanitizerError",
     "any_lengths",
     "batches",
     "bit_widths",
@@ -53,6 +57,7 @@ __all__ = [
     "ranks",
     "recipes",
     "require",
+    "sanitize",
     "scenarios",
     "split_lengths",
     "supports",

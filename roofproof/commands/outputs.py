@@ -28,10 +28,11 @@ _REPORTS = {
 }
 _SAVED = {
     "check": {"write_known": _Output("known failures", rb"", updates="known_failures")},
+    "sanitize": {"write_known": _Output("known failures", rb"", updates="known_failures")},
     "cost": {"save": _Output("counts", rb'"format"[^\0]*"shapes"', updates="compare")},
     "explore": {"save": _Output("a config", rb'"model_type"')},
 }
-_GIVE_A_VERDICT = ("check", "cost", "bench", "explore")
+_GIVE_A_VERDICT = ("check", "sanitize", "cost", "bench", "explore")
 _NAME_INPUTS = (
     "model",
     "models",

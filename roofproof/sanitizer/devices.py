@@ -6,12 +6,15 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from typing import Any, NoReturn
 from unittest import mock
 
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
+
+is_interpreting_every_kernel = ContextVar("is_interpreting_every_kernel", default=False)
 
 
 def choose_device(device: str | None = None) -> str:
@@ -43,7 +46,18 @@ class NeedsInterpreterError(BadInputError):
 
 
 def interpreter_is_on() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1"
+    return os.environ.get("TRITON_INTERPRET") == "1" or is_interpreting_every_kernel.get()
+
+
+@contextlib.contextmanager
+def interpreting_every_kernel() -> Iterator[None]:
+    """Within this, the simulated GPU interprets kernels that were defined for the compiler. Unlike
+    TRITON_INTERPRET=1, it may come after their import, can be undone, and no library notices it."""
+    token = is_interpreting_every_kernel.set(True)
+    try:
+        yield
+    finally:
+        is_interpreting_every_kernel.reset(token)
 
 
 def lacked_the_interpreter(error: BaseException) -> bool:

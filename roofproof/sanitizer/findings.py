@@ -13,7 +13,10 @@ FindingKind = Literal[
     "unwritten read",
     "race",
     "conflicting stores",  # a race between two stores, which may be harmless
+    "equal stores",  # two programs store the same bits, with nothing to order them
+    "missing barrier",  # see `barriers.py`
     "wrapped offset",
+    "32-bit limit",  # an offset that will wrap once its tensor is large enough
 ]
 _BENEATH_A_KERNEL = (
     "triton.",
@@ -43,6 +46,9 @@ class Finding:
     tensor: str | None  # the name of the kernel's argument, if the pointer came from one
     element: int | None  # the offset from that tensor's first element, where it is known
     message: str
+    writes: bool = False  # the access that it points to
+    wraps_past: int | None = None  # for a 32-bit limit, the most elements that the tensor may have
+    autotune_config: str | None = None  # if it was found with another config than the one that ran
 
     def __str__(self) -> str:
         return f"{SourceLine(self.file, self.line)}: {self.message}"

@@ -8,10 +8,15 @@ from roofproof.compat.versions import MisfitError
 from roofproof.sanitizer.devices import interpreter_is_on
 
 
-@functools.cache
 def require_triton_to_fit() -> None:
     """On any version, since a fork or a nightly build may have a tested one's number."""
-    if not interpreter_is_on() or importlib.util.find_spec("triton") is None:
+    if interpreter_is_on():
+        _try_the_patches()
+
+
+@functools.cache
+def _try_the_patches() -> None:
+    if importlib.util.find_spec("triton") is None:
         return
     try:
         from roofproof.sanitizer.interpreter.trial import run_a_trial_kernel

@@ -19,6 +19,11 @@ _MOST_ACCESSES = 2000  # of one sampled program
 class Schedule:
     """Runs everything, in order."""
 
+    makes_writes = True
+
+    def works(self, amount: float) -> None:
+        """See `budget.py`."""
+
     def around_call(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
@@ -109,6 +114,9 @@ class Autotuning:
                 self.chosen.append(name)
             yield config
             self.chosen.remove(name)
+
+    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        """A chance to try other configs first. `launch` runs the kernel with one."""
 
     def _in_order(self, configs: Sequence[Any]) -> Sequence[Any]:
         return configs

@@ -5,6 +5,7 @@ arithmetic and any cast, so an access is known to be stray even if it lands in a
 The tag is taken off again just before memory is touched.
 """
 
+import itertools
 import math
 import weakref
 from typing import TypeVar
@@ -18,6 +19,7 @@ from roofproof.sanitizer.watcher import Addresses, Mask
 UNTAGGED = 0  # the tag of a pointer that the kernel made from a number
 _SHIFT = 48
 _MOST_TAGS = 2**15 - 1
+_MOST_STORED_TAGS = 1024
 _Pointers = TypeVar("_Pointers", int, Addresses)
 
 exposed_storages = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
@@ -41,7 +43,7 @@ class Argument:
         self.name = name
         self.tensor = tensor
         self.element_size = tensor.element_size()
-        storage = tensor.untyped_storage()
+        self.storage = storage = tensor.untyped_storage()
         self.allocation = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
         # The stride in bytes and the length of each axis that moves the address, innermost first.
@@ -81,19 +83,32 @@ class Argument:
 
 
 class PointerTagger:
-    """Tags outlast their launch, since a kernel may store a pointer for a later launch to load."""
+    """A tag ends with its launch, unless the kernel stored the pointer for a later one to load."""
 
     def __init__(self) -> None:
-        self._arguments: dict[int, Argument] = {}
+        self._arguments: dict[int, Argument] = {}  # of the running launch
+        self._stored: dict[int, Argument] = {}  # the latest, in order
         self._tags_of_storages: dict[int, int] = {}
+        self._next_tags = itertools.cycle(range(1, _MOST_TAGS + 1))
 
     def tagged_pointer(self, argument: Argument) -> int:
-        tag = len(self._arguments) + 1
-        if tag > _MOST_TAGS:
-            why = f"one call passes over {_MOST_TAGS:,} tensors to launches"
-            raise SimulationLimitError("many launches", why)
+        if len(self._arguments) + len(self._stored) >= _MOST_TAGS:
+            why = f"one launch reaches over {_MOST_TAGS - _MOST_STORED_TAGS:,} tensors"
+            raise SimulationLimitError("many tensors", why)
+        tag = next(each for each in self._next_tags if self.argument(each) is None)
         self._arguments[tag] = argument
         return argument.start + tag_bits(tag)
+
+    def keep_any_pointers(self, stored: Addresses) -> None:
+        for tag in np.unique(tag_of(stored)).tolist():
+            if tag in self._arguments:
+                self._stored[tag] = self._arguments[tag]
+        while len(self._stored) > _MOST_STORED_TAGS:
+            del self._stored[next(iter(self._stored))]
+
+    def end_launch(self) -> None:
+        self._arguments.clear()
+        self._tags_of_storages.clear()
 
     def tagged_by_address(self, pointers: Addresses, live: Mask) -> Addresses:
         """Gives each pointer that was made from a number the tag of the storage that it lies in."""
@@ -110,4 +125,4 @@ class PointerTagger:
         return pointers
 
     def argument(self, tag: int) -> Argument | None:
-        return self._arguments.get(tag)
+        return self._arguments.get(tag) or self._stored.get(tag)

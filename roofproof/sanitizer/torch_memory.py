@@ -5,17 +5,28 @@ import errno
 import math
 import mmap
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which `mmap` names only from Python 3.13
 _LARGE_BYTES = 2**24
 _MOST_INDEX_BYTES = 2**29
+_aten = torch.ops.aten
+_EMPTIES = {
+    _aten.empty,
+    _aten.empty_like,
+    _aten.empty_permuted,
+    _aten.empty_strided,
+    _aten.new_empty,
+    _aten.new_empty_strided,
+}
 
 
 class HostWatcher(TorchDispatchMode):
@@ -27,6 +38,15 @@ class HostWatcher(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or its first use imports dynamo, which takes seconds
+
+
+def is_an_empty(op: Any) -> bool:
+    """Whether it is `torch.empty` or one of its kin."""
+    return getattr(op, "overloadpacket", None) in _EMPTIES
+
+
+def is_a_view(op: Any) -> bool:
+    return bool(op.is_view or torch.Tag.inplace_view in op.tags or op is _aten._unsafe_view.default)
 
 
 def meta_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -45,6 +65,25 @@ def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]
         given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write
     ]
     return [each for each in tree_leaves(written) if isinstance(each, torch.Tensor)]
+
+
+def unfilled_results(
+    op: Any, args: Any, kwargs: dict[str, Any], allocate: Callable[[torch.Tensor], torch.Tensor]
+) -> Any:
+    """What the operation would return, without running it. `allocate` is given each result on the
+    meta device, but a tensor that it writes in place is returned as it is.
+
+    Raises RuntimeError if the sizes of its results depend on values.
+    """
+    meta_args, meta_kwargs = meta_arguments(op, args, kwargs)
+    shapes = op(*meta_args, **meta_kwargs)
+    stand_ins = map(id, written_by(op, meta_args, meta_kwargs))
+    in_place = dict(zip(stand_ins, written_by(op, args, kwargs), strict=True))
+    return tree_map_only(
+        torch.Tensor,
+        lambda meta: in_place[id(meta)] if id(meta) in in_place else allocate(meta),
+        shapes,
+    )
 
 
 @contextlib.contextmanager
@@ -66,9 +105,29 @@ def untouched(sizes: Sequence[int], dtype: torch.dtype, device: str = "cpu") -> 
     """A tensor of any size. On Linux it holds zeros, and takes memory only where it is written."""
     if device != "cpu" or sys.platform != "linux":
         return torch.empty(sizes, dtype=dtype, device=device)
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-    memory = mmap.mmap(-1, math.prod(sizes) * dtype.itemsize, flags)
+    memory = _unreserved(math.prod(sizes) * dtype.itemsize)
     return torch.frombuffer(memory, dtype=torch.uint8).view(dtype).view(*sizes)
+
+
+def zeros_like_meta(meta: torch.Tensor) -> torch.Tensor:
+    """On the CPU. A large one is `untouched`."""
+    elements = meta.untyped_storage().nbytes() // meta.element_size()
+    if meta.nbytes < _LARGE_BYTES:
+        flat = torch.zeros(elements, dtype=meta.dtype, device="cpu")
+    else:
+        flat = untouched([elements], meta.dtype)
+    return flat.as_strided(meta.shape, meta.stride())
+
+
+def unset_flags(number: int) -> NDArray[np.bool_]:
+    """Any number of them."""
+    if number < _LARGE_BYTES or sys.platform != "linux":
+        return np.zeros(number, bool)
+    return np.frombuffer(_unreserved(number), bool)
+
+
+def _unreserved(size: int) -> mmap.mmap:
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
 
 
 @contextlib.contextmanager
@@ -123,7 +182,7 @@ class UnfilledTensors(HostWatcher):
 
 def _large_result(op: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
     """The operation's result on the meta device, if it is large and is no view."""
-    if op.is_view or torch.Tag.inplace_view in op.tags:
+    if is_a_view(op):
         return None
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     allocates = "device" in kwargs or "new_" in op.__name__ or "repeat" in op.__name__

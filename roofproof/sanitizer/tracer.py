@@ -12,15 +12,16 @@ kernel cannot corrupt this process. A load that is left out gives zero, or its `
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from roofproof.sanitizer import watcher
+from roofproof.sanitizer import budget, watcher
 from roofproof.sanitizer.findings import Finding, FindingKind, Program, SourceLine, running_line
 from roofproof.sanitizer.limits import WaitingError
+from roofproof.sanitizer.marks import NO_MARKS, VOID, Marks
 from roofproof.sanitizer.schedules import Autotuning, Schedule
 from roofproof.sanitizer.tags import UNTAGGED, Argument, PointerTagger, tag_bits, tag_of
 from roofproof.sanitizer.watcher import VERBS, Access, Addresses, EndOfProgram, Mask, Watcher
@@ -44,6 +45,9 @@ class TracedAccess(NamedTuple):
     mask: Mask  # the elements of the access that go ahead
     addresses: Addresses  # of those elements, flat and with no tag
     wild: Addresses  # of the elements that are left out
+    is_void: bool  # where it goes, or whether it is made, depends on work that was left out
+    reads_void: bool  # what it finds there does
+    result_marks: list[Marks]  # a check may add marks for the value that is read
 
     def action(self) -> str:
         """Such as "program (0, 1, 0) reads"."""
@@ -63,7 +67,8 @@ class TracedAccess(NamedTuple):
             tensor = self.argument.name
             if address is not None:
                 element = self.argument.element_at(address)
-        return Finding(kind, self.launch.kernel, file, line, self.program, tensor, element, message)
+        kernel, writes = self.launch.kernel, self.access.writes
+        return Finding(kind, kernel, file, line, self.program, tensor, element, message, writes)
 
 
 class Check:
@@ -71,17 +76,26 @@ class Check:
 
     # If no check needs the accesses that stay in their allocation, the tracer is much faster.
     needs_every_access = True
+    sees_void_accesses = False
 
     def __init__(self) -> None:
-        self._findings: dict[tuple[FindingKind, str, int], Finding] = {}
+        self._findings: dict[tuple[FindingKind, str, int, str | None], Finding] = {}
 
     @property
     def findings(self) -> list[Finding]:
-        """The first of each kind on each line, in the order in which they were found."""
+        """The first of each kind, line and tensor, in the order in which they were found."""
         return list(self._findings.values())
 
     def report(self, finding: Finding) -> None:
-        self._findings.setdefault((finding.kind, finding.file, finding.line), finding)
+        self._findings.setdefault(
+            (finding.kind, finding.file, finding.line, finding.tensor), finding
+        )
+
+    def take_findings(self) -> list[Finding]:
+        """Gives them, and forgets them."""
+        findings = self.findings
+        self._findings.clear()
+        return findings
 
     def around_call(self) -> contextlib.AbstractContextManager[Any]:
         """Entered for the whole of `checking`, and so around torch's operations too."""
@@ -90,8 +104,18 @@ class Check:
     def around_launch(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def on_argument(self, argument: Argument) -> None:
+        pass
+
+    def holds_void(self, argument: Argument) -> bool:
+        """Asked only of a check that sees void accesses."""
+        return False
+
     def on_access(self, traced: TracedAccess) -> None:
         """Called before the access is made."""
+
+    def on_branch(self, condition: Marks) -> None:
+        """Called only under the patch `followed_marks`."""
 
     def on_barrier(self, program: Program) -> None:
         pass
@@ -122,11 +146,16 @@ class Tracer(Watcher):
         self._launch = Launch("", [])
         self._program: Program = ()
         self._polls = Counter[int]()
+        self._void_checks = [check for check in checks if check.sees_void_accesses]
+        self._took_a_void_branch = False  # the running program
+        self._result_marks: list[Marks] = []
 
     @contextlib.contextmanager
     def launch(self, kernel: str) -> Iterator[None]:
         self._launch = Launch(kernel, [])
         with contextlib.ExitStack() as stack:
+            stack.callback(self._launch.arguments.clear)
+            stack.callback(self.tagger.end_launch)
             for check in self.checks:
                 stack.enter_context(check.around_launch())
             yield
@@ -134,12 +163,15 @@ class Tracer(Watcher):
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
         argument = Argument(name, tensor)
         self._launch.arguments.append(argument)
+        for check in self.checks:
+            check.on_argument(argument)
         return self.tagger.tagged_pointer(argument)
 
     def programs(self, grid: Program) -> Iterator[Program]:
         for program in self.schedule.programs(grid):
             self._program = program
             self._polls.clear()
+            self._took_a_void_branch = False
             yield program
             for check in self.checks:
                 check.on_program_end()
@@ -149,6 +181,27 @@ class Tracer(Watcher):
 
     def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:
         return self.autotuning.candidates(configs)
+
+    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        self.autotuning.rehearse(kernel, configs, launch)
+
+    def works(self, amount: float) -> None:
+        self.schedule.works(amount)
+
+    def marks_of_the_last_read(self) -> Marks:
+        given = self._result_marks
+        if not given:
+            return NO_MARKS
+        unwritten = next((each.unwritten for each in given if each.unwritten), None)
+        return Marks(any(each.is_void for each in given), unwritten)
+
+    def branches_on(self, condition: Marks) -> None:
+        self._took_a_void_branch |= condition.is_void
+        if not self._took_a_void_branch:
+            for check in self.checks:
+                check.on_branch(condition)
+        if not self.schedule.allows_access():
+            raise EndOfProgram
 
     def barrier(self) -> None:
         for check in self.checks:
@@ -164,6 +217,10 @@ class Tracer(Watcher):
 
     def access(self, access: Access) -> tuple[Addresses, Mask]:
         pointers = access.pointers
+        self.schedule.works(budget.PER_ACCESS + pointers.size * budget.PER_ACCESSED_ELEMENT)
+        self._result_marks = []
+        if access.size == 8 and access.stored is not None and access.stored.dtype.kind != "f":
+            self.tagger.keep_any_pointers(access.stored.view(np.int64))
         if pointers.size == 1:
             lowest = highest = pointers.item()
         else:
@@ -187,6 +244,8 @@ class Tracer(Watcher):
 
         if not self.schedule.allows_access():
             raise EndOfProgram
+        if access.writes and not self.schedule.makes_writes:
+            return addresses, np.zeros_like(mask)
         return addresses, mask
 
     def _trace_each_element(self, access: Access, *, is_one_tag: bool) -> tuple[Addresses, Mask]:
@@ -227,14 +286,34 @@ class Tracer(Watcher):
         addresses: Addresses,
         wild: Addresses,
     ) -> None:
-        traced = TracedAccess(access, self._launch, self._program, argument, mask, addresses, wild)
-        for check in self.checks:
+        is_void = (
+            self._took_a_void_branch or access.pointer_marks.is_void or access.mask_marks.is_void
+        )
+        reads_void = is_void
+        if access.reads and argument and not is_void:
+            reads_void = any(check.holds_void(argument) for check in self._void_checks)
+        if reads_void:
+            self._result_marks.append(VOID)
+        traced = TracedAccess(
+            access,
+            self._launch,
+            self._program,
+            argument,
+            mask,
+            addresses,
+            wild,
+            is_void,
+            reads_void,
+            self._result_marks,
+        )
+        for check in self._void_checks if is_void else self.checks:
             check.on_access(traced)
 
     def _count_poll(self, pointer: int) -> None:
         self._polls[pointer] += 1
         if self._polls[pointer] > _MOST_POLLS:
-            raise WaitingError
+            # It may be waiting for a program that was left out.
+            raise EndOfProgram if self._took_a_void_branch else WaitingError
 
 
 @contextlib.contextmanager

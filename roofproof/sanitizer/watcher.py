@@ -6,7 +6,7 @@ faults, use `tracer.checking`, whose watcher hands each event to any number of c
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from roofproof.sanitizer.findings import Program, SourceLine
+from roofproof.sanitizer.marks import NO_MARKS, Marks
 
 Mask = NDArray[np.bool_]
 Addresses = NDArray[np.int64]
@@ -43,6 +44,10 @@ class Access(NamedTuple):
     is_local: bool = False  # an atomic with scope="cta", which is atomic only within its program
     may_poll: bool = False  # it is atomic or volatile, so it may be waiting for another program
     wrapped_at: SourceLine | None = None  # where its offset overflowed, if that is tracked
+    adds_floats: bool = False  # it is an atomic sum
+    pointer_marks: Marks = NO_MARKS
+    mask_marks: Marks = NO_MARKS
+    value_marks: Marks = NO_MARKS
 
     @property
     def writes(self) -> bool:
@@ -62,6 +67,11 @@ class LaunchRequest(NamedTuple):
 
 
 running_launch: ContextVar[LaunchRequest | None] = ContextVar("running_launch", default=None)
+
+
+def running_kernel() -> str:
+    launch = running_launch.get()
+    return str(launch.function.fn.__name__) if launch else "a kernel"
 
 
 class EndOfProgram(BaseException):
@@ -103,6 +113,18 @@ class Watcher:
 
     def computes(self, flops: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
+
+    def works(self, amount: float) -> None:
+        """Called only under the patch `followed_marks`, as are the next two. See `budget.py`."""
+
+    def marks_of_the_last_read(self) -> Marks:
+        return NO_MARKS
+
+    def branches_on(self, condition: Marks) -> None:
+        """A value decides an `if` or a `while`, or bounds a loop."""
+
+    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        """Called before an autotuned kernel runs. `launch` runs it with one of `configs`."""
 
     def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:
         """The first of these that compiles is the one that runs."""

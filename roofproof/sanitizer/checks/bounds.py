@@ -11,7 +11,7 @@ class WildAccesses(Check):
     needs_every_access = False
 
     def on_access(self, traced: TracedAccess) -> None:
-        if traced.wild.size:
+        if traced.wild.size and not traced.access.wrapped_at:  # which is the cause, and is named
             kind: FindingKind = "wild write" if traced.access.writes else "wild read"
             self.report(_out_of_bounds(kind, traced, traced.wild))
 

@@ -29,6 +29,10 @@ class EarlyAccesses(Check):
         self._written = []
         yield
 
+    def on_other_work(self) -> None:
+        """A torch operation has run, so the next launch does not follow the last one directly."""
+        self._written = []
+
     def on_dependency_wait(self) -> None:
         self._has_waited = True
 

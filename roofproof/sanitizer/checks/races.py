@@ -21,6 +21,7 @@ clocks describe only the order that ran, so a kernel that uses atomics should al
 
 import bisect
 import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ from roofproof.sanitizer.watcher import (
 
 Clock = dict[Program, int]  # never changed in place, so that events and addresses can share one
 _Indices = NDArray[np.intp]
+_MOST_OWNED_BYTES = 2**30
 
 _CONFLICTS: dict[AccessKind, tuple[AccessKind, ...]] = {
     "load": ("store", "atomic", "atomic store"),
@@ -81,6 +83,7 @@ class _Event(NamedTuple):
     addresses: Addresses
     size: int
     stored: NDArray[Any] | None
+    stores_void: bool
     at: SourceLine
 
     @property
@@ -97,6 +100,7 @@ class Races(Check):
         self.saw_an_atomic = False
         # These are by where the allocation starts, and are not among the findings.
         self.conflicting_stores: dict[int, Finding] = {}
+        self.equal_stores: dict[int, Finding] = {}
         self.read_later: set[int] = set()  # a later launch read from it, after those stores
         self.unfenced_stores: dict[tuple[SourceLine, SourceLine], UnfencedStore] = {}
         self._start_a_log()
@@ -107,6 +111,14 @@ class Races(Check):
         self._barriers = defaultdict[Program, list[int]](list)  # the accesses before each
         self._scalar_releases: dict[int, SourceLine] = {}  # by the number of the access
         self._log = defaultdict[int, list[_Event]](list)  # by where the allocation starts
+
+    def take_findings(self) -> list[Finding]:
+        """With the stores that are otherwise kept apart."""
+        stores = [*self.conflicting_stores.values(), *self.equal_stores.values()]
+        self.conflicting_stores.clear()
+        self.equal_stores.clear()
+        self.read_later.clear()
+        return super().take_findings() + stores
 
     def around_call(self) -> contextlib.AbstractContextManager[Any]:
         return sums_in_any_order("cpu")
@@ -125,8 +137,9 @@ class Races(Check):
         if traced.argument is None or not traced.addresses.size:
             return
         self._accesses += 1
-        if access.is_atomic:
-            self.saw_an_atomic = True
+        self.saw_an_atomic |= access.is_atomic
+        # Programs do not signal through a block of float sums, and its clocks would be slow.
+        if access.is_atomic and not (access.adds_floats and access.pointers.size > 1):
             self._clocks.synchronize(traced.program, self._accesses, access, traced.addresses)
         if access.releases and access.pointers.size == 1:
             self._scalar_releases[self._accesses] = running_line()
@@ -145,6 +158,7 @@ class Races(Check):
             addresses=traced.addresses,
             size=access.size,
             stored=stored,
+            stores_void=access.value_marks.is_void,
             at=running_line(),
         )
         self._log[traced.argument.allocation.start].append(event)
@@ -156,7 +170,12 @@ class Races(Check):
         """Reports the allocation's first race, since one cause may give thousands."""
         if allocation in self.conflicting_stores and not all(event.writes for event in events):
             self.read_later.add(allocation)
-        for first, second, address in _conflicts(events):
+        if not _may_share_written_memory(events):
+            return
+        footprints = _footprints(events)
+        if footprints.equal_stores:
+            self.equal_stores.setdefault(allocation, _equal_stores(*footprints.equal_stores))
+        for first, second, address in _conflicts(events, footprints):
             if first.happens_before(second):
                 self._note_if_unfenced(first, second, address)
             elif not (first.is_a_plain_store and second.is_a_plain_store):
@@ -231,13 +250,34 @@ class _Footprints(NamedTuple):
     cells: Addresses  # of every cell that is written, in order
     touched: list[_Indices]  # for each event, the indices in `cells` that it accesses
     judged: list[_Indices]  # the same, less the cells where it stores the bits already stored
+    equal_stores: tuple[_Event, _Event, int] | None  # the first such pair that nothing orders
 
 
-def _conflicts(events: list[_Event]) -> Iterator[tuple[_Event, _Event, int]]:
+def _may_share_written_memory(events: list[_Event]) -> bool:
+    """A quick test that clears most allocations: each written cell is one program's alone."""
+    writes = [event for event in events if event.writes]
+    if not writes or all(event.kind == "atomic" for event in events):
+        return False
+    size, allocation = events[0].size, events[0].argument.allocation
+    if len(allocation) > _MOST_OWNED_BYTES or any(event.size != size for event in events):
+        return True
+    numbers: dict[Program, int] = {}
+    owners = np.zeros(len(allocation) // size + 1, np.int32)  # only touched pages take memory
+    for event in sorted(events, key=lambda event: not event.writes):
+        number = numbers.setdefault(event.program, len(numbers) + 1)
+        cells = (event.addresses - allocation.start) >> (size.bit_length() - 1)
+        found = owners[cells]
+        if ((found != 0) & (found != number)).any():
+            return True
+        if event.writes:
+            owners[cells] = number
+    return False
+
+
+def _conflicts(
+    events: list[_Event], footprints: _Footprints
+) -> Iterator[tuple[_Event, _Event, int]]:
     """Each pair from two programs, in the order in which they ran, and an address of both."""
-    if not any(event.writes for event in events):
-        return
-    footprints = _footprints(events)
     forward = range(len(events))
     # A store of unchanged bits counts as a write in the forward scan, since a later load may rely
     # on it. It is ignored in the backward one, since it changes nothing for an earlier access.
@@ -254,21 +294,27 @@ def _footprints(events: list[_Event]) -> _Footprints:
     cells = np.unique(np.concatenate(written))
 
     bits = np.zeros(len(cells), f"u{cell_size}")  # what the last plain store left in each cell
-    has_bits = np.zeros(len(cells), bool)
-    touched, judged = [], []
-    for event, own in zip(events, accessed, strict=True):
+    stored_by = np.full(len(cells), -1)  # that store's place among the events
+    is_void = np.zeros(len(cells), bool)  # so the bits say nothing, and are taken to be equal
+    touched, judged, equal_stores = [], [], None
+    for place, (event, own) in enumerate(zip(events, accessed, strict=True)):
         indices = np.searchsorted(cells, own).clip(max=len(cells) - 1)
         indices = indices[cells[indices] == own]
         touched.append(indices)
         if event.stored is None:
             judged.append(indices)
-        else:
-            new_bits = np.ascontiguousarray(event.stored).view(bits.dtype)
-            is_unchanged = has_bits[indices] & (bits[indices] == new_bits)
-            judged.append(indices[~is_unchanged])
-            bits[indices] = new_bits
-            has_bits[indices] = True
-    return _Footprints(cells, touched, judged)
+            continue
+        new_bits = np.ascontiguousarray(event.stored).view(bits.dtype)
+        may_be_equal = (bits[indices] == new_bits) | is_void[indices] | event.stores_void
+        is_unchanged = (stored_by[indices] >= 0) & may_be_equal
+        judged.append(indices[~is_unchanged])
+        if equal_stores is None:
+            repeated = indices[is_unchanged]
+            for earlier, at in zip(*np.unique(stored_by[repeated], return_index=True), strict=True):
+                if not events[earlier].happens_before(event):
+                    equal_stores = events[earlier], event, int(cells[repeated[at]])
+        bits[indices], stored_by[indices], is_void[indices] = new_bits, place, event.stores_void
+    return _Footprints(cells, touched, judged, equal_stores)
 
 
 def _scan(
@@ -294,6 +340,13 @@ def _scan(
         nearest[event.kind][remembered[index]] = index
 
 
+def _equal_stores(first: _Event, second: _Event, address: int) -> Finding:
+    why = "with the same value"
+    if first.stores_void or second.stores_void:
+        why = "and since the test was sampled, it is not known whether their values differ"
+    return dataclasses.replace(_finding(first, second, address, why), kind="equal stores")
+
+
 def _finding(first: _Event, second: _Event, address: int, why: str | None = None) -> Finding:
     if first.is_local or second.is_local:
         why = why or 'and an atomic with scope="cta" is atomic only within one program'
@@ -311,4 +364,5 @@ def _finding(first: _Event, second: _Event, address: int, why: str | None = None
             f"which program {first.program} {VERBS[first.kind]} at {first.at}, "
             f"{why or 'with no release and acquire between them'}"
         ),
+        writes=second.writes,
     )

@@ -20,11 +20,17 @@ def written_in_python(function: Any) -> OpOverload | None:
         )
     if not isinstance(function, OpOverload) or function.namespace in ("aten", "prims"):
         return None
-    name = function.name().replace("::", "/")
+    name = _path_of(function)
     is_in_python = any(f"{name}/{key}" in torch.library._impls for key in _KEYS_FOR_A_GPU)
     return function if is_in_python else None
 
 
+def _path_of(operator: OpOverload) -> str:
+    return operator.name().replace("::", "/")
+
+
 def call_for_the_gpu(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    if torch.is_grad_enabled() and f"{_path_of(operator)}/Autograd" in torch.library._impls:
+        keys = keys.add(torch._C.DispatchKey.AutogradCUDA)
     return operator.redispatch(keys, *args, **kwargs)

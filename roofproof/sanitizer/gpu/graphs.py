@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from roofproof.sanitizer.torch_memory import HostWatcher, meta_arguments, written_by
+from roofproof.sanitizer.torch_memory import HostWatcher, is_an_empty, unfilled_results
 
 capture: ContextVar["Graph | None"] = ContextVar("capture", default=None)
 
@@ -69,32 +69,21 @@ class Graph(HostWatcher):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        is_no_work = op.is_view or torch.Tag.inplace_view in op.tags or "empty" in op.__name__
+        is_no_work = op.is_view or torch.Tag.inplace_view in op.tags or is_an_empty(op)
         if self.is_paused or is_no_work:
             return op(*args, **kwargs)
-        results = _unfilled_results(op, args, kwargs)
+        try:
+            results = unfilled_results(op, args, kwargs, _empty_like_meta)
+        except RuntimeError as error:  # they depend on values, which the host would have to read
+            raise CaptureError from error
         # A graph holds addresses and sizes, so a later `resize_` or `set_` must not reach it.
         args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
         self.steps.append(functools.partial(_run_into, results, op, args, kwargs))
         return results
 
 
-def _unfilled_results(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """What the operation would return. A tensor that it writes in place is returned as it is."""
-    meta_args, meta_kwargs = meta_arguments(op, args, kwargs)
-    try:
-        shapes = op(*meta_args, **meta_kwargs)
-    except RuntimeError as error:  # the result depends on values, which the host would have to read
-        raise CaptureError from error
-    stand_ins = map(id, written_by(op, meta_args, meta_kwargs))
-    in_place = dict(zip(stand_ins, written_by(op, args, kwargs), strict=True))
-
-    def allocated(meta: torch.Tensor) -> torch.Tensor:
-        if id(meta) in in_place:
-            return in_place[id(meta)]
-        return torch.empty_strided(meta.shape, meta.stride(), dtype=meta.dtype, device="cpu")
-
-    return tree_map_only(torch.Tensor, allocated, shapes)
+def _empty_like_meta(meta: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(meta.shape, meta.stride(), dtype=meta.dtype, device="cpu")
 
 
 def _run_into(results: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> None:

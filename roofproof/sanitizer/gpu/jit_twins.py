@@ -57,7 +57,7 @@ def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
         triton.knobs.runtime.scope(),
         with_a_driver(gpu),
         posing_as_jit_functions(),
-        mock.patch.multiple(tl.tensor, **methods),
+        mock.patch.multiple(tl.tensor, **methods) if methods else contextlib.nullcontext(),
     ):
         triton.knobs.runtime.interpret = False
         # A new one, since it keeps the target that it first compiles for.

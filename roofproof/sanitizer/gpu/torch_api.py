@@ -62,6 +62,7 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
         set_autocast_enabled=_for_the_cpu_too(torch.set_autocast_enabled),
         set_autocast_dtype=_for_the_cpu_too(torch.set_autocast_dtype),
     )
+    yield _simulating_backward_passes(placement)
     yield _compiling_nothing()
 
 
@@ -194,6 +195,18 @@ def _for_the_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
             setter("cpu", arguments[-1])
 
     return set_for
+
+
+def _simulating_backward_passes(placement: Placement) -> Replacement:
+    """torch leaves a mode while the mode handles `backward`, which runs the user's own code."""
+    run_backward = torch.autograd.graph._engine_run_backward
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        is_on = placement in torch.overrides._get_current_function_mode_stack()
+        with contextlib.nullcontext() if is_on else placement:
+            return run_backward(*arguments, **options)
+
+    return mock.patch.object(torch.autograd, "_engine_run_backward", run)
 
 
 @contextlib.contextmanager

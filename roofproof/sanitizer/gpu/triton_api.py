@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 from unittest import mock
 
 import torch
@@ -12,10 +12,12 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
+from roofproof.sanitizer.devices import is_interpreting_every_kernel
 from roofproof.sanitizer.gpu import graphs
 from roofproof.sanitizer.gpu.hardware import Gpu
 from roofproof.sanitizer.gpu.jit_twins import machine_code, posing_as_jit_functions
 from roofproof.sanitizer.gpu.triton_driver import with_a_driver
+from roofproof.sanitizer.interpreter.language import interpreted
 from roofproof.sanitizer.limits import (
     SimulationLimitError,
     is_about_types,
@@ -30,10 +32,10 @@ _TOLD_THE_TRUTH = ("triton.", "roofproof.", "unittest.")
 
 def replacements(gpu: Gpu) -> Iterator[contextlib.AbstractContextManager[Any]]:
     """For the interpreter. `triton_compile` has those for the compiler."""
-    if triton.knobs.runtime.interpret:
+    if triton.knobs.runtime.interpret or is_interpreting_every_kernel.get():
         yield with_a_driver(gpu)
         yield mock.patch.object(InterpretedFunction, "run", launching(_interpreting(gpu)))
-        yield mock.patch.object(JITFunction, "run", _refuse_to_compile)
+        yield mock.patch.object(JITFunction, "run", _interpret)
         yield posing_as_jit_functions(except_to=_TOLD_THE_TRUTH)
 
 
@@ -127,10 +129,12 @@ class _LaunchedKernel:
         raise noted(SimulationLimitError(what, f"it asks for {what}, and kernels are interpreted"))
 
 
-def _refuse_to_compile(function: Any, *_: Any, **__: Any) -> NoReturn:
-    name = function.fn.__name__
+def _interpret(function: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Launches a kernel that was defined for the compiler."""
     if function.is_gluon():
+        name = function.fn.__name__
         why = f"{name} is a Gluon kernel, and Triton's interpreter does not support Gluon"
         raise noted(SimulationLimitError("Gluon", why))
-    why = f"{name} was defined with Triton's interpreter switched off"
-    raise noted(SimulationLimitError("a compiled kernel", why))
+    twin = interpreted(function.fn)
+    twin.pre_run_hooks = function.pre_run_hooks
+    return twin.run(*arguments, **options)

@@ -16,6 +16,7 @@ from triton.runtime import interpreter
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import watcher
 from roofproof.sanitizer.limits import WaitingError
+from roofproof.sanitizer.marks import marks_of
 from roofproof.sanitizer.watcher import Access, AccessKind
 
 _Builder, _Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
@@ -56,7 +57,7 @@ def _load(usual: Any) -> Any:
 
 def _store(usual: Any) -> Any:
     def stored(builder: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **named: Any) -> Any:
-        pointers, mask = _shown("store", pointers, mask, stored=value.data, reads=False)
+        pointers, mask = _shown("store", pointers, mask, value, stored=value.data, reads=False)
         return usual(builder, pointers, value, mask, *rest, **named)
 
     return stored
@@ -77,7 +78,8 @@ def _update(usual: Any) -> Any:
         builder: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **named: Any
     ) -> Any:
         reads, order = how.name != "XCHG", ordering(rest, named)
-        pointers, mask = _shown("atomic", pointers, mask, reads=reads, may_poll=True, **order)
+        order |= {"reads": reads, "adds_floats": how.name == "FADD"}
+        pointers, mask = _shown("atomic", pointers, mask, value, may_poll=True, **order)
         return usual(builder, how, pointers, value, mask, *rest, **named)
 
     return updated
@@ -111,7 +113,7 @@ def _atomic_store(usual: Any) -> Any:
 
     def stored(builder: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **named: Any) -> Any:
         order = ordering(rest, named)
-        pointers, mask = _shown("atomic store", pointers, mask, reads=False, **order)
+        pointers, mask = _shown("atomic store", pointers, mask, value, reads=False, **order)
         with watcher.watched_by(_UNWATCHED):
             return usual(builder, pointers, value, mask, *rest, **named)
 
@@ -170,11 +172,22 @@ def _ordering(method: Any, *, operands: int) -> _Reader:
     return ordering
 
 
-def _shown(kind: AccessKind, pointers: Any, mask: Any, **more: Any) -> tuple[Any, Any]:
+def _shown(
+    kind: AccessKind, pointers: Any, mask: Any, value: Any = None, **more: Any
+) -> tuple[Any, Any]:
     size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
     live = np.asarray(mask if isinstance(mask, np.ndarray) else mask.data, bool)
     if (wrapped := pointers.attr.get("wrapped")) and (wrapped.elements & live).any():
         more["wrapped_at"] = wrapped.line
-    access = Access(kind, pointers.data.view(np.int64), live, size, **more)
+    access = Access(
+        kind,
+        pointers.data.view(np.int64),
+        live,
+        size,
+        pointer_marks=marks_of(pointers),
+        mask_marks=marks_of(mask),
+        value_marks=marks_of(value),
+        **more,
+    )
     addresses, live = watcher.current.get().access(access)
     return _Handle(addresses.view(np.uint64), pointers.dtype), _Handle(live, tl.int1)

@@ -4,7 +4,7 @@ import ast
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -13,14 +13,15 @@ import numpy as np
 import triton.language as tl
 from triton.language import core
 from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
 
 from roofproof.compat.patch import patch
-from roofproof.sanitizer import watcher
-from roofproof.sanitizer.interpreter import libdevice
+from roofproof.sanitizer.interpreter import libdevice, loops
 from roofproof.sanitizer.interpreter.launch import scalar
 
 _SEMANTIC = interpreter.interpreter_semantic
 _RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
+loop, after_a_skip = loops.loop, loops.after_a_skip
 _BINARY_OPERATORS = (
     "__add__",
     "__sub__",
@@ -73,8 +74,24 @@ class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
         is_a_loop = isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "range"
         self.generic_visit(node)
         if is_a_loop and isinstance(call, ast.Call):
+            assigned = sorted(_names_assigned_in(node.body) - _names_assigned_in([node.target]))
             call.func = _runtime(call, "loop").func
+            call.keywords.append(ast.keyword("assigned", ast.Constant(tuple(assigned))))
+            node.body[:0] = [_taking_its_value_after_a_skip(name, node) for name in assigned]
         return node
+
+
+def _names_assigned_in(nodes: Sequence[ast.AST]) -> set[str]:
+    names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _taking_its_value_after_a_skip(name: str, at: ast.AST) -> ast.stmt:
+    values = f"{_RUNTIME}.after_a_skip"
+    statement = ast.parse(f"if {name!r} in {values}: {name} = {values}.pop({name!r})").body[0]
+    for node in ast.walk(statement):
+        ast.copy_location(node, at)
+    return statement
 
 
 def _runtime(at: ast.AST, function: str, *arguments: ast.expr) -> ast.Call:
@@ -97,16 +114,6 @@ def logical(is_and: bool, *operands: Callable[[], Any]) -> Any:
 def negated(value: Any) -> Any:
     is_a_block = isinstance(value, tl.tensor) and value.type.is_block()
     return value.__not__() if is_a_block else not value
-
-
-def loop(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **_hints: Any) -> Iterator[Any]:
-    """A loop's variable is a tensor of its bounds' type, and so it can be cast and can overflow."""
-    bounds = [*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step]
-    dtype = functools.reduce(
-        _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
-    )
-    iterations = watcher.current.get().iterations(range(*bounds))
-    return (scalar(each, dtype) for each in iterations)
 
 
 def callee(function: Any) -> Any:
@@ -187,4 +194,37 @@ def constants_defer_to_tensors() -> Iterator[Any]:
         yield mock.patch.object(tl.constexpr, name, deferring(getattr(tl.constexpr, name)))
 
 
-ALL = (compiled_meanings, run_time_loop_bounds, constants_defer_to_tensors)
+@functools.cache
+def interpreted(function: FunctionType) -> Any:
+    """What `triton.jit` would have made of this function with TRITON_INTERPRET=1."""
+    return interpreter.InterpretedFunction(function)
+
+
+@patch("triton")
+def jit_functions_are_called() -> Iterator[Any]:
+    """A kernel cannot call a function that was defined for the compiler, as Triton's own are if it
+    was imported without TRITON_INTERPRET=1."""
+    usual = interpreter._patch_lang_tensor
+
+    def call(function: Any, /, *arguments: Any, **options: Any) -> Any:
+        return interpreted(function.fn)(*arguments, **options)
+
+    def as_a_method(function: Any) -> Callable[..., Any]:
+        return lambda *arguments, **options: call(function, *arguments, **options)
+
+    def patched(tensor: Any, scope: Any) -> None:
+        usual(tensor, scope)
+        for name, member in list(vars(tensor).items()):
+            if isinstance(member, JITFunction):
+                scope.set_attr(tensor, name, as_a_method(member))
+
+    yield mock.patch.object(JITFunction, "__call__", call)
+    yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+
+
+ALL = (
+    compiled_meanings,
+    run_time_loop_bounds,
+    constants_defer_to_tensors,
+    jit_functions_are_called,
+)

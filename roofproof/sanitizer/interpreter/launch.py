@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from roofproof.sanitizer.limits import unwrapped
 _SCALAR_TYPES = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "fp32", "fp64")
 # Only its globals are looked at: they name the modules that are to be patched.
 _WHOLE_LANGUAGE = SimpleNamespace(__globals__={"tl": tl, "core": core})
+_INTERPRETER = threading.RLock()  # it keeps the running program in a global
 
 
 def scalar(value: Any, dtype: Any) -> Any:
@@ -34,10 +36,15 @@ def scalar(value: Any, dtype: Any) -> Any:
 @patch("triton")
 def typed_launches() -> Iterator[Any]:
     """The interpreter passes `stride: tl.int64` as 32 bits, and a float as Python's own."""
-    yield mock.patch.object(interpreter.GridExecutor, "__call__", _launch)
+    yield mock.patch.object(interpreter.GridExecutor, "__call__", _launch_alone)
 
 
-def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
+def _launch_alone(executor: Any, /, *arguments: Any, **options: Any) -> None:
+    with _INTERPRETER:
+        _launch(executor, *arguments, **options)
+
+
+def _launch(executor: Any, /, *arguments: Any, **options: Any) -> None:
     parameters = inspect.signature(executor.fn).parameters  # the rest are for the compiler
     options = {name: value for name, value in options.items() if name in parameters}
     on_the_host = executor._init_args_hst(arguments, options)
@@ -51,9 +58,9 @@ def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
     grid = (*map(operator.index, grid), *[1] * (3 - len(grid)))
     builder, watching = interpreter.interpreter_builder, watcher.current.get()
     builder.set_grid_dim(*grid)
-    language = interpreter._patch_lang(_WHOLE_LANGUAGE)
-    try:
-        with watching.launch(executor.fn.__name__):
+    with watching.launch(executor.fn.__name__):
+        language = interpreter._patch_lang(_WHOLE_LANGUAGE)
+        try:
             types = {name: _normalize_ty(t) for name, t in executor.fn.__annotations__.items()}
             for name, value in given.items():
                 if "constexpr" not in types.get(name, ""):
@@ -66,8 +73,8 @@ def _launch(executor: Any, *arguments: Any, **options: Any) -> None:
                     continue
                 except Exception as error:
                     raise InterpreterError(repr(error)) from error
-    finally:
-        language.restore()
+        finally:
+            language.restore()
     if any(getattr(each, "is_cuda", False) for each in (*arguments, *options.values())):
         executor._restore_args_dev(arguments, on_the_host[0], options, on_the_host[1])
 
@@ -97,10 +104,16 @@ def untimed_autotuning() -> Iterator[Any]:
         if len(tuner.configs) == 1:
             return run(tuner, *arguments, **options)
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        for config in watcher.current.get().autotune_configs(tuner.prune_configs(options)):
+        configs, watching = tuner.prune_configs(options), watcher.current.get()
+
+        def launch(config: Any) -> Any:
+            with mock.patch.object(tuner, "configs", [config]):
+                return run(tuner, *arguments, **options)
+
+        watching.rehearse(tuner.base_fn, configs, launch)
+        for config in watching.autotune_configs(configs):
             try:
-                with mock.patch.object(tuner, "configs", [config]):
-                    return run(tuner, *arguments, **options)
+                return launch(config)
             except InterpreterError as error:
                 if not _is_a_static_assertion(error):  # the autotuner would pass over that one
                     raise

@@ -1,0 +1,44 @@
+"""How much work a test may do before it is sampled.
+
+Work is counted and never timed, so a test is sampled in the same way on every run and machine. Its
+unit is about a second of one core: the weights below were fitted to the CPU time of real suites.
+"""
+
+from roofproof.spec.errors import BadInputError
+
+PER_LAUNCH = 2e-3
+PER_OPERATION = 8e-6  # of a kernel
+PER_ELEMENT = 0.6e-9  # that such an operation gives
+PER_ACCESS = 40e-6
+PER_ACCESSED_ELEMENT = 15e-9
+PER_TORCH_OPERATION = 50e-6
+PER_TORCH_ELEMENT = 1.5e-9
+PER_RANDOM_ELEMENT = 8e-9
+PER_FLOP = 2e-11  # of a product of matrices
+
+DEFAULT_BUDGET = 5.0
+
+
+def checked_budget(seconds: float) -> float:
+    if not seconds > 0:
+        raise BadInputError(f"the budget must be more than 0 seconds, and not {seconds:g}")
+    return seconds
+
+
+class Budget:
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.spent = 0.0
+        self.void_because: str | None = None  # why the test's values can no longer be trusted
+
+    def renew(self) -> None:
+        self.spent = 0.0
+        self.void_because = None
+
+    def void(self, reason: str) -> None:
+        self.void_because = self.void_because or reason
+
+    @property
+    def left(self) -> float:
+        """Once the values are void, nothing is gained by doing a large piece of work in full."""
+        return 0.0 if self.void_because else max(0.0, self.limit - self.spent)

@@ -1,0 +1,72 @@
+"""Keeps track of the memory whose values are void, because sampling left out work that made them.
+
+An index that is loaded from such memory may point anywhere, and that is no fault of the kernel. So
+the value is marked, and the tracer shows no other check an access that depends on it.
+"""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+
+import torch
+
+from roofproof.sanitizer.sampling import Sampling
+from roofproof.sanitizer.tags import Argument
+from roofproof.sanitizer.tracer import Check, TracedAccess
+
+VoidStorages = weakref.WeakSet[torch.UntypedStorage]
+
+
+class VoidMemory(Check):
+    sees_void_accesses = True
+
+    def __init__(
+        self,
+        storages: VoidStorages,
+        sampling: Sampling,
+        may_be_unwritten: Callable[[torch.UntypedStorage], bool],
+    ) -> None:
+        super().__init__()
+        self._storages = storages
+        self._sampling = sampling
+        self._may_be_unwritten = may_be_unwritten
+        # These are of the running launch, by where the allocation starts.
+        self._arguments: list[Argument] = []
+        self._accessed: set[int] = set()
+        self._written: set[int] = set()
+
+    def holds_void(self, argument: Argument) -> bool:
+        if argument.storage in self._storages:
+            self._sampling.budget.void("it uses a result of an earlier, sampled test")
+            return True
+        return self._sampling.is_sampling and argument.allocation.start in self._written
+
+    def on_argument(self, argument: Argument) -> None:
+        self._arguments.append(argument)
+
+    def on_access(self, traced: TracedAccess) -> None:
+        if traced.argument is None or not (traced.addresses.size or traced.is_void):
+            return
+        self._accessed.add(traced.argument.allocation.start)
+        if traced.access.writes:
+            self._written.add(traced.argument.allocation.start)
+            is_void = traced.is_void or traced.access.value_marks.is_void
+            if is_void and self._sampling.makes_writes:
+                self._storages.add(traced.argument.storage)
+
+    @contextlib.contextmanager
+    def around_launch(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._sampling.is_sampling and self._sampling.makes_writes:
+                self._storages.update(
+                    each.storage for each in self._arguments if self._is_spoiled(each)
+                )
+            self._arguments, self._accessed, self._written = [], set(), set()
+
+    def _is_spoiled(self, argument: Argument) -> bool:
+        """One that the sample never met may be written by the programs that were left out."""
+        if argument.allocation.start in self._accessed:
+            return argument.allocation.start in self._written
+        return self._may_be_unwritten(argument.storage) or not argument.tensor.is_floating_point()

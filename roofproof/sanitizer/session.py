@@ -1,0 +1,245 @@
+"""Every check on every launch, for as long as any code runs on the simulated GPU.
+
+observed = Observed()
+with running_session(gpu) as session, session.observing(observed):
+    run_a_test()
+print(observed.findings)
+"""
+
+import contextlib
+import dataclasses
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+
+from roofproof.compat.patch import applied
+from roofproof.compat.torch_autocast import autocast_as_on_cuda
+from roofproof.sanitizer import watcher
+from roofproof.sanitizer.barriers import lacks_a_barrier
+from roofproof.sanitizer.budget import DEFAULT_BUDGET, Budget
+from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
+from roofproof.sanitizer.checks.dependents import EarlyAccesses
+from roofproof.sanitizer.checks.offsets import WrappedOffsets
+from roofproof.sanitizer.checks.races import Races
+from roofproof.sanitizer.checks.reach import OffsetLimits
+from roofproof.sanitizer.checks.scratch import UsedUnwrittenReads
+from roofproof.sanitizer.checks.void import VoidMemory, VoidStorages
+from roofproof.sanitizer.devices import interpreting_every_kernel
+from roofproof.sanitizer.findings import Finding, SourceLine
+from roofproof.sanitizer.fitting import require_triton_to_fit
+from roofproof.sanitizer.gpu import graphs
+from roofproof.sanitizer.gpu.hardware import Gpu
+from roofproof.sanitizer.gpu.simulation import simulated_gpu
+from roofproof.sanitizer.gpu.threads import in_new_threads_too
+from roofproof.sanitizer.host import HostOperations
+from roofproof.sanitizer.interpreter.following import followed_marks
+from roofproof.sanitizer.interpreter.numbers import position_independent_sums
+from roofproof.sanitizer.interpreter.patched import patched_interpreter
+from roofproof.sanitizer.limits import noting_errors
+from roofproof.sanitizer.sampling import Rehearsal, Sampling
+from roofproof.sanitizer.schedules import Autotuning
+from roofproof.sanitizer.tags import Argument, PointerTagger
+from roofproof.sanitizer.tracer import Check, Tracer, checking
+
+_REHEARSED_CONFIGS = 3  # of one kernel in one test, besides the one that runs
+
+current_session: ContextVar["Session | None"] = ContextVar("current_session", default=None)
+
+
+@dataclasses.dataclass
+class Observed:
+    """What one test's launches showed. Its size depends on its kernels, and not on its launches."""
+
+    on_launch: Callable[[], None] | None = None  # called after each
+    launches: Counter[str] = dataclasses.field(default_factory=Counter)  # by kernel
+    sampled_launches: Counter[str] = dataclasses.field(default_factory=Counter)
+    findings: dict[object, Finding] = dataclasses.field(default_factory=dict)
+    void_because: str | None = None  # if this is set, the test's own assertions say nothing
+    stopped_because: str | None = None  # if this is set, its later launches did not run
+
+    def add(self, finding: Finding) -> None:
+        key = finding.kind, finding.kernel, finding.file, finding.line, finding.tensor
+        earlier = self.findings.setdefault(key, finding)
+        if earlier.autotune_config and not finding.autotune_config:
+            self.findings[key] = finding
+
+    def take_in_the_launches_of(self, inner: "Observed") -> None:
+        self.launches.update(inner.launches)
+        self.sampled_launches.update(inner.sampled_launches)
+        self.void_because = self.void_because or inner.void_because
+
+
+@contextlib.contextmanager
+def running_session(gpu: Gpu, budget: float = DEFAULT_BUDGET) -> Iterator["Session"]:
+    """Afterwards, torch and Triton are as they were."""
+    session = Session(gpu, budget)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(interpreting_every_kernel())
+        require_triton_to_fit()
+        stack.enter_context(patched_interpreter())
+        # The marks come last, since they must see the result of each other patch.
+        stack.enter_context(applied(autocast_as_on_cuda, position_independent_sums, followed_marks))
+        stack.enter_context(simulated_gpu(gpu))
+        stack.enter_context(session.watching())
+        stack.enter_context(in_new_threads_too())
+        stack.callback(current_session.reset, current_session.set(session))
+        yield session
+
+
+class Session:
+    def __init__(self, gpu: Gpu, budget: float) -> None:
+        self.gpu = gpu
+        self.sampling = Sampling(Budget(budget))
+        self._void = VoidStorages()
+        self._unwritten = UsedUnwrittenReads()
+        self._races = Races()
+        self._early = EarlyAccesses()
+        self._checks = [*self._address_checks(self._races), self._unwritten, self._early]
+        self.observed = Observed()
+        self._rehearsed: set[object] = set()
+        self._lacks_a_barrier: dict[tuple[SourceLine, SourceLine], bool] = {}
+
+    def _address_checks(self, races: Races) -> list[Check]:
+        return [
+            WildAccesses(),
+            AccessesOutsideViews(),
+            _WrapsInLargeTensors(),
+            OffsetLimits(self.gpu.memory_bytes),
+            races,
+        ]
+
+    def _void_memory(self, sampling: Sampling) -> VoidMemory:
+        return VoidMemory(self._void, sampling, self._unwritten.may_hold_unwritten_bytes)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        host = HostOperations(self.sampling, self._void, self._early.on_other_work)
+        checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
+        autotuning = _Rehearsing(self._rehearse)
+        with host.watching(), checking(*checks, schedule=self.sampling, autotuning=autotuning):
+            yield
+
+    @contextlib.contextmanager
+    def observing(self, observed: Observed) -> Iterator[None]:
+        """Gives a test a new budget. If this nests, only the inner one sees the launches."""
+        self.renew_budget()
+        outer, self.observed = self.observed, observed
+        try:
+            yield
+        finally:
+            self.renew_budget()
+            self.observed = outer
+
+    def renew_budget(self) -> None:
+        self.note_sampling()
+        self.sampling.renew()
+        self._rehearsed.clear()
+        self._early.on_other_work()
+
+    def note_sampling(self) -> None:
+        """Brings `void_because` and `stopped_because` up to date."""
+        observed = self.observed
+        observed.void_because = observed.void_because or self.sampling.budget.void_because
+        observed.stopped_because = observed.stopped_because or self.sampling.stopped_because
+
+    def _on_launch(self, kernel: str) -> None:
+        findings = [finding for check in self._checks for finding in check.take_findings()]
+        findings.extend(self._missing_barriers())
+        observed = self.observed
+        for finding in findings:
+            observed.add(finding)
+        if self.sampling.ran_a_program:
+            observed.launches[kernel] += 1
+            if self.sampling.is_sampling:
+                observed.sampled_launches[kernel] += 1
+        if observed.on_launch:
+            observed.on_launch()
+
+    def _missing_barriers(self) -> Iterator[Finding]:
+        unfenced = self._races.unfenced_stores
+        while unfenced:
+            lines, store = unfenced.popitem()
+            if lines not in self._lacks_a_barrier:
+                self._lacks_a_barrier[lines] = False
+                with contextlib.suppress(Exception):  # it is only a note, so not worth a gap
+                    self._lacks_a_barrier[lines] = lacks_a_barrier(store.launch, *lines, self.gpu)
+            if self._lacks_a_barrier[lines]:
+                yield dataclasses.replace(store.finding, kind="missing barrier")
+
+    def _rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        """On a GPU the autotuner runs every config, so a fault in any of them does harm."""
+        if kernel in self._rehearsed or self.sampling.stopped_because or graphs.capture.get():
+            return
+        self._rehearsed.add(kernel)
+        for config in _other_tiles(configs):
+            rehearsal, checks = Rehearsal(), self._address_checks(Races())
+            every = [_AroundLaunches(lambda _: None), self._void_memory(rehearsal), *checks]
+            tracer = Tracer(every, rehearsal, Autotuning(), PointerTagger())
+            # The autotuner, too, passes over a config that does not compile.
+            with watcher.watched_by(tracer), noting_errors(), contextlib.suppress(Exception):
+                launch(config)
+            options = ", ".join(f"{name}={value}" for name, value in config.kwargs.items())
+            for finding in (each for check in checks for each in check.take_findings()):
+                self.observed.add(dataclasses.replace(finding, autotune_config=options))
+
+
+def _other_tiles(configs: Sequence[Any]) -> list[Any]:
+    """Those whose constants differ from the first one's: a few, from smallest to largest."""
+
+    def size(config: Any) -> int:
+        return math.prod(each for each in config.kwargs.values() if type(each) is int and each > 0)
+
+    distinct = {repr(config.kwargs): config for config in configs}
+    others = sorted(list(distinct.values())[1:], key=size)
+    places = np.linspace(0, len(others) - 1, min(len(others), _REHEARSED_CONFIGS))
+    return [others[round(place)] for place in places]
+
+
+class _Rehearsing(Autotuning):
+    def __init__(self, rehearse: Callable[..., None]) -> None:
+        super().__init__()
+        self._rehearse = rehearse
+
+    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        self._rehearse(kernel, configs, launch)
+
+
+class _AroundLaunches(Check):
+    """It comes first among the checks, so that they have all ended the launch when it does."""
+
+    def __init__(self, on_end: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_end = on_end
+
+    @contextlib.contextmanager
+    def around_launch(self) -> Iterator[None]:
+        # The interpreter uses torch too, and numpy warns where a GPU would quietly give NaN.
+        with (
+            torch._C._DisableTorchDispatch(),
+            warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+        ):
+            try:
+                yield
+            finally:
+                self._on_end(watcher.running_kernel())
+
+
+class _WrapsInLargeTensors(WrappedOffsets):
+    """Following overflow is slow, and only a tensor of 2 GiB or more can need such an offset."""
+
+    def around_call(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def around_launch(self) -> contextlib.AbstractContextManager[Any]:
+        self._launch = contextlib.ExitStack()
+        return self._launch
+
+    def on_argument(self, argument: Argument) -> None:
+        if len(argument.allocation) >= 2**31:
+            self._launch.enter_context(super().around_call())

@@ -1,0 +1,56 @@
+"""Tells a test's own failure from one that comes of the simulation or of sampling."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from roofproof.sanitizer.limits import limit_behind, unwrapped
+from roofproof.sanitizer.session import Observed
+from roofproof.sanitizer.torch_memory import is_out_of_memory
+
+# No value in a tensor causes these, so sampling does not excuse them.
+_MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
+_WITHOUT_CUDA = ("Torch not compiled with CUDA", "Found no NVIDIA driver", "0 active drivers")
+_LONGEST_MESSAGE = 160
+
+
+def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> str | None:
+    """`noted` may hold a limit that the test caught, and then took a path that a GPU would not."""
+    for each in (*noted, *_with_its_causes(error)):
+        if each.__traceback__ and (limit := limit_behind(each)):
+            return limit.message
+    if is_out_of_memory(error):
+        return "it needs more memory than this machine has"
+    if error and any(words in str(error) for words in _WITHOUT_CUDA):
+        return "it needs a real GPU, perhaps in a process that it starts"
+    return None
+
+
+def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
+    """None if the test's own outcome stands."""
+    if not observed.void_because or (error and isinstance(unwrapped(error)[-1], _MISTAKES)):
+        return None
+    reasons = [observed.void_because]
+    if observed.stopped_because:
+        reasons.append(f"no launch ran after {observed.stopped_because}")
+    if error:
+        reasons.append(f"it ended early, at {described(error)}")
+    return "; ".join(reasons)
+
+
+def described(error: BaseException) -> str:
+    """In one line."""
+    cause = unwrapped(error)[-1]
+    text = f"{type(cause).__name__}: {' '.join(str(cause).split())}"[:_LONGEST_MESSAGE]
+    places = [
+        f"{Path(frame.f_code.co_filename).name}:{line}"
+        for frame, line in traceback.walk_tb(cause.__traceback__)
+        if not str(frame.f_globals.get("__name__")).startswith(("roofproof.", "torch.", "triton."))
+    ]
+    return f"{places[-1]}: {text}".removesuffix(": ") if places else text
+
+
+def _with_its_causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
