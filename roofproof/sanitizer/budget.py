@@ -6,10 +6,10 @@ unit is about a second of one core: the weights below were fitted to the CPU tim
 
 from roofproof.spec.errors import BadInputError
 
-PER_LAUNCH = 2e-3
-PER_OPERATION = 8e-6  # of a kernel
+PER_LAUNCH = 4e-3
+PER_OPERATION = 13e-6  # of a kernel
 PER_ELEMENT = 0.6e-9  # that such an operation gives
-PER_ACCESS = 40e-6
+PER_ACCESS = 80e-6
 PER_ACCESSED_ELEMENT = 15e-9
 PER_TORCH_OPERATION = 50e-6
 PER_TORCH_ELEMENT = 1.5e-9

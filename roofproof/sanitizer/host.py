@@ -23,7 +23,7 @@ import torch
 from roofproof.sanitizer import budget as costs
 from roofproof.sanitizer.checks.void import VoidStorages
 from roofproof.sanitizer.findings import SourceLine
-from roofproof.sanitizer.gpu.matmuls import is_a_narrow_product, multiplied_in_fp32
+from roofproof.sanitizer.gpu.narrow_floats import adds_narrow_floats, computed_in_fp32
 from roofproof.sanitizer.host_work import expected_work
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.torch_memory import (
@@ -67,8 +67,8 @@ class HostOperations(HostWatcher):
 
             return method
 
-        methods = {name: noticed(getattr(torch.Tensor, name)) for name in ("tolist", "numpy")}
-        with mock.patch.multiple(torch.Tensor, **methods), self:
+        tolist, numpy = noticed(torch.Tensor.tolist), noticed(torch.Tensor.numpy)
+        with mock.patch.multiple(torch.Tensor, tolist=tolist, numpy=numpy), self:
             yield
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -113,8 +113,8 @@ class HostOperations(HostWatcher):
         if result is not None:
             budget.void(f"torch's {op.overloadpacket.__name__} was too large to run")
             is_void, work = True, 4 * costs.PER_TORCH_OPERATION
-        elif is_a_narrow_product(op, args):
-            result = multiplied_in_fp32(op, args, kwargs)
+        elif adds_narrow_floats(op, args):
+            result = computed_in_fp32(op, args, kwargs)
         else:
             result = op(*args, **kwargs)
         self._sampling.works(work)

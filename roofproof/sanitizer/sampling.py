@@ -61,8 +61,8 @@ class Sampling(Schedule):
         self.works(costs.PER_LAUNCH)
         started_at, allowed = self.budget.spent, max(self.budget.left, _SMALL_LAUNCH)
         self._limit = started_at + allowed
-        total, done = math.prod(grid), 0
-        for program in every_program(grid):
+        total = math.prod(grid)
+        for done, program in enumerate(every_program(grid)):
             used = self.budget.spent - started_at
             can_tell = used > allowed / 50
             expected = used / max(1, done) * total
@@ -73,7 +73,6 @@ class Sampling(Schedule):
                 return
             self._programs_left, self._program_started_at = total - done, self.budget.spent
             yield program
-            done += 1
 
     def _sample(self, grid: Program, after: Program) -> Iterator[Program]:
         """The programs before `after` have run."""

@@ -11,11 +11,10 @@ import dataclasses
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import torch
 
 from roofproof.compat.patch import applied
@@ -42,12 +41,11 @@ from roofproof.sanitizer.interpreter.following import followed_marks
 from roofproof.sanitizer.interpreter.numbers import position_independent_sums
 from roofproof.sanitizer.interpreter.patched import patched_interpreter
 from roofproof.sanitizer.limits import noting_errors
+from roofproof.sanitizer.rehearsing import Rehearsing
 from roofproof.sanitizer.sampling import Rehearsal, Sampling
 from roofproof.sanitizer.schedules import Autotuning
 from roofproof.sanitizer.tags import Argument, PointerTagger
 from roofproof.sanitizer.tracer import Check, Tracer, checking
-
-_REHEARSED_CONFIGS = 3  # of one kernel in one test, besides the one that runs
 
 current_session: ContextVar["Session | None"] = ContextVar("current_session", default=None)
 
@@ -102,7 +100,7 @@ class Session:
         self._early = EarlyAccesses()
         self._checks = [*self._address_checks(self._races), self._unwritten, self._early]
         self.observed = Observed()
-        self._rehearsed: set[object] = set()
+        self._autotuning = Rehearsing(self._rehearse)
         self._lacks_a_barrier: dict[tuple[SourceLine, SourceLine], bool] = {}
 
     def _address_checks(self, races: Races) -> list[Check]:
@@ -121,8 +119,10 @@ class Session:
     def watching(self) -> Iterator[None]:
         host = HostOperations(self.sampling, self._void, self._early.on_other_work)
         checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
-        autotuning = _Rehearsing(self._rehearse)
-        with host.watching(), checking(*checks, schedule=self.sampling, autotuning=autotuning):
+        with (
+            host.watching(),
+            checking(*checks, schedule=self.sampling, autotuning=self._autotuning),
+        ):
             yield
 
     @contextlib.contextmanager
@@ -139,7 +139,7 @@ class Session:
     def renew_budget(self) -> None:
         self.note_sampling()
         self.sampling.renew()
-        self._rehearsed.clear()
+        self._autotuning.renew()
         self._early.on_other_work()
 
     def note_sampling(self) -> None:
@@ -172,42 +172,19 @@ class Session:
             if self._lacks_a_barrier[lines]:
                 yield dataclasses.replace(store.finding, kind="missing barrier")
 
-    def _rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
-        """On a GPU the autotuner runs every config, so a fault in any of them does harm."""
-        if kernel in self._rehearsed or self.sampling.stopped_because or graphs.capture.get():
-            return
-        self._rehearsed.add(kernel)
-        for config in _other_tiles(configs):
-            rehearsal, checks = Rehearsal(), self._address_checks(Races())
-            every = [_AroundLaunches(lambda _: None), self._void_memory(rehearsal), *checks]
-            tracer = Tracer(every, rehearsal, Autotuning(), PointerTagger())
-            # The autotuner, too, passes over a config that does not compile.
-            with watcher.watched_by(tracer), noting_errors(), contextlib.suppress(Exception):
-                launch(config)
-            options = ", ".join(f"{name}={value}" for name, value in config.kwargs.items())
-            for finding in (each for check in checks for each in check.take_findings()):
-                self.observed.add(dataclasses.replace(finding, autotune_config=options))
-
-
-def _other_tiles(configs: Sequence[Any]) -> list[Any]:
-    """Those whose constants differ from the first one's: a few, from smallest to largest."""
-
-    def size(config: Any) -> int:
-        return math.prod(each for each in config.kwargs.values() if type(each) is int and each > 0)
-
-    distinct = {repr(config.kwargs): config for config in configs}
-    others = sorted(list(distinct.values())[1:], key=size)
-    places = np.linspace(0, len(others) - 1, min(len(others), _REHEARSED_CONFIGS))
-    return [others[round(place)] for place in places]
-
-
-class _Rehearsing(Autotuning):
-    def __init__(self, rehearse: Callable[..., None]) -> None:
-        super().__init__()
-        self._rehearse = rehearse
-
-    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
-        self._rehearse(kernel, configs, launch)
+    def _rehearse(self, launch: Callable[[], Any], config: str) -> float:
+        if self.sampling.stopped_because or graphs.capture.get():
+            return math.inf
+        rehearsal, checks = Rehearsal(), self._address_checks(Races())
+        every = [_AroundLaunches(lambda _: None), self._void_memory(rehearsal), *checks]
+        tracer = Tracer(every, rehearsal, Autotuning(), PointerTagger())
+        # The autotuner, too, passes over a config that does not compile.
+        with watcher.watched_by(tracer), noting_errors(), contextlib.suppress(Exception):
+            launch()
+        for check in checks:
+            for finding in check.take_findings():
+                self.observed.add(dataclasses.replace(finding, autotune_config=config))
+        return rehearsal.budget.spent
 
 
 class _AroundLaunches(Check):

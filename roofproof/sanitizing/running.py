@@ -17,6 +17,13 @@ from roofproof.spec.errors import BadInputError
 
 _USAGE_ERROR = 4  # pytest's exit status
 _SECONDS_TO_STOP = 10
+_FOR_SPEED = {
+    # The interpreter's arrays are too small for threads, which would only fight xdist's workers.
+    "OMP_NUM_THREADS": "1",
+    # glibc would give the memory of each large tile back to the system, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
 
 
 class Run(NamedTuple):
@@ -69,8 +76,7 @@ def _python_arguments(command: Sequence[str]) -> tuple[list[str], bool]:
 
 
 def _environment() -> dict[str, str]:
-    # The interpreter's arrays are too small for threads, which would only fight xdist's workers.
-    environment = {"OMP_NUM_THREADS": "1", **os.environ}
+    environment = _FOR_SPEED | dict(os.environ)
     home = Path(roofproof.__file__).parents[1]
     if home == Path.cwd():  # `python -m roofproof` in a checkout that is not installed
         paths = [os.environ.get("PYTHONPATH"), str(home)]

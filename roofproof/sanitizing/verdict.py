@@ -13,6 +13,7 @@ from roofproof.sanitizing.running import Run
 from roofproof.text import counted
 
 _NO_TESTS = 5  # pytest's exit status
+_SUPERSEDED_BY = {"equal stores": "race", "32-bit limit": "32-bit overflow"}  # on the same line
 
 
 @dataclasses.dataclass
@@ -50,7 +51,13 @@ class Verdict:
         reports = _reports(run.records, known, max_elements)
         self.faults = [each for each in reports if each.kind in FAULTS and not each.excuse]
         self.known = [each for each in reports if each.excuse]
-        self.notes = [each for each in reports if each.kind not in FAULTS]
+        found = {(each.first.file, each.first.line, each.kind) for each in reports}
+        self.notes = [
+            note
+            for note in reports
+            if note.kind not in FAULTS
+            and (note.first.file, note.first.line, _SUPERSEDED_BY.get(note.kind)) not in found
+        ]
         self.gaps = [
             test
             for test in self.with_status("not run")
@@ -100,8 +107,8 @@ class Verdict:
             is_used = any(entry.excuses(*each) for each in excused)
             if entry.kernel in self.launches and not is_used:
                 yield f"The known {entry.kind} in {entry.kernel} did not show. Is it fixed?"
-        entries = [*known.findings, *known.gaps]
-        if placeholders := sum(entry.reason.startswith("TODO") for entry in entries):
+        reasons = [each.reason for each in known.findings] + [each.reason for each in known.gaps]
+        if placeholders := sum(reason.startswith("TODO") for reason in reasons):
             yield f"{placeholders} of the known failures still have a placeholder for a reason."
 
 

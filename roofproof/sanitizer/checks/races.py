@@ -80,11 +80,16 @@ class _Event(NamedTuple):
     is_local: bool
     writes: bool
     argument: Argument
-    addresses: Addresses
+    first_address: int
+    offsets: Addresses  # from that one. Events share them, since most tiles are alike
     size: int
     stored: NDArray[Any] | None
     stores_void: bool
     at: SourceLine
+
+    @property
+    def addresses(self) -> Addresses:
+        return self.first_address + self.offsets
 
     @property
     def is_a_plain_store(self) -> bool:
@@ -110,6 +115,7 @@ class Races(Check):
         self._clocks = _VectorClocks()
         self._barriers = defaultdict[Program, list[int]](list)  # the accesses before each
         self._scalar_releases: dict[int, SourceLine] = {}  # by the number of the access
+        self._offsets: dict[tuple[SourceLine, int], Addresses] = {}  # the latest of each size
         self._log = defaultdict[int, list[_Event]](list)  # by where the allocation starts
 
     def take_findings(self) -> list[Finding]:
@@ -146,6 +152,7 @@ class Races(Check):
         stored = None
         if access.stored is not None:
             stored = np.broadcast_to(access.stored, traced.mask.shape)[traced.mask]
+        at = running_line()
         event = _Event(
             number=self._accesses,
             kernel=traced.launch.kernel,
@@ -155,13 +162,22 @@ class Races(Check):
             is_local=access.is_local,
             writes=access.writes,
             argument=traced.argument,
-            addresses=traced.addresses,
+            first_address=int(traced.addresses[0]),
+            offsets=self._shared_offsets(traced.addresses, at),
             size=access.size,
             stored=stored,
             stores_void=access.value_marks.is_void,
-            at=running_line(),
+            at=at,
         )
         self._log[traced.argument.allocation.start].append(event)
+
+    def _shared_offsets(self, addresses: Addresses, at: SourceLine) -> Addresses:
+        offsets: Addresses = addresses - addresses[0]
+        earlier = self._offsets.get((at, offsets.size))
+        if earlier is not None and (earlier == offsets).all():
+            return earlier
+        self._offsets[at, offsets.size] = offsets
+        return offsets
 
     def on_barrier(self, program: Program) -> None:
         self._barriers[program].append(self._accesses)
@@ -188,7 +204,7 @@ class Races(Check):
         """A release by `first`'s program orders the two."""
         number, launch = second.clock[first.program], running_launch.get()
         release = self._scalar_releases.get(number)
-        if not (launch and release and first.is_a_plain_store and first.addresses.size > 1):
+        if not (launch and release and first.is_a_plain_store and first.offsets.size > 1):
             return
         barriers = self._barriers[first.program]
         is_fenced = bisect.bisect_left(barriers, first.number) < bisect.bisect_left(
@@ -265,7 +281,7 @@ def _may_share_written_memory(events: list[_Event]) -> bool:
     owners = np.zeros(len(allocation) // size + 1, np.int32)  # only touched pages take memory
     for event in sorted(events, key=lambda event: not event.writes):
         number = numbers.setdefault(event.program, len(numbers) + 1)
-        cells = (event.addresses - allocation.start) >> (size.bit_length() - 1)
+        cells = (event.first_address - allocation.start + event.offsets) >> (size.bit_length() - 1)
         found = owners[cells]
         if ((found != 0) & (found != number)).any():
             return True

@@ -26,7 +26,7 @@ def written_in_python(function: Any) -> OpOverload | None:
 
 
 def _path_of(operator: OpOverload) -> str:
-    return operator.name().replace("::", "/")
+    return str(operator.name()).replace("::", "/")
 
 
 def call_for_the_gpu(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

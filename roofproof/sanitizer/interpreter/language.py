@@ -76,7 +76,7 @@ class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
         if is_a_loop and isinstance(call, ast.Call):
             assigned = sorted(_names_assigned_in(node.body) - _names_assigned_in([node.target]))
             call.func = _runtime(call, "loop").func
-            call.keywords.append(ast.keyword("assigned", ast.Constant(tuple(assigned))))
+            call.keywords.append(ast.keyword("assigned", ast.Constant(" ".join(assigned))))
             node.body[:0] = [_taking_its_value_after_a_skip(name, node) for name in assigned]
         return node
 

@@ -31,10 +31,13 @@ def loop(
     arg2: Any = None,
     step: Any = None,
     *_: Any,
-    assigned: Sequence[str] = (),
+    assigned: str = "",
     **_hints: Any,
 ) -> Iterator[Any]:
-    """A loop's variable is a tensor of its bounds' type, and so it can be cast and can overflow."""
+    """A loop's variable is a tensor of its bounds' type, and so it can be cast and can overflow.
+
+    `assigned` names the variables that its body assigns, with spaces between them.
+    """
     bounds = [*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step]
     dtype = functools.reduce(
         _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
@@ -46,7 +49,7 @@ def loop(
         skipped = values.index(value) - turn
         if skipped and len(early) == 2:
             now = sys._getframe(1).f_locals
-            for name in filter(now.__contains__, assigned):
+            for name in filter(now.__contains__, assigned.split()):
                 history = [early[0].get(name), early[1].get(name), now[name]]
                 after_a_skip[name] = _moved_on(history, turn, skipped)
         elif turn in (1, 2) and len(values) > turn + 2:

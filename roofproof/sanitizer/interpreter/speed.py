@@ -134,13 +134,37 @@ def gathered_loads() -> Iterator[Any]:
     yield mock.patch.object(interpreter._interpreter, "load", load)
 
 
+@patch("triton")
+def scattered_stores() -> Iterator[Any]:
+    """A store copies one element at a time too."""
+    usual = interpreter._interpreter.store
+
+    def store(pointers: Any, values: Any, mask: Any) -> Any:
+        is_alike = pointers.shape == mask.shape == values.shape and mask.dtype == bool
+        if pointers.size < _FEWEST_TO_GATHER or not is_alike:
+            return usual(pointers, values, mask)
+        addresses = pointers[mask].view(np.int64)
+        if not addresses.size or np.bitwise_or.reduce(addresses) % values.itemsize:
+            return usual(pointers, values, mask)
+        memory, indices = _as_indices(addresses, values.dtype)
+        memory[indices] = values[mask]
+        return None
+
+    yield mock.patch.object(interpreter._interpreter, "store", store)
+
+
 def _gather(addresses: Any, dtype: Any) -> Any:
+    memory, indices = _as_indices(addresses, dtype)
+    return memory.take(indices)
+
+
+def _as_indices(addresses: Any, dtype: Any) -> tuple[Any, Any]:
     """The addresses must be aligned, or numpy would copy their whole span, mapped or not."""
     lowest = int(addresses.min())
     indices = (addresses - lowest) >> (dtype.itemsize.bit_length() - 1)
     length = int(indices.max()) + 1
     memory: Any = _Memory.from_address(lowest)
-    return np.frombuffer(memory, dtype, length).take(indices)
+    return np.frombuffer(memory, dtype, length), indices
 
 
 ALL = (
@@ -149,4 +173,5 @@ ALL = (
     remembered_types,
     direct_reshapes,
     gathered_loads,
+    scattered_stores,
 )
