@@ -10,6 +10,7 @@ error is 0. The test is then reported as sampled, whatever its assertions say.
 """
 
 import contextlib
+import functools
 import linecache
 import re
 import sys
@@ -36,6 +37,7 @@ from roofproof.sanitizer.torch_memory import (
 )
 
 _aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Amounts of work, as `Budget` counts it.
 _NEVER_SKIPPED = 1e-3
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
@@ -76,6 +78,9 @@ class HostOperations(HostWatcher):
         with torch._C.DisableTorchFunction():
             tensors = _tensors_in([*args, *kwargs.values()])
             is_ours = getattr(op, "namespace", None) == "aten" and not types
+            if is_ours and _is_composite(op):  # which reaches a mode only in inference mode
+                with self:
+                    return op._op_dk(_COMPOSITE, *args, **kwargs)
             if is_ours and is_a_view(op):
                 self._sampling.works(costs.PER_TORCH_OPERATION)
                 return op(*args, **kwargs)
@@ -184,6 +189,13 @@ class HostOperations(HostWatcher):
     def _make_void(self, values: Sequence[Any]) -> None:
         tensors = filter(torch._C._has_storage, _tensors_in(values))
         self._void.update(each.untyped_storage() for each in tensors)
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    is_known = torch._C._dispatch_has_kernel(op.name())
+    return is_known and has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
 
 
 def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:

@@ -19,6 +19,8 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
     for each in (*noted, *_with_its_causes(error)):
         if each.__traceback__ and (limit := limit_behind(each)):
             return limit.message
+    if isinstance(error, NotImplementedError) and _is_raised_by_torch(error):
+        return f"torch cannot do this on a CPU: {described(error)}"
     if is_out_of_memory(error):
         return "it needs more memory than this machine has"
     if error and any(words in str(error) for words in _WITHOUT_CUDA):
@@ -48,6 +50,13 @@ def described(error: BaseException) -> str:
         if not str(frame.f_globals.get("__name__")).startswith(("roofproof.", "torch.", "triton."))
     ]
     return f"{places[-1]}: {text}".removesuffix(": ") if places else text
+
+
+def _is_raised_by_torch(error: BaseException) -> bool:
+    modules = [
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return bool(modules) and str(modules[-1]).startswith("torch.")
 
 
 def _with_its_causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -47,7 +47,9 @@ def _launch_alone(executor: Any, /, *arguments: Any, **options: Any) -> None:
 def _launch(executor: Any, /, *arguments: Any, **options: Any) -> None:
     parameters = inspect.signature(executor.fn).parameters  # the rest are for the compiler
     options = {name: value for name, value in options.items() if name in parameters}
-    on_the_host = executor._init_args_hst(arguments, options)
+    # Its copies are in a reference cycle, which would keep each tensor until a collection.
+    is_copied = any(getattr(each, "is_cuda", False) for each in (*arguments, *options.values()))
+    on_the_host = executor._init_args_hst(arguments, options) if is_copied else (arguments, options)
     try:
         given = inspect.getcallargs(executor.fn, *on_the_host[0], **on_the_host[1])
     except TypeError as error:  # raised afresh, so that the launch's own line is the one named
@@ -75,7 +77,7 @@ def _launch(executor: Any, /, *arguments: Any, **options: Any) -> None:
                     raise InterpreterError(repr(error)) from error
         finally:
             language.restore()
-    if any(getattr(each, "is_cuda", False) for each in (*arguments, *options.values())):
+    if is_copied:
         executor._restore_args_dev(arguments, on_the_host[0], options, on_the_host[1])
 
 

@@ -1,5 +1,6 @@
 """Makes Triton's interpreter round, add and compare as a GPU does."""
 
+import functools
 from collections.abc import Callable, Iterator
 from itertools import permutations
 from typing import Any
@@ -200,4 +201,75 @@ def _widened(handle: Any) -> Any:
     return interpreter._convert_float(handle.data, handle.dtype, tl.float32, None).view(np.float32)
 
 
-ALL = (float_conversion, bf16_arithmetic, narrow_reductions, maximum_drops_nan)
+def _compares_to_a_float() -> bool:
+    builder = interpreter.interpreter_builder
+    return bool(builder.create_fcmpOGT(builder.get_fp32(1), builder.get_fp32(0)).dtype != tl.int1)
+
+
+@patch("triton", probe=_compares_to_a_float)
+def boolean_comparisons() -> Iterator[Any]:
+    """A comparison's result claims its operands' type, so `mask & (scalar > 0.0)` crashes."""
+    usual = interpreter.InterpreterBuilder.binary_op
+
+    def binary_op(builder: Any, *operands: Any) -> Any:
+        result = usual(builder, *operands)
+        if result.data.dtype == bool:
+            result.dtype = tl.int1
+        return result
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op)
+
+
+@patch("triton")
+def bf16_atomic_sums() -> Iterator[Any]:
+    """The interpreter has no atomic add for bf16. Only one program runs at a time."""
+    usual = interpreter.InterpreterBuilder.create_atomic_rmw
+
+    @functools.wraps(usual)  # `access.py` finds the options by their names
+    def update(
+        builder: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **named: Any
+    ) -> Any:
+        if not (how.name == "FADD" and _is_bf16(value)):
+            return usual(builder, how, pointers, value, mask, *rest, **named)
+        old, pending = np.zeros(value.data.shape, np.uint16), mask.data.copy()
+        while pending.any():  # elements with the same address take turns
+            places = np.flatnonzero(pending)
+            _, first = np.unique(pointers.data.ravel()[places], return_index=True)
+            turn = np.zeros(pending.shape, bool)
+            turn.flat[places[first]] = True
+            old = interpreter._interpreter.load(pointers.data, turn, old, old.dtype)
+            total = _as_fp32(interpreter.TensorHandle(old, tl.bfloat16)).data + _as_fp32(value).data
+            rounded = _as_bf16(interpreter.TensorHandle(total, tl.float32))
+            interpreter._interpreter.store(pointers.data, rounded.data, turn)
+            pending &= ~turn
+        return interpreter.TensorHandle(old, tl.bfloat16)
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "create_atomic_rmw", update)
+
+
+def _miscounts() -> bool:
+    values = interpreter.TensorHandle(np.array([1] * 255 + [2], np.int8), tl.int8)
+    return bool(interpreter.interpreter_builder.create_histogram(values, 2, None).data[1] != 255)
+
+
+@patch("triton", probe=_miscounts)
+def exact_histograms() -> Iterator[Any]:
+    """The interpreter counts in the values' own type, and puts `num_bins` in the last bin."""
+
+    def histogram(_: Any, values: Any, bins: int, mask: Any) -> Any:
+        counted = (values.data >= 0) & (values.data < bins) & (True if mask is None else mask.data)
+        counts = np.bincount(values.data[counted].astype(np.int64), minlength=bins)
+        return interpreter.TensorHandle(counts.astype(np.int32), tl.int32)
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "create_histogram", histogram)
+
+
+ALL = (
+    float_conversion,
+    bf16_arithmetic,
+    narrow_reductions,
+    maximum_drops_nan,
+    boolean_comparisons,
+    bf16_atomic_sums,
+    exact_histograms,
+)
