@@ -104,7 +104,8 @@ def test_the_example_workflows_commands_are_accepted(tmp_path, monkeypatch):
 
 @each_page
 def test_every_link_leads_somewhere(page):
-    for file, anchor in re.findall(r"]\((?!https://)([^)#]*)#?([^)]*)\)", read(page)):
+    prose = re.sub(r"^```.*?^```", "", read(page), flags=re.DOTALL | re.MULTILINE)
+    for file, anchor in re.findall(r"]\((?!https://)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:

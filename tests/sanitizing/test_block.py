@@ -1,0 +1,115 @@
+"""`with sanitize():`."""
+
+import os
+import subprocess
+import sys
+import unittest
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from roofproof.sanitizer.limits import SimulationLimitError
+from roofproof.testing import SanitizerError, sanitize
+from tests.sanitizing.test_launches import doubled
+
+
+def test_it_raises_for_a_finding_even_if_the_block_failed_too():
+    def fail():
+        with sanitize():
+            doubled(torch.ones(20, device="cuda"), is_sound=False)
+            raise KeyError
+
+    with pytest.raises(SanitizerError, match=r"(?s)write in double.*element 20 of `out`") as raised:
+        fail()
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_a_blocks_own_failure_stands():
+    with pytest.raises(AssertionError, match="not close"), sanitize():
+        torch.testing.assert_close(doubled(torch.ones(4, device="cuda")), torch.ones(4).cuda())
+
+
+def test_a_limit_is_a_note_until_max_elements_passes_it():
+    with sanitize(max_elements=2**31) as result:
+        doubled(torch.ones(20, device="cuda"))
+    assert result.launches == {"double": 1}
+    assert "passes 2,147,483,648 elements" in result.notes[0]
+    with pytest.raises(SanitizerError, match="32-bit overflow"), sanitize(max_elements=2**31 + 1):
+        doubled(torch.ones(20, device="cuda"))
+
+
+def test_a_sampled_block_neither_passes_nor_fails():
+    def fail():
+        with sanitize(budget=0.01):
+            doubled(torch.ones(2**16, device="cuda"))
+            raise AssertionError
+
+    with pytest.raises(unittest.SkipTest, match="a launch of double was sampled"):
+        fail()
+
+
+@triton.jit
+def lane(out):
+    at = tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r", [], tl.int32, True, 1)
+    tl.store(out, at)
+
+
+def test_a_limit_that_the_block_catches_is_not_lost():
+    def fall_back():
+        with sanitize(), pytest.raises(Exception, match="laneid"):
+            lane[(1,)](torch.zeros(1, device="cuda"))
+
+    with pytest.raises(SimulationLimitError, match=r"cannot be run on a CPU.*test_block\.py"):
+        fall_back()
+
+
+def test_a_block_with_no_launch_warns():
+    with pytest.warns(UserWarning, match="no Triton launch"), sanitize():
+        torch.ones(1, device="cuda")
+
+
+def test_hypothesis_shrinks_to_the_smallest_size_that_fails():
+    @settings(deadline=None, derandomize=True, database=None)
+    @given(st.integers(16, 200))
+    def any_size(n):
+        with sanitize():
+            doubled(torch.ones(n, device="cuda"), is_sound=False)
+
+    with pytest.raises(SanitizerError, match=r"outside its shape \[17\]"):
+        any_size()
+
+
+WITHOUT_THE_INTERPRETER = """
+import os, sys
+sys.modules["transformers"] = sys.modules["peft"] = None
+import torch, triton, triton.language as tl
+from roofproof.testing import sanitize
+
+@triton.jit
+def halved(x):
+    return x / 2
+
+@triton.jit
+def kernel(x):
+    tl.store(x, halved(tl.load(x + tl.arange(0, 4)).sum()))
+
+def state():
+    return triton.JITFunction.run, tl.load, tl.tensor.sum, torch.cuda.is_available, {**os.environ}
+
+before = state()
+with sanitize():
+    x = torch.ones(4, device="cuda")
+    kernel[(1,)](x)
+assert x[0] == 2 and state() == before and type(kernel) is triton.JITFunction
+"""
+
+
+def test_it_needs_neither_the_interpreter_nor_transformers_and_leaves_no_trace(tmp_path):
+    (tmp_path / "script.py").write_text(WITHOUT_THE_INTERPRETER)
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    ended = subprocess.run([sys.executable, tmp_path / "script.py"], env=environment, check=False)
+    assert ended.returncode == 0

@@ -1,0 +1,149 @@
+"""`roofproof sanitize`, from end to end."""
+
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+KERNELS = """\
+import torch
+import triton
+import triton.language as tl
+
+assert torch.cuda.is_available()
+
+@triton.jit
+def fill(out, n):
+    at = tl.program_id(0) * 8 + tl.arange(0, 8)
+    tl.store(out + at, 1.0)
+
+def filled(n):
+    out = torch.empty(n, device="cuda")
+    fill[(triton.cdiv(n, 8),)](out, n)
+    return out
+"""
+SUITE = """\
+import os
+import pytest
+import torch
+from hypothesis import given, strategies as st
+from kernels import filled
+
+@pytest.mark.parametrize("n", [8, 9, 10])
+def test_small(n):
+    assert filled(n).tolist() == [1] * n
+
+def test_large():
+    assert filled(2**16).tolist() == [1] * 2**16
+
+def test_large_with_a_mistake():
+    filled(2**16).no_such_method()
+
+@given(st.integers(1, 9))
+def test_many_small_examples(n):
+    assert filled(8 * n).sum() == 8 * n
+
+def test_wrong():
+    assert filled(8).sum() == 0
+
+def test_needs_a_real_gpu():
+    torch.cuda._lazy_init()
+
+@pytest.mark.skip("not today")
+def test_skipped():
+    pass
+
+def test_crashes():
+    filled(11)
+    os._exit(3)
+"""
+
+
+def sanitize(folder, *arguments, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return subprocess.run(
+        [sys.executable, "-m", "roofproof", "sanitize", *arguments],
+        cwd=folder,
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "test_it.py").write_text(SUITE)
+    return tmp_path
+
+
+def test_a_suite_under_xdist(project):
+    options = ["--json", "--budget", "0.2", "--junit", "junit.xml", "--summary", "summary.md"]
+    ended = sanitize(project, *options, "pytest", "-n", "2", "--tb=line")
+    result = json.loads(ended.stdout)
+    assert (ended.returncode, result["verdict"]) == (1, "FAILED")
+    assert {test["name"].partition("::")[2]: test["status"] for test in result["tests"]} == {
+        "test_small[8]": "passed",
+        "test_small[9]": "passed",
+        "test_small[10]": "passed",
+        "test_large": "sampled",
+        "test_large_with_a_mistake": "failed",
+        "test_many_small_examples": "passed",
+        "test_wrong": "failed",
+        "test_needs_a_real_gpu": "not run",
+        "test_skipped": "skipped",
+        "test_crashes": "unfinished",
+    }
+    assert "1 sampled" in ended.stderr
+    (finding,) = result["findings"]
+    assert (finding["kind"], finding["line"], finding["tensor"]) == (
+        "out-of-bounds write",
+        10,
+        "out",
+    )
+    assert (finding["program"], finding["element"]) == ([1, 0, 0], 11)
+    assert [test.partition("::")[2] for test in finding["tests"]] == [
+        "test_crashes",
+        "test_small[10]",
+        "test_small[9]",
+    ]
+    assert [gap["name"] for gap in result["gaps"]] == ["test_it.py::test_needs_a_real_gpu"]
+    assert ElementTree.parse(project / "junit.xml").getroot()[0].get("failures") == "6"
+    assert (project / "summary.md").read_text().startswith("## roofproof sanitize: failed\n")
+
+
+def test_a_script_gets_its_arguments_and_its_finding_is_annotated(project):
+    (project / "run.py").write_text("import sys, kernels\nkernels.filled(int(sys.argv[2]))")
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.parent)}
+    ended = sanitize(project, "run.py", "--summary", "9", **github)
+    assert ended.returncode == 1
+    assert f"\n::error file={project.name}/kernels.py,line=10,title=" in ended.stdout
+    assert "kernels.py:10: tl.store(out + at, 1.0)" in ended.stdout
+    assert not (project / "9").exists()
+
+
+def test_a_sampled_script_does_not_fail(project):
+    (project / "run.py").write_text("import kernels\nassert min(kernels.filled(2**16).tolist())")
+    ended = sanitize(project, "--budget", "0.1", "run.py")
+    assert ended.returncode == 0, ended
+    assert "it ended early, at run.py:2: AssertionError" in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["make", "test"], "and not 'make'"),
+        (["absent.py"], "there is no script absent.py"),
+        (["--budget", "0", "pytest"], "more than 0"),
+        (["--gpu", "h2000", "pytest"], "h200"),
+        (["--summary", "kernels.py", "pytest"], "would overwrite"),
+        (["--known-failures", "absent.toml", "pytest"], "absent.toml"),
+    ],
+)
+def test_bad_input_gets_one_error(cli, project, monkeypatch, arguments, message):
+    monkeypatch.chdir(project)
+    cli("sanitize", *arguments).assert_refused(message)

@@ -1,0 +1,86 @@
+"""A small launch tells the size at which an offset wraps, and a large one bears it out."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from tests.sanitizing.conftest import faults
+
+
+@triton.jit
+def copy_rows(x, rows, columns, how: tl.constexpr):
+    program, column = tl.program_id(0), tl.arange(0, 64)
+    if how == "narrow":
+        start = program * columns
+    elif how == "widened too late":
+        start = (program * columns).to(tl.int64)
+    elif how == "wide":
+        start = program.to(tl.int64) * columns
+    elif how == "narrowed again":
+        start = (program.to(tl.int64) * columns).to(tl.int32)
+    elif how == "pairs":
+        start = (program * (columns // 2)).to(tl.int64) * 2
+    elif how == "loaded":
+        start = tl.load(rows + program) * columns
+    elif how == "column tiles":
+        start = program.to(tl.int64) * columns + tl.program_id(1) * 16
+        column = tl.where(column < 8, column, 0)
+    tl.load(x + start + column, mask=column < columns)
+
+
+def limits(observed):
+    return [each.wraps_past for each in observed.findings.values() if each.wraps_past]
+
+
+@pytest.mark.parametrize(
+    ("how", "limit"),
+    [
+        ("narrow", 2**31),
+        ("widened too late", 2**31),
+        ("narrowed again", 2**31),
+        ("loaded", 2**31),
+        ("pairs", 2**32),
+        ("wide", None),
+        ("column tiles", None),
+    ],
+)
+def test_the_limit_is_where_a_large_launch_starts_to_wrap(observe, how, limit):
+    def launch(rows, columns):
+        x = torch.empty(rows, columns, device="cuda", dtype=torch.int8)
+        copy_rows[(rows, 2)](x, torch.arange(rows, device="cuda").int(), columns, how)
+
+    assert limits(observe(launch, 6, 40)) == ([limit] if limit else [])
+    rows = (limit or 2**33) // 2**20
+    assert not faults(observe(lambda: launch(rows, 2**20), budget=0.01))
+    wraps = faults(observe(lambda: launch(rows + 1, 2**20), budget=0.01))
+    assert wraps == ({("wrapped offset", "x")} if limit else set())
+
+
+@triton.jit
+def copy_tiles(x, rows, columns, how: tl.constexpr):
+    row, column = tl.arange(0, 8)[:, None], tl.arange(0, 64)[None, :]
+    first = tl.program_id(0) * 8
+    mask = (first + row < rows) & (column < columns)
+    if how == "narrow":
+        tl.load(x + (first + row) * columns + column, mask=mask)
+    elif how == "wide start":
+        tl.load(x + first.to(tl.int64) * columns + row * columns + column, mask=mask)
+    else:
+        tl.load(x + (first + row).to(tl.int64) * columns + column, mask=mask)
+
+
+@pytest.mark.parametrize("rows", [6, 20])
+@pytest.mark.parametrize("how", ["narrow", "wide start", "wide"])
+def test_a_tile_of_rows_has_a_limit_only_if_its_place_is_narrow(observe, how, rows):
+    def launch():
+        copy_tiles[(triton.cdiv(rows, 8),)](torch.zeros(rows, 40, device="cuda"), rows, 40, how)
+
+    assert limits(observe(launch)) == ([2**31] if how == "narrow" else [])
+
+
+def test_a_single_row_shows_the_limit_too(observe):
+    def launch(how):
+        copy_rows[(1,)](torch.zeros(1, 40, device="cuda"), None, 40, how)
+
+    assert [limits(observe(launch, how)) for how in ("narrow", "wide")] == [[2**31], []]

@@ -1,0 +1,131 @@
+"""A sample finds a fault at an edge, and never makes one up."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from tests.sanitizing.conftest import faults
+
+SMALL = 0.02  # a budget
+each_twin = pytest.mark.parametrize("is_sound", [True, False], ids=["sound", "faulty"])
+
+
+@triton.jit
+def fill(out, rows, columns, masks_columns: tl.constexpr):
+    row = tl.program_id(0) * 4 + tl.arange(0, 4)[:, None]
+    column = tl.program_id(1) * 4 + tl.arange(0, 4)[None, :]
+    mask = (row < rows) & ((column < columns) | (not masks_columns))
+    tl.store(out + row * columns + column, 1.0 * row, mask=mask)
+
+
+@each_twin
+def test_the_edges_of_a_large_grid_are_checked(observe, is_sound):
+    def launch():
+        fill[(250, 250)](torch.empty(999, 999, device="cuda"), 999, 999, is_sound)
+
+    observed = observe(launch, budget=SMALL)
+    assert observed.sampled_launches == {"fill": 1}
+    assert observed.void_because == "a launch of fill was sampled"
+    assert (("wild write", "out") in faults(observed)) != is_sound
+    assert bool(faults(observed)) != is_sound
+
+
+@triton.jit
+def total(x, out, n, masked: tl.constexpr, how: tl.constexpr):
+    at = tl.arange(0, 8)
+    pointers, sums = x + at, tl.zeros([8], tl.float32)
+    block = tl.make_block_ptr(x, (n,), (1,), (0,), (8,), (0,))
+    for start in range(0, n, 8):
+        if how == "pointer":
+            sums += tl.load(pointers, mask=(start + at < n) | (not masked), other=0)
+            pointers += 8
+        elif masked:
+            sums += tl.load(block, boundary_check=(0,), padding_option="zero")
+        else:
+            sums += tl.load(block)
+        block = tl.advance(block, (8,))
+    tl.store(out, tl.sum(sums))
+
+
+@each_twin
+@pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
+@pytest.mark.parametrize("how", ["pointer", "block pointer"])
+def test_the_last_turn_of_a_long_loop_has_its_own_address(observe, how, is_sound):
+    def launch():
+        x, out = torch.ones(80_003, device="cuda"), torch.empty(1, device="cuda")
+        total[(1,)](x, out, 80_003, is_sound, how)
+
+    observed = observe(launch, budget=SMALL)
+    assert observed.sampled_launches == {"total": 1}
+    assert [each.element for each in observed.findings.values()] == ([] if is_sound else [80_003])
+
+
+@triton.jit
+def reverse(indices, n):
+    tl.store(indices + tl.program_id(0), n - tl.program_id(0))
+
+
+@triton.jit
+def scatter(indices, out, extra):
+    """Each index counts from 1, so one that was never computed is out of bounds."""
+    program = tl.program_id(0)
+    tl.store(out + tl.load(indices + program) - 1, program)
+    tl.load(indices + program + extra)
+
+
+@each_twin
+def test_a_void_index_is_not_judged_and_the_other_accesses_are(observe, is_sound):
+    def launch():
+        indices = torch.empty(5000, device="cuda", dtype=torch.int32)
+        reverse[(5000,)](indices, 5000)
+        scatter[(5000,)](indices.long(), torch.empty_like(indices), 0 if is_sound else 1)
+
+    found = faults(observe(launch, budget=SMALL))
+    assert found == (set() if is_sound else {("wild read", "indices")})
+
+
+def test_a_test_gets_past_its_comparisons_to_its_next_launch(observe):
+    def launch():
+        out = torch.empty(999, 999, device="cuda")
+        fill[(250, 250)](out, 999, 999, True)
+        expected = torch.arange(999.0, device="cuda")[:, None].expand(999, 999)
+        torch.testing.assert_close(out, expected)
+        assert torch.allclose(out, expected)
+        assert (out - expected).abs().max() < 1e-3
+        assert (out != expected).sum().item() == 0
+        assert not (out != expected).any()
+        reverse[(1,)](torch.empty(1, device="cuda"), 1)
+
+    assert observe(launch, budget=SMALL).launches == {"fill": 1, "reverse": 1}
+
+
+@pytest.mark.parametrize("read", [lambda x: x[99].item(), lambda x: x.tolist()[99]])
+def test_no_launch_runs_with_a_size_that_is_void(observe, read):
+    def launch():
+        sizes = torch.empty(5000, device="cuda", dtype=torch.int32)
+        reverse[(5000,)](sizes, 5000)
+        reverse[(1,)](torch.empty(read(sizes), device="cuda"), 1)
+
+    observed = observe(launch, budget=SMALL)
+    assert "reads an integer that sampling has made void" in observed.stopped_because
+    assert (observed.launches, faults(observed)) == ({"reverse": 1}, set())
+
+
+def test_tensors_of_a_gpus_size_take_no_time_or_memory(observe):
+    def multiply():
+        x = torch.randn(2**17, 2**17, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+        (x @ x).sum().backward()
+        assert x.grad.shape == x.shape
+
+    assert observe(multiply).void_because == "torch's randn was too large to run"
+
+
+def test_what_fits_the_budget_runs_in_full(observe):
+    def launch():
+        out = torch.empty(39, 39, device="cuda")
+        fill[(10, 10)](out, 39, 39, True)
+        assert out[:, 0].tolist() == list(range(39))
+
+    observed = observe(launch)
+    assert (observed.void_because, observed.sampled_launches) == (None, {})
