@@ -11,11 +11,11 @@ from roofproof.sanitizer.devices import interpreter_is_on
 def require_triton_to_fit() -> None:
     """On any version, since a fork or a nightly build may have a tested one's number."""
     if interpreter_is_on():
-        _try_the_patches()
+        try_the_patches()
 
 
 @functools.cache
-def _try_the_patches() -> None:
+def try_the_patches() -> None:
     if importlib.util.find_spec("triton") is None:
         return
     try:

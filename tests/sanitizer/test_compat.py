@@ -17,7 +17,7 @@ from roofproof import compat, sanitizer
 from roofproof.compat import fitting, torch_autocast, versions
 from roofproof.compat.patch import PATCHES, Patch, applied
 from roofproof.sanitizer.devices import interpreter_is_on
-from roofproof.sanitizer.fitting import require_triton_to_fit
+from roofproof.sanitizer.fitting import try_the_patches
 from roofproof.sanitizer.interpreter.access import watched_accesses
 from roofproof.sanitizer.watcher import Watcher, watched_by
 from tests.faults.trying import outcomes
@@ -116,10 +116,10 @@ def test_a_triton_that_no_longer_fits_gives_one_error_at_the_start(shell, tmp_pa
     ids=["an option is renamed", "a store is not seen"],
 )
 def test_the_trial_kernel_notices_a_change_to_triton(monkeypatch, method, changed):
-    require_triton_to_fit.__wrapped__()
+    try_the_patches.__wrapped__()
     monkeypatch.setattr(interpreter.InterpreterBuilder, method, changed)
     with pytest.raises(versions.MisfitError, match=r"do not fit this triton.*'triton>=3\.6,<"):
-        require_triton_to_fit.__wrapped__()
+        try_the_patches.__wrapped__()
 
 
 def pretend_installed(monkeypatch, library, version):

@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
-from roofproof.sanitizer.interpreter.speed import gathered_loads
+from roofproof.sanitizer.interpreter.speed import gathered_loads, scattered_stores
 from tests.faults import edited
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import ARRIVE, BARRIER, BOUNDS, COUNTER, OFFSETS, RACES, kernel
@@ -58,6 +58,8 @@ def test_16_bit_floats_are_numbers_and_not_bit_patterns(expression, want, dtype)
         ("tl.maximum(x, float('nan'))", RAMP.tolist()),
         ("tl.sum((tl.constexpr(2.0) * x)[:, None], 1)", [2, 4, 6, 8]),
         ("tl.sum((tl.constexpr(2.5) < x)[:, None], 1)", [0, 0, 1, 1]),
+        ("(x > 1) & (tl.max(x) > 0.5)", [0, 1, 1, 1]),
+        ("tl.histogram(x.to(tl.int32), 4)", [0, 1, 1, 1]),
         ("exp2(x)", [2, 4, 8, 16]),
         ("total(x)", [10] * 4),
         ("libdevice.tanh(x)", RAMP.tanh().tolist()),
@@ -98,6 +100,34 @@ def test_a_large_load_gives_the_bits_that_tritons_own_does(dtype, share_masked, 
     with gathered_loads.applied():
         got = interpreter._interpreter.load(*operands)
     assert (got.shape, got.dtype, got.tobytes()) == (want.shape, want.dtype, want.tobytes())
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_a_large_store_leaves_the_bits_that_tritons_own_does(dtype, misalignment):
+    random, shape, size = np.random.default_rng(0), (64, 32), np.dtype(dtype).itemsize
+    offsets = random.integers(500, size=shape, dtype=np.uint64) * size + misalignment
+    values, mask = random.integers(100, size=shape).astype(dtype), random.random(shape) > 0.5
+    want, got = np.zeros(4096, np.uint8), np.zeros(4096, np.uint8)
+    interpreter._interpreter.store(want.ctypes.data + offsets, values, mask)
+    with scattered_stores.applied():
+        interpreter._interpreter.store(got.ctypes.data + offsets, values, mask)
+    assert want.any()
+    assert got.tobytes() == want.tobytes()
+
+
+@triton.jit
+def add_atomically(sums, olds):
+    at = tl.arange(0, 8)
+    tl.store(olds + at, tl.atomic_add(sums + at % 2, at.to(tl.bfloat16), mask=at < 7))
+
+
+@pytest.mark.skipif(not interpreter_is_on(), reason="Triton compiles for a GPU here")
+def test_bf16_is_added_atomically():
+    sums, olds = torch.ones(2, dtype=torch.bfloat16), torch.zeros(8)
+    with faithful_to_a_gpu("cpu"):
+        add_atomically[(1,)](sums, olds)
+    assert (sums.tolist(), olds[:7].tolist()) == ([13, 10], [1, 1, 1, 2, 3, 5, 7])
 
 
 def judged(law, *edits):
