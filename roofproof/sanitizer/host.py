@@ -16,16 +16,17 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 
 from roofproof.sanitizer import budget as costs
-from roofproof.sanitizer.checks.void import VoidStorages
+from roofproof.sanitizer.checks.scratch import EmptyAllocations
+from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE, VoidStorages
 from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.gpu.narrow_floats import adds_narrow_floats, computed_in_fp32
-from roofproof.sanitizer.host_work import expected_work
+from roofproof.sanitizer.host_work import work_of
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.torch_memory import (
     HostWatcher,
@@ -40,20 +41,64 @@ _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Amounts of work, as `Budget` counts it.
 _NEVER_SKIPPED = 1e-3
+_LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
 _OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
-_USE_ONLY_SIZES = re.compile(r"new_\w+|\w+_like")
+_QUESTIONS = (
+    _aten.all.default,
+    _aten.any.default,
+    _aten.allclose.default,
+    _aten.equal.default,
+    _aten._local_scalar_dense.default,
+)
 _COMPARES = re.compile("assert|close|compare", re.IGNORECASE)  # in a function's name
 _NOT_THE_USERS = ("torch.", "roofproof.", "contextlib")
 
 
-class HostOperations(HostWatcher):
-    supports_higher_order_operators = True  # such as flex attention, which has no `_schema`
+class _Traits(NamedTuple):
+    """Of an operation. They are looked up once, since a test's reference may run a million."""
 
-    def __init__(self, sampling: Sampling, void: VoidStorages, on_work: Callable[[], None]) -> None:
+    is_composite: bool  # such an operation reaches a mode only in inference mode
+    is_a_view: bool
+    is_an_empty: bool
+    is_mutable: bool
+    overwrites: bool  # its first argument, without reading it
+    uses_only_sizes: bool
+    is_a_question: bool
+
+
+@functools.cache
+def _traits_of(op: Any) -> _Traits | None:
+    """None for an operation that is not torch's own."""
+    if getattr(op, "namespace", None) != "aten" or not torch._C._dispatch_has_kernel(op.name()):
+        return None
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    name = op.overloadpacket.__name__
+    return _Traits(
+        is_composite=has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU),
+        is_a_view=is_a_view(op),
+        is_an_empty=is_an_empty(op),
+        is_mutable=op._schema.is_mutable,
+        overwrites=op.overloadpacket in _OVERWRITES,
+        uses_only_sizes=name.startswith("new_") or name.endswith("_like"),
+        is_a_question=op in _QUESTIONS,
+    )
+
+
+class HostOperations(HostWatcher):
+    supports_higher_order_operators = True  # such as flex attention
+
+    def __init__(
+        self,
+        sampling: Sampling,
+        void: VoidStorages,
+        empties: EmptyAllocations,
+        on_work: Callable[[], None],
+    ) -> None:
         super().__init__()
         self._sampling = sampling
         self._void = void
+        self._empties = empties
         self._on_work = on_work
 
     @contextlib.contextmanager
@@ -75,45 +120,50 @@ class HostOperations(HostWatcher):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        traits = None if types else _traits_of(op)
         with torch._C.DisableTorchFunction():
-            tensors = _tensors_in([*args, *kwargs.values()])
-            is_ours = getattr(op, "namespace", None) == "aten" and not types
-            if is_ours and _is_composite(op):  # which reaches a mode only in inference mode
+            if traits and traits.is_composite:
                 with self:
                     return op._op_dk(_COMPOSITE, *args, **kwargs)
-            if is_ours and is_a_view(op):
+            if traits and traits.is_a_view:
                 self._sampling.works(costs.PER_TORCH_OPERATION)
                 return op(*args, **kwargs)
-            if not (is_ours and _are_plain(tensors, kwargs)):
+            tensors = _tensors_in([*args, *kwargs.values()])
+            if not (traits and _are_plain(tensors, kwargs)):
                 result = op(*args, **kwargs)
                 if any(map(self._is_void, tensors)):
                     self._make_void([result])
-                return result
-            if is_an_empty(op):
-                return self._zeroed(op, args, kwargs, tensors)
-            self._on_work()
-            return self._computed(op, args, kwargs, tensors)
+            elif traits.is_an_empty:
+                result = self._zeroed(op, args, kwargs, tensors)
+            else:
+                self._on_work()
+                result = self._computed(op, traits, args, kwargs, tensors)
+            if traits is None or traits.is_an_empty or traits.is_mutable:
+                self._empties.note(op, args, kwargs, result)
+            return result
 
     def _zeroed(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
         """Recycled memory would make a run depend on what ran before it."""
-        if expected_work(op, args, tensors) > _NEVER_SKIPPED and "out" not in kwargs:
+        if work_of(op)(args, tensors) > _LARGE_EMPTY and "out" not in kwargs:
             return unfilled_results(op, args, kwargs, zeros_like_meta)
         result = op(*args, **kwargs)
         result.untyped_storage().fill_(0)
         return result
 
-    def _computed(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
+    def _computed(
+        self, op: Any, traits: _Traits, args: Any, kwargs: Any, tensors: list[torch.Tensor]
+    ) -> Any:
         budget = self._sampling.budget
-        changed = written_by(op, args, kwargs) if op._schema.is_mutable else []
-        is_void = bool(self._void) and self._reads_void(op, tensors)
+        read = [] if traits.uses_only_sizes else tensors[traits.overwrites :]
+        is_void = bool(self._void) and any(map(self._is_void, read))
         if is_void:
-            budget.void("it uses a result of an earlier, sampled test")
-            if (answer := self._hoped_for(op, args, kwargs)) is not None:
+            budget.void(USES_AN_EARLIER_SAMPLE)
+            if traits.is_a_question and (answer := self._hoped_for(op, args[0])) is not None:
                 return answer
 
-        work = expected_work(op, args, tensors)
+        work = work_of(op)(args, tensors)
         result = None
-        if work > max(budget.left, _NEVER_SKIPPED):
+        if work > _NEVER_SKIPPED and work > budget.left:
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
         if result is not None:
             budget.void(f"torch's {op.overloadpacket.__name__} was too large to run")
@@ -122,11 +172,11 @@ class HostOperations(HostWatcher):
             result = computed_in_fp32(op, args, kwargs)
         else:
             result = op(*args, **kwargs)
-        self._sampling.works(work)
+        budget.spent += work
 
         if is_void:
-            self._make_void([result, changed])
-        elif op.overloadpacket in _OVERWRITES and _is_its_whole_storage(args[0]):
+            self._make_void([result, written_by(op, args, kwargs) if traits.is_mutable else []])
+        elif traits.overwrites and _is_its_whole_storage(args[0]):
             self._void.discard(args[0].untyped_storage())
         return result
 
@@ -147,28 +197,19 @@ class HostOperations(HostWatcher):
         has_floats = any(each.is_floating_point() for each in _tensors_in([inputs, result]))
         return result if has_floats or is_void or work > _MOST_FOR_INDICES else None
 
-    def _reads_void(self, op: Any, tensors: list[torch.Tensor]) -> bool:
-        if _USE_ONLY_SIZES.fullmatch(op.overloadpacket.__name__):
-            return False
-        return any(map(self._is_void, tensors[op.overloadpacket in _OVERWRITES :]))
-
-    def _hoped_for(self, op: Any, args: Any, kwargs: Any) -> Any:
-        """None if the operation is no question about void values."""
-        if op in (_aten.equal.default, _aten.allclose.default):
+    def _hoped_for(self, question: Any, tensor: torch.Tensor) -> Any:
+        """None if it must get the true answer."""
+        if question in (_aten.all.default, _aten.any.default):
+            return torch.tensor(question is _aten.all.default, device="cpu")
+        if question is not _aten._local_scalar_dense.default or tensor.dtype == torch.bool:
             return True
-        if op in (_aten.all.default, _aten.any.default):
-            return torch.tensor(op is _aten.all.default, device="cpu")
-        if op is not _aten._local_scalar_dense.default:
-            return None
-        if args[0].dtype == torch.bool:
-            return True
-        if args[0].is_floating_point():
+        if tensor.is_floating_point():
             return 0.0
-        return 0 if self._note_a_void_read(args[0]) else None
+        return 0 if self._note_a_void_read(tensor) else None
 
     def _note_a_void_read(self, tensor: torch.Tensor) -> bool:
         """Whether it is only compared. Otherwise an integer may become a size or an offset."""
-        self._sampling.budget.void("it uses a result of an earlier, sampled test")
+        self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
         if tensor.is_floating_point() or tensor.dtype == torch.bool:
             return True
         frames = _users_frames()
@@ -189,13 +230,6 @@ class HostOperations(HostWatcher):
     def _make_void(self, values: Sequence[Any]) -> None:
         tensors = filter(torch._C._has_storage, _tensors_in(values))
         self._void.update(each.untyped_storage() for each in tensors)
-
-
-@functools.cache
-def _is_composite(op: Any) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    is_known = torch._C._dispatch_has_kernel(op.name())
-    return is_known and has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
 
 
 def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:

@@ -113,11 +113,12 @@ class Session:
         ]
 
     def _void_memory(self, sampling: Sampling) -> VoidMemory:
-        return VoidMemory(self._void, sampling, self._unwritten.may_hold_unwritten_bytes)
+        return VoidMemory(self._void, sampling, self._unwritten.allocations)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        host = HostOperations(self.sampling, self._void, self._early.on_other_work)
+        empties = self._unwritten.allocations
+        host = HostOperations(self.sampling, self._void, empties, self._early.on_other_work)
         checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
         with (
             host.watching(),

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which `mmap` names only from Python 3.13
 _LARGE_BYTES = 2**24
+_MAPPED_BYTES = 2**20  # from here on, mapping zeros is quicker than writing them
 _MOST_INDEX_BYTES = 2**29
 _aten = torch.ops.aten
 _EMPTIES = {
@@ -112,7 +113,7 @@ def untouched(sizes: Sequence[int], dtype: torch.dtype, device: str = "cpu") -> 
 def zeros_like_meta(meta: torch.Tensor) -> torch.Tensor:
     """On the CPU. A large one is `untouched`."""
     elements = meta.untyped_storage().nbytes() // meta.element_size()
-    if meta.nbytes < _LARGE_BYTES:
+    if meta.nbytes < _MAPPED_BYTES:
         flat = torch.zeros(elements, dtype=meta.dtype, device="cpu")
     else:
         flat = untouched([elements], meta.dtype)
@@ -121,7 +122,7 @@ def zeros_like_meta(meta: torch.Tensor) -> torch.Tensor:
 
 def unset_flags(number: int) -> NDArray[np.bool_]:
     """Any number of them."""
-    if number < _LARGE_BYTES or sys.platform != "linux":
+    if number < _MAPPED_BYTES or sys.platform != "linux":
         return np.zeros(number, bool)
     return np.frombuffer(_unreserved(number), bool)
 

@@ -24,17 +24,14 @@ class UnwrittenReads(Check):
 
     def __init__(self) -> None:
         super().__init__()
-        self._allocations = _EmptyAllocations()
+        self.allocations = EmptyAllocations()
 
     def around_call(self) -> contextlib.AbstractContextManager[Any]:
-        return self._allocations
-
-    def may_hold_unwritten_bytes(self, storage: torch.UntypedStorage) -> bool:
-        return self._allocations.flags_of(storage) is not None
+        return self.allocations
 
     def on_access(self, traced: TracedAccess) -> None:
         argument, access = traced.argument, traced.access
-        if argument is None or (flags := self._allocations.flags_of(argument.storage)) is None:
+        if argument is None or (flags := self.allocations.flags_of(argument.storage)) is None:
             return
         # The flags of one element are read and set as one integer.
         whole = np.ndarray(
@@ -59,7 +56,10 @@ class UnwrittenReads(Check):
 
 class UsedUnwrittenReads(UnwrittenReads):
     """Reports such a read only if its value is stored, or decides an address, a mask or a branch.
-    It needs the patch `followed_marks`."""
+    It needs the patch `followed_marks`, and `allocations` must be told of torch's operations."""
+
+    def around_call(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
     def _on_unwritten(self, traced: TracedAccess, read: Finding, unwritten: Mask) -> None:
         if traced.access.writes:  # an atomic has used it already
@@ -90,10 +90,8 @@ class UsedUnwrittenReads(UnwrittenReads):
         self.report(dataclasses.replace(unwritten.read, message=message))
 
 
-class _EmptyAllocations(HostWatcher):
+class EmptyAllocations(HostWatcher):
     """Notes what `torch.empty` and its kin allocate, and what torch's operations write there."""
-
-    supports_higher_order_operators = True  # such as flex attention, which has no `_schema`
 
     def __init__(self) -> None:
         super().__init__()
@@ -105,15 +103,18 @@ class _EmptyAllocations(HostWatcher):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        result = op(*args, **kwargs)
         with torch._C.DisableTorchFunction():
-            result = op(*args, **kwargs)
-            if is_an_empty(op) and result.is_cpu and torch._C._has_storage(result):
-                storage = result.untyped_storage()
-                self._is_written[storage] = unset_flags(storage.nbytes())
-            elif self._is_written and _writes_values(op) and not _poisons(op, args):
-                for tensor in written_by(op, args, kwargs):
-                    self._mark_written(tensor)
+            self.note(op, args, kwargs, result)
         return result
+
+    def note(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        if is_an_empty(op) and result.is_cpu and torch._C._has_storage(result):
+            storage = result.untyped_storage()
+            self._is_written[storage] = unset_flags(storage.nbytes())
+        elif self._is_written and _writes_values(op) and not _poisons(op, args):
+            for tensor in written_by(op, args, kwargs):
+                self._mark_written(tensor)
 
     def _mark_written(self, tensor: torch.Tensor) -> None:
         """The whole view counts as written, even by an operation that wrote only some of it."""

@@ -6,15 +6,17 @@ the value is marked, and the tracer shows no other check an access that depends 
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 
+from roofproof.sanitizer.checks.scratch import EmptyAllocations
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
 
 VoidStorages = weakref.WeakSet[torch.UntypedStorage]
+USES_AN_EARLIER_SAMPLE = "it uses a result of an earlier, sampled test"
 
 
 class VoidMemory(Check):
@@ -24,12 +26,12 @@ class VoidMemory(Check):
         self,
         storages: VoidStorages,
         sampling: Sampling,
-        may_be_unwritten: Callable[[torch.UntypedStorage], bool],
+        empties: EmptyAllocations,
     ) -> None:
         super().__init__()
         self._storages = storages
         self._sampling = sampling
-        self._may_be_unwritten = may_be_unwritten
+        self._empties = empties
         # These are of the running launch, by where the allocation starts.
         self._arguments: list[Argument] = []
         self._accessed: set[int] = set()
@@ -37,7 +39,7 @@ class VoidMemory(Check):
 
     def holds_void(self, argument: Argument) -> bool:
         if argument.storage in self._storages:
-            self._sampling.budget.void("it uses a result of an earlier, sampled test")
+            self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
             return True
         return self._sampling.is_sampling and argument.allocation.start in self._written
 
@@ -69,4 +71,5 @@ class VoidMemory(Check):
         """One that the sample never met may be written by the programs that were left out."""
         if argument.allocation.start in self._accessed:
             return argument.allocation.start in self._written
-        return self._may_be_unwritten(argument.storage) or not argument.tensor.is_floating_point()
+        is_an_empty = self._empties.flags_of(argument.storage) is not None
+        return is_an_empty or not argument.tensor.is_floating_point()
