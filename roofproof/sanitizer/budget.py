@@ -11,6 +11,7 @@ PER_OPERATION = 13e-6  # of a kernel
 PER_ELEMENT = 0.6e-9  # that such an operation gives
 PER_ACCESS = 80e-6
 PER_ACCESSED_ELEMENT = 15e-9
+PER_CLOCK_ENTRY = 150e-9  # of the race check, which an atomic merges
 PER_TORCH_OPERATION = 30e-6
 PER_TORCH_ELEMENT = 1.5e-9
 PER_RANDOM_ELEMENT = 8e-9

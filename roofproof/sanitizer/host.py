@@ -22,8 +22,8 @@ from unittest import mock
 import torch
 
 from roofproof.sanitizer import budget as costs
-from roofproof.sanitizer.checks.scratch import EmptyAllocations
 from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE, VoidStorages
+from roofproof.sanitizer.empties import COPIES, EmptyAllocations
 from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.gpu.narrow_floats import adds_narrow_floats, computed_in_fp32
 from roofproof.sanitizer.host_work import work_of
@@ -32,6 +32,7 @@ from roofproof.sanitizer.torch_memory import (
     HostWatcher,
     is_a_view,
     is_an_empty,
+    is_its_whole_storage,
     unfilled_results,
     written_by,
     zeros_like_meta,
@@ -62,9 +63,11 @@ class _Traits(NamedTuple):
     is_a_view: bool
     is_an_empty: bool
     is_mutable: bool
+    copies: bool
     overwrites: bool  # its first argument, without reading it
     uses_only_sizes: bool
     is_a_question: bool
+    sizes_depend_on_values: bool
 
 
 @functools.cache
@@ -79,9 +82,11 @@ def _traits_of(op: Any) -> _Traits | None:
         is_a_view=is_a_view(op),
         is_an_empty=is_an_empty(op),
         is_mutable=op._schema.is_mutable,
+        copies=op in COPIES,
         overwrites=op.overloadpacket in _OVERWRITES,
         uses_only_sizes=name.startswith("new_") or name.endswith("_like"),
         is_a_question=op in _QUESTIONS,
+        sizes_depend_on_values=torch.Tag.dynamic_output_shape in op.tags,
     )
 
 
@@ -105,16 +110,20 @@ class HostOperations(HostWatcher):
     def watching(self) -> Iterator[None]:
         """`tolist` and `numpy` read a tensor without any operation that a mode would see."""
 
+        usual_tolist = torch.Tensor.tolist
+
         def noticed(read: Any) -> Callable[..., Any]:
             def method(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
                 with torch._C.DisableTorchFunction():
                     if self._is_void(tensor):
-                        self._note_a_void_read(tensor)
+                        self._note_a_void_read(is_an_integer=_holds_integers(tensor))
+                    if read is not usual_tolist:  # numpy may write it, unseen
+                        self._empties.forget(tensor)
                 return read(tensor, *arguments, **options)
 
             return method
 
-        tolist, numpy = noticed(torch.Tensor.tolist), noticed(torch.Tensor.numpy)
+        tolist, numpy = noticed(usual_tolist), noticed(torch.Tensor.numpy)
         with mock.patch.multiple(torch.Tensor, tolist=tolist, numpy=numpy), self:
             yield
 
@@ -138,7 +147,7 @@ class HostOperations(HostWatcher):
             else:
                 self._on_work()
                 result = self._computed(op, traits, args, kwargs, tensors)
-            if traits is None or traits.is_an_empty or traits.is_mutable:
+            if traits is None or traits.is_an_empty or traits.is_mutable or traits.copies:
                 self._empties.note(op, args, kwargs, result)
             return result
 
@@ -160,6 +169,8 @@ class HostOperations(HostWatcher):
             budget.void(USES_AN_EARLIER_SAMPLE)
             if traits.is_a_question and (answer := self._hoped_for(op, args[0])) is not None:
                 return answer
+            if traits.sizes_depend_on_values:
+                self._sampling.has_misled_the_host = True
 
         work = work_of(op)(args, tensors)
         result = None
@@ -168,17 +179,26 @@ class HostOperations(HostWatcher):
         if result is not None:
             budget.void(f"torch's {op.overloadpacket.__name__} was too large to run")
             is_void, work = True, 4 * costs.PER_TORCH_OPERATION
-        elif adds_narrow_floats(op, args):
-            result = computed_in_fp32(op, args, kwargs)
         else:
-            result = op(*args, **kwargs)
+            result = self._run(op, args, kwargs, is_void)
         budget.spent += work
 
         if is_void:
             self._make_void([result, written_by(op, args, kwargs) if traits.is_mutable else []])
-        elif traits.overwrites and _is_its_whole_storage(args[0]):
+        elif traits.overwrites and is_its_whole_storage(args[0]):
             self._void.discard(args[0].untyped_storage())
         return result
+
+    def _run(self, op: Any, args: Any, kwargs: Any, is_void: bool) -> Any:
+        try:
+            if adds_narrow_floats(op, args):
+                return computed_in_fp32(op, args, kwargs)
+            return op(*args, **kwargs)
+        except (RuntimeError, IndexError):
+            # If it would have run on the meta device, its arguments' values are the cause.
+            if is_void and _unfilled_or_none(op, args, kwargs) is not None:
+                self._sampling.has_misled_the_host = True
+            raise
 
     def _skipped(
         self,
@@ -190,39 +210,33 @@ class HostOperations(HostWatcher):
         is_void: bool,
     ) -> Any:
         """Its results, or None if it must run after all."""
-        try:
-            result = unfilled_results(op, args, kwargs, zeros_like_meta)
-        except RuntimeError:
-            return None
+        result = _unfilled_or_none(op, args, kwargs)
         has_floats = any(each.is_floating_point() for each in _tensors_in([inputs, result]))
         return result if has_floats or is_void or work > _MOST_FOR_INDICES else None
 
     def _hoped_for(self, question: Any, tensor: torch.Tensor) -> Any:
         """None if it must get the true answer."""
         if question in (_aten.all.default, _aten.any.default):
+            self._note_a_void_read(is_an_integer=False)
             return torch.tensor(question is _aten.all.default, device="cpu")
         if question is not _aten._local_scalar_dense.default or tensor.dtype == torch.bool:
+            self._note_a_void_read(is_an_integer=False)
             return True
-        if tensor.is_floating_point():
+        self._note_a_void_read(is_an_integer=_holds_integers(tensor))
+        if not _holds_integers(tensor):
             return 0.0
-        return 0 if self._note_a_void_read(tensor) else None
+        return None if self._sampling.stopped_because else 0
 
-    def _note_a_void_read(self, tensor: torch.Tensor) -> bool:
-        """Whether it is only compared. Otherwise an integer may become a size or an offset."""
+    def _note_a_void_read(self, *, is_an_integer: bool) -> None:
+        """Outside a comparison, it may change what the test does next."""
         self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
-        if tensor.is_floating_point() or tensor.dtype == torch.bool:
-            return True
         frames = _users_frames()
-        if not frames:
-            return True
-        at = SourceLine(frames[0].f_code.co_filename, frames[0].f_lineno)
-        if "assert" in linecache.getline(*at) or any(
-            _COMPARES.search(name) and not name.startswith("test")
-            for name in (frame.f_code.co_name for frame in frames[:2])
-        ):
-            return True
-        self._sampling.stop(f"{at} reads an integer that sampling has made void")
-        return False
+        if not frames or _is_in_a_comparison(frames):
+            return
+        self._sampling.has_misled_the_host = True
+        if is_an_integer:  # which may become a size or an offset
+            at = SourceLine(frames[0].f_code.co_filename, frames[0].f_lineno)
+            self._sampling.stop(f"{at} reads an integer that sampling has made void")
 
     def _is_void(self, tensor: torch.Tensor) -> bool:
         return torch._C._has_storage(tensor) and tensor.untyped_storage() in self._void
@@ -230,6 +244,13 @@ class HostOperations(HostWatcher):
     def _make_void(self, values: Sequence[Any]) -> None:
         tensors = filter(torch._C._has_storage, _tensors_in(values))
         self._void.update(each.untyped_storage() for each in tensors)
+
+
+def _unfilled_or_none(op: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return unfilled_results(op, args, kwargs, zeros_like_meta)
+    except (RuntimeError, IndexError, AssertionError, ValueError):  # as meta kernels refuse things
+        return None
 
 
 def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
@@ -249,8 +270,15 @@ def _are_plain(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
     return is_asked_for and all(each.is_cpu and each.layout == torch.strided for each in tensors)
 
 
-def _is_its_whole_storage(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
+def _holds_integers(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+
+
+def _is_in_a_comparison(frames: list[FrameType]) -> bool:
+    if "assert" in linecache.getline(frames[0].f_code.co_filename, frames[0].f_lineno):
+        return True
+    names = (frame.f_code.co_name for frame in frames[:2])
+    return any(_COMPARES.search(name) and not name.startswith("test") for name in names)
 
 
 def _users_frames() -> list[FrameType]:

@@ -1,8 +1,8 @@
 """Which configs of an autotuned kernel a session runs.
 
 On a GPU the autotuner runs every config, so a fault in any of them does harm. Here the one with the
-largest tile runs, since it is the quickest to interpret. Before a test's first launch of the
-kernel, the others are rehearsed: the edges of the grid run under the checks, and write nothing.
+largest tile runs, since it is the quickest to interpret. Before a launch at a new size, the
+others are rehearsed: the edges of the grid run under the checks, and write nothing.
 """
 
 import functools
@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from roofproof.sanitizer.schedules import Autotuning
+from roofproof.sanitizer.watcher import Call
 
 _FOR_REHEARSALS = 0.15  # of one kernel, as `Budget` counts work. The first always runs
+_MOST_SIZES = 4  # at which one test rehearses one kernel
 
 
 class Rehearsing(Autotuning):
@@ -20,7 +22,7 @@ class Rehearsing(Autotuning):
         """`rehearse_one` takes a launch and the name of its config, and gives the work it did."""
         super().__init__()
         self._rehearse_one = rehearse_one
-        self._rehearsed: set[object] = set()
+        self._rehearsed: dict[object, set[object]] = {}  # the sizes, by kernel
 
     def renew(self) -> None:
         self._rehearsed.clear()
@@ -28,10 +30,11 @@ class Rehearsing(Autotuning):
     def _in_order(self, configs: Sequence[Any]) -> Sequence[Any]:
         return sorted(configs, key=_tile_size, reverse=True)
 
-    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
-        if kernel in self._rehearsed:
+    def rehearse(self, call: Call, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        earlier = self._rehearsed.setdefault(call.kernel, set())
+        if call.sizes in earlier or len(earlier) >= _MOST_SIZES:
             return
-        self._rehearsed.add(kernel)
+        earlier.add(call.sizes)
         # Those that differ only in their warps and stages are the same to the interpreter.
         by_name = {_name(config): config for config in self._in_order(configs)}
         spent = 0.0

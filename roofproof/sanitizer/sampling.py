@@ -20,11 +20,13 @@ from roofproof.sanitizer.watcher import every_program, running_kernel
 
 _FIRST_TURNS, _LAST_TURNS = 3, 2
 _RANDOM_PROGRAMS = 16
+_MOST_LAST_TILES = 3
 _WIDE_SAMPLES = 3  # of one kernel in one test. After that, only its first and last programs run
 # These are amounts of work, as `Budget` counts it.
 _SMALL_LAUNCH = 0.05  # runs in full even when the budget is spent, so that indices stay real
 _SMALL_LOOP = 0.01
 _FOR_A_SAMPLE = 0.15  # after this much, only the edges still run
+_FOR_ALL_SAMPLES = 1.0  # of a test, over its budget
 _FOR_A_PROGRAM = 1.0  # of a sample. A `while` loop cannot be shortened, so its program is cut off
 # The first programs may be the slowest by far, so a launch that seems too large by less goes on.
 _DOUBT = 4
@@ -36,8 +38,11 @@ class Sampling(Schedule):
         self.is_sampling = False  # the running launch
         self.ran_a_program = False
         self.stopped_because: str | None = None
+        self.has_misled_the_host = False  # so a void value may be the cause of any later error
         self._samples = Counter[str]()  # by kernel
         self._limit = 0.0  # what `budget.spent` may reach in the running launch
+        self._grid: Program = ()
+        self._last_tiles: list[Program] = []  # the programs that get them, in a persistent kernel
         self._programs_left = 0
         self._program_started_at = 0.0
 
@@ -45,6 +50,7 @@ class Sampling(Schedule):
         self.budget.renew()
         self._samples.clear()
         self.stopped_because = None
+        self.has_misled_the_host = False
 
     def stop(self, reason: str) -> None:
         """No more of this test's launches run, since their sizes may be wrong."""
@@ -59,6 +65,7 @@ class Sampling(Schedule):
         if not self.ran_a_program:
             return
         self.works(costs.PER_LAUNCH)
+        self._grid, self._last_tiles = grid, []
         started_at, allowed = self.budget.spent, max(self.budget.left, _SMALL_LAUNCH)
         self._limit = started_at + allowed
         total = math.prod(grid)
@@ -80,6 +87,9 @@ class Sampling(Schedule):
         edges, others = _edges(grid), _neighbours_and_others(grid)
         if self._samples[running_kernel()] > _WIDE_SAMPLES:
             edges, others = edges[:1], []
+        elif self.budget.spent > self.budget.limit + _FOR_ALL_SAMPLES:
+            others = others[: len(grid)]
+        edges += self._last_tiles
         enough = self.budget.spent + _FOR_A_SAMPLE
         for program in dict.fromkeys([*edges, *others]):
             if program >= after and (program in edges or self.budget.spent < enough):
@@ -88,6 +98,11 @@ class Sampling(Schedule):
 
     def iterations(self, loop: range) -> Iterator[int]:
         started_at = self.budget.spent
+        if (
+            self._programs_left == math.prod(self._grid)
+            and len(self._last_tiles) < _MOST_LAST_TILES
+        ):
+            self._last_tiles += _owners_of_the_last_tile(loop, self._grid)
         for turn, value in enumerate(loop):
             if turn >= _FIRST_TURNS and len(loop) - turn > _LAST_TURNS:
                 rest = (self.budget.spent - started_at) / turn * (len(loop) - turn)
@@ -132,6 +147,13 @@ def _edges(grid: Program) -> list[Program]:
     """The last program, and the last on each axis alone."""
     last = tuple(size - 1 for size in grid)
     return [last, *(_moved((0, 0, 0), axis, last[axis]) for axis in range(len(grid)))]
+
+
+def _owners_of_the_last_tile(loop: range, grid: Program) -> Iterator[Program]:
+    """A persistent kernel steps through its tiles by the size of the grid, or a multiple of it."""
+    for axis, size in enumerate(grid):
+        if size > 1 and loop.step > 0 and loop.step % size == 0 and loop.stop > 0:
+            yield _moved((0, 0, 0), axis, (loop.stop - 1) // (loop.step // size) % size)
 
 
 def _neighbours_and_others(grid: Program) -> list[Program]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from roofproof.sanitizer.findings import Program
 from roofproof.sanitizer.torch_memory import UnfilledTensors
-from roofproof.sanitizer.watcher import every_program
+from roofproof.sanitizer.watcher import Call, every_program
 
 _SAMPLES_PER_AXIS = 12
 _SAMPLES_AT_THE_END = 4
@@ -115,7 +115,7 @@ class Autotuning:
             yield config
             self.chosen.remove(name)
 
-    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+    def rehearse(self, call: Call, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
         """A chance to try other configs first. `launch` runs the kernel with one."""
 
     def _in_order(self, configs: Sequence[Any]) -> Sequence[Any]:

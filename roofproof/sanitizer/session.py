@@ -60,6 +60,7 @@ class Observed:
     findings: dict[object, Finding] = dataclasses.field(default_factory=dict)
     void_because: str | None = None  # if this is set, the test's own assertions say nothing
     stopped_because: str | None = None  # if this is set, its later launches did not run
+    was_misled: bool = False  # void values reached its Python, and may have made it raise anything
 
     def add(self, finding: Finding) -> None:
         key = finding.kind, finding.kernel, finding.file, finding.line, finding.tensor
@@ -144,10 +145,11 @@ class Session:
         self._early.on_other_work()
 
     def note_sampling(self) -> None:
-        """Brings `void_because` and `stopped_because` up to date."""
+        """Brings what `observed` says of sampling up to date."""
         observed = self.observed
         observed.void_because = observed.void_because or self.sampling.budget.void_because
         observed.stopped_because = observed.stopped_because or self.sampling.stopped_because
+        observed.was_misled |= self.sampling.has_misled_the_host
 
     def _on_launch(self, kernel: str) -> None:
         findings = [finding for check in self._checks for finding in check.take_findings()]

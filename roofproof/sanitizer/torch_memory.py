@@ -50,6 +50,10 @@ def is_a_view(op: Any) -> bool:
     return bool(op.is_view or torch.Tag.inplace_view in op.tags or op is _aten._unsafe_view.default)
 
 
+def is_its_whole_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
 def meta_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Arguments with which an operation gives only the sizes of its results."""
     args, kwargs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), (args, kwargs))

@@ -24,7 +24,7 @@ from roofproof.sanitizer.limits import WaitingError
 from roofproof.sanitizer.marks import NO_MARKS, VOID, Marks
 from roofproof.sanitizer.schedules import Autotuning, Schedule
 from roofproof.sanitizer.tags import UNTAGGED, Argument, PointerTagger, tag_bits, tag_of
-from roofproof.sanitizer.watcher import VERBS, Access, Addresses, EndOfProgram, Mask, Watcher
+from roofproof.sanitizer.watcher import VERBS, Access, Addresses, Call, EndOfProgram, Mask, Watcher
 
 _MOST_POLLS = 2000  # of one address by one program, before it is taken to wait forever
 _NO_ADDRESSES: Addresses = np.empty(0, np.int64)
@@ -107,7 +107,7 @@ class Check:
     def on_argument(self, argument: Argument) -> None:
         pass
 
-    def holds_void(self, argument: Argument) -> bool:
+    def reads_void(self, argument: Argument, access: Access) -> bool:
         """Asked only of a check that sees void accesses."""
         return False
 
@@ -182,8 +182,8 @@ class Tracer(Watcher):
     def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:
         return self.autotuning.candidates(configs)
 
-    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
-        self.autotuning.rehearse(kernel, configs, launch)
+    def rehearse(self, call: Call, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+        self.autotuning.rehearse(call, configs, launch)
 
     def works(self, amount: float) -> None:
         self.schedule.works(amount)
@@ -202,6 +202,9 @@ class Tracer(Watcher):
                 check.on_branch(condition)
         if not self.schedule.allows_access():
             raise EndOfProgram
+
+    def is_void(self) -> bool:
+        return self._took_a_void_branch
 
     def barrier(self) -> None:
         for check in self.checks:
@@ -291,7 +294,7 @@ class Tracer(Watcher):
         )
         reads_void = is_void
         if access.reads and argument and not is_void:
-            reads_void = any(check.holds_void(argument) for check in self._void_checks)
+            reads_void = any(check.reads_void(argument, access) for check in self._void_checks)
         if reads_void:
             self._result_marks.append(VOID)
         traced = TracedAccess(

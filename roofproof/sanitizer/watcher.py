@@ -66,6 +66,13 @@ class LaunchRequest(NamedTuple):
     options: Mapping[str, Any]
 
 
+class Call(NamedTuple):
+    """What tells one launch of an autotuned kernel from another."""
+
+    kernel: Any
+    sizes: tuple[object, ...]  # of its tensors, and its integer arguments
+
+
 running_launch: ContextVar[LaunchRequest | None] = ContextVar("running_launch", default=None)
 
 
@@ -123,7 +130,11 @@ class Watcher:
     def branches_on(self, condition: Marks) -> None:
         """A value decides an `if` or a `while`, or bounds a loop."""
 
-    def rehearse(self, kernel: Any, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
+    def is_void(self) -> bool:
+        """Whether the running program's path has depended on work that was left out."""
+        return False
+
+    def rehearse(self, call: Call, configs: Sequence[Any], launch: Callable[[Any], Any]) -> None:
         """Called before an autotuned kernel runs. `launch` runs it with one of `configs`."""
 
     def autotune_configs(self, configs: Sequence[Any]) -> Iterable[Any]:

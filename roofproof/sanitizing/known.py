@@ -1,5 +1,6 @@
 """The known failures of `sanitize`: findings by kernel and kind, and tests that cannot be run."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,7 +104,8 @@ def write_known(
             else:
                 added += "".join(f"\n[[{name}]]\n{tomlkit.dumps(table)}" for table in tables)
         if added or source != file or tomlkit.dumps(document) != text:
-            write_file(file, f"{tomlkit.dumps(document).rstrip()}\n{added}".lstrip())
+            whole = f"{tomlkit.dumps(document).rstrip()}\n{added}".lstrip()
+            write_file(file, re.sub(r"\r?\n", "\r\n" if "\r\n" in text else "\n", whole))
 
 
 def _new_findings(known: Known, faults: Sequence[tuple[str, Finding]]) -> list[dict[str, Any]]:

@@ -4,6 +4,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pytest
+
 from roofproof.sanitizer.limits import limit_behind, unwrapped
 from roofproof.sanitizer.session import Observed
 from roofproof.sanitizer.torch_memory import is_out_of_memory
@@ -30,7 +32,7 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
 
 def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
     """None if the test's own outcome stands."""
-    if not observed.void_because or (error and isinstance(unwrapped(error)[-1], _MISTAKES)):
+    if not observed.void_because or (error and not _may_be_void(error, observed)):
         return None
     reasons = [observed.void_because]
     if observed.stopped_because:
@@ -38,6 +40,12 @@ def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
     if error:
         reasons.append(f"it ended early, at {described(error)}")
     return "; ".join(reasons)
+
+
+def _may_be_void(error: BaseException, observed: Observed) -> bool:
+    if isinstance(error, AssertionError | pytest.fail.Exception):
+        return True
+    return observed.was_misled and not isinstance(unwrapped(error)[-1], _MISTAKES)
 
 
 def described(error: BaseException) -> str:

@@ -109,7 +109,7 @@ class Verdict:
                 yield f"The known {entry.kind} in {entry.kernel} did not show. Is it fixed?"
         reasons = [each.reason for each in known.findings] + [each.reason for each in known.gaps]
         if placeholders := sum(reason.startswith("TODO") for reason in reasons):
-            yield f"{placeholders} of the known failures still have a placeholder for a reason."
+            yield f"The reason is still a TODO in {counted(placeholders, 'known failure')}."
 
 
 def _reports(records: list[Record], known: Known, max_elements: int | None) -> list[Report]:

@@ -29,6 +29,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from roofproof.sanitizer import budget, watcher
 from roofproof.sanitizer.devices import sums_in_any_order
 from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_line
 from roofproof.sanitizer.tags import Argument
@@ -239,17 +240,25 @@ class _VectorClocks:
         nothing: Clock = {}
         found = [self._released_at.get(address, nothing) for address in addresses]
         distinct = {id(clock): clock for clock in found}
+        entries = len(self.of(program)) + sum(map(len, distinct.values()))
+        watcher.current.get().works(entries * budget.PER_CLOCK_ENTRY)
         if atomic.acquires:
             self._of_program[program] = _merged(self.of(program), *distinct.values())
         if atomic.releases:
             own = self.of(program) | {program: number}
-            released = {key: _merged(own, clock) for key, clock in distinct.items()}
+            released = {
+                key: own if atomic.acquires else _merged(own, clock)
+                for key, clock in distinct.items()
+            }
             for address, clock in zip(addresses, found, strict=True):
                 self._released_at[address] = released[id(clock)]
 
 
-def _merged(first: Clock, *others: Clock) -> Clock:
-    merged = dict(first)
+def _merged(*clocks: Clock) -> Clock:
+    largest, *others = sorted(clocks, key=len, reverse=True)
+    if not any(others):
+        return largest
+    merged = dict(largest)
     for clock in others:
         for program, number in clock.items():
             if number > merged.get(program, -1):

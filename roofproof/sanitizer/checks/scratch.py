@@ -2,17 +2,13 @@
 
 import contextlib
 import dataclasses
-import inspect
-import math
-import weakref
 from typing import Any
 
 import numpy as np
-import torch
 
+from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.findings import Finding, running_line
 from roofproof.sanitizer.marks import Marks, Unwritten
-from roofproof.sanitizer.torch_memory import HostWatcher, is_an_empty, unset_flags, written_by
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Mask
 
@@ -20,7 +16,7 @@ _ALL_WRITTEN = {size: int.from_bytes(b"\1" * size) for size in (1, 2, 4, 8)}
 
 
 class UnwrittenReads(Check):
-    """Keeps a flag for each byte of such memory. A kernel's store sets it, and so does torch's."""
+    """A kernel's store writes such memory, and so does one of torch's operations."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -88,57 +84,3 @@ class UsedUnwrittenReads(UnwrittenReads):
     def _report_use(self, unwritten: Unwritten, use: str) -> None:
         message = f"{unwritten.read.message}, and a value from it {use} at {running_line()}"
         self.report(dataclasses.replace(unwritten.read, message=message))
-
-
-class EmptyAllocations(HostWatcher):
-    """Notes what `torch.empty` and its kin allocate, and what torch's operations write there."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._is_written = weakref.WeakKeyDictionary[torch.UntypedStorage, Mask]()
-
-    def flags_of(self, storage: torch.UntypedStorage) -> Mask | None:
-        flags = self._is_written.get(storage)
-        return flags if flags is not None and flags.size == storage.nbytes() else None
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = op(*args, **kwargs)
-        with torch._C.DisableTorchFunction():
-            self.note(op, args, kwargs, result)
-        return result
-
-    def note(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        if is_an_empty(op) and result.is_cpu and torch._C._has_storage(result):
-            storage = result.untyped_storage()
-            self._is_written[storage] = unset_flags(storage.nbytes())
-        elif self._is_written and _writes_values(op) and not _poisons(op, args):
-            for tensor in written_by(op, args, kwargs):
-                self._mark_written(tensor)
-
-    def _mark_written(self, tensor: torch.Tensor) -> None:
-        """The whole view counts as written, even by an operation that wrote only some of it."""
-        if not (tensor.numel() and torch._C._has_storage(tensor)):
-            return
-        storage = tensor.untyped_storage()
-        if (is_written := self.flags_of(storage)) is None:
-            return
-        if tensor.is_contiguous() and tensor.nbytes == storage.nbytes():
-            del self._is_written[storage]
-            return
-        size = tensor.element_size()
-        shape = (*tensor.shape, size)
-        strides = (*(stride * size for stride in tensor.stride()), 1)
-        offset = int(tensor.storage_offset()) * size
-        np.ndarray(shape, bool, is_written, offset, strides)[...] = True
-
-
-def _writes_values(op: Any) -> bool:
-    is_mutable = hasattr(op, "_schema") and op._schema.is_mutable
-    return bool(is_mutable and torch.Tag.inplace_view not in op.tags)
-
-
-def _poisons(op: Any, args: Any) -> bool:
-    """Some suites replace `torch.empty` with a function that fills its result with NaN."""
-    is_a_fill = op is torch.ops.aten.fill_.Scalar and isinstance(args[1], float)
-    return is_a_fill and math.isnan(args[1]) and not inspect.isbuiltin(torch.empty)

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 import torch
 
-from roofproof.sanitizer.checks.scratch import EmptyAllocations
+from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
+from roofproof.sanitizer.watcher import Access
 
 VoidStorages = weakref.WeakSet[torch.UntypedStorage]
 USES_AN_EARLIER_SAMPLE = "it uses a result of an earlier, sampled test"
@@ -37,7 +38,9 @@ class VoidMemory(Check):
         self._accessed: set[int] = set()
         self._written: set[int] = set()
 
-    def holds_void(self, argument: Argument) -> bool:
+    def reads_void(self, argument: Argument, access: Access) -> bool:
+        if access.writes and not self._sampling.makes_writes:  # an atomic that is not made
+            return True
         if argument.storage in self._storages:
             self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
             return True
@@ -47,10 +50,10 @@ class VoidMemory(Check):
         self._arguments.append(argument)
 
     def on_access(self, traced: TracedAccess) -> None:
-        if traced.argument is None or not (traced.addresses.size or traced.is_void):
+        if traced.argument is None:
             return
         self._accessed.add(traced.argument.allocation.start)
-        if traced.access.writes:
+        if traced.access.writes:  # even if it is all masked, since it may not be in other programs
             self._written.add(traced.argument.allocation.start)
             is_void = traced.is_void or traced.access.value_marks.is_void
             if is_void and self._sampling.makes_writes:

@@ -214,13 +214,7 @@ def _compiling_nothing() -> Iterator[None]:
     """`torch.compile` would generate code for a GPU that is not there, so its functions run
     eagerly. Setting the stance imports the compiler, so that is done only if it is in use."""
 
-    def uncompiled(model: Any = None, *, backend: Any = None, **_: Any) -> Any:
-        if callable(backend) and not is_asked_by_torch(1):
-            why = "torch.compile runs eagerly, so its back end is never given a graph"
-            try:
-                raise SimulationLimitError("a back end of torch.compile", why)
-            except SimulationLimitError as limit:  # raised, so that it has a line
-                noted(limit)
+    def uncompiled(model: Any = None, **_: Any) -> Any:
         return uncompiled if model is None else model
 
     with contextlib.ExitStack() as undo:

@@ -16,7 +16,7 @@ from triton.runtime import interpreter
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import budget, watcher
 from roofproof.sanitizer.interpreter import offsets
-from roofproof.sanitizer.marks import INDEX, NO_MARKS, Marks, Unwritten, mark, marks_of
+from roofproof.sanitizer.marks import INDEX, NO_MARKS, VOID, Marks, Unwritten, mark, marks_of
 from roofproof.sanitizer.watcher import Mask
 
 _Builder, _Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
@@ -49,7 +49,12 @@ def _followed(name: str, operation: Any) -> Callable[..., Any]:
     is_a_product = name.startswith("create_dot")
 
     def followed(builder: Any, *arguments: Any, **named: Any) -> Any:
-        result = operation(builder, *arguments, **named)
+        try:
+            result = operation(builder, *arguments, **named)
+        except (AssertionError, IndexError):
+            if any(marks_of(each).is_void for each in _handles_in(arguments)):
+                watcher.current.get().branches_on(VOID)
+            raise
         work = budget.PER_OPERATION
         if type(result) is _Handle:
             work += result.data.size * budget.PER_ELEMENT

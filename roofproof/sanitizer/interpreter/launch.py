@@ -25,6 +25,7 @@ from roofproof.sanitizer.limits import unwrapped
 _SCALAR_TYPES = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "fp32", "fp64")
 # Only its globals are looked at: they name the modules that are to be patched.
 _WHOLE_LANGUAGE = SimpleNamespace(__globals__={"tl": tl, "core": core})
+_SIZED = (torch.Tensor, int)
 _INTERPRETER = threading.RLock()  # it keeps the running program in a global
 
 
@@ -74,11 +75,18 @@ def _launch(executor: Any, /, *arguments: Any, **options: Any) -> None:
                 except watcher.EndOfProgram:
                     continue
                 except Exception as error:
-                    raise InterpreterError(repr(error)) from error
+                    if not (watching.is_void() and _may_come_from_values(error)):
+                        raise InterpreterError(repr(error)) from error
         finally:
             language.restore()
     if is_copied:
         executor._restore_args_dev(arguments, on_the_host[0], options, on_the_host[1])
+
+
+def _may_come_from_values(error: Exception) -> bool:
+    """As a `tl.device_assert` that fails does, or a `tl.gather` out of range."""
+    is_such = isinstance(unwrapped(error)[-1], AssertionError | IndexError)
+    return is_such and not _is_a_static_assertion(error)
 
 
 def _argument(name: str, value: Any, annotation: str | None = None) -> Any:
@@ -112,7 +120,9 @@ def untimed_autotuning() -> Iterator[Any]:
             with mock.patch.object(tuner, "configs", [config]):
                 return run(tuner, *arguments, **options)
 
-        watching.rehearse(tuner.base_fn, configs, launch)
+        given = (*arguments, *options.values())
+        sizes = [getattr(each, "shape", each) for each in given if isinstance(each, _SIZED)]
+        watching.rehearse(watcher.Call(tuner.base_fn, tuple(sizes)), configs, launch)
         for config in watching.autotune_configs(configs):
             try:
                 return launch(config)
