@@ -43,7 +43,7 @@ def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
 
 
 def _may_be_void(error: BaseException, observed: Observed) -> bool:
-    if isinstance(error, AssertionError | pytest.fail.Exception):
+    if isinstance(error, AssertionError | ArithmeticError | pytest.fail.Exception):
         return True
     return observed.was_misled and not isinstance(unwrapped(error)[-1], _MISTAKES)
 

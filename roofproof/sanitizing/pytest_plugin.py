@@ -93,6 +93,7 @@ class _Sanitizing:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        self._session.note_sampling()  # first, since the report may print void tensors
         report = yield
         if report.passed and report.when != "call":
             return report
@@ -103,7 +104,6 @@ class _Sanitizing:
             status, reason = "xfailed", report.wasxfail
         elif isinstance(report.longrepr, tuple):
             error, reason = None, report.longrepr[2].removeprefix("Skipped: ")
-            self._session.note_sampling()
             if self._recorder.observed.void_because:
                 status = "passed"  # whatever made it skip, some of it was sampled
         status = self._recorder.judge(status, error, reason)

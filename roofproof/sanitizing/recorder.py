@@ -50,8 +50,10 @@ class Recorder:
             self._write()
 
     def judge(self, status: Status, error: BaseException | None, reason: str = "") -> Status:
-        """Takes how the test, or a phase of it, ended. Gives what that comes to on a CPU."""
-        self._session.note_sampling()
+        """Takes how the test, or a phase of it, ended. Gives what that comes to on a CPU.
+
+        The session's `note_sampling` must have been called when it ended.
+        """
         if gap := why_not_run(error, self._noted):
             status, reason = "not run", gap
         elif status != "skipped" and (sampled := why_sampled(self.observed, error)):

@@ -48,9 +48,11 @@ def report(verdict: Verdict, *, verbose: bool) -> Document:
         sections.append(_tests("Skipped by the suite", verdict.with_status("skipped"), most))
     elif kernels:
         sections.append(Lines([f"Kernels watched: {listed(sorted(verdict.launches), _FEW)}", ""]))
+    # Those with more to say, such as where they ended early, come first.
+    sampled = sorted(verdict.with_status("sampled"), key=lambda test: ";" not in test.reason)
     accepted = [test for test in verdict.with_status("not run") if test not in verdict.gaps]
     sections += [
-        _tests("Sampled, so their own assertions are void", verdict.with_status("sampled"), most),
+        _tests("Sampled, so their own assertions are void", sampled, most),
         _listing("Notes", [_in_one_line(each) for each in verdict.notes], most),
         _listing("Known failures", [_known(each) for each in verdict.known], most),
         _tests("Accepted gaps", accepted, most),

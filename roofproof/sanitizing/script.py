@@ -25,6 +25,7 @@ def main() -> int:
         recorder.on_launch = _showing_progress(recorder.observed)
         with recorder.recording():
             error = _error_of(script)
+            session.note_sampling()
             status = recorder.judge("failed" if error else "passed", error)
     if status != "failed":
         return 0

@@ -40,7 +40,12 @@ def test_large():
     assert filled(2**16).tolist() == [1] * 2**16
 
 def test_large_with_a_mistake():
-    filled(2**16).no_such_method()
+    out = filled(2**16)
+    assert out.sum() == 2**16
+    total_of(out)
+
+def total_of(tensor):
+    return tensor @ tensor[1:]
 
 @given(st.integers(1, 9))
 def test_many_small_examples(n):

@@ -145,6 +145,26 @@ def test_an_unwritten_value_is_a_fault_only_if_it_is_used(observe, how, is_used)
     assert faults(observe(launch)) == ({("unwritten read", "scratch")} if is_used else set())
 
 
+@pytest.mark.parametrize(
+    ("prepared", "is_written"),
+    [
+        (lambda x: x.index_fill_(0, torch.arange(15), 1), False),
+        (lambda x: x.index_fill_(0, torch.arange(16), 1), True),
+        (lambda x: x.index_put_((torch.arange(16) > 0,), torch.ones(())), False),
+        (lambda x: x.scatter_(0, torch.arange(16), torch.ones(16)), True),
+        (lambda x: x.masked_fill_(torch.arange(16) > 0, 1), False),
+        (lambda x: x.mul_(0), False),
+        (lambda x: x.half(), False),
+        (lambda x: x.normal_().half(), True),
+        (lambda x: torch.add(torch.ones(16), 1, out=x), True),
+        (lambda x: x.numpy().fill(1) or x, True),
+    ],
+)
+def test_torch_writes_only_what_it_gives_a_new_value(observe, prepared, is_written):
+    observed = observe(lambda: doubled(prepared(torch.empty(16)).cuda()))
+    assert faults(observed) == (set() if is_written else {("unwritten read", "x")})
+
+
 @pytest.mark.parametrize("is_a_poison", [True, False])
 def test_nan_is_a_value_unless_a_suite_poisons_torch_empty(observe, monkeypatch, is_a_poison):
     empty = torch.empty
@@ -193,6 +213,20 @@ def test_every_autotune_config_is_checked_and_only_one_writes(observe, unmasked_
 
     found = observe(launch).findings.values()
     assert [each.autotune_config for each in found if each.kind == "wild write"] == configs
+
+
+@triton.autotune([triton.Config({"block": each}) for each in (8, 16)], key=[])
+@triton.jit
+def take_slots(next_slot, out, block: tl.constexpr):
+    tl.store(out + tl.atomic_add(next_slot, 1), block)
+
+
+def test_a_rehearsal_does_not_judge_what_an_atomic_would_have_given(observe):
+    def launch():
+        next_slot = torch.full([1], 7, device="cuda", dtype=torch.int32)
+        take_slots[(1,)](next_slot, torch.zeros(8, device="cuda"))
+
+    assert not faults(observe(launch))
 
 
 def test_a_launch_keeps_no_tensor_alive(observe):

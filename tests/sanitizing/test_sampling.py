@@ -62,6 +62,24 @@ def test_the_last_turn_of_a_long_loop_has_its_own_address(observe, how, is_sound
 
 
 @triton.jit
+def persistent(x, n, masked: tl.constexpr):
+    for tile in range(tl.program_id(0), tl.cdiv(n, 8), tl.num_programs(0)):
+        at = tile * 8 + tl.arange(0, 8)
+        tl.load(x + at, mask=(at < n) | (not masked))
+
+
+@each_twin
+def test_the_program_that_gets_the_last_tile_is_in_the_sample(observe, is_sound):
+    n = 8 * (132 * 500 + 77) + 3
+
+    def launch():
+        persistent[(132,)](torch.ones(n, device="cuda"), n, is_sound)
+
+    found = observe(launch, budget=SMALL).findings.values()
+    assert [each.program for each in found if each.element] == ([] if is_sound else [(77, 0, 0)])
+
+
+@triton.jit
 def reverse(indices, n):
     tl.store(indices + tl.program_id(0), n - tl.program_id(0))
 
