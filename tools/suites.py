@@ -1,6 +1,6 @@
 """Measures `roofproof sanitize` on other projects' tests, beside ttsem, for the manual.
 
-It takes folders that you have checked out, and fetches nothing. docs/sanitized-suites.md says which.
+It fetches nothing: docs/sanitized-suites.md says what to check out.
 """
 
 import json

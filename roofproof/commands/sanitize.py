@@ -77,10 +77,12 @@ def command(
         write_file(junit, junit_xml(verdict))
     if summary:
         write_file(summary, as_markdown(report(verdict, verbose=True)))
+    for annotation in github_annotations(verdict):
+        click.echo(annotation, err=as_json)
     if as_json:
         print_json(verdict_as_json(verdict))
     else:
-        print_lines(["", *github_annotations(verdict)])
+        print_lines([""])
         print_document(report(verdict, verbose=verbose))
     if run.interruption:
         raise run.interruption

@@ -39,6 +39,9 @@ class Budget:
     def void(self, reason: str) -> None:
         self.void_because = self.void_because or reason
 
+    def allows(self, work: float, overdraft: float) -> bool:
+        return not self.void_because and self.spent + work <= self.limit + overdraft
+
     @property
     def left(self) -> float:
         """Once the values are void, nothing is gained by doing a large piece of work in full."""

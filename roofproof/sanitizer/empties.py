@@ -58,7 +58,7 @@ class EmptyAllocations(HostWatcher):
         """Takes in an operation that has run."""
         if is_an_empty(op):
             self._start_to_follow(result)
-        elif not self._is_written or not hasattr(op, "_schema"):
+        elif not self._is_written:
             return
         elif op in COPIES:
             self._note_a_copy(args[0], result)

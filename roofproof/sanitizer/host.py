@@ -42,6 +42,7 @@ _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Amounts of work, as `Budget` counts it.
 _NEVER_SKIPPED = 1e-3
+_OVERDRAFT = 1.0  # so that a test that has run in full can still compare its results
 _LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
 _OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
@@ -109,7 +110,6 @@ class HostOperations(HostWatcher):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """`tolist` and `numpy` read a tensor without any operation that a mode would see."""
-
         usual_tolist = torch.Tensor.tolist
 
         def noticed(read: Any) -> Callable[..., Any]:
@@ -129,7 +129,9 @@ class HostOperations(HostWatcher):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        traits = None if types else _traits_of(op)
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+            return NotImplemented  # the subclass runs it, through operations that come back here
+        traits = _traits_of(op)
         with torch._C.DisableTorchFunction():
             if traits and traits.is_composite:
                 with self:
@@ -147,7 +149,10 @@ class HostOperations(HostWatcher):
             else:
                 self._on_work()
                 result = self._computed(op, traits, args, kwargs, tensors)
-            if traits is None or traits.is_an_empty or traits.is_mutable or traits.copies:
+            if traits is None:  # a collective, for one, does not declare what it writes
+                for tensor in tensors:
+                    self._empties.forget(tensor)
+            elif traits.is_an_empty or traits.is_mutable or traits.copies:
                 self._empties.note(op, args, kwargs, result)
             return result
 
@@ -174,7 +179,7 @@ class HostOperations(HostWatcher):
 
         work = work_of(op)(args, tensors)
         result = None
-        if work > _NEVER_SKIPPED and work > budget.left:
+        if work > _NEVER_SKIPPED and not budget.allows(work, overdraft=_OVERDRAFT):
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
         if result is not None:
             budget.void(f"torch's {op.overloadpacket.__name__} was too large to run")

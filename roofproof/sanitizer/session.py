@@ -1,9 +1,7 @@
 """Every check on every launch, for as long as any code runs on the simulated GPU.
 
-observed = Observed()
-with running_session(gpu) as session, session.observing(observed):
-    run_a_test()
-print(observed.findings)
+`running_session` switches it all on. Within that, `session.observing(observed)` marks out one test:
+it gets a budget of its own, and `observed` gathers what its launches show.
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 """`with sanitize():`, for one test."""
 
 import contextlib
+import time
 import unittest
 import warnings
 from collections.abc import Iterator
@@ -52,15 +53,15 @@ def sanitize(
     The keywords are the options of `roofproof sanitize`, whose own GPU and budget hold if it is
     running this test.
     """
-    # These import Triton, which the rest of `roofproof.testing` leaves alone.
-    from roofproof.sanitizer.session import Observed, current_session, running_session
-    from roofproof.sanitizing.outcomes import why_not_run, why_sampled
+    with _outside_any_deadline():  # these import Triton, which `roofproof.testing` leaves alone
+        from roofproof.sanitizer.session import Observed, current_session, running_session
+        from roofproof.sanitizing.outcomes import why_not_run, why_sampled
 
     __tracebackhide__ = True
     known = read_known([str(known_failures)] if known_failures else [])
     result, observed = Sanitized(), Observed()
     error = None
-    with contextlib.ExitStack() as stack:
+    with _outside_any_deadline(), contextlib.ExitStack() as stack:
         session = current_session.get() or stack.enter_context(
             running_session(find_gpu(gpu), checked_budget(budget))
         )
@@ -89,6 +90,19 @@ def sanitize(
         raise error
     if not observed.launches:
         warnings.warn("sanitize() watched no Triton launch", stacklevel=3)
+
+
+@contextlib.contextmanager
+def _outside_any_deadline() -> Iterator[None]:
+    """The interpreter is far slower than a GPU. Hypothesis leaves the time of a state machine's
+    rules out of an example's, and has no public way to leave out any other."""
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        if hypothesis.currently_in_test_context():
+            data = hypothesis.control.current_build_context().data
+            data._stateful_run_times["execute:sanitize"] += time.perf_counter() - started
 
 
 def _in_words(report: Report) -> str:

@@ -95,6 +95,8 @@ class _Sanitizing:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         self._session.note_sampling()  # first, since the report may print void tensors
         report = yield
+        if report.when == "setup":
+            self._recorder.start_again()
         if report.passed and report.when != "call":
             return report
         error = call.excinfo.value if call.excinfo else None

@@ -49,6 +49,10 @@ class Recorder:
             self._noted.clear()
             self._write()
 
+    def start_again(self) -> None:
+        """A plug-in may rerun a test that has failed."""
+        self._status = "unfinished"
+
     def judge(self, status: Status, error: BaseException | None, reason: str = "") -> Status:
         """Takes how the test, or a phase of it, ended. Gives what that comes to on a CPU.
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import unittest
 
 import pytest
@@ -81,6 +82,15 @@ def test_hypothesis_shrinks_to_the_smallest_size_that_fails():
 
     with pytest.raises(SanitizerError, match=r"outside its shape \[17\]"):
         any_size()
+
+
+@settings(deadline=1000, database=None)
+@given(st.just(20))
+def test_a_slow_block_does_not_miss_a_deadline(n):
+    with sanitize() as result:
+        doubled(torch.ones(n, device="cuda"))
+        time.sleep(1.1)
+    assert result.launches == {"double": 1}
 
 
 WITHOUT_THE_INTERPRETER = """
