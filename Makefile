@@ -24,7 +24,7 @@ NEWEST_TRITON := .roofproof/newest-triton
 OLDEST := 'torch==2.11.*' 'triton==3.6.*' 'transformers==5.17.*'
 LIVE_LAWS := weights_match_vllm startup_cache_matches_vllm splits_match_vllm
 
-.PHONY: check search test test-nightly lint cost docs engines accuracy speed strength history tracking gpu
+.PHONY: check search test test-nightly lint cost sanitize docs engines accuracy speed strength history tracking gpu
 .PHONY: vllm-env vllm vllm-search newest-triton newest oldest
 
 check: $(INSTALLED)  ## Verify the built-in calculators and kernel
@@ -47,6 +47,9 @@ lint: $(INSTALLED)  ## Style, types and import direction
 
 cost: $(INSTALLED)  ## The built-in kernel's counts, against the committed ones
 	$(BIN)/roofproof cost --compare gpu_tests/baselines/cost.json
+
+sanitize: $(INSTALLED)  ## A few calls of Liger-Kernel, as it is and with a mask taken out
+	$(BIN)/python -m tools.planted_mask
 
 docs: $(INSTALLED)  ## Rewrite the generated parts of the manual
 	$(BIN)/python -m tools.pages

@@ -16,6 +16,7 @@ import re
 import runpy
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -25,7 +26,7 @@ import torch
 import triton
 import triton.language as tl
 
-from roofproof.sanitizer.devices import interpreter_is_on
+from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
 from roofproof.sanitizer.gpu.simulation import simulated_gpu
 
@@ -222,7 +223,9 @@ def _run_with_the_engines_stubbed(script: Path) -> None:
         if is_lmdeploy:  # the interpreter replaces `tl.exp2`, but not an alias of it
             kernels = kernel_file("lmdeploy", "pagedattention")
             kernels.tl_exp2, kernels.tl_log2 = lambda x: tl.exp2(x), lambda x: tl.log2(x)
-        runpy.run_path(str(script))
+        # fla casts a loop's variable, which is a plain int without our patches.
+        with faithful_to_a_gpu("cpu") if script.name.startswith("fla_") else nullcontext():
+            runpy.run_path(str(script))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/roofproof.yml in your repository. Then set ROOFPROOF, put in your
-# own file names, and delete the job that you do not need. docs/gate.md explains the steps.
+# own file names, and delete the jobs that you do not need. docs/gate.md explains the steps.
 name: roofproof
 
 on:
@@ -26,7 +26,7 @@ jobs:
       # Expected values come from transformers, so pin it.
       - name: Install roofproof
         run: pip install "$ROOFPROOF" torch==2.13.0 transformers==5.27.1
-      # Both jobs take their other options from [tool.roofproof] in pyproject.toml.
+      # `check` takes its other options from [tool.roofproof] in pyproject.toml.
       - name: Check the calculator
         run: roofproof check --calculator mycalc.py --strict --summary "$GITHUB_STEP_SUMMARY"
       - name: Keep the failing examples
@@ -64,3 +64,17 @@ jobs:
           name: kernel-failures
           path: .roofproof/failures
           include-hidden-files: true
+
+  sanitize:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install roofproof and your project
+        run: pip install "$ROOFPROOF" pytest-xdist .
+      # Your tests as they are, written for a GPU. docs/sanitize.md explains the report.
+      - name: Check every Triton launch
+        run: roofproof sanitize --summary "$GITHUB_STEP_SUMMARY" pytest tests -n auto

@@ -7,9 +7,16 @@ from pathlib import Path
 
 import click
 
-from tools.releases import FLAGGEMS, LMDEPLOY, ROOT, SGLANG, VLLM, environment
+from tools.releases import CONCH, FLA, FLAGGEMS, LMDEPLOY, ROOT, SGLANG, VLLM, environment
 
-RELEASES = {"vllm": VLLM, "sglang": SGLANG, "lmdeploy": LMDEPLOY, "flaggems": FLAGGEMS}
+RELEASES = {
+    "vllm": VLLM,
+    "sglang": SGLANG,
+    "lmdeploy": LMDEPLOY,
+    "flaggems": FLAGGEMS,
+    "fla": FLA,
+    "conch": CONCH,
+}
 KERNELS = {  # each one's release, and its file in examples/known
     "vllm_attention.py:unified": (VLLM, "vllm_unified"),
     "vllm_attention.py:unified_fp8_queries": (VLLM, "vllm_unified"),

@@ -96,7 +96,7 @@ def test_the_example_workflows_commands_are_accepted(tmp_path, monkeypatch):
     jobs = yaml.safe_load(read("examples/github-workflow.yml"))["jobs"]
     scripts = [step.get("run", "") for job in jobs.values() for step in job["steps"]]
     commands = [shlex.split(each)[1:] for each in scripts if each.startswith("roofproof ")]
-    assert [name for name, *_ in commands] == ["check", "check", "cost"]
+    assert [name for name, *_ in commands] == ["check", "check", "cost", "sanitize"]
     for name, *arguments in commands:
         command = importlib.import_module(f"roofproof.commands.{name}").command
         assert command.make_context(name, arguments).params["summary"] == "$GITHUB_STEP_SUMMARY"
