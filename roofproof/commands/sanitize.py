@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from roofproof.commands.options import file_option, json_option, number
-from roofproof.commands.output import print_document, print_json, print_lines
+from roofproof.commands.output import print_document, print_json
 from roofproof.document import as_markdown
 from roofproof.sanitizer.budget import DEFAULT_BUDGET, checked_budget
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
@@ -77,12 +77,12 @@ def command(
         write_file(junit, junit_xml(verdict))
     if summary:
         write_file(summary, as_markdown(report(verdict, verbose=True)))
+    click.echo(err=as_json)  # the command's own last line may not have ended
     for annotation in github_annotations(verdict):
         click.echo(annotation, err=as_json)
     if as_json:
         print_json(verdict_as_json(verdict))
     else:
-        print_lines([""])
         print_document(report(verdict, verbose=verbose))
     if run.interruption:
         raise run.interruption

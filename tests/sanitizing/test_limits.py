@@ -79,8 +79,13 @@ def test_a_tile_of_rows_has_a_limit_only_if_its_place_is_narrow(observe, how, ro
     assert limits(observe(launch)) == ([2**31] if how == "narrow" else [])
 
 
-def test_a_single_row_shows_the_limit_too(observe):
-    def launch(how):
-        copy_rows[(1,)](torch.zeros(1, 40, device="cuda"), None, 40, how)
+@triton.jit
+def copy_a_matrix(x):
+    row = tl.program_id(1) * 8 + tl.arange(0, 8)[:, None]
+    tl.load(x + tl.program_id(0).to(tl.int64) * 64 + row * 8 + tl.arange(0, 8)[None, :])
 
-    assert [limits(observe(launch, how)) for how in ("narrow", "wide")] == [[2**31], []]
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_offset_within_one_matrix_of_a_batch_has_no_limit(observe, batch):
+    observed = observe(lambda: copy_a_matrix[(batch, 1)](torch.zeros(batch, 8, 8, device="cuda")))
+    assert (observed.launches.total(), limits(observed)) == (1, [])

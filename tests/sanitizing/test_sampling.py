@@ -5,6 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
+from roofproof.compat.versions import installed
 from tests.sanitizing.conftest import faults
 
 SMALL = 0.02  # a budget
@@ -35,16 +36,15 @@ def test_the_edges_of_a_large_grid_are_checked(observe, is_sound):
 def total(x, out, n, masked: tl.constexpr, how: tl.constexpr):
     at = tl.arange(0, 8)
     pointers, sums = x + at, tl.zeros([8], tl.float32)
-    block = tl.make_block_ptr(x, (n,), (1,), (0,), (8,), (0,))
+    if how == "block pointer":
+        block = tl.make_block_ptr(x, (1, n), (n, 1), (0, 0), (1, 8), (1, 0))
     for start in range(0, n, 8):
         if how == "pointer":
             sums += tl.load(pointers, mask=(start + at < n) | (not masked), other=0)
             pointers += 8
-        elif masked:
-            sums += tl.load(block, boundary_check=(0,), padding_option="zero")
         else:
-            sums += tl.load(block)
-        block = tl.advance(block, (8,))
+            sums += tl.sum(tl.load(block, boundary_check=(1,) if masked else ()), 0)
+            block = tl.advance(block, (0, 8))
     tl.store(out, tl.sum(sums))
 
 
@@ -52,6 +52,9 @@ def total(x, out, n, masked: tl.constexpr, how: tl.constexpr):
 @pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 @pytest.mark.parametrize("how", ["pointer", "block pointer"])
 def test_the_last_turn_of_a_long_loop_has_its_own_address(observe, how, is_sound):
+    if how == "block pointer" and installed("triton") >= (3, 9):
+        pytest.skip("Triton 3.9 has no block pointers")
+
     def launch():
         x, out = torch.ones(80_003, device="cuda"), torch.empty(1, device="cuda")
         total[(1,)](x, out, 80_003, is_sound, how)

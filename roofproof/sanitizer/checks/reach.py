@@ -46,18 +46,14 @@ def _grows(term: Term, traced: TracedAccess, tensor: torch.Tensor) -> bool:
     if not long_axes:
         return False
     stride, length = long_axes[0]
-    # In a single row or matrix, the axis that would grow is an outer one, whose length is 1.
-    is_one_of_many = len(long_axes) <= 2 and len(long_axes) < tensor.dim() and tensor.shape[0] == 1
-    row_bytes = stride * tensor.element_size()
-    pointer_step = traced.access.pointer_marks.step
-    if term.step and is_one_of_many:
-        # Unless the term itself is what steps from one to the next.
-        return term.step * term.scale == row_bytes * length
-    if term.step:
-        needed = row_bytes
-    elif is_one_of_many or len(long_axes) == 1 or pointer_step >= row_bytes:
+    # In a single row or matrix, the axis that would grow is an outer one, and nothing shows it.
+    if len(long_axes) <= 2 and len(long_axes) < tensor.dim() and tensor.shape[0] == 1:
         return False
-    else:
+    needed = row_bytes = stride * tensor.element_size()
+    if not term.step:
+        # It is the same in every program, so it grows only if no other term walks that axis.
+        if len(long_axes) == 1 or traced.access.pointer_marks.step >= row_bytes:
+            return False
         needed = row_bytes * (length - 1)
     if int(term.values.max()) * term.scale < needed:
         return False

@@ -60,47 +60,51 @@ def loop(
         yield variable
 
 
-def _moved_on(history: Sequence[Any], turns: int, skipped: int) -> Any:
+def _moved_on(history: Sequence[Any], turns: int, skipped: int, *, is_a_part: bool = False) -> Any:
     """`history` holds a value after one turn, after two, and now, after `turns`."""
     now = history[-1]
     if now is None or isinstance(now, tl.constexpr | int | float | str | tl.dtype):
         return now
-    if all(type(each) is tl.tensor for each in history):
-        handle = _moved_handle([each.handle for each in history], turns, skipped)
+    if any(type(each) is not type(now) for each in history):
+        if type(now) is tl.tensor:  # it was first assigned on a later turn
+            return _moved_on([now] * len(history), turns, skipped)
+        watcher.current.get().branches_on(VOID)
+        return now
+    if type(now) is tl.tensor:
+        handle = _moved_handle([each.handle for each in history], turns, skipped, is_a_part)
         return tl.tensor(handle, now.type)
-    if isinstance(now, tuple | list) and all(len(each or ()) == len(now) for each in history):
-        moved = [_moved_on(each, turns, skipped) for each in zip(*history, strict=True)]
-        return type(now)(*moved) if hasattr(now, "_fields") else type(now)(moved)
-    if hasattr(now, "__dict__") and all(type(each) is type(now) for each in history):
-        if all(each is now for each in history):
-            return now
-        aggregate = copy.copy(now)  # such as a block pointer, from Triton 3.8 on
-        for name, part in vars(now).items():
-            parts = [vars(each).get(name) for each in history]
-            if any(each is not part for each in parts):
-                vars(aggregate)[name] = _moved_on(parts, turns, skipped)
-        return aggregate
-    watcher.current.get().branches_on(VOID)
-    return now
+
+    def part(versions: Sequence[Any]) -> Any:
+        return _moved_on(versions, turns, skipped, is_a_part=True)
+
+    if isinstance(now, tuple | list):
+        parts = [part(each) for each in zip(*history, strict=True)]
+        return type(now)(*parts) if hasattr(now, "_fields") else type(now)(parts)
+    if all(each is now for each in history) or not hasattr(now, "__dict__"):
+        return now
+    aggregate = object.__new__(type(now))  # such as a block pointer, in Triton 3.8
+    for name in vars(now):
+        vars(aggregate)[name] = part([vars(each).get(name) for each in history])
+    return aggregate
 
 
-def _moved_handle(history: Sequence[Any], turns: int, skipped: int) -> Any:
+def _moved_handle(history: Sequence[Any], turns: int, skipped: int, is_a_part: bool) -> Any:
     now = history[-1]
     moved = copy.copy(now)
     moved.attr = dict(getattr(now, "attr", {}))
-    is_known = False
     if isinstance(now, _Handle):
         data = _extrapolated([each.data for each in history], turns, skipped)
-        if is_known := data is not None and not np.array_equal(data, now.data):
+        # A variable that has not changed yet may do so on a later turn, under an `if`.
+        if data is not None and (is_a_part or not np.array_equal(data, now.data)):
             moved.data = data
+            return moved
     elif hasattr(now, "offsets") and np.array_equal(history[0].base.data, now.base.data):
         arrays = [np.concatenate([each.data for each in block.offsets]) for block in history]
         data = _extrapolated(arrays, turns, skipped)
         if data is not None:
-            is_known = True
             moved.offsets = [_Handle(each, now.offsets[0].dtype) for each in data[:, None]]
-    if not is_known:
-        mark(moved, marks_of(now)._replace(is_void=True))
+            return moved
+    mark(moved, marks_of(now)._replace(is_void=True))
     return moved
 
 
