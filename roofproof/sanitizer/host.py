@@ -182,7 +182,7 @@ class HostOperations(HostWatcher):
         if work > _NEVER_SKIPPED and not budget.allows(work, overdraft=_OVERDRAFT):
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
         if result is not None:
-            budget.void(f"torch's {op.overloadpacket.__name__} was too large to run")
+            budget.void(f"torch's {op.overloadpacket.__name__} did not fit the budget")
             is_void, work = True, 4 * costs.PER_TORCH_OPERATION
         else:
             result = self._run(op, args, kwargs, is_void)

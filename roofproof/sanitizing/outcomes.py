@@ -12,7 +12,12 @@ from roofproof.sanitizer.torch_memory import is_out_of_memory
 
 # No value in a tensor causes these, so sampling does not excuse them.
 _MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
-_WITHOUT_CUDA = ("Torch not compiled with CUDA", "Found no NVIDIA driver", "0 active drivers")
+_WITHOUT_CUDA = (
+    "Torch not compiled with CUDA",
+    "Found no NVIDIA driver",
+    "0 active drivers",
+    "compiled without support for the specified device",
+)
 _LONGEST_MESSAGE = 160
 
 

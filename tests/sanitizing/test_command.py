@@ -55,7 +55,7 @@ def test_wrong():
     assert filled(8).sum() == 0
 
 def test_needs_a_real_gpu():
-    torch.cuda._lazy_init()
+    torch.cuda.default_generators[0]
 
 @pytest.mark.skip("not today")
 def test_skipped():

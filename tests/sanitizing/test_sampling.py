@@ -139,7 +139,7 @@ def test_tensors_of_a_gpus_size_take_no_time_or_memory(observe):
         (x @ x).sum().backward()
         assert x.grad.shape == x.shape
 
-    assert observe(multiply).void_because == "torch's randn was too large to run"
+    assert observe(multiply).void_because == "torch's randn did not fit the budget"
 
 
 def test_what_fits_the_budget_runs_in_full(observe):

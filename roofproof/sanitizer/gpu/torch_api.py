@@ -106,6 +106,7 @@ def _cuda_api(gpu: Gpu) -> dict[str, Any]:
         "graph": graphs.Capturing,
         "graph_pool_handle": _answering((0, 0)),
         "is_current_stream_capturing": lambda: graphs.capture.get() is not None,
+        "default_generators": _NoGenerators(),
         "_lazy_init": _refuse_to_start_cuda,
     }
 
@@ -174,6 +175,14 @@ def _refuse_to_start_cuda() -> NoReturn:
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("torch.cuda"):
         frame, name = frame.f_back, f"torch.cuda.{frame.f_code.co_name}"
     raise noted(SimulationLimitError(name, f"the simulated GPU does not support {name}"))
+
+
+class _NoGenerators(tuple[Any, ...]):
+    """A GPU's generator has a seed and an offset, which the CPU's cannot stand in for."""
+
+    def __getitem__(self, index: object) -> NoReturn:
+        name = "torch.cuda.default_generators"
+        raise noted(SimulationLimitError(name, f"the simulated GPU does not support {name}"))
 
 
 class _AnyGenerator(type):
