@@ -3,19 +3,11 @@
 A test that is sized for a GPU has inputs and a reference that are as much too large as its
 launches. So an operation that does not fit the budget is skipped, and gives zeros. They are void,
 as is a sampled launch's output, and so is whatever torch computes from them.
-
-A test usually compares its forward pass before it runs the backward one. So that it gets that far,
-a question about void values gets the answer that a comparison hopes for: they are equal, and their
-error is 0. The test is then reported as sampled, whatever its assertions say.
 """
 
 import contextlib
 import functools
-import linecache
-import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -24,7 +16,6 @@ import torch
 from roofproof.sanitizer import budget as costs
 from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE, VoidStorages
 from roofproof.sanitizer.empties import COPIES, EmptyAllocations
-from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.gpu.narrow_floats import adds_narrow_floats, computed_in_fp32
 from roofproof.sanitizer.host_work import work_of
 from roofproof.sanitizer.sampling import Sampling
@@ -37,6 +28,7 @@ from roofproof.sanitizer.torch_memory import (
     written_by,
     zeros_like_meta,
 )
+from roofproof.sanitizer.void_answers import QUESTIONS, holds_integers, hoped_for, note_a_void_read
 
 _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -46,15 +38,6 @@ _OVERDRAFT = 1.0  # so that a test that has run in full can still compare its re
 _LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
 _OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
-_QUESTIONS = (
-    _aten.all.default,
-    _aten.any.default,
-    _aten.allclose.default,
-    _aten.equal.default,
-    _aten._local_scalar_dense.default,
-)
-_COMPARES = re.compile("assert|close|compare", re.IGNORECASE)  # in a function's name
-_NOT_THE_USERS = ("torch.", "roofproof.", "contextlib")
 
 
 class _Traits(NamedTuple):
@@ -86,7 +69,7 @@ def _traits_of(op: Any) -> _Traits | None:
         copies=op in COPIES,
         overwrites=op.overloadpacket in _OVERWRITES,
         uses_only_sizes=name.startswith("new_") or name.endswith("_like"),
-        is_a_question=op in _QUESTIONS,
+        is_a_question=op in QUESTIONS,
         sizes_depend_on_values=torch.Tag.dynamic_output_shape in op.tags,
     )
 
@@ -116,7 +99,7 @@ class HostOperations(HostWatcher):
             def method(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
                 with torch._C.DisableTorchFunction():
                     if self._is_void(tensor):
-                        self._note_a_void_read(is_an_integer=_holds_integers(tensor))
+                        note_a_void_read(self._sampling, is_an_integer=holds_integers(tensor))
                     if read is not usual_tolist:  # numpy may write it, unseen
                         self._empties.forget(tensor)
                 return read(tensor, *arguments, **options)
@@ -172,7 +155,8 @@ class HostOperations(HostWatcher):
         is_void = bool(self._void) and any(map(self._is_void, read))
         if is_void:
             budget.void(USES_AN_EARLIER_SAMPLE)
-            if traits.is_a_question and (answer := self._hoped_for(op, args[0])) is not None:
+            answer = hoped_for(op, args[0], self._sampling) if traits.is_a_question else None
+            if answer is not None:
                 return answer
             if traits.sizes_depend_on_values:
                 self._sampling.has_misled_the_host = True
@@ -219,30 +203,6 @@ class HostOperations(HostWatcher):
         has_floats = any(each.is_floating_point() for each in _tensors_in([inputs, result]))
         return result if has_floats or is_void or work > _MOST_FOR_INDICES else None
 
-    def _hoped_for(self, question: Any, tensor: torch.Tensor) -> Any:
-        """None if it must get the true answer."""
-        if question in (_aten.all.default, _aten.any.default):
-            self._note_a_void_read(is_an_integer=False)
-            return torch.tensor(question is _aten.all.default, device="cpu")
-        if question is not _aten._local_scalar_dense.default or tensor.dtype == torch.bool:
-            self._note_a_void_read(is_an_integer=False)
-            return True
-        self._note_a_void_read(is_an_integer=_holds_integers(tensor))
-        if not _holds_integers(tensor):
-            return 0.0
-        return None if self._sampling.stopped_because else 0
-
-    def _note_a_void_read(self, *, is_an_integer: bool) -> None:
-        """Outside a comparison, it may change what the test does next."""
-        self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
-        frames = _users_frames()
-        if not frames or _is_in_a_comparison(frames):
-            return
-        self._sampling.has_misled_the_host = True
-        if is_an_integer:  # which may become a size or an offset
-            at = SourceLine(frames[0].f_code.co_filename, frames[0].f_lineno)
-            self._sampling.stop(f"{at} reads an integer that sampling has made void")
-
     def _is_void(self, tensor: torch.Tensor) -> bool:
         return torch._C._has_storage(tensor) and tensor.untyped_storage() in self._void
 
@@ -273,25 +233,3 @@ def _are_plain(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
     device, layout = kwargs.get("device"), kwargs.get("layout")
     is_asked_for = (device is None or device.type == "cpu") and layout in (None, torch.strided)
     return is_asked_for and all(each.is_cpu and each.layout == torch.strided for each in tensors)
-
-
-def _holds_integers(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
-
-
-def _is_in_a_comparison(frames: list[FrameType]) -> bool:
-    if "assert" in linecache.getline(frames[0].f_code.co_filename, frames[0].f_lineno):
-        return True
-    names = (frame.f_code.co_name for frame in frames[:2])
-    return any(_COMPARES.search(name) and not name.startswith("test") for name in names)
-
-
-def _users_frames() -> list[FrameType]:
-    """Innermost first."""
-    frames = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if not str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
-            frames.append(frame)
-        frame = frame.f_back
-    return frames

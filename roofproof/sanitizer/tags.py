@@ -100,9 +100,11 @@ class PointerTagger:
         return argument.start + tag_bits(tag)
 
     def keep_any_pointers(self, stored: Addresses) -> None:
-        for tag in np.unique(tag_of(stored)).tolist():
-            if tag in self._arguments:
-                self._stored[tag] = self._arguments[tag]
+        for tag in self._arguments.keys() & set(np.unique(tag_of(stored)).tolist()):
+            argument, addresses = self._arguments[tag], stored - tag_bits(tag)
+            # A hash may have the same top bits, but it will not point near the tensor.
+            if (np.abs(addresses - argument.start) <= len(argument.allocation)).any():
+                self._stored[tag] = argument
         while len(self._stored) > _MOST_STORED_TAGS:
             del self._stored[next(iter(self._stored))]
 

@@ -42,7 +42,7 @@ class Access(NamedTuple):
     acquires: bool = False
     releases: bool = False
     is_local: bool = False  # an atomic with scope="cta", which is atomic only within its program
-    may_poll: bool = False  # it is atomic or volatile, so it may be waiting for another program
+    may_poll: bool = False  # it is volatile, or an atomic that may be waiting for another program
     wrapped_at: SourceLine | None = None  # where its offset overflowed, if that is tracked
     adds_floats: bool = False  # it is an atomic sum
     pointer_marks: Marks = NO_MARKS

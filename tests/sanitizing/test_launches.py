@@ -229,6 +229,22 @@ def test_a_rehearsal_does_not_judge_what_an_atomic_would_have_given(observe):
     assert not faults(observe(launch))
 
 
+@triton.jit
+def take_every_ticket(counter, tickets):
+    ticket = tl.atomic_add(counter, 1)
+    while ticket < tickets:
+        ticket = tl.atomic_add(counter, 1)
+
+
+def test_a_program_that_takes_many_tickets_is_not_waiting(observe):
+    def launch():
+        counter = torch.zeros(1, device="cuda", dtype=torch.int32)
+        take_every_ticket[(1,)](counter, 2100)
+        assert counter.item() == 2101
+
+    assert not observe(launch).void_because
+
+
 def test_a_launch_keeps_no_tensor_alive(observe):
     def launch():
         x = torch.ones(20, device="cuda")

@@ -79,7 +79,8 @@ def _update(usual: Any) -> Any:
     ) -> Any:
         reads, order = how.name != "XCHG", ordering(rest, named)
         order |= {"reads": reads, "adds_floats": how.name == "FADD"}
-        pointers, mask = _shown("atomic", pointers, mask, value, may_poll=True, **order)
+        accumulates = how.name == "FADD" or (how.name == "ADD" and value.data.any())
+        pointers, mask = _shown("atomic", pointers, mask, value, may_poll=not accumulates, **order)
         return usual(builder, how, pointers, value, mask, *rest, **named)
 
     return updated
