@@ -29,21 +29,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roofproof.sanitizer import budget, watcher
+from roofproof.sanitizer.checks.clocks import Clock, VectorClocks
 from roofproof.sanitizer.devices import sums_in_any_order
 from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_line
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import (
     VERBS,
-    Access,
     AccessKind,
     Addresses,
     LaunchRequest,
     running_launch,
 )
 
-Clock = dict[Program, int]  # never changed in place, so that events and addresses can share one
 _Indices = NDArray[np.intp]
 _MOST_OWNED_BYTES = 2**30
 
@@ -113,7 +111,7 @@ class Races(Check):
 
     def _start_a_log(self) -> None:
         self._accesses = 0
-        self._clocks = _VectorClocks()
+        self._clocks = VectorClocks()
         self._barriers = defaultdict[Program, list[int]](list)  # the accesses before each
         self._scalar_releases: dict[int, SourceLine] = {}  # by the number of the access
         self._offsets: dict[tuple[SourceLine, int], Addresses] = {}  # the latest of each size
@@ -220,50 +218,6 @@ class Races(Check):
             self.unfenced_stores[first.at, release] = UnfencedStore(
                 launch, first.at, release, finding
             )
-
-
-class _VectorClocks:
-    def __init__(self) -> None:
-        self._of_program: dict[Program, Clock] = {}
-        self._released_at: dict[int, Clock] = {}  # by the atomic's address
-
-    def of(self, program: Program) -> Clock:
-        return self._of_program.get(program, {})
-
-    def synchronize(self, program: Program, number: int, atomic: Access, at: Addresses) -> None:
-        addresses = at.tolist()
-        if atomic.kind == "atomic store":  # unlike an update, it ends what others released there
-            for address in addresses:
-                self._released_at.pop(address, None)
-
-        # The addresses of a block mostly share one clock, so each distinct clock is merged once.
-        nothing: Clock = {}
-        found = [self._released_at.get(address, nothing) for address in addresses]
-        distinct = {id(clock): clock for clock in found}
-        entries = len(self.of(program)) + sum(map(len, distinct.values()))
-        watcher.current.get().works(entries * budget.PER_CLOCK_ENTRY)
-        if atomic.acquires:
-            self._of_program[program] = _merged(self.of(program), *distinct.values())
-        if atomic.releases:
-            own = self.of(program) | {program: number}
-            released = {
-                key: own if atomic.acquires else _merged(own, clock)
-                for key, clock in distinct.items()
-            }
-            for address, clock in zip(addresses, found, strict=True):
-                self._released_at[address] = released[id(clock)]
-
-
-def _merged(*clocks: Clock) -> Clock:
-    largest, *others = sorted(clocks, key=len, reverse=True)
-    if not any(others):
-        return largest
-    merged = dict(largest)
-    for clock in others:
-        for program, number in clock.items():
-            if number > merged.get(program, -1):
-                merged[program] = number
-    return merged
 
 
 class _Footprints(NamedTuple):
