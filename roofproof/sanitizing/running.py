@@ -16,6 +16,7 @@ from roofproof.sanitizing.records import Record, RunSettings, read_records
 from roofproof.spec.errors import BadInputError
 
 _USAGE_ERROR = 4  # pytest's exit status
+_STANDARD_ERROR = 2  # its descriptor
 _SECONDS_TO_STOP = 10
 _FOR_SPEED = {
     # The interpreter's arrays are too small for threads, which would only fight xdist's workers.
@@ -39,7 +40,7 @@ def run_command(command: Sequence[str], gpu: str, budget: float, *, stdout_is_ou
         raise BadInputError("sanitize needs Triton, which runs only on Linux: pip install triton")
     with tempfile.TemporaryDirectory(prefix="roofproof-sanitize-") as folder:
         settings = RunSettings(gpu, budget, folder)
-        stdout = sys.stderr.fileno() if stdout_is_ours else None
+        stdout = _STANDARD_ERROR if stdout_is_ours else None
         environment = _environment() | settings.as_environment()
         interruption = None
         with subprocess.Popen(

@@ -80,6 +80,8 @@ def test_only_one_function_writes_a_file_that_outlives_a_run():
     assert {str(path.relative_to(ROOT)) for path in others} == {
         "spec/writing.py",
         "roofproof/tracking/gpu/everything.py",
+        "roofproof/sanitizing/recorder.py",
+        "roofproof/sanitizing/records.py",
         "impl/built/meta.py",
         "properties/oracles/cache.py",
         "properties/oracles/models.py",

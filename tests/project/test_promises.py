@@ -103,6 +103,7 @@ def keys_in(document):
 RUNS = {
     "laws": [""],
     "check": ["--calculator wrong.py --model llama-3.2-1b --law weight_bytes_rise_with_bits"],
+    "sanitize": ["wrong.py"],
     "explore": ["tokens<9 --model qwen3-4b"],
     "model": ["qwen3-4b"],
     "serve": ["qwen3-4b", "qwen3-4b --gpu h100,h200"],
