@@ -122,7 +122,7 @@ def test_every_json_key_is_printed(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "shapes.toml").write_text("[small]\ncontext = 40")
     (tmp_path / "wrong.py").write_text("weight_bytes = lambda config, bits: 1")
-    printed = {key for run in RUNS[name] for key in keys_in(cli(name, *run.split(), "--json").json)}
+    printed = {key for run in RUNS[name] for key in keys_in(cli(name, "--json", *run.split()).json)}
     _, _, table = SECTIONS[name].partition("| JSON key |")
     first_cells = re.findall(r"^\| (`[^|]*)\|", table, re.MULTILINE)
     sentences = re.findall(r"^JSON: (.*?)\.\s", SECTIONS[name], re.MULTILINE | re.DOTALL)
