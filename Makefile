@@ -17,6 +17,9 @@ DEVICE ?= cuda
 HISTORY ?= $(if $(filter cuda,$(DEVICE)),gpu_tests/baselines,$(OUT)/benchmarks)
 MODELS ?= $(wildcard ../shared/models/configs)
 
+# A test that hangs then ends with its stack, and does not use up the whole run.
+UNLESS_IT_HANGS := -o faulthandler_timeout=900 -o faulthandler_exit_on_timeout=true
+
 PROFILE ?= deep
 SEED ?= random
 SUMMARY ?= .roofproof/summary.md
@@ -34,7 +37,7 @@ search: $(INSTALLED)  ## The same on a fresh seed, and with more examples. It pr
 	$(COLD) $(BIN)/roofproof check --profile "$(PROFILE)" --seed "$(SEED)" --summary "$(SUMMARY)"
 
 test: $(EXAMPLES)  ## Every law, and the tests of the tool itself
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(UNLESS_IT_HANGS)
 
 test-nightly: $(EXAMPLES)  ## The slow variants that `make test` leaves out
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m nightly

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from roofproof.sanitizer import budget as costs
 from roofproof.sanitizer.budget import Budget
-from roofproof.sanitizer.findings import Program
+from roofproof.sanitizer.findings import Program, SourceLine
 from roofproof.sanitizer.schedules import Schedule
 from roofproof.sanitizer.watcher import every_program, running_kernel
 
@@ -39,6 +39,8 @@ class Sampling(Schedule):
         self.ran_a_program = False
         self.stopped_because: str | None = None
         self.has_misled_the_host = False  # so a void value may be the cause of any later error
+        # How often each line of the host has read one, and the work that came before its first.
+        self.void_reads: dict[SourceLine, tuple[int, float]] = {}
         self._samples = Counter[str]()  # by kernel
         self._limit = 0.0  # what `budget.spent` may reach in the running launch
         self._grid: Program = ()
@@ -49,6 +51,7 @@ class Sampling(Schedule):
     def renew(self) -> None:
         self.budget.renew()
         self._samples.clear()
+        self.void_reads.clear()
         self.stopped_because = None
         self.has_misled_the_host = False
 

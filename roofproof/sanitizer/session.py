@@ -44,6 +44,7 @@ from roofproof.sanitizer.sampling import Rehearsal, Sampling
 from roofproof.sanitizer.schedules import Autotuning
 from roofproof.sanitizer.tags import Argument, PointerTagger
 from roofproof.sanitizer.tracer import Check, Tracer, checking
+from roofproof.sanitizer.void_answers import no_diffs_of_void_values
 
 current_session: ContextVar["Session | None"] = ContextVar("current_session", default=None)
 
@@ -121,6 +122,7 @@ class Session:
         checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
         with (
             host.watching(),
+            no_diffs_of_void_values(self.sampling.budget),
             checking(*checks, schedule=self.sampling, autotuning=self._autotuning),
         ):
             yield

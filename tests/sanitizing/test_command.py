@@ -76,6 +76,7 @@ def sanitize(folder, *arguments, **variables):
         capture_output=True,
         text=True,
         check=False,
+        timeout=300,
     )
 
 
@@ -88,7 +89,7 @@ def project(tmp_path):
 
 def test_a_suite_under_xdist(project):
     options = ["--json", "--budget", "0.2", "--junit", "junit.xml", "--summary", "summary.md"]
-    ended = sanitize(project, *options, "pytest", "-n", "2", "--tb=line")
+    ended = sanitize(project, *options, "pytest", "-n", "2", "--tb=line", CI="true")
     result = json.loads(ended.stdout)
     assert (ended.returncode, result["verdict"]) == (1, "FAILED")
     assert {test["name"].partition("::")[2]: test["status"] for test in result["tests"]} == {
