@@ -32,6 +32,7 @@ from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.arguments import choice
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS, KINDS, noun_for
+from roofproof.spec.known_tables import is_a_placeholder
 from roofproof.subjects import COURSE, EXACT, TRITON, own_known_failures, subject_ref
 
 LAW_PACKAGES = ("roofproof.properties", "roofproof.golden")
@@ -64,7 +65,7 @@ def read_request(options: CheckOptions, failures_folder: str | None = FAILURES_F
         warnings += [
             f"{file}: the gap of {each.name} still has a placeholder for its reason."
             for each in accepted_gaps
-            if each.reason.startswith("TODO")
+            if is_a_placeholder(each.reason)
         ]
         for entries in known.values():
             warnings += [warning for entry in entries for warning in entry.warnings]

@@ -13,8 +13,10 @@ PER_ACCESS = 80e-6
 PER_ACCESSED_ELEMENT = 15e-9
 PER_CLOCK_ENTRY = 150e-9  # of the race check, which an atomic merges
 PER_TORCH_OPERATION = 30e-6
+PER_TORCH_VIEW = 20e-6
 PER_VOID_READ = 100e-6  # by the test's Python
 PER_TORCH_ELEMENT = 1.5e-9
+PER_WIDENED_ELEMENT = 3e-9  # of a 16-bit operand that is computed in fp32
 PER_RANDOM_ELEMENT = 8e-9
 PER_FLOP = 2e-11  # of a product of matrices
 

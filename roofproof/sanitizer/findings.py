@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Literal, NamedTuple
 
 Program = tuple[int, ...]
@@ -11,6 +12,7 @@ FindingKind = Literal[
     "wild write",
     "outside the view",  # inside that allocation, but no element of the tensor
     "unwritten read",
+    "unwritten output",  # the host uses an element that a kernel's stores left out
     "race",
     "conflicting stores",  # a race between two stores, which may be harmless
     "equal stores",  # two programs store the same bits, with nothing to order them
@@ -26,11 +28,16 @@ _BENEATH_A_KERNEL = (
     "roofproof.contracts.",
     "roofproof.harness.",
 )
+_BENEATH_THE_HOST = ("torch.", "roofproof.", "contextlib")
 
 
 class SourceLine(NamedTuple):
     file: str
     line: int
+
+    @classmethod
+    def of(cls, frame: FrameType) -> "SourceLine":
+        return cls(frame.f_code.co_filename, frame.f_lineno)
 
     def __str__(self) -> str:
         return f"{Path(self.file).name}:{self.line}"
@@ -59,4 +66,15 @@ def running_line() -> SourceLine:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_BENEATH_A_KERNEL):
         frame = frame.f_back
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+    return SourceLine.of(frame)
+
+
+def users_frames() -> list[FrameType]:
+    """Those that called the running torch operation, innermost first."""
+    frames = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not str(frame.f_globals.get("__name__")).startswith(_BENEATH_THE_HOST):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames

@@ -15,8 +15,12 @@ import torch
 
 from roofproof.sanitizer import budget as costs
 from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE, VoidStorages
-from roofproof.sanitizer.empties import COPIES, EmptyAllocations
-from roofproof.sanitizer.gpu.narrow_floats import adds_narrow_floats, computed_in_fp32
+from roofproof.sanitizer.empties import EmptyAllocations
+from roofproof.sanitizer.gpu.narrow_floats import (
+    adds_narrow_floats,
+    computed_in_fp32,
+    may_add_narrow_floats,
+)
 from roofproof.sanitizer.host_work import work_of
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.torch_memory import (
@@ -24,6 +28,7 @@ from roofproof.sanitizer.torch_memory import (
     is_a_view,
     is_an_empty,
     is_its_whole_storage,
+    tensors_in,
     unfilled_results,
     written_by,
     zeros_like_meta,
@@ -47,7 +52,8 @@ class _Traits(NamedTuple):
     is_a_view: bool
     is_an_empty: bool
     is_mutable: bool
-    copies: bool
+    gives_zeros: bool
+    adds_in_fp32: bool
     overwrites: bool  # its first argument, without reading it
     uses_only_sizes: bool
     is_a_question: bool
@@ -63,10 +69,11 @@ def _traits_of(op: Any) -> _Traits | None:
     name = op.overloadpacket.__name__
     return _Traits(
         is_composite=has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU),
-        is_a_view=is_a_view(op),
+        is_a_view=is_a_view(op) and op is not _aten.resize_.default,
         is_an_empty=is_an_empty(op),
         is_mutable=op._schema.is_mutable,
-        copies=op in COPIES,
+        gives_zeros=name in ("zeros", "zeros_like", "new_zeros"),
+        adds_in_fp32=may_add_narrow_floats(op),
         overwrites=op.overloadpacket in _OVERWRITES,
         uses_only_sizes=name.startswith("new_") or name.endswith("_like"),
         is_a_question=op in QUESTIONS,
@@ -83,12 +90,15 @@ class HostOperations(HostWatcher):
         void: VoidStorages,
         empties: EmptyAllocations,
         on_work: Callable[[], None],
+        on_read: Callable[[list[torch.Tensor]], None],
     ) -> None:
+        """`on_read` is given the tensors that decide a number or a truth for the test's Python."""
         super().__init__()
         self._sampling = sampling
         self._void = void
         self._empties = empties
         self._on_work = on_work
+        self._on_read = on_read
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -112,7 +122,7 @@ class HostOperations(HostWatcher):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+        if types and any(map(_dispatches_for_itself, types)):
             return NotImplemented  # the subclass runs it, through operations that come back here
         traits = _traits_of(op)
         with torch._C.DisableTorchFunction():
@@ -120,28 +130,32 @@ class HostOperations(HostWatcher):
                 with self:
                     return op._op_dk(_COMPOSITE, *args, **kwargs)
             if traits and traits.is_a_view:
-                self._sampling.works(costs.PER_TORCH_OPERATION)
-                return op(*args, **kwargs)
-            tensors = _tensors_in([*args, *kwargs.values()])
-            if not (traits and _are_plain(tensors, kwargs)):
-                result = op(*args, **kwargs)
-                if any(map(self._is_void, tensors)):
-                    self._make_void([result])
-            elif traits.is_an_empty:
-                result = self._zeroed(op, args, kwargs, tensors)
-            else:
-                self._on_work()
-                result = self._computed(op, traits, args, kwargs, tensors)
+                self._sampling.budget.spent += costs.PER_TORCH_VIEW
+                return op._op(*args, **kwargs)
+            tensors = tensors_in([*args, *kwargs.values()])
             if traits is None:  # a collective, for one, does not declare what it writes
                 for tensor in tensors:
                     self._empties.forget(tensor)
-            elif traits.is_an_empty or traits.is_mutable or traits.copies:
+            if not (traits and _are_plain(tensors, kwargs)):
+                return self._passed_on(op, args, kwargs, tensors)
+            if traits.is_an_empty:
+                result = self._zeroed(op, args, kwargs, tensors)
                 self._empties.note(op, args, kwargs, result)
-            return result
+                return result
+            self._on_work()
+            if traits.gives_zeros and _is_large(op, args, kwargs, tensors):
+                return unfilled_results(op, args, kwargs, zeros_like_meta)
+            return self._computed(op, traits, args, kwargs, tensors)
+
+    def _passed_on(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
+        result = op(*args, **kwargs)
+        if any(map(self._is_void, tensors)):
+            self._make_void([result])
+        return result
 
     def _zeroed(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
         """Recycled memory would make a run depend on what ran before it."""
-        if work_of(op)(args, tensors) > _LARGE_EMPTY and "out" not in kwargs:
+        if _is_large(op, args, kwargs, tensors):
             return unfilled_results(op, args, kwargs, zeros_like_meta)
         result = op(*args, **kwargs)
         result.untyped_storage().fill_(0)
@@ -162,6 +176,9 @@ class HostOperations(HostWatcher):
                 self._sampling.has_misled_the_host = True
 
         work = work_of(op)(args, tensors)
+        is_widened = traits.adds_in_fp32 and adds_narrow_floats(op, args)
+        if is_widened:
+            work += costs.PER_WIDENED_ELEMENT * sum(each.numel() for each in tensors)
         result = None
         if work > _NEVER_SKIPPED and not budget.allows(work, overdraft=_OVERDRAFT):
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
@@ -169,20 +186,22 @@ class HostOperations(HostWatcher):
             budget.void(f"torch's {op.overloadpacket.__name__} did not fit the budget")
             is_void, work = True, 4 * costs.PER_TORCH_OPERATION
         else:
-            result = self._run(op, args, kwargs, is_void)
+            result = self._run(op, args, kwargs, is_void=is_void, is_widened=is_widened)
         budget.spent += work
 
         if is_void:
             self._make_void([result, written_by(op, args, kwargs) if traits.is_mutable else []])
-        elif traits.overwrites and is_its_whole_storage(args[0]):
+            return result
+        if traits.overwrites and is_its_whole_storage(args[0]):
             self._void.discard(args[0].untyped_storage())
+        if traits.is_a_question and not isinstance(result, torch.Tensor):
+            self._on_read(tensors)
+        self._empties.note(op, args, kwargs, result)
         return result
 
-    def _run(self, op: Any, args: Any, kwargs: Any, is_void: bool) -> Any:
+    def _run(self, op: Any, args: Any, kwargs: Any, *, is_void: bool, is_widened: bool) -> Any:
         try:
-            if adds_narrow_floats(op, args):
-                return computed_in_fp32(op, args, kwargs)
-            return op(*args, **kwargs)
+            return computed_in_fp32(op, args, kwargs) if is_widened else op._op(*args, **kwargs)
         except (RuntimeError, IndexError):
             # If it would have run on the meta device, its arguments' values are the cause.
             if is_void and _unfilled_or_none(op, args, kwargs) is not None:
@@ -200,15 +219,23 @@ class HostOperations(HostWatcher):
     ) -> Any:
         """Its results, or None if it must run after all."""
         result = _unfilled_or_none(op, args, kwargs)
-        has_floats = any(each.is_floating_point() for each in _tensors_in([inputs, result]))
+        has_floats = any(each.is_floating_point() for each in tensors_in([inputs, result]))
         return result if has_floats or is_void or work > _MOST_FOR_INDICES else None
 
     def _is_void(self, tensor: torch.Tensor) -> bool:
         return torch._C._has_storage(tensor) and tensor.untyped_storage() in self._void
 
     def _make_void(self, values: Sequence[Any]) -> None:
-        tensors = filter(torch._C._has_storage, _tensors_in(values))
+        tensors = filter(torch._C._has_storage, tensors_in(values))
         self._void.update(each.untyped_storage() for each in tensors)
+
+
+def _dispatches_for_itself(subclass: Any) -> bool:
+    return subclass.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _is_large(op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> bool:
+    return work_of(op)(args, tensors) > _LARGE_EMPTY and "out" not in kwargs
 
 
 def _unfilled_or_none(op: Any, args: Any, kwargs: Any) -> Any:
@@ -218,18 +245,8 @@ def _unfilled_or_none(op: Any, args: Any, kwargs: Any) -> Any:
         return None
 
 
-def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
-    tensors = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            tensors.append(value)
-        elif isinstance(value, list | tuple):
-            tensors.extend(_tensors_in(value))
-    return tensors
-
-
 def _are_plain(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
     """Dense and in the CPU's memory, as the result will be."""
     device, layout = kwargs.get("device"), kwargs.get("layout")
     is_asked_for = (device is None or device.type == "cpu") and layout in (None, torch.strided)
-    return is_asked_for and all(each.is_cpu and each.layout == torch.strided for each in tensors)
+    return is_asked_for and all(each.is_cpu and each.layout is torch.strided for each in tensors)

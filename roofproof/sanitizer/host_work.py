@@ -22,6 +22,8 @@ def work_of(op: Any) -> _Count:
     name = op.overloadpacket.__name__
     is_random = torch.Tag.nondeterministic_seeded in op.tags
     per_element = budget.PER_RANDOM_ELEMENT if is_random else budget.PER_TORCH_ELEMENT
+    if name == "multinomial":  # it also sorts or scans them
+        per_element *= 3
     elements, flops = _counting_elements(op, name), _counting_flops(name)
 
     def work(args: Sequence[Any], tensors: Tensors) -> float:

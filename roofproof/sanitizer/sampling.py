@@ -27,7 +27,7 @@ _SMALL_LAUNCH = 0.05  # runs in full even when the budget is spent, so that indi
 _SMALL_LOOP = 0.01
 _FOR_A_SAMPLE = 0.15  # after this much, only the edges still run
 _FOR_ALL_SAMPLES = 1.0  # of a test, over its budget
-_FOR_A_PROGRAM = 1.0  # of a sample. A `while` loop cannot be shortened, so its program is cut off
+_FOR_A_PROGRAM = 1.0  # of a sample. A loop that cannot be shortened has its program cut off
 # The first programs may be the slowest by far, so a launch that seems too large by less goes on.
 _DOUBT = 4
 

@@ -80,7 +80,7 @@ class AddressSample(Schedule):
         return loop if len(loop) <= 2 else (loop[0], loop[-1])
 
     def allows_access(self) -> bool:
-        """A `while` loop cannot be shortened, so its program is cut off instead."""
+        """Not every `while` loop can be shortened, so its program is cut off instead."""
         self._accesses += 1
         return self._accesses <= _MOST_ACCESSES and not self._is_done()
 

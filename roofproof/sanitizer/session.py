@@ -25,7 +25,7 @@ from roofproof.sanitizer.checks.dependents import EarlyAccesses
 from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
 from roofproof.sanitizer.checks.reach import OffsetLimits
-from roofproof.sanitizer.checks.scratch import UsedUnwrittenReads
+from roofproof.sanitizer.checks.scratch import UnwrittenOutputs, UsedUnwrittenReads
 from roofproof.sanitizer.checks.void import VoidMemory, VoidStorages
 from roofproof.sanitizer.devices import interpreting_every_kernel
 from roofproof.sanitizer.findings import Finding, SourceLine
@@ -98,7 +98,13 @@ class Session:
         self._unwritten = UsedUnwrittenReads()
         self._races = Races()
         self._early = EarlyAccesses()
-        self._checks = [*self._address_checks(self._races), self._unwritten, self._early]
+        self._outputs = UnwrittenOutputs(self._unwritten.allocations)
+        self._checks = [
+            *self._address_checks(self._races),
+            self._unwritten,
+            self._outputs,
+            self._early,
+        ]
         self.observed = Observed()
         self._autotuning = Rehearsing(self._rehearse)
         self._lacks_a_barrier: dict[tuple[SourceLine, SourceLine], bool] = {}
@@ -118,7 +124,9 @@ class Session:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         empties = self._unwritten.allocations
-        host = HostOperations(self.sampling, self._void, empties, self._early.on_other_work)
+        host = HostOperations(
+            self.sampling, self._void, empties, self._early.on_other_work, self._on_host_read
+        )
         checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
         with (
             host.watching(),
@@ -163,6 +171,11 @@ class Session:
                 observed.sampled_launches[kernel] += 1
         if observed.on_launch:
             observed.on_launch()
+
+    def _on_host_read(self, tensors: list[torch.Tensor]) -> None:
+        # A test that void values have misled may have left out the launch that writes the rest.
+        if not self.sampling.has_misled_the_host and (finding := self._outputs.used_in(tensors)):
+            self.observed.add(finding)
 
     def _missing_barriers(self) -> Iterator[Finding]:
         unfenced = self._races.unfenced_stores

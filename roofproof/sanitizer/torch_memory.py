@@ -54,6 +54,17 @@ def is_its_whole_storage(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
+def tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
+    """`tree_leaves` is several times as slow, and this runs for each of torch's operations."""
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, (list, tuple)):
+            tensors.extend(tensors_in(value))
+    return tensors
+
+
 def meta_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Arguments with which an operation gives only the sizes of its results."""
     args, kwargs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), (args, kwargs))

@@ -197,9 +197,8 @@ class Tracer(Watcher):
 
     def branches_on(self, condition: Marks) -> None:
         self._took_a_void_branch |= condition.is_void
-        if not self._took_a_void_branch:
-            for check in self.checks:
-                check.on_branch(condition)
+        for check in self._void_checks if self._took_a_void_branch else self.checks:
+            check.on_branch(condition)
         if not self.schedule.allows_access():
             raise EndOfProgram
 

@@ -11,7 +11,6 @@ import contextlib
 import difflib
 import linecache
 import re
-import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -21,7 +20,7 @@ import torch
 
 from roofproof.sanitizer import budget as costs
 from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE
-from roofproof.sanitizer.findings import SourceLine
+from roofproof.sanitizer.findings import SourceLine, users_frames
 from roofproof.sanitizer.sampling import Sampling
 
 _aten = torch.ops.aten
@@ -33,7 +32,6 @@ QUESTIONS = (
     _aten._local_scalar_dense.default,  # `item()`, and so `bool()`, `int()` and `float()`
 )
 _COMPARES = re.compile("assert|close|compare", re.IGNORECASE)  # in a function's name
-_NOT_THE_USERS = ("torch.", "roofproof.", "contextlib")
 _MOST_QUESTIONS = 200  # from one line. It may ask more until it has used a whole further budget
 
 
@@ -56,11 +54,11 @@ def hoped_for(question: Any, tensor: torch.Tensor, sampling: Sampling) -> Any:
 def note_a_void_read(sampling: Sampling, *, is_an_integer: bool) -> None:
     """Outside a comparison, it may change what the test does next."""
     sampling.budget.void(USES_AN_EARLIER_SAMPLE)
-    frames = _users_frames()
+    frames = users_frames()
     if not frames or _is_in_a_comparison(frames):
         return
     sampling.has_misled_the_host = True
-    at = SourceLine(frames[0].f_code.co_filename, frames[0].f_lineno)
+    at = SourceLine.of(frames[0])
     if is_an_integer:  # which may become a size or an offset
         sampling.stop(f"{at} reads an integer that sampling has made void")
     _end_an_endless_loop(sampling, at)
@@ -98,14 +96,3 @@ def _is_in_a_comparison(frames: list[FrameType]) -> bool:
         return True
     names = (frame.f_code.co_name for frame in frames[:2])
     return any(_COMPARES.search(name) and not name.startswith("test") for name in names)
-
-
-def _users_frames() -> list[FrameType]:
-    """Innermost first."""
-    frames = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if not str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
-            frames.append(frame)
-        frame = frame.f_back
-    return frames

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from roofproof.junit import junit_document
 from roofproof.sanitizing.records import Record
 from roofproof.sanitizing.report import explained
 from roofproof.sanitizing.sources import path_from, place_of
@@ -18,19 +19,7 @@ def junit_xml(verdict: Verdict) -> str:
     cases += [_case_of_a_test(test, is_a_gap=test in verdict.gaps) for test in verdict.tests]
     if verdict.problems:
         cases.append(_case("roofproof", "the_run", "failure", " ".join(verdict.problems)))
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root,
-        "testsuite",
-        name="roofproof",
-        errors="0",
-        failures=str(sum(case.find("failure") is not None for case in cases)),
-        skipped=str(sum(case.find("skipped") is not None for case in cases)),
-        tests=str(len(cases)),
-        time=f"{sum(test.cpu_seconds for test in verdict.tests):.3f}",
-    )
-    suite.extend(cases)
-    return f'<?xml version="1.0" encoding="utf-8"?>{ElementTree.tostring(root, "unicode")}\n'
+    return junit_document(cases, sum(test.cpu_seconds for test in verdict.tests))
 
 
 def _case(group: str, name: str, outcome: str | None, message: str) -> ElementTree.Element:

@@ -6,6 +6,7 @@ FAULTS = (
     "out-of-bounds read",
     "out-of-bounds write",
     "unwritten read",
+    "unwritten output",
     "race",
     "32-bit overflow",
 )

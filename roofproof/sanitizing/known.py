@@ -11,11 +11,9 @@ from roofproof.sanitizing.records import Record
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_text, read_toml
+from roofproof.spec.known_tables import PLACEHOLDER, checked_tables
 from roofproof.spec.writing import locked, write_file
 from roofproof.text import printable
-
-PLACEHOLDER = "TODO: say why."
-_REQUIRED_KEYS = {"findings": ("kernel", "kind", "reason"), "gaps": ("name", "reason")}
 
 
 class KnownFinding(NamedTuple):
@@ -46,32 +44,17 @@ def read_known(files: Collection[str]) -> Known:
     findings, gaps = list[KnownFinding](), list[KnownGap]()
     for file in files:
         document = read_toml(file)
-        for name in sorted(document.keys() - _REQUIRED_KEYS.keys()):
+        for name in sorted(document.keys() - {"findings", "gaps"}):
             raise BadInputError(
                 f"{file} has {name!r}, and the known failures of sanitize have only [[findings]] "
                 "and [[gaps]]. Those of check need a file of their own"
             )
-        findings += [_finding(*each) for each in _tables(file, document, "findings", ["tensors"])]
-        gaps += [KnownGap(**table) for _, table in _tables(file, document, "gaps", [])]
+        texts = ["kernel", "kind", "reason"]
+        for where, table in checked_tables(file, document, "findings", texts, ["tensors"]):
+            findings.append(_finding(where, table))
+        for _, table in checked_tables(file, document, "gaps", ["name", "reason"]):
+            gaps.append(KnownGap(**table))
     return Known(findings, gaps)
-
-
-def _tables(
-    file: str, document: dict[str, Any], name: str, optional: Sequence[str]
-) -> list[tuple[str, dict[str, Any]]]:
-    """Each with its place, for a message."""
-    tables = document.get(name, [])
-    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
-        raise BadInputError(f"{file}: write each of the {name} as a [[{name}]] table")
-    placed = [(f"{file}: {name}[{number}]", table) for number, table in enumerate(tables)]
-    keys = [*_REQUIRED_KEYS[name], *optional]
-    for where, table in placed:
-        for key in sorted(table.keys() - set(keys)):
-            raise BadInputError(f"{where} has the unknown key {key!r}; {suggestion(key, keys)}")
-        for key in _REQUIRED_KEYS[name]:
-            if not (isinstance(table.get(key), str) and table[key].strip()):
-                raise BadInputError(f'{where} must have a {key} = "..."')
-    return placed
 
 
 def _finding(where: str, table: dict[str, Any]) -> KnownFinding:

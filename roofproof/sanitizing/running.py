@@ -24,6 +24,7 @@ _FOR_SPEED = {
     # glibc would give the memory of each large tile back to the system, and fault it in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "THP_MEM_ALLOC_ENABLE": "1",  # torch then asks for huge pages, and so has fewer to fault in
 }
 
 

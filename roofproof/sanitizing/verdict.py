@@ -10,6 +10,7 @@ from roofproof.sanitizing.kinds import FAULTS, kind_of
 from roofproof.sanitizing.known import Known
 from roofproof.sanitizing.records import Record, Status
 from roofproof.sanitizing.running import Run
+from roofproof.spec.known_tables import is_a_placeholder
 from roofproof.text import counted
 
 _NO_TESTS = 5  # pytest's exit status
@@ -108,7 +109,7 @@ class Verdict:
             if entry.kernel in self.launches and not is_used:
                 yield f"The known {entry.kind} in {entry.kernel} did not show. Is it fixed?"
         reasons = [each.reason for each in known.findings] + [each.reason for each in known.gaps]
-        if placeholders := sum(reason.startswith("TODO") for reason in reasons):
+        if placeholders := sum(map(is_a_placeholder, reasons)):
             yield f"The reason is still a TODO in {counted(placeholders, 'known failure')}."
 
 

@@ -91,96 +91,6 @@ def test_a_missing_mask_is_found(observe, launch, is_sound):
 
 
 @triton.jit
-def use_half(scratch, out, how: tl.constexpr):
-    """Only the first 8 rows of `scratch` have been written."""
-    rows = tl.arange(0, 16)
-    tile = tl.load(scratch + rows[:, None] * 16 + rows[None, :])
-    is_written = rows[:, None] < 8
-    if how == "where":
-        result = tl.sum(tl.where(is_written, tile, 0.0), 0)
-    elif how == "times zero":
-        result = tl.sum(tile * is_written, 0)
-    elif how == "rows of a product":
-        result = tl.where(rows < 8, tl.sum(tl.dot(tile, tl.full([16, 16], 1, tl.float32)), 1), 0)
-    elif how == "columns of a product":
-        result = tl.where(rows < 8, tl.sum(tl.dot(tl.full([16, 16], 1, tl.float32), tile), 1), 0)
-    elif how == "transposed":
-        result = tl.where(rows < 8, tl.max(tile.T, 0), 0)
-    elif how == "scan":
-        result = tl.sum(tl.where(is_written, tl.cumsum(tile, 0), 0.0), 0)
-    elif how == "reverse scan":
-        result = tl.sum(tl.where(is_written, tl.cumsum(tile, 0, reverse=True), 0.0), 0)
-    elif how == "masked comparison":
-        result = tl.sum((is_written & (tile > 0)).to(tl.float32), 0)
-    elif how == "libdevice":
-        result = tl.sum(tl.extra.cuda.libdevice.tanh(tile), 0)
-    else:
-        result = tl.zeros([16], tl.float32)
-        if tl.max(tile) > 0:
-            result += 1
-    tl.store(out + rows, result)
-
-
-@pytest.mark.parametrize(
-    ("how", "is_used"),
-    [
-        ("where", False),
-        ("times zero", True),
-        ("rows of a product", False),
-        ("columns of a product", True),
-        ("transposed", False),
-        ("scan", False),
-        ("reverse scan", True),
-        ("masked comparison", False),
-        ("libdevice", True),
-        ("branch", True),
-    ],
-)
-def test_an_unwritten_value_is_a_fault_only_if_it_is_used(observe, how, is_used):
-    def launch():
-        scratch = torch.empty(16, 16, device="cuda")
-        scratch[:8] = 1
-        use_half[(1,)](scratch, torch.empty(16, device="cuda"), how)
-
-    assert faults(observe(launch)) == ({("unwritten read", "scratch")} if is_used else set())
-
-
-@pytest.mark.parametrize(
-    ("prepared", "is_written"),
-    [
-        (lambda x: x.index_fill_(0, torch.arange(15), 1), False),
-        (lambda x: x.index_fill_(0, torch.arange(16), 1), True),
-        (lambda x: x.index_put_((torch.arange(16) > 0,), torch.ones(())), False),
-        (lambda x: x.scatter_(0, torch.arange(16), torch.ones(16)), True),
-        (lambda x: x.masked_fill_(torch.arange(16) > 0, 1), False),
-        (lambda x: x.mul_(0), False),
-        (lambda x: x.half(), False),
-        (lambda x: x.normal_().half(), True),
-        (lambda x: torch.add(torch.ones(16), 1, out=x), True),
-        (lambda x: x.numpy().fill(1) or x, True),
-    ],
-)
-def test_torch_writes_only_what_it_gives_a_new_value(observe, prepared, is_written):
-    observed = observe(lambda: doubled(prepared(torch.empty(16)).cuda()))
-    assert faults(observed) == (set() if is_written else {("unwritten read", "x")})
-
-
-@pytest.mark.parametrize("is_a_poison", [True, False])
-def test_nan_is_a_value_unless_a_suite_poisons_torch_empty(observe, monkeypatch, is_a_poison):
-    empty = torch.empty
-
-    def filled(*sizes, **options):
-        return empty(*sizes, **options).fill_(torch.nan)
-
-    def launch():
-        if is_a_poison:
-            monkeypatch.setattr(torch, "empty", filled)
-        doubled(filled(16, device="cuda"))
-
-    assert faults(observe(launch)) == ({("unwritten read", "x")} if is_a_poison else set())
-
-
-@triton.jit
 def overlapping(out, step, scale):
     at = tl.program_id(0) * step + tl.arange(0, 8)
     tl.store(out + at, at + scale * tl.program_id(0))
@@ -192,6 +102,23 @@ def overlapping(out, step, scale):
 def test_stores_that_overlap_are_told_apart_by_their_bits(observe, step, scale, kind):
     observed = observe(lambda: overlapping[(2,)](torch.zeros(16, device="cuda"), step, scale))
     assert faults(observed) == ({(kind, "out")} if kind else set())
+
+
+@triton.jit
+def add_tiles(out, rows):
+    tiles = tl.make_tensor_descriptor(out, [rows, 16], [16, 1], [8, 16])
+    tiles.atomic_add([0, 0], tl.full([8, 16], 2, out.dtype.element_ty))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize("rows", [5, 6])
+def test_a_descriptors_atomics_add_and_are_checked(observe, dtype, rows):
+    def launch():
+        out = torch.ones(5, 16, device="cuda", dtype=dtype)
+        add_tiles[(3,)](out, rows)
+        assert out.unique().tolist() == [7]
+
+    assert faults(observe(launch)) == (set() if rows == 5 else {("wild write", "out")})
 
 
 @triton.autotune([triton.Config({"block": each}) for each in (8, 32, 16)], key=[])

@@ -1,11 +1,14 @@
 """A sample finds a fault at an edge, and never makes one up."""
 
+import unittest
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 from roofproof.compat.versions import installed
+from roofproof.sanitizer.void_answers import EndlessLoopError
 from tests.sanitizing.conftest import faults
 
 SMALL = 0.02  # a budget
@@ -65,18 +68,77 @@ def test_the_last_turn_of_a_long_loop_has_its_own_address(observe, how, is_sound
 
 
 @triton.jit
-def persistent(x, n, masked: tl.constexpr):
-    for tile in range(tl.program_id(0), tl.cdiv(n, 8), tl.num_programs(0)):
-        at = tile * 8 + tl.arange(0, 8)
-        tl.load(x + at, mask=(at < n) | (not masked))
+def walk(x, n, masked: tl.constexpr, how: tl.constexpr):
+    at, start, left = tl.arange(0, 8), 0, n
+    if how == "up":
+        while start < n:
+            tl.load(x + start + at, mask=(start + at < n) | (not masked))
+            start += 8
+    elif how == "inclusive":
+        while n - 1 >= start * 8:
+            tl.load(x + start * 8 + at, mask=(start * 8 + at < n) | (not masked))
+            start += 1
+    else:
+        while left > 0:
+            tl.load(x + at, mask=(at < left) | (not masked))
+            x += 8
+            left -= 8
 
 
 @each_twin
-def test_the_program_that_gets_the_last_tile_is_in_the_sample(observe, is_sound):
+@pytest.mark.parametrize("how", ["up", "inclusive", "down"])
+def test_the_last_turn_of_a_long_while_loop_is_checked(observe, how, is_sound):
+    n = 8 * 10**5 + 1
+    observed = observe(lambda: walk[(1,)](torch.ones(n), n, is_sound, how), budget=SMALL)
+    assert observed.sampled_launches == {"walk": 1}
+    found = [each.element for each in observed.findings.values() if each.element]
+    assert found == ([] if is_sound else [n])
+
+
+@triton.jit
+def take_steps(steps, out, end):
+    place, turns = 0, 0
+    while place < end:
+        place += tl.load(steps + turns)
+        turns += 1
+    tl.store(out, turns)
+
+
+@pytest.mark.parametrize(
+    ("steps", "turns"),
+    [([9], 1), ([3, 3, 3], 3), ([1] * 9, 9), ([1, 1, 1, 9], 4), ([3, 3, 0, 0, 1, 1, 1], 7)],
+)
+def test_a_while_loop_ends_on_its_own_condition_whatever_its_first_steps(observe, steps, turns):
+    def launch():
+        out = torch.zeros(1, dtype=torch.int32)
+        take_steps[(1,)](torch.tensor(steps, dtype=torch.int32), out, 9)
+        assert out.item() == turns
+
+    assert not faults(observe(launch))
+
+
+@triton.jit
+def persistent(x, n, masked: tl.constexpr, how: tl.constexpr):
+    tiles = tl.cdiv(n, 8)
+    if how == "for":
+        for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+            at = tile * 8 + tl.arange(0, 8)
+            tl.load(x + at, mask=(at < n) | (not masked))
+    else:
+        tile = tl.program_id(0)
+        while tile < tiles:
+            at = tile * 8 + tl.arange(0, 8)
+            tl.load(x + at, mask=(at < n) | (not masked))
+            tile += tl.num_programs(0)
+
+
+@each_twin
+@pytest.mark.parametrize("how", ["for", "while"])
+def test_the_program_that_gets_the_last_tile_is_in_the_sample(observe, how, is_sound):
     n = 8 * (132 * 500 + 77) + 3
 
     def launch():
-        persistent[(132,)](torch.ones(n, device="cuda"), n, is_sound)
+        persistent[(132,)](torch.ones(n, device="cuda"), n, is_sound, how)
 
     found = observe(launch, budget=SMALL).findings.values()
     assert [each.program for each in found if each.element] == ([] if is_sound else [(77, 0, 0)])
@@ -104,6 +166,53 @@ def test_a_void_index_is_not_judged_and_the_other_accesses_are(observe, is_sound
 
     found = faults(observe(launch, budget=SMALL))
     assert found == (set() if is_sound else {("wild read", "indices")})
+
+
+@triton.jit
+def fill_if_set(flags, out):
+    if tl.load(flags + 99) != 0:
+        tl.store(out, 1)
+
+
+def test_a_store_that_a_void_branch_leaves_out_is_not_missed(observe):
+    def launch():
+        flags = torch.empty(5000, device="cuda", dtype=torch.int32)
+        reverse[(5000,)](flags, 5000)
+        index = torch.empty(1, device="cuda", dtype=torch.int32)
+        fill_if_set[(1,)](flags, index)
+        scatter[(1,)](index, torch.empty(1, device="cuda"), 0)
+
+    assert not faults(observe(launch, budget=SMALL))
+
+
+def sampled_output():
+    out = torch.empty(256, 256, device="cuda")
+    fill[(64, 64)](out, 256, 256, True)
+    return out
+
+
+def test_a_loop_that_waits_on_a_void_value_is_ended(observe):
+    def launch():
+        error = sampled_output().abs().max()
+        while error > 1e-3:
+            error = error / 2
+
+    with pytest.raises(EndlessLoopError):
+        observe(launch, budget=SMALL)
+
+
+def test_void_lists_get_no_diff_and_others_do(observe):
+    """For the whole output, it would take hours."""
+
+    def compare(output):
+        with pytest.raises(AssertionError) as raised:
+            unittest.TestCase().assertEqual(output()[:2, 0].tolist(), [1, 2])  # noqa: PT009
+        has_a_diff.append("+ [1, 2]" in str(raised.value))
+
+    has_a_diff = []
+    observe(compare, sampled_output, budget=SMALL)
+    observe(compare, lambda: torch.zeros(2, 2))
+    assert has_a_diff == [False, True]
 
 
 def test_a_test_gets_past_its_comparisons_to_its_next_launch(observe):

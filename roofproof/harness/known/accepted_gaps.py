@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
+from roofproof.spec.known_tables import checked_tables
 from roofproof.spec.schema import QUESTIONS
 
 TABLE = "gaps"
-_KEYS = ("name", "reason", "functions")
 
 
 class Gap(NamedTuple):
@@ -41,18 +41,11 @@ class AcceptedGap(NamedTuple):
 
 
 def read_accepted_gaps(path: str | PathLike[str]) -> list[AcceptedGap]:
-    tables = read_toml(path).get(TABLE, [])
-    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
-        raise BadInputError(f"{path}: write each accepted gap as a [[{TABLE}]] table")
-    return [_entry(f"{path}: {TABLE}[{number}]", table) for number, table in enumerate(tables)]
+    tables = checked_tables(path, read_toml(path), TABLE, ["name", "reason"], ["functions"])
+    return [_entry(where, table) for where, table in tables]
 
 
 def _entry(where: str, table: dict[str, Any]) -> AcceptedGap:
-    for key in sorted(table.keys() - set(_KEYS)):
-        raise BadInputError(f"{where} has the unknown key {key!r}; {suggestion(key, _KEYS)}")
-    for key in ("name", "reason"):
-        if not (isinstance(table.get(key), str) and table[key].strip()):
-            raise BadInputError(f'{where} must have a {key} = "..."')
     functions = table.get("functions", [])
     if not (isinstance(functions, list) and all(isinstance(each, str) for each in functions)):
         raise BadInputError(f'{where}.functions must be a list such as ["kv_cache_bytes"]')

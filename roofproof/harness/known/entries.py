@@ -15,8 +15,8 @@ from roofproof.properties.strategies.configs import EVERY_FAMILY
 from roofproof.spec.arguments import suggestion
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_toml
+from roofproof.spec.known_tables import is_a_placeholder
 
-PLACEHOLDER = "TODO: say why."
 _KEYS = ("reason", "counterexample", "model_types", "when", "also", *LIMIT_KEYS)
 
 
@@ -129,7 +129,7 @@ def _entry(where: str, law: Law, table: Any, more_names: Collection[str] | None)
     warnings += (f"{where}.model_types {typo}" for typo in _typos(known.model_types))
     if not (known.scope or example) and known.limit == NO_LIMIT:
         warnings.append(f"{where} has no scope, so the whole law is off; --write-known narrows it.")
-    if known.reason.startswith("TODO"):
+    if is_a_placeholder(known.reason):
         warnings.append(f"{where} still has a placeholder for its reason.")
     return known._replace(warnings=tuple(warnings))
 

@@ -1,10 +1,11 @@
-"""Outcomes as JUnit XML, in the form that pytest writes, which CI servers read."""
+"""The outcomes of the laws as JUnit XML."""
 
 from xml.etree import ElementTree
 
-from roofproof.harness.reporting.report import explain_failure, tally
+from roofproof.harness.reporting.report import explain_failure
 from roofproof.harness.running.gate import Gate
 from roofproof.harness.running.outcome import Outcome
+from roofproof.junit import junit_document
 from roofproof.text import printable
 
 
@@ -22,19 +23,8 @@ def junit_xml(gate: Gate) -> str:
                 reason=reason,
             )
         )
-    counts, root = tally(outcomes), ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root,
-        "testsuite",
-        name="roofproof",
-        errors="0",
-        failures=str(counts["failed"]),
-        skipped=str(counts["skipped"] + counts["known"]),
-        tests=str(len(outcomes)),
-        time=f"{sum(outcome.seconds for outcome in outcomes):.3f}",
-    )
-    suite.extend(map(_case, outcomes))
-    return f'<?xml version="1.0" encoding="utf-8"?>{ElementTree.tostring(root, "unicode")}\n'
+    seconds = sum(outcome.seconds for outcome in outcomes)
+    return junit_document([_case(outcome) for outcome in outcomes], seconds)
 
 
 def _case(outcome: Outcome) -> ElementTree.Element:

@@ -6,7 +6,7 @@ from typing import Any
 import tomlkit
 
 from roofproof.harness.known.accepted_gaps import TABLE, AcceptedGap, Gap
-from roofproof.harness.known.entries import PLACEHOLDER
+from roofproof.spec.known_tables import PLACEHOLDER
 from roofproof.text import printable
 
 

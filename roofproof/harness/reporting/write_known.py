@@ -14,10 +14,11 @@ import tomlkit
 from tomlkit.items import Comment, Table, Whitespace
 
 from roofproof.harness.known.drafts import Draft, LawFindings, drafts_of
-from roofproof.harness.known.entries import PLACEHOLDER, KnownFailure
+from roofproof.harness.known.entries import KnownFailure
 from roofproof.harness.known.limits import LIMIT_KEYS, NO_LIMIT, Limit
 from roofproof.harness.running.outcome import Outcome
 from roofproof.harness.running.trials import Expectations
+from roofproof.spec.known_tables import PLACEHOLDER
 
 _MOST_ROWS_NAMED = 12
 

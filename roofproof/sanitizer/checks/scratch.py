@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from roofproof.sanitizer.empties import EmptyAllocations
-from roofproof.sanitizer.findings import Finding, running_line
+from roofproof.sanitizer.empties import EmptyAllocations, Writer
+from roofproof.sanitizer.findings import Finding, SourceLine, running_line, users_frames
 from roofproof.sanitizer.marks import Marks, Unwritten
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Mask
@@ -84,3 +86,38 @@ class UsedUnwrittenReads(UnwrittenReads):
     def _report_use(self, unwritten: Unwritten, use: str) -> None:
         message = f"{unwritten.read.message}, and a value from it {use} at {running_line()}"
         self.report(dataclasses.replace(unwritten.read, message=message))
+
+
+class UnwrittenOutputs(Check):
+    """Finds an element that a kernel's stores left out, and that then decides something on the
+    host. Here it holds 0, so a sum over it passes a test that would be flaky on a GPU."""
+
+    def __init__(self, allocations: EmptyAllocations) -> None:
+        super().__init__()
+        self._allocations = allocations
+        self._stored_to: set[str] = set()  # the running launch's arguments
+
+    def around_launch(self) -> contextlib.AbstractContextManager[Any]:
+        self._stored_to.clear()
+        return contextlib.nullcontext()
+
+    def on_access(self, traced: TracedAccess) -> None:
+        argument = traced.argument
+        if argument is None or not traced.access.writes or argument.name in self._stored_to:
+            return
+        self._stored_to.add(argument.name)
+        if self._allocations.flags_of(argument.storage) is not None:
+            first_byte = argument.tensor.data_ptr() - argument.allocation.start
+            store = traced.finding("unwritten output", "")
+            self._allocations.writers[argument.storage] = Writer(store, first_byte)
+
+    def used_in(self, tensors: Sequence[torch.Tensor]) -> Finding | None:
+        """To be called as the host reads a result of these tensors."""
+        store = self._allocations.store_that_left_out(tensors)
+        if store is None or not (frames := users_frames()):
+            return None
+        message = (
+            f"nothing writes some of `{store.tensor}`, such as element {store.element:,}, and a "
+            f"value from that part is used at {SourceLine.of(frames[0])}"
+        )
+        return dataclasses.replace(store, message=message)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 
 from roofproof.sanitizer.empties import EmptyAllocations
+from roofproof.sanitizer.marks import Marks
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
@@ -37,6 +38,7 @@ class VoidMemory(Check):
         self._arguments: list[Argument] = []
         self._accessed: set[int] = set()
         self._written: set[int] = set()
+        self._took_a_void_branch = False  # and so may have left out any store, as a sample does
 
     def reads_void(self, argument: Argument, access: Access) -> bool:
         if access.writes and not self._sampling.makes_writes:  # an atomic that is not made
@@ -48,6 +50,9 @@ class VoidMemory(Check):
 
     def on_argument(self, argument: Argument) -> None:
         self._arguments.append(argument)
+
+    def on_branch(self, condition: Marks) -> None:
+        self._took_a_void_branch |= condition.is_void
 
     def on_access(self, traced: TracedAccess) -> None:
         if traced.argument is None:
@@ -64,11 +69,13 @@ class VoidMemory(Check):
         try:
             yield
         finally:
-            if self._sampling.is_sampling and self._sampling.makes_writes:
+            is_partial = self._sampling.is_sampling or self._took_a_void_branch
+            if is_partial and self._sampling.makes_writes:
                 self._storages.update(
                     each.storage for each in self._arguments if self._is_spoiled(each)
                 )
             self._arguments, self._accessed, self._written = [], set(), set()
+            self._took_a_void_branch = False
 
     def _is_spoiled(self, argument: Argument) -> bool:
         """One that the sample never met may be written by the programs that were left out."""

@@ -29,12 +29,14 @@ _OTHERS = {
 _KEEP_STATISTICS_IN_FP32 = (_aten.native_layer_norm.default, _aten.native_group_norm.default)
 
 
+def may_add_narrow_floats(op: Any) -> bool:
+    return op in _OTHERS or op.overloadpacket in _PRODUCTS or op.overloadpacket in _IN_PLACE
+
+
 def adds_narrow_floats(op: Any, args: Any) -> bool:
-    """A product of mixed types is left for torch to refuse."""
+    """For an operation that may. A product of mixed types is left for torch to refuse."""
     if op in _OTHERS:
         return args[0].dtype in _NARROW
-    if op.overloadpacket not in _PRODUCTS and op.overloadpacket not in _IN_PLACE:
-        return False
     types = [each.dtype for each in args if isinstance(each, torch.Tensor)]
     names_its_type = isinstance(args[-1], torch.dtype)
     return types[-1] in _NARROW and len(set(types[-2:] if names_its_type else types)) == 1

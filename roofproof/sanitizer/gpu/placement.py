@@ -7,7 +7,7 @@ that went into it was. Unlike CUDA, this lets the two kinds mix.
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from roofproof.sanitizer.gpu.custom_ops import call_for_the_gpu, written_in_pyth
 from roofproof.sanitizer.gpu.graphs import capture, refuse_in_a_capture
 from roofproof.sanitizer.limits import SimulationLimitError, noted
 from roofproof.sanitizer.tags import exposed_storages
+from roofproof.sanitizer.torch_memory import tensors_in
 
 DEVICE = torch.device("cuda", 0)
 _HOST_MARK = "is_on_the_host"
@@ -92,8 +93,10 @@ class Placement(TorchFunctionMode):
         return self._run_on_the_cpu(function, list(args), kwargs)
 
     def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        reads_the_gpu = any(map(is_on_the_gpu, _tensors_in([*args, *kwargs.values()])))
+        reads_the_gpu = any(map(is_on_the_gpu, tensors_in([*args, *kwargs.values()])))
         goal = self._goal(function, args, kwargs)
+        if reads_the_gpu and goal is None and not capture.get():  # as nearly every call does
+            return _called(function, args, kwargs)
         if goal not in (None, "cpu", "cuda"):
             return function(*args, **kwargs)
         if reads_the_gpu and (function in _READS_BACK or goal == "cpu"):
@@ -107,7 +110,7 @@ class Placement(TorchFunctionMode):
             if goal and args and result is args[0] and is_on_the_gpu(result) != (goal == "cuda"):
                 result = result.clone()  # a move between devices is a copy
         if is_the_hosts:
-            for tensor in _tensors_in([result]):
+            for tensor in tensors_in([result]):
                 on_the_host(tensor)
         return result
 
@@ -168,11 +171,3 @@ def _unrecorded() -> Iterator[None]:
         yield
     finally:
         graph.is_paused = False
-
-
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors_in(value)

@@ -4,7 +4,7 @@
 whole tile and then discard the part that nothing wrote.
 """
 
-import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -16,6 +16,7 @@ from triton.runtime import interpreter
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import budget, watcher
 from roofproof.sanitizer.interpreter import offsets
+from roofproof.sanitizer.interpreter.launch import changing_tensor_methods
 from roofproof.sanitizer.marks import INDEX, NO_MARKS, VOID, Marks, Unwritten, mark, marks_of
 from roofproof.sanitizer.watcher import Mask
 
@@ -40,12 +41,13 @@ def followed_marks() -> Iterator[Any]:
         if block := getattr(interpreter, name, None):  # Triton 3.8 has only the second
             followed = _from_a_block_pointer(block.materialize_pointers)
             yield mock.patch.object(block, "materialize_pointers", followed)
-    yield _following_tensor_methods()
+    yield changing_tensor_methods(_follow_tensor_methods)
 
 
 def _followed(name: str, operation: Any) -> Callable[..., Any]:
     follow = _follower_of(name)
-    is_always_followed = follow in (_follow_a_read, _follow_a_program_id) or name == "create_mul"
+    starts_marks = follow in (_follow_a_load, _follow_a_read, _follow_a_program_id)
+    is_always_followed = starts_marks or name == "create_mul"
     is_a_product = name.startswith("create_dot")
 
     def followed(builder: Any, *arguments: Any, **named: Any) -> Any:
@@ -81,7 +83,9 @@ def _any_is_marked(arguments: Sequence[Any]) -> bool:
 def _follower_of(name: str) -> _Follower:
     if name == "create_get_program_id":
         return _follow_a_program_id
-    if name == "create_masked_load" or name.startswith("create_atomic_"):
+    if name == "create_masked_load":
+        return _follow_a_load
+    if name.startswith("create_atomic_"):
         return _follow_a_read
     if name in _REPEATING:
         return _follow_a_repetition
@@ -120,6 +124,21 @@ def _follow_a_read(builder: Any, operation: Any, arguments: Any, result: Any) ->
         marks = marks._replace(step=1)
     if marks is not NO_MARKS:
         mark(result, marks)
+
+
+def _follow_a_load(builder: Any, operation: Any, arguments: Any, result: Any) -> None:
+    """Each element that is masked takes the marks of `other`."""
+    _follow_a_read(builder, operation, arguments, result)
+    _, mask, other, *_ = arguments
+    own, others = marks_of(result), marks_of(other)
+    if not (others.is_void or others.unwritten):
+        return
+    is_masked = ~np.asarray(getattr(mask, "data", mask), bool)
+    unwritten = _first_unwritten([own, others])
+    if unwritten:
+        unwritten = _if_any(_unwritten_in(result) | (_unwritten_in(other) & is_masked), unwritten)
+    is_void = own.is_void or (others.is_void and bool(is_masked.any()))
+    mark(result, own._replace(is_void=is_void, unwritten=unwritten))
 
 
 def _follow_a_repetition(builder: Any, operation: Any, arguments: Any, result: Any) -> None:
@@ -272,22 +291,18 @@ def _spread(operation: Any, elements: Mask) -> Any:
     return np.flip(backward, operation.axis)
 
 
-def _following_tensor_methods() -> contextlib.AbstractContextManager[Any]:
-    """Those that the interpreter gives a tensor for a launch, which bypass the builder."""
-    usual = interpreter._patch_lang_tensor
-
-    def patched(tensor: Any, scope: Any) -> None:
-        usual(tensor, scope)
-        for name in ("__bool__", "__index__"):
-            scope.set_attr(tensor, name, _deciding(getattr(tensor, name)))
-        scope.set_attr(tensor, "T", property(_transposed))
-
-    return mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+def _follow_tensor_methods(tensor: Any, scope: Any) -> None:
+    """These bypass the builder."""
+    for name in ("__bool__", "__index__"):
+        scope.set_attr(tensor, name, _deciding(getattr(tensor, name)))
+    scope.set_attr(tensor, "T", property(_transposed))
 
 
 def _deciding(convert: Any) -> Callable[[Any], Any]:
     def converted(tensor: Any) -> Any:
-        watcher.current.get().branches_on(marks_of(tensor.handle))
+        # Triton writes `if other` to ask whether a load was given one.
+        if sys._getframe(1).f_globals.get("__name__") != "triton.language.semantic":
+            watcher.current.get().branches_on(marks_of(tensor.handle))
         return convert(tensor)
 
     return converted

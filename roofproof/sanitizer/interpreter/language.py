@@ -17,11 +17,12 @@ from triton.runtime.jit import JITFunction
 
 from roofproof.compat.patch import patch
 from roofproof.sanitizer.interpreter import libdevice, loops
-from roofproof.sanitizer.interpreter.launch import scalar
+from roofproof.sanitizer.interpreter.launch import changing_tensor_methods, scalar
 
 _SEMANTIC = interpreter.interpreter_semantic
 _RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches this module
-loop, after_a_skip = loops.loop, loops.after_a_skip
+loop, counted_while, after_a_skip = loops.loop, loops.counted_while, loops.after_a_skip
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _BINARY_OPERATORS = (
     "__add__",
     "__sub__",
@@ -56,8 +57,7 @@ class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
-        no_arguments = ast.arguments([], [], None, [], [], None, [])
-        operands = [ast.Lambda(no_arguments, value) for value in node.values]
+        operands = map(_deferred, node.values)
         return _runtime(node, "logical", ast.Constant(isinstance(node.op, ast.And)), *operands)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -79,6 +79,36 @@ class _Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
             call.keywords.append(ast.keyword("assigned", ast.Constant(" ".join(assigned))))
             node.body[:0] = [_taking_its_value_after_a_skip(name, node) for name in assigned]
         return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        assigned = sorted(_names_assigned_in(node.body))
+        sides = _counter_and_end(node.test, assigned)
+        self.generic_visit(node)
+        if sides is None or node.orelse:
+            return node
+        asked = map(_deferred, [node.test, *sides])
+        turns = _runtime(node.test, "counted_while", *asked, ast.Constant(" ".join(assigned)))
+        body = [*(_taking_its_value_after_a_skip(name, node) for name in assigned), *node.body]
+        unused = ast.Name(f"{_RUNTIME}_turn", ast.Store())
+        return ast.copy_location(ast.For(unused, turns, body, []), node)
+
+
+def _counter_and_end(test: ast.expr, assigned: Sequence[str]) -> tuple[ast.expr, ast.expr] | None:
+    """Of a condition such as `start < n`. It is asked more than once, so it must call nothing."""
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], _ORDERINGS)):
+        return None
+    if any(isinstance(each, ast.Call) for each in ast.walk(test)):
+        return None
+    left, right = test.left, test.comparators[0]
+    for counter, end in ((left, right), (right, left)):
+        in_the_end = {each.id for each in ast.walk(end) if isinstance(each, ast.Name)}
+        if in_the_end.isdisjoint(assigned):
+            return counter, end
+    return None
+
+
+def _deferred(value: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
 
 
 def _names_assigned_in(nodes: Sequence[ast.AST]) -> set[str]:
@@ -170,13 +200,11 @@ def _refuses_loop_bounds() -> bool:
 @patch("triton", probe=_refuses_loop_bounds)
 def run_time_loop_bounds() -> Iterator[Any]:
     """Triton 3.6 calls int() on an array of one element, which numpy 2.4 refuses."""
-    usual = interpreter._patch_lang_tensor
 
-    def patched(tensor: Any, scope: Any) -> None:
-        usual(tensor, scope)
+    def change(tensor: Any, scope: Any) -> None:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-    yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+    yield changing_tensor_methods(change)
 
 
 def _keeps_a_tensor_constant() -> bool:
@@ -204,7 +232,6 @@ def interpreted(function: FunctionType) -> Any:
 def jit_functions_are_called() -> Iterator[Any]:
     """A kernel cannot call a function that was defined for the compiler, as Triton's own are if it
     was imported without TRITON_INTERPRET=1."""
-    usual = interpreter._patch_lang_tensor
 
     def call(function: Any, /, *arguments: Any, **options: Any) -> Any:
         return interpreted(function.fn)(*arguments, **options)
@@ -212,14 +239,13 @@ def jit_functions_are_called() -> Iterator[Any]:
     def as_a_method(function: Any) -> Callable[..., Any]:
         return lambda *arguments, **options: call(function, *arguments, **options)
 
-    def patched(tensor: Any, scope: Any) -> None:
-        usual(tensor, scope)
+    def change(tensor: Any, scope: Any) -> None:
         for name, member in list(vars(tensor).items()):
             if isinstance(member, JITFunction):
                 scope.set_attr(tensor, name, as_a_method(member))
 
     yield mock.patch.object(JITFunction, "__call__", call)
-    yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+    yield changing_tensor_methods(change)
 
 
 ALL = (

@@ -34,6 +34,18 @@ def scalar(value: Any, dtype: Any) -> Any:
     return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
 
 
+def changing_tensor_methods(change: Callable[[Any, Any], None]) -> Any:
+    """A replacement. The interpreter gives `tl.tensor` its methods anew for each launch, and then
+    `change` is called with that class and with the scope that will undo them."""
+    usual = interpreter._patch_lang_tensor
+
+    def patched(tensor: Any, scope: Any) -> None:
+        usual(tensor, scope)
+        change(tensor, scope)
+
+    return mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+
+
 @patch("triton")
 def typed_launches() -> Iterator[Any]:
     """The interpreter passes `stride: tl.int64` as 32 bits, and a float as Python's own."""

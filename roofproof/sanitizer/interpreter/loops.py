@@ -1,4 +1,4 @@
-"""Runs a kernel's `for` loops, of which a watcher may leave out some turns.
+"""Runs a kernel's loops, of which a watcher may leave out some turns.
 
 A loop often carries a pointer that it advances on each turn. If turns were simply skipped, the last
 one would use an early address, and an overrun at the end would be missed. So the variables that the
@@ -9,7 +9,8 @@ moved to where it would have been. Any other is marked as void.
 import copy
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -42,27 +43,76 @@ def loop(
     dtype = functools.reduce(
         _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
     )
-    values = range(*bounds)
-    early: list[dict[str, Any]] = []  # the variables after one turn, and after two
-    turn = 0
-    for value in watcher.current.get().iterations(values):
-        skipped = values.index(value) - turn
-        if skipped and len(early) == 2:
-            now = sys._getframe(1).f_locals
-            for name in filter(now.__contains__, assigned.split()):
-                history = [early[0].get(name), early[1].get(name), now[name]]
-                after_a_skip[name] = _moved_on(history, turn, skipped)
-        elif turn in (1, 2) and len(values) > turn + 2:
-            early.append(dict(sys._getframe(1).f_locals))
-        turn += skipped + 1
+    for value in _turns(range(*bounds), assigned, sys._getframe(1)):
         variable = scalar(value, dtype)
         mark(variable.handle, INDEX)
         yield variable
 
 
+def counted_while(
+    holds: Callable[[], Any], counter: Callable[[], Any], end: Callable[[], Any], assigned: str
+) -> Iterator[None]:
+    """The turns of `while counter < end`. If the counter takes the same step twice, the rest are
+    taken for a range. The condition is still asked on each turn, so a wrong guess does no harm."""
+    counts = []
+    while holds():
+        counts.append(_as_an_int(counter()))
+        if len(counts) == 3:
+            break
+        yield
+    else:
+        return
+    for _ in _turns(_the_rest(counts, _as_an_int(end())), assigned, sys._getframe(1)):
+        if not holds():
+            break
+        yield
+    after_a_skip.clear()
+    while holds():
+        yield
+
+
+def _as_an_int(value: Any) -> int | None:
+    """None unless it is one integer, whose value can be trusted."""
+    if type(value) is tl.tensor:
+        is_whole = value.dtype.is_int() or value.dtype.is_ptr()
+        is_usable = is_whole and value.handle.data.size == 1 and not marks_of(value.handle).is_void
+        return int(value.handle.data.item()) if is_usable else None
+    value = value.value if isinstance(value, tl.constexpr) else value
+    return value if isinstance(value, int) else None
+
+
+def _the_rest(counts: Sequence[int | None], end: int | None) -> range:
+    first, second, third = counts
+    if first is None or second is None or third is None or end is None:
+        return range(0)
+    step = second - first
+    return range(third, end, step) if step and third - second == step else range(0)
+
+
+def _turns(values: range, assigned: str, kernel: FrameType) -> Iterator[int]:
+    """Those that the watcher wants. `kernel` is the frame whose loop it is."""
+    early: list[dict[str, Any]] = []  # the variables after one turn, and after two
+    turn = 0
+    for value in watcher.current.get().iterations(values):
+        skipped = values.index(value) - turn
+        if skipped and len(early) == 2:
+            now = kernel.f_locals
+            for name in filter(now.__contains__, assigned.split()):
+                history = [early[0].get(name), early[1].get(name), now[name]]
+                after_a_skip[name] = _moved_on(history, turn, skipped)
+        elif turn in (1, 2) and len(values) > turn + 2:
+            early.append(dict(kernel.f_locals))
+        turn += skipped + 1
+        yield value
+
+
 def _moved_on(history: Sequence[Any], turns: int, skipped: int, *, is_a_part: bool = False) -> Any:
     """`history` holds a value after one turn, after two, and now, after `turns`."""
     now = history[-1]
+    if all(type(each) is int for each in history) and len(set(history)) > 1:
+        # `start, end = 0, n` leaves `start` as Python's own, where the compiler has a tensor.
+        history = [_SEMANTIC.to_tensor(each) for each in history]
+        now = history[-1]
     if now is None or isinstance(now, tl.constexpr | int | float | str | tl.dtype):
         return now
     if any(type(each) is not type(now) for each in history):

@@ -247,6 +247,37 @@ def bf16_atomic_sums() -> Iterator[Any]:
     yield mock.patch.object(interpreter.InterpreterBuilder, "create_atomic_rmw", update)
 
 
+def _lacks_descriptor_atomics() -> bool:
+    return not hasattr(interpreter.InterpreterBuilder, "create_descriptor_reduce")
+
+
+@patch("triton", probe=_lacks_descriptor_atomics)
+def descriptor_atomics() -> Iterator[Any]:
+    """The interpreter has no `atomic_add` and its kin for a tensor descriptor."""
+    ir = interpreter._ir
+
+    def reduce(builder: Any, kind: Any, descriptor: Any, value: Any, offsets: Any) -> None:
+        name = kind.name
+        if value.dtype.scalar.is_floating():
+            if name != "ADD":
+                raise NotImplementedError(f"a descriptor's atomic_{name.lower()} of floats")
+            name = "FADD"
+        elif value.dtype.scalar.is_int_unsigned() and name in ("MIN", "MAX"):
+            name = f"U{name}"
+        pointers, mask = descriptor.materialize_pointers(offsets)
+        builder.create_atomic_rmw(
+            getattr(ir.ATOMIC_OP, name),
+            pointers,
+            value,
+            interpreter.TensorHandle(np.asarray(getattr(mask, "data", mask), bool), tl.int1),
+            ir.MEM_SEMANTIC.RELAXED,
+            ir.MEM_SYNC_SCOPE.GPU,
+        )
+
+    builder = interpreter.InterpreterBuilder
+    yield mock.patch.object(builder, "create_descriptor_reduce", reduce, create=True)
+
+
 def _miscounts() -> bool:
     values = interpreter.TensorHandle(np.array([1] * 255 + [2], np.int8), tl.int8)
     return bool(interpreter.interpreter_builder.create_histogram(values, 2, None).data[1] != 255)
@@ -271,5 +302,6 @@ ALL = (
     maximum_drops_nan,
     boolean_comparisons,
     bf16_atomic_sums,
+    descriptor_atomics,
     exact_histograms,
 )

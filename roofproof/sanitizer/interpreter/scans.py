@@ -21,6 +21,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from roofproof.compat.patch import patch
+from roofproof.sanitizer.interpreter.launch import changing_tensor_methods
 from roofproof.sanitizer.limits import unwrapped
 
 _SEMANTIC = interpreter.interpreter_semantic
@@ -34,14 +35,12 @@ class _NeedsAScalarError(Exception):
 @patch("triton")
 def combining_whole_slices() -> Iterator[Any]:
     """A combine function is called once for each element, and without being rewritten."""
-    usual = interpreter._patch_lang_tensor
 
-    def patched(tensor: Any, scope: Any) -> None:
-        usual(tensor, scope)
+    def change(tensor: Any, scope: Any) -> None:
         for name in ("__bool__", "__index__"):
             scope.set_attr(tensor, name, _refusing_slices(getattr(tensor, name)))
 
-    yield mock.patch.object(interpreter, "_patch_lang_tensor", patched)
+    yield changing_tensor_methods(change)
     for owner, name, by_slices in (
         (interpreter.ReduceOps, "generic_reduce", _reduced),
         (interpreter.ScanOps, "generic_scan", _scanned),

@@ -1,0 +1,175 @@
+"""Memory from `torch.empty` is a fault where its value is used, by a kernel or by the host."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from tests.sanitizing.conftest import faults
+from tests.sanitizing.test_launches import doubled
+
+
+@triton.jit
+def use_half(scratch, out, how: tl.constexpr):
+    """Only the first 8 rows of `scratch` have been written."""
+    rows = tl.arange(0, 16)
+    tile = tl.load(scratch + rows[:, None] * 16 + rows[None, :])
+    is_written = rows[:, None] < 8
+    if how == "where":
+        result = tl.sum(tl.where(is_written, tile, 0.0), 0)
+    elif how == "times zero":
+        result = tl.sum(tile * is_written, 0)
+    elif how == "rows of a product":
+        result = tl.where(rows < 8, tl.sum(tl.dot(tile, tl.full([16, 16], 1, tl.float32)), 1), 0)
+    elif how == "columns of a product":
+        result = tl.where(rows < 8, tl.sum(tl.dot(tl.full([16, 16], 1, tl.float32), tile), 1), 0)
+    elif how == "transposed":
+        result = tl.where(rows < 8, tl.max(tile.T, 0), 0)
+    elif how == "scan":
+        result = tl.sum(tl.where(is_written, tl.cumsum(tile, 0), 0.0), 0)
+    elif how == "reverse scan":
+        result = tl.sum(tl.where(is_written, tl.cumsum(tile, 0, reverse=True), 0.0), 0)
+    elif how == "masked comparison":
+        result = tl.sum((is_written & (tile > 0)).to(tl.float32), 0)
+    elif how == "libdevice":
+        result = tl.sum(tl.extra.cuda.libdevice.tanh(tile), 0)
+    elif how == "other, discarded":
+        result = tl.sum(tl.load(out + tl.zeros([16, 16], tl.int32), ~is_written, tile), 0)
+    elif how == "other, kept":
+        result = tl.sum(tl.load(out + tl.zeros([16, 16], tl.int32), is_written, tile), 0)
+    else:
+        result = tl.zeros([16], tl.float32)
+        if tl.max(tile) > 0:
+            result += 1
+    tl.store(out + rows, result)
+
+
+@pytest.mark.parametrize(
+    ("how", "is_used"),
+    [
+        ("where", False),
+        ("times zero", True),
+        ("rows of a product", False),
+        ("columns of a product", True),
+        ("transposed", False),
+        ("scan", False),
+        ("reverse scan", True),
+        ("masked comparison", False),
+        ("libdevice", True),
+        ("other, discarded", False),
+        ("other, kept", True),
+        ("branch", True),
+    ],
+)
+def test_an_unwritten_value_is_a_fault_only_if_it_is_used(observe, how, is_used):
+    def launch():
+        scratch = torch.empty(16, 16, device="cuda")
+        scratch[:8] = 1
+        use_half[(1,)](scratch, torch.zeros(16, device="cuda"), how)
+
+    assert faults(observe(launch)) == ({("unwritten read", "scratch")} if is_used else set())
+
+
+@pytest.mark.parametrize(
+    ("prepared", "is_written"),
+    [
+        (lambda x: x.index_fill_(0, torch.arange(15), 1), False),
+        (lambda x: x.index_fill_(0, torch.arange(16), 1), True),
+        (lambda x: x.index_put_((torch.arange(16) > 0,), torch.ones(())), False),
+        (lambda x: x.scatter_(0, torch.arange(16), torch.ones(16)), True),
+        (lambda x: x.masked_fill_(torch.arange(16) > 0, 1), False),
+        (lambda x: x.mul_(0), False),
+        (lambda x: x.half(), False),
+        (lambda x: x.normal_().half(), True),
+        (lambda x: torch.add(torch.ones(16), 1, out=x), True),
+        (lambda x: x.numpy().fill(1) or x, True),
+        (lambda x: x.resize_(0).resize_(32), False),
+        (lambda x: x.index_fill_(0, torch.arange(16), 1).resize_(32), False),
+        (lambda x: x.index_fill_(0, torch.arange(16), 1).resize_(32)[:16], True),
+        (lambda x: torch.cat([torch.ones(4), x]), False),
+        (lambda x: torch.cat([torch.ones(4), x])[:4], True),
+        (lambda x: torch.ones(16).copy_(x), False),
+        (lambda x: x.copy_(torch.ones(16)), True),
+        (lambda x: torch.ones(16).add_(x), False),
+        (lambda x: x.masked_fill_(torch.arange(16) >= 0, 1), True),
+        (lambda x: torch.where(torch.arange(16) > 0, 1.0, x), False),
+        (lambda x: torch.where(torch.arange(16) >= 0, 1.0, x), True),
+        (lambda x: x.int() * torch.zeros(16, dtype=torch.int32), True),
+        (lambda x: x.nan_to_num() * 0, True),
+    ],
+)
+def test_torch_writes_only_what_it_gives_a_new_value(observe, prepared, is_written):
+    observed = observe(lambda: doubled(prepared(torch.empty(16)).cuda()))
+    assert faults(observed) == (set() if is_written else {("unwritten read", "x")})
+
+
+@pytest.mark.parametrize("is_a_poison", [True, False])
+def test_nan_is_a_value_unless_a_suite_poisons_torch_empty(observe, monkeypatch, is_a_poison):
+    empty = torch.empty
+
+    def filled(*sizes, **options):
+        return empty(*sizes, **options).fill_(torch.nan)
+
+    def launch():
+        if is_a_poison:
+            monkeypatch.setattr(torch, "empty", filled)
+        doubled(filled(16, device="cuda"))
+
+    assert faults(observe(launch)) == ({("unwritten read", "x")} if is_a_poison else set())
+
+
+@triton.jit
+def partial_sums(partials, rows):
+    """A program that has no row leaves its sum unwritten."""
+    if tl.program_id(0) < rows:
+        tl.store(partials + tl.program_id(0) * 4 + tl.arange(0, 4), 1.0)
+
+
+def with_three_of_four_rows():
+    partials = torch.empty(5, 4, device="cuda")[1:]
+    partial_sums[(4,)](partials, 3)
+    return partials
+
+
+@pytest.mark.parametrize(
+    ("use", "is_a_fault"),
+    [
+        (lambda x: torch.testing.assert_close(x.sum(0), torch.full([4], 3.0)), True),
+        (lambda x: torch.testing.assert_close(x[:3].sum(0), torch.full([4], 3.0)), False),
+        (lambda x: torch.allclose(x.sum(1), torch.ones(4)), True),
+        (lambda x: torch.allclose(x.sum(1)[:3], torch.ones(3)), False),
+        (lambda x: (x.half().T.contiguous() - 1).abs().max().item(), True),
+        (lambda x: (x.half().T.contiguous() - 1)[:, :3].abs().max().item(), False),
+        (lambda x: x[torch.tensor([0, 3])].equal(torch.ones(2, 4)), True),
+        (lambda x: x[torch.tensor([0, 2])].equal(torch.ones(2, 4)), False),
+        (lambda x: bool(((x != 1) & (torch.arange(4) < 4)[:, None]).any()), True),
+        (lambda x: bool(((x != 1) & (torch.arange(4) < 3)[:, None]).any()), False),
+        (lambda x: x.fill_(1).sum().item(), False),
+        (lambda x: x.tolist()[:3], False),
+        (repr, False),
+    ],
+)
+def test_what_a_kernel_leaves_out_is_a_fault_if_the_host_uses_it(observe, use, is_a_fault):
+    observed = observe(lambda: use(with_three_of_four_rows()))
+    assert faults(observed) == ({("unwritten output", "partials")} if is_a_fault else set())
+
+
+def test_an_unwritten_output_names_the_store_the_element_and_the_use(observe):
+    def launch():
+        assert with_three_of_four_rows().sum() == 12
+
+    found = observe(launch).findings.values()
+    (finding,) = (each for each in found if each.kind == "unwritten output")
+    assert (finding.kernel, finding.element) == ("partial_sums", 12)
+    assert finding.line == partial_sums.fn.__code__.co_firstlineno + 4
+    assert finding.message.endswith(f"test_unwritten.py:{launch.__code__.co_firstlineno + 1}")
+
+
+def test_a_test_may_check_that_a_kernel_left_memory_alone(observe):
+    def launch():
+        cache = torch.empty(4, 4, device="cuda", dtype=torch.int32)
+        before = cache.clone()
+        partial_sums[(4,)](cache, 3)
+        assert cache[3].equal(before[3])
+
+    assert not faults(observe(launch))
