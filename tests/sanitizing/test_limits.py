@@ -80,6 +80,30 @@ def test_a_tile_of_rows_has_a_limit_only_if_its_place_is_narrow(observe, how, ro
 
 
 @triton.jit
+def walk_rows(x, rows, columns, how: tl.constexpr):
+    column = tl.arange(0, 64)
+    at = column.to(tl.int64) if how == "wide" else column
+    for row in range(rows):
+        if how == "within a row":
+            tl.load(x + row.to(tl.int64) * columns + at, mask=at < columns)
+        else:
+            tl.load(x + at, mask=column < columns)
+        at += 1 if how == "within a row" else columns
+
+
+@pytest.mark.parametrize("how", ["narrow", "wide", "within a row"])
+def test_an_offset_that_a_loop_adds_to_has_a_limit(observe, how):
+    def launch(rows, columns):
+        x = torch.empty(rows, columns, device="cuda", dtype=torch.int8)
+        walk_rows[(1,)](x, rows, columns, how)
+
+    assert limits(observe(launch, 6, 40)) == ([2**31] if how == "narrow" else [])
+    assert not faults(observe(launch, 4, 2**29))
+    wraps = faults(observe(launch, 5, 2**29))
+    assert wraps == ({("wrapped offset", "x")} if how == "narrow" else set())
+
+
+@triton.jit
 def copy_a_matrix(x):
     row = tl.program_id(1) * 8 + tl.arange(0, 8)[:, None]
     tl.load(x + tl.program_id(0).to(tl.int64) * 64 + row * 8 + tl.arange(0, 8)[None, :])

@@ -1,7 +1,8 @@
 """Follows the parts of an offset that are computed in 32 bits, for `checks/reach.py`.
 
-A term begins as a 32-bit product, such as `row * stride`, and takes in whatever is added to it in
-32 bits. Once it is widened it can no longer overflow, so later arithmetic only scales it.
+A term begins as a 32-bit product, such as `row * stride`, or as a sum that a loop carries. It takes
+in whatever is added to it in 32 bits. Once it is widened it can no longer overflow, so later
+arithmetic only scales it.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from roofproof.sanitizer.findings import running_line
-from roofproof.sanitizer.marks import Marks, Term
+from roofproof.sanitizer.marks import Marks, Term, mark, marks_of
 
 Offset = tuple[int, tuple[Term, ...]]  # the `step` and `terms` of a result's marks
 Rule = Callable[[Any, Sequence[Any], Sequence[Marks]], Offset]  # from it, its operands, and theirs
@@ -26,6 +27,13 @@ def _largest(data: Any) -> int:
 
 def _new_term(result: Any, step: int) -> tuple[Term, ...]:
     return (Term(result.data, 1, step, _largest(result.data), running_line()),)
+
+
+def mark_a_running_sum(total: Any) -> None:
+    marks = marks_of(total)
+    if _is_narrow(total) and not marks.terms:
+        step = max(1, marks.step)
+        mark(total, marks._replace(step=step, terms=_new_term(total, step)))
 
 
 def _scaled(terms: tuple[Term, ...], factor: int) -> tuple[Term, ...]:
