@@ -8,61 +8,61 @@ import inspect
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from roofproof.sanitizer.element_flow import flow_of
+from roofproof.sanitizer.byte_flags import ByteFlags
 from roofproof.sanitizer.findings import Finding
+from roofproof.sanitizer.garbage import Run, can_pass_on_garbage, outputs_of, spoiled_elements
 from roofproof.sanitizer.torch_memory import (
     HostWatcher,
     is_a_view,
     is_an_empty,
     is_its_whole_storage,
     tensors_in,
-    unset_flags,
+    tensors_read_by,
     written_by,
 )
 from roofproof.sanitizer.watcher import Mask
 
 _aten = torch.ops.aten
-# These write only some elements. Each is given with the place of its value among its arguments.
-_PARTIAL_WRITES = {
-    _aten.index_put_.default: 2,
-    _aten.index_copy_.default: 3,
-    _aten.index_fill_.int_Scalar: 3,
-    _aten.scatter_.src: 3,
-    _aten.scatter_.value: 3,
-}
-_MOST_FOLLOWED_BYTES = 2**26  # of an operand or a result of torch. A larger one counts as written
+# Following takes copies. Past these sizes, what torch reads or writes counts as written.
+_MOST_BYTES_OF_A_TENSOR = 2**24
+_MOST_BYTES_IN_ALL = 2**27  # that torch reads from one allocation
 
 
-class Writer(NamedTuple):
-    """The kernel that last stored to an allocation, and so may have left a part of it out."""
-
-    store: Finding
-    # Where its argument starts in the storage. None in a tensor that torch has computed from that.
-    first_byte: int | None = None
+@dataclasses.dataclass
+class Allocation:
+    is_written: ByteFlags
+    bytes_read: int = 0
+    # The last kernel's store to it, or to the tensor that torch computed it from.
+    store: Finding | None = None
+    first_byte: int | None = None  # of that kernel's argument, if that lies in this allocation
 
 
 class EmptyAllocations(HostWatcher):
-    """Keeps a flag for each byte, for as long as its storage lives and may have unwritten ones."""
+    """Keeps each one for as long as its storage lives and may have unwritten bytes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._is_written = weakref.WeakKeyDictionary[torch.UntypedStorage, Mask]()
-        self.writers = weakref.WeakKeyDictionary[torch.UntypedStorage, Writer]()
+        self._allocations = weakref.WeakKeyDictionary[torch.UntypedStorage, Allocation]()
 
-    def flags_of(self, storage: torch.UntypedStorage) -> Mask | None:
-        flags = self._is_written.get(storage)
-        return flags if flags is not None and flags.size == storage.nbytes() else None
+    def of(self, storage: torch.UntypedStorage) -> Allocation | None:
+        allocation = self._allocations.get(storage)
+        fits = allocation and allocation.is_written.flags.size == storage.nbytes()
+        return allocation if fits else None
+
+    def add(self, tensor: torch.Tensor) -> None:
+        if tensor.is_cpu and torch._C._has_storage(tensor):
+            storage = tensor.untyped_storage()
+            self._allocations[storage] = Allocation(ByteFlags(storage.nbytes()))
 
     def forget(self, tensor: torch.Tensor) -> None:
         """All of its storage counts as written from now on."""
         if torch._C._has_storage(tensor):
-            self._is_written.pop(tensor.untyped_storage(), None)
-            self.writers.pop(tensor.untyped_storage(), None)
+            self._allocations.pop(tensor.untyped_storage(), None)
 
     def store_that_left_out(self, tensors: Sequence[torch.Tensor]) -> Finding | None:
         """A kernel's store, with an element of these tensors that it should have written.
@@ -70,140 +70,120 @@ class EmptyAllocations(HostWatcher):
         None if one of them is unwritten memory that no kernel has stored to. The host then uses
         that knowingly, as in comparing a cache with its earlier copy.
         """
-        stores = []
-        for tensor in tensors:
-            if (unwritten := self._unwritten_in(tensor)) is None:
-                continue
-            if (writer := self.writers.get(tensor.untyped_storage())) is None:
-                return None
-            stores.append(_with_its_element(writer, tensor, unwritten))
-        return stores[0] if stores else None
+        return self._store_behind(tensors, self._unwritten_in(tensors))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = op(*args, **kwargs)
+        if is_a_view(op) and op is not _aten.resize_.default:
+            return op(*args, **kwargs)
+        if op.namespace != "aten":  # it may run the user's own Python, on the simulated GPU
+            result = op(*args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                for tensor in written_by(op, args, kwargs):
+                    self._set_written(tensor)
+            return result
         with torch._C.DisableTorchFunction():
-            self.note(op, args, kwargs, result)
+            result = self.following(op, args, kwargs, lambda args, kwargs: op(*args, **kwargs))
+            if is_an_empty(op):
+                self.add(result)
         return result
 
-    def note(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        """Takes in an operation that has run."""
-        if is_an_empty(op):
-            self._start_to_follow(result)
-        elif not self._is_written or self._note_a_flow(op, args, kwargs, result):
-            return
-        elif op is _aten.resize_.default:
-            self._note_a_resize(result.untyped_storage())
-        elif op in _PARTIAL_WRITES and args[0].nbytes <= _MOST_FOLLOWED_BYTES:
-            self._note_a_partial_write(op, args)
-        elif _gives_new_values(op, args):
+    def following(self, op: Any, args: Any, kwargs: dict[str, Any], run: Run) -> Any:
+        """Runs one of torch's own operations that is no view, and notes what it writes."""
+        if op is _aten.resize_.default:
+            return self._resized(args, kwargs, run)
+        if not self._allocations or _only_poisons(op, args):
+            return run(args, kwargs)
+        operands = tensors_read_by(op, args, kwargs) if can_pass_on_garbage(op) else []
+        garbage, spoiled = self._unwritten_in(operands), None
+        if garbage and all(map(_can_be_followed, tensors_in([*args, *kwargs.values()]))):
+            spoiled = spoiled_elements(op, args, kwargs, run, garbage)
+        result = run(args, kwargs)
+        if spoiled is not None:
+            store = self._store_behind(operands, garbage)
+            for tensor, elements in zip(outputs_of(op, args, kwargs, result), spoiled, strict=True):
+                self._set_unwritten(tensor, elements, store)
+        else:
             for tensor in written_by(op, args, kwargs):
-                self._note_a_write(tensor)
+                self._set_written(tensor)
+        return result
 
-    def _start_to_follow(self, tensor: torch.Tensor) -> None:
-        if tensor.is_cpu and torch._C._has_storage(tensor):
+    def _of_a_tensor(self, tensor: torch.Tensor) -> Allocation | None:
+        return self.of(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
+
+    def _unwritten_in(self, tensors: Sequence[torch.Tensor]) -> dict[int, Mask]:
+        """The unwritten elements of each one that has some, by its id."""
+        unwritten = {}
+        for tensor in tensors:
+            allocation = self._of_a_tensor(tensor)
+            if allocation is None or tensor.nbytes > _MOST_BYTES_OF_A_TENSOR:
+                continue
+            allocation.bytes_read += tensor.nbytes
+            if allocation.bytes_read > _MOST_BYTES_IN_ALL:
+                continue
+            flags = allocation.is_written.like(tensor)
+            if not flags.all():
+                unwritten[id(tensor)] = np.asarray(~flags.all(-1))
+            elif is_its_whole_storage(tensor):
+                self.forget(tensor)
+        return unwritten
+
+    def _store_behind(
+        self, tensors: Sequence[torch.Tensor], unwritten: dict[int, Mask]
+    ) -> Finding | None:
+        stores = [
+            _store_of(allocation, tensor, unwritten[id(tensor)])
+            for tensor in tensors
+            if id(tensor) in unwritten and (allocation := self._of_a_tensor(tensor))
+        ]
+        return stores[0] if stores and all(stores) else None
+
+    def _set_unwritten(self, tensor: torch.Tensor, elements: Mask, store: Finding | None) -> None:
+        if not (elements.any() and elements.shape == tensor.shape and _can_be_followed(tensor)):
+            self._set_written(tensor)
+            return
+        if (allocation := self._of_a_tensor(tensor)) is None:
             storage = tensor.untyped_storage()
-            self._is_written[storage] = unset_flags(storage.nbytes())
+            if storage.nbytes() > _MOST_BYTES_IN_ALL:
+                return
+            allocation = self._allocations[storage] = Allocation(ByteFlags(storage.nbytes()))
+            allocation.is_written.flags[...] = True
+        allocation.is_written.like(tensor)[...] = ~elements[..., None]
+        allocation.store = allocation.store or store
 
-    def _flags_like(self, tensor: torch.Tensor) -> Mask | None:
-        """A view with its shape, and a last axis for the bytes of each element."""
-        if not torch._C._has_storage(tensor):
-            return None
-        if (flags := self.flags_of(tensor.untyped_storage())) is None or not tensor.numel():
-            return None
-        size = tensor.element_size()
-        strides = (*(stride * size for stride in tensor.stride()), 1)
-        offset = int(tensor.storage_offset()) * size
-        return np.ndarray((*tensor.shape, size), bool, flags, offset, strides)
-
-    def _unwritten_in(self, tensor: torch.Tensor) -> Mask | None:
-        """Which of its elements are, or None if none is."""
-        flags = self._flags_like(tensor)
-        if flags is None or flags.size > _MOST_FOLLOWED_BYTES:
-            return None
-        if not flags.all():
-            return np.asarray(~flags.all(-1))
-        if is_its_whole_storage(tensor):
+    def _set_written(self, tensor: torch.Tensor) -> None:
+        if torch._C._has_storage(tensor) and is_its_whole_storage(tensor):
             self.forget(tensor)
-        return None
+        elif allocation := self._of_a_tensor(tensor):
+            allocation.is_written.like(tensor)[...] = True
 
-    def _note_a_flow(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
-        """Whether the operation computed from unwritten elements, and its results now say so."""
-        if (flow := flow_of(op)) is None:
-            return False
-        operands = tensors_in(args[1:] if op is _aten.copy_.default else args)
-        unwritten = {id(each): self._unwritten_in(each) for each in operands}
-        if all(elements is None for elements in unwritten.values()):
-            return False
-        results = tensors_in([result])
-        if not all(map(_can_be_followed, [*operands, *results])):
-            return False
-
-        def flags(operand: torch.Tensor) -> torch.Tensor:
-            elements = unwritten[id(operand)]
-            if elements is None:
-                return torch.zeros_like(operand, dtype=torch.bool)
-            return torch.as_tensor(elements, device="cpu")
-
-        store, elements = self.store_that_left_out(operands), flow(op, args, kwargs, flags)
-        for each in results:
-            self._set_unwritten(each, np.from_dlpack(elements), store)
-        return True
-
-    def _set_unwritten(self, tensor: torch.Tensor, elements: Any, store: Finding | None) -> None:
-        storage = tensor.untyped_storage()
-        if self.flags_of(storage) is None and elements.any():
-            self._is_written[storage] = np.ones(storage.nbytes(), bool)
-        if (flags := self._flags_like(tensor)) is not None:
-            flags[...] = ~elements[..., None]
-            if store:
-                self.writers.setdefault(storage, Writer(store))
-
-    def _note_a_resize(self, storage: torch.UntypedStorage) -> None:
-        earlier = self._is_written.get(storage)
-        if earlier is not None and earlier.size < storage.nbytes():
-            flags = self._is_written[storage] = unset_flags(storage.nbytes())
-            flags[: earlier.size] = earlier
-
-    def _note_a_partial_write(self, op: Any, args: Any) -> None:
-        """The same operation, on booleans, shows which elements it wrote."""
-        if (flags := self._flags_like(args[0])) is None:
-            return
-        place = _PARTIAL_WRITES[op]
-        value = args[place]
-        true = torch.ones_like(value, dtype=torch.bool) if torch.is_tensor(value) else True
-        written = op(torch.zeros_like(args[0], dtype=torch.bool), *args[1:place], true)
-        flags[np.from_dlpack(written).astype(bool)] = True
-
-    def _note_a_write(self, tensor: torch.Tensor) -> None:
-        if not torch._C._has_storage(tensor):
-            return
-        if is_its_whole_storage(tensor):
-            self.forget(tensor)
-        elif (flags := self._flags_like(tensor)) is not None:
-            flags[...] = True
+    def _resized(self, args: Any, kwargs: dict[str, Any], run: Run) -> Any:
+        tensor = args[0]
+        earlier, size = self._of_a_tensor(tensor), tensor.untyped_storage().nbytes()
+        result = run(args, kwargs)
+        if tensor.untyped_storage().nbytes() > size:
+            self.add(tensor)
+            if grown := self._of_a_tensor(tensor):
+                grown.is_written.flags[:size] = earlier.is_written.flags if earlier else True
+        return result
 
 
 def _can_be_followed(tensor: torch.Tensor) -> bool:
-    if not (tensor.is_cpu and torch._C._has_storage(tensor)):
-        return False
-    return max(tensor.nbytes, tensor.untyped_storage().nbytes()) <= _MOST_FOLLOWED_BYTES
+    is_plain = tensor.is_cpu and tensor.layout == torch.strided and torch._C._has_storage(tensor)
+    return is_plain and tensor.nbytes <= _MOST_BYTES_OF_A_TENSOR
 
 
-def _with_its_element(writer: Writer, tensor: torch.Tensor, unwritten: Mask) -> Finding:
-    if writer.first_byte is None:
-        return writer.store
+def _store_of(allocation: Allocation, tensor: torch.Tensor, unwritten: Mask) -> Finding | None:
+    """With the first of these elements, counted as the kernel counts them."""
+    if allocation.store is None or allocation.first_byte is None:
+        return allocation.store
     index = np.unravel_index(unwritten.argmax(), unwritten.shape)
     in_storage = int(tensor.storage_offset()) + int(np.dot(index, tensor.stride()))
-    element = in_storage - writer.first_byte // tensor.element_size()
-    return dataclasses.replace(writer.store, element=element)
+    element = in_storage - allocation.first_byte // tensor.element_size()
+    return dataclasses.replace(allocation.store, element=element)
 
 
-def _gives_new_values(op: Any, args: Any) -> bool:
-    """To what it writes. A fill that only poisons a tensor does not."""
-    if not op._schema.is_mutable or is_a_view(op):
-        return False
-    if op is _aten.fill_.Scalar and isinstance(args[1], float) and math.isnan(args[1]):
-        # Some suites replace `torch.empty` with a function that fills its result with NaN.
-        return inspect.isbuiltin(torch.empty)
-    return True
+def _only_poisons(op: Any, args: Any) -> bool:
+    """Some suites replace `torch.empty` with a function that fills its result with NaN."""
+    is_a_nan = op is _aten.fill_.Scalar and isinstance(args[1], float) and math.isnan(args[1])
+    return is_a_nan and not inspect.isbuiltin(torch.empty)

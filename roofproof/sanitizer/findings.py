@@ -70,7 +70,7 @@ def running_line() -> SourceLine:
 
 
 def users_frames() -> list[FrameType]:
-    """Those that called the running torch operation, innermost first."""
+    """Those that led here, innermost first."""
     frames = []
     frame: FrameType | None = sys._getframe(1)
     while frame:

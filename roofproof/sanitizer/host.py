@@ -14,8 +14,8 @@ from unittest import mock
 import torch
 
 from roofproof.sanitizer import budget as costs
-from roofproof.sanitizer.checks.void import USES_AN_EARLIER_SAMPLE, VoidStorages
 from roofproof.sanitizer.empties import EmptyAllocations
+from roofproof.sanitizer.garbage import Run
 from roofproof.sanitizer.gpu.narrow_floats import (
     adds_narrow_floats,
     computed_in_fp32,
@@ -27,22 +27,31 @@ from roofproof.sanitizer.torch_memory import (
     HostWatcher,
     is_a_view,
     is_an_empty,
-    is_its_whole_storage,
+    overwrites,
     tensors_in,
+    tensors_read_by,
     unfilled_results,
     written_by,
     zeros_like_meta,
 )
-from roofproof.sanitizer.void_answers import QUESTIONS, holds_integers, hoped_for, note_a_void_read
+from roofproof.sanitizer.void_answers import (
+    ASKED_WITHIN_TORCH,
+    QUESTIONS,
+    holds_integers,
+    hoped_for,
+    note_a_void_read,
+)
+from roofproof.sanitizer.void_comparisons import VoidFloat
+from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE, VoidStorages
 
 _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_META_REFUSALS = (RuntimeError, IndexError, AssertionError, ValueError)
 # Amounts of work, as `Budget` counts it.
 _NEVER_SKIPPED = 1e-3
 _OVERDRAFT = 1.0  # so that a test that has run in full can still compare its results
 _LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
-_OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
 
 
 class _Traits(NamedTuple):
@@ -51,11 +60,9 @@ class _Traits(NamedTuple):
     is_composite: bool  # such an operation reaches a mode only in inference mode
     is_a_view: bool
     is_an_empty: bool
-    is_mutable: bool
     gives_zeros: bool
     adds_in_fp32: bool
-    overwrites: bool  # its first argument, without reading it
-    uses_only_sizes: bool
+    overwrites: bool
     is_a_question: bool
     sizes_depend_on_values: bool
 
@@ -71,11 +78,9 @@ def _traits_of(op: Any) -> _Traits | None:
         is_composite=has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU),
         is_a_view=is_a_view(op) and op is not _aten.resize_.default,
         is_an_empty=is_an_empty(op),
-        is_mutable=op._schema.is_mutable,
         gives_zeros=name in ("zeros", "zeros_like", "new_zeros"),
         adds_in_fp32=may_add_narrow_floats(op),
-        overwrites=op.overloadpacket in _OVERWRITES,
-        uses_only_sizes=name.startswith("new_") or name.endswith("_like"),
+        overwrites=overwrites(op),
         is_a_question=op in QUESTIONS,
         sizes_depend_on_values=torch.Tag.dynamic_output_shape in op.tags,
     )
@@ -103,12 +108,18 @@ class HostOperations(HostWatcher):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """`tolist` and `numpy` read a tensor without any operation that a mode would see."""
-        usual_tolist = torch.Tensor.tolist
+        usual_tolist, usual_item = torch.Tensor.tolist, torch.Tensor.item
+
+        def item(tensor: torch.Tensor) -> Any:
+            number = usual_item(tensor)
+            with torch._C.DisableTorchFunction():
+                is_void = type(number) is float and self._void.has_any_in(tensor)
+            return VoidFloat(number) if is_void else number
 
         def noticed(read: Any) -> Callable[..., Any]:
             def method(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
                 with torch._C.DisableTorchFunction():
-                    if self._is_void(tensor):
+                    if self._void.has_any_in(tensor):
                         note_a_void_read(self._sampling, is_an_integer=holds_integers(tensor))
                     if read is not usual_tolist:  # numpy may write it, unseen
                         self._empties.forget(tensor)
@@ -117,7 +128,7 @@ class HostOperations(HostWatcher):
             return method
 
         tolist, numpy = noticed(usual_tolist), noticed(torch.Tensor.numpy)
-        with mock.patch.multiple(torch.Tensor, tolist=tolist, numpy=numpy), self:
+        with mock.patch.multiple(torch.Tensor, item=item, tolist=tolist, numpy=numpy), self:
             yield
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -140,7 +151,7 @@ class HostOperations(HostWatcher):
                 return self._passed_on(op, args, kwargs, tensors)
             if traits.is_an_empty:
                 result = self._zeroed(op, args, kwargs, tensors)
-                self._empties.note(op, args, kwargs, result)
+                self._empties.add(result)
                 return result
             self._on_work()
             if traits.gives_zeros and _is_large(op, args, kwargs, tensors):
@@ -149,7 +160,7 @@ class HostOperations(HostWatcher):
 
     def _passed_on(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
         result = op(*args, **kwargs)
-        if any(map(self._is_void, tensors)):
+        if any(map(self._void.has_any_in, tensors)):
             self._make_void([result])
         return result
 
@@ -165,8 +176,9 @@ class HostOperations(HostWatcher):
         self, op: Any, traits: _Traits, args: Any, kwargs: Any, tensors: list[torch.Tensor]
     ) -> Any:
         budget = self._sampling.budget
-        read = [] if traits.uses_only_sizes else tensors[traits.overwrites :]
-        is_void = bool(self._void) and any(map(self._is_void, read))
+        is_void = bool(self._void) and any(
+            map(self._void.has_any_in, tensors_read_by(op, args, kwargs))
+        )
         if is_void:
             budget.void(USES_AN_EARLIER_SAMPLE)
             answer = hoped_for(op, args[0], self._sampling) if traits.is_a_question else None
@@ -179,34 +191,39 @@ class HostOperations(HostWatcher):
         is_widened = traits.adds_in_fp32 and adds_narrow_floats(op, args)
         if is_widened:
             work += costs.PER_WIDENED_ELEMENT * sum(each.numel() for each in tensors)
-        result = None
         if work > _NEVER_SKIPPED and not budget.allows(work, overdraft=_OVERDRAFT):
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
-        if result is not None:
-            budget.void(f"torch's {op.overloadpacket.__name__} did not fit the budget")
-            is_void, work = True, 4 * costs.PER_TORCH_OPERATION
-        else:
-            result = self._run(op, args, kwargs, is_void=is_void, is_widened=is_widened)
-        budget.spent += work
+            if result is not None:
+                budget.void(f"torch's {op.overloadpacket.__name__} did not fit the budget")
+                budget.spent += 4 * costs.PER_TORCH_OPERATION
+                self._make_void([result, written_by(op, args, kwargs)])
+                return result
+
+        def run(args: Any, kwargs: dict[str, Any]) -> Any:
+            budget.spent += work
+            return computed_in_fp32(op, args, kwargs) if is_widened else op._op(*args, **kwargs)
 
         if is_void:
-            self._make_void([result, written_by(op, args, kwargs) if traits.is_mutable else []])
-            return result
-        if traits.overwrites and is_its_whole_storage(args[0]):
-            self._void.discard(args[0].untyped_storage())
-        if traits.is_a_question and not isinstance(result, torch.Tensor):
+            return self._from_void_operands(op, args, kwargs, run)
+        if traits.is_a_question and op not in ASKED_WITHIN_TORCH:
             self._on_read(tensors)
-        self._empties.note(op, args, kwargs, result)
+            return run(args, kwargs)
+        result = self._empties.following(op, args, kwargs, run)
+        if traits.overwrites:
+            self._void.mend(args[0])
         return result
 
-    def _run(self, op: Any, args: Any, kwargs: Any, *, is_void: bool, is_widened: bool) -> Any:
+    def _from_void_operands(self, op: Any, args: Any, kwargs: Any, run: Run) -> Any:
         try:
-            return computed_in_fp32(op, args, kwargs) if is_widened else op._op(*args, **kwargs)
+            result = run(args, kwargs)
         except (RuntimeError, IndexError):
             # If it would have run on the meta device, its arguments' values are the cause.
-            if is_void and _unfilled_or_none(op, args, kwargs) is not None:
+            with contextlib.suppress(*_META_REFUSALS):
+                unfilled_results(op, args, kwargs, zeros_like_meta)
                 self._sampling.has_misled_the_host = True
             raise
+        self._make_void([result, written_by(op, args, kwargs)])
+        return result
 
     def _skipped(
         self,
@@ -218,16 +235,16 @@ class HostOperations(HostWatcher):
         is_void: bool,
     ) -> Any:
         """Its results, or None if it must run after all."""
-        result = _unfilled_or_none(op, args, kwargs)
+        try:
+            result = unfilled_results(op, args, kwargs, zeros_like_meta)
+        except _META_REFUSALS:
+            return None
         has_floats = any(each.is_floating_point() for each in tensors_in([inputs, result]))
         return result if has_floats or is_void or work > _MOST_FOR_INDICES else None
 
-    def _is_void(self, tensor: torch.Tensor) -> bool:
-        return torch._C._has_storage(tensor) and tensor.untyped_storage() in self._void
-
     def _make_void(self, values: Sequence[Any]) -> None:
-        tensors = filter(torch._C._has_storage, tensors_in(values))
-        self._void.update(each.untyped_storage() for each in tensors)
+        for tensor in filter(torch._C._has_storage, tensors_in(values)):
+            self._void.add(tensor.untyped_storage())
 
 
 def _dispatches_for_itself(subclass: Any) -> bool:
@@ -236,13 +253,6 @@ def _dispatches_for_itself(subclass: Any) -> bool:
 
 def _is_large(op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> bool:
     return work_of(op)(args, tensors) > _LARGE_EMPTY and "out" not in kwargs
-
-
-def _unfilled_or_none(op: Any, args: Any, kwargs: Any) -> Any:
-    try:
-        return unfilled_results(op, args, kwargs, zeros_like_meta)
-    except (RuntimeError, IndexError, AssertionError, ValueError):  # as meta kernels refuse things
-        return None
 
 
 def _are_plain(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:

@@ -17,6 +17,8 @@ class Unwritten(NamedTuple):
 
     elements: NDArray[np.bool_]
     read: Finding  # the load that it came from
+    # Where that load's allocation starts, for as long as the value has only been moved or chosen.
+    copied_from: int | None = None
 
 
 class Term(NamedTuple):

@@ -26,7 +26,7 @@ from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
 from roofproof.sanitizer.checks.reach import OffsetLimits
 from roofproof.sanitizer.checks.scratch import UnwrittenOutputs, UsedUnwrittenReads
-from roofproof.sanitizer.checks.void import VoidMemory, VoidStorages
+from roofproof.sanitizer.checks.void import VoidMemory
 from roofproof.sanitizer.devices import interpreting_every_kernel
 from roofproof.sanitizer.findings import Finding, SourceLine
 from roofproof.sanitizer.fitting import require_triton_to_fit
@@ -44,7 +44,8 @@ from roofproof.sanitizer.sampling import Rehearsal, Sampling
 from roofproof.sanitizer.schedules import Autotuning
 from roofproof.sanitizer.tags import Argument, PointerTagger
 from roofproof.sanitizer.tracer import Check, Tracer, checking
-from roofproof.sanitizer.void_answers import no_diffs_of_void_values
+from roofproof.sanitizer.void_comparisons import lenient_comparisons
+from roofproof.sanitizer.void_storages import VoidStorages
 
 current_session: ContextVar["Session | None"] = ContextVar("current_session", default=None)
 
@@ -60,6 +61,7 @@ class Observed:
     void_because: str | None = None  # if this is set, the test's own assertions say nothing
     stopped_because: str | None = None  # if this is set, its later launches did not run
     was_misled: bool = False  # void values reached its Python, and may have made it raise anything
+    void_lines: set[SourceLine] = dataclasses.field(default_factory=set)  # which read such values
 
     def add(self, finding: Finding) -> None:
         key = finding.kind, finding.kernel, finding.file, finding.line, finding.tensor
@@ -130,7 +132,7 @@ class Session:
         checks = [_AroundLaunches(self._on_launch), self._void_memory(self.sampling), *self._checks]
         with (
             host.watching(),
-            no_diffs_of_void_values(self.sampling.budget),
+            lenient_comparisons(self.sampling.budget),
             checking(*checks, schedule=self.sampling, autotuning=self._autotuning),
         ):
             yield
@@ -158,6 +160,7 @@ class Session:
         observed.void_because = observed.void_because or self.sampling.budget.void_because
         observed.stopped_because = observed.stopped_because or self.sampling.stopped_because
         observed.was_misled |= self.sampling.has_misled_the_host
+        observed.void_lines.update(self.sampling.void_reads)
 
     def _on_launch(self, kernel: str) -> None:
         findings = [finding for check in self._checks for finding in check.take_findings()]

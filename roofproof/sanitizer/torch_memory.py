@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import math
 import mmap
 import sys
@@ -28,6 +29,7 @@ _EMPTIES = {
     _aten.new_empty,
     _aten.new_empty_strided,
 }
+_OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
 
 
 class HostWatcher(TorchDispatchMode):
@@ -75,12 +77,34 @@ def meta_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dic
 
 def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The arguments that an operation changes in place."""
+    if not op._schema.is_mutable:
+        return []
     parameters = op._schema.arguments
     given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
     written = [
         given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write
     ]
-    return [each for each in tree_leaves(written) if isinstance(each, torch.Tensor)]
+    return tensors_in(written)
+
+
+def overwrites(op: Any) -> bool:
+    """Its first argument, without reading it."""
+    return op.overloadpacket in _OVERWRITES
+
+
+def tensors_read_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The arguments whose values matter to one of torch's own operations."""
+    first, keywords = _what_is_read(op)
+    return tensors_in([*args[first:], *(kwargs[name] for name in keywords if name in kwargs)])
+
+
+@functools.cache
+def _what_is_read(op: Any) -> tuple[int, list[str]]:
+    """The first such place among its arguments, and the keywords that may be."""
+    name, parameters = op.overloadpacket.__name__, op._schema.arguments
+    uses_only_sizes = name.startswith("new_") or name.endswith("_like")
+    keywords = [each.name for each in parameters if each.kwarg_only and not each.is_out]
+    return int(uses_only_sizes or overwrites(op)), keywords
 
 
 def unfilled_results(

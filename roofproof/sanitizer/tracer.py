@@ -107,7 +107,7 @@ class Check:
     def on_argument(self, argument: Argument) -> None:
         pass
 
-    def reads_void(self, argument: Argument, access: Access) -> bool:
+    def reads_void(self, argument: Argument, access: Access, addresses: Addresses) -> bool:
         """Asked only of a check that sees void accesses."""
         return False
 
@@ -293,7 +293,9 @@ class Tracer(Watcher):
         )
         reads_void = is_void
         if access.reads and argument and not is_void:
-            reads_void = any(check.reads_void(argument, access) for check in self._void_checks)
+            reads_void = any(
+                check.reads_void(argument, access, addresses) for check in self._void_checks
+            )
         if reads_void:
             self._result_marks.append(VOID)
         traced = TracedAccess(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.limits import limit_behind, unwrapped
 from roofproof.sanitizer.session import Observed
 from roofproof.sanitizer.torch_memory import is_out_of_memory
@@ -50,7 +51,16 @@ def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
 def _may_be_void(error: BaseException, observed: Observed) -> bool:
     if isinstance(error, AssertionError | ArithmeticError | pytest.fail.Exception):
         return True
-    return observed.was_misled and not isinstance(unwrapped(error)[-1], _MISTAKES)
+    if isinstance(unwrapped(error)[-1], _MISTAKES):
+        return False
+    if observed.was_misled:
+        return True
+    # A comparison may itself raise, as `assert math.log(error.item()) < 0` does.
+    lines = {
+        SourceLine(each.f_code.co_filename, line)
+        for each, line in traceback.walk_tb(error.__traceback__)
+    }
+    return not lines.isdisjoint(observed.void_lines)
 
 
 def described(error: BaseException) -> str:

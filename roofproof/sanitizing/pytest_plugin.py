@@ -6,12 +6,13 @@ not fail its test, since hundreds may reach the same one: the command reports it
 
 import contextlib
 import functools
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import hypothesis
 import pytest
 
+from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE
 from roofproof.sanitizing.outcomes import why_not_run
 from roofproof.sanitizing.recorder import Recorder, session_for_the_command
 from roofproof.sanitizing.records import (
@@ -38,6 +39,8 @@ class _Sanitizing:
         self._session = self._stack.enter_context(session_for_the_command(settings))
         self._recorder = Recorder(self._session, self._folder, OUTSIDE_ANY_TEST)
         self._stack.enter_context(self._recorder.recording())
+        # The fixtures and modules that read void values, and may keep them for several tests.
+        self._hold_void_values: set[object] = set()
         # The interpreter is far slower than any deadline that was meant for a GPU.
         patient = {"deadline": None, "suppress_health_check": [hypothesis.HealthCheck.too_slow]}
         hypothesis.settings.register_profile("roofproof-sanitize", hypothesis.settings(), **patient)
@@ -51,12 +54,29 @@ class _Sanitizing:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
+        with self._noting_void_reads(collector.path):
+            report = yield
         raised = getattr(getattr(report, "call", None), "excinfo", None)
         if report.failed and raised and (gap := why_not_run(raised.value, [])):
             append_record(self._folder, report.nodeid, Record(report.nodeid, "not run", gap))
             report.outcome, report.longrepr = "skipped", (str(collector.path), 0, gap)
         return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        with self._noting_void_reads(fixturedef.argname):
+            return (yield)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        self._hold_void_values.discard(fixturedef.argname)
+
+    @contextlib.contextmanager
+    def _noting_void_reads(self, holder: object) -> Iterator[None]:
+        """Once a void value is a number or a numpy array, nothing shows where it goes."""
+        before = dict(self._session.sampling.void_reads)
+        yield
+        if self._session.sampling.void_reads != before:
+            self._hold_void_values.add(holder)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -97,6 +117,9 @@ class _Sanitizing:
         report = yield
         if report.when == "setup":
             self._recorder.start_again()
+            if self._hold_void_values & {item.path, *getattr(item, "fixturenames", ())}:
+                self._session.sampling.budget.void(USES_AN_EARLIER_SAMPLE)
+                self._session.sampling.has_misled_the_host = True
         if report.passed and report.when != "call":
             return report
         error = call.excinfo.value if call.excinfo else None

@@ -61,6 +61,14 @@ def test_needs_a_real_gpu():
 def test_skipped():
     pass
 
+@pytest.fixture(scope="module")
+def large_result():
+    return filled(2**16).cpu().numpy()
+
+@pytest.mark.parametrize("place", [999, 9999, 19999])
+def test_a_shared_result(large_result, place):
+    assert large_result[place] == 1
+
 def test_crashes():
     filled(11)
     os._exit(3)
@@ -98,13 +106,16 @@ def test_a_suite_under_xdist(project):
         "test_small[10]": "passed",
         "test_large": "sampled",
         "test_large_with_a_mistake": "failed",
+        "test_a_shared_result[999]": "sampled",
+        "test_a_shared_result[9999]": "sampled",
+        "test_a_shared_result[19999]": "sampled",
         "test_many_small_examples": "passed",
         "test_wrong": "failed",
         "test_needs_a_real_gpu": "not run",
         "test_skipped": "skipped",
         "test_crashes": "unfinished",
     }
-    assert "1 sampled" in ended.stderr
+    assert "4 sampled" in ended.stderr
     (finding,) = result["findings"]
     assert (finding["kind"], finding["line"], finding["tensor"]) == (
         "out-of-bounds write",

@@ -1,14 +1,19 @@
 """A sample finds a fault at an edge, and never makes one up."""
 
+import math
 import unittest
 
+import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 from roofproof.compat.versions import installed
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.session import Observed, running_session
 from roofproof.sanitizer.void_answers import EndlessLoopError
+from roofproof.sanitizing.outcomes import why_sampled
 from tests.sanitizing.conftest import faults
 
 SMALL = 0.02  # a budget
@@ -201,6 +206,49 @@ def test_a_loop_that_waits_on_a_void_value_is_ended(observe):
         observe(launch, budget=SMALL)
 
 
+def takes_a_logarithm(out):
+    assert math.log(out[99].sum().item()) > 0
+
+
+def inverts(out):
+    torch.linalg.inv(out[96:100, :4])
+
+
+def has_a_mistake_after_a_comparison(out):
+    assert out[99].sum().item() > 0
+    out.view(3, 3)
+
+
+@pytest.mark.parametrize("test", [takes_a_logarithm, inverts, has_a_mistake_after_a_comparison])
+def test_an_error_is_excused_only_if_a_void_value_may_be_its_cause(test):
+    observed = Observed()
+    with (
+        running_session(find_gpu(), SMALL) as session,
+        session.observing(observed),
+        pytest.raises((ValueError, RuntimeError)) as raised,
+    ):
+        test(sampled_output())
+    is_a_mistake = test is has_a_mistake_after_a_comparison
+    assert (why_sampled(observed, raised.value) is None) == is_a_mistake
+
+
+@pytest.mark.parametrize(("written", "is_void"), [(8, False), (4, True)])
+@pytest.mark.parametrize("by", ["a kernel", "torch"])
+def test_what_a_later_test_writes_to_a_void_workspace_is_sound(by, written, is_void):
+    later = Observed()
+    with running_session(find_gpu(), SMALL) as session:
+        with session.observing(Observed()):
+            workspace = sampled_output().view(-1)
+        with session.observing(later):
+            if by == "torch":
+                workspace[:written] = 1
+            else:
+                reverse[(written,)](workspace, 9)
+            total[(1,)](workspace, workspace[8:], 8, True, "pointer")
+            workspace[8].item()
+    assert bool(later.void_because) == is_void
+
+
 def test_void_lists_get_no_diff_and_others_do(observe):
     """For the whole output, it would take hours."""
 
@@ -225,6 +273,11 @@ def test_a_test_gets_past_its_comparisons_to_its_next_launch(observe):
         assert (out - expected).abs().max() < 1e-3
         assert (out != expected).sum().item() == 0
         assert not (out != expected).any()
+        np.testing.assert_allclose(out.cpu().numpy(), expected.cpu().numpy())
+        assert np.allclose(out.cpu().numpy(), expected.cpu().numpy())
+        similarity = torch.cosine_similarity(out, expected).mean().item()
+        assert 1 - similarity < 0.01 < similarity / similarity
+        assert out.sum().item() == pytest.approx(expected.sum().item())
         reverse[(1,)](torch.empty(1, device="cuda"), 1)
 
     assert observe(launch, budget=SMALL).launches == {"fill": 1, "reverse": 1}

@@ -142,8 +142,15 @@ def with_three_of_four_rows():
         (lambda x: (x.half().T.contiguous() - 1)[:, :3].abs().max().item(), False),
         (lambda x: x[torch.tensor([0, 3])].equal(torch.ones(2, 4)), True),
         (lambda x: x[torch.tensor([0, 2])].equal(torch.ones(2, 4)), False),
-        (lambda x: bool(((x != 1) & (torch.arange(4) < 4)[:, None]).any()), True),
-        (lambda x: bool(((x != 1) & (torch.arange(4) < 3)[:, None]).any()), False),
+        (lambda x: bool(((x == 0) & (torch.arange(4) < 4)[:, None]).any()), True),
+        (lambda x: bool(((x == 0) & (torch.arange(4) < 3)[:, None]).any()), False),
+        (lambda x: torch.nn.functional.mse_loss(x, torch.ones(4, 4)).item(), True),
+        (lambda x: (x.bfloat16() @ torch.ones(4, 2).bfloat16()).sum().item(), True),
+        (lambda x: (x.bfloat16() @ torch.ones(4, 2).bfloat16())[:3].sum().item(), False),
+        (lambda x: torch.zeros(4, 4).index_add_(0, torch.arange(4), x).sum().item(), True),
+        (lambda x: torch._foreach_norm([x])[0].item(), True),
+        (lambda x: bool((x > 2).any()), True),
+        (lambda x: bool((x > 0).any()), False),
         (lambda x: x.fill_(1).sum().item(), False),
         (lambda x: x.tolist()[:3], False),
         (repr, False),
@@ -173,3 +180,35 @@ def test_a_test_may_check_that_a_kernel_left_memory_alone(observe):
         assert cache[3].equal(before[3])
 
     assert not faults(observe(launch))
+
+
+@triton.jit
+def move_a_page(source, target, how: tl.constexpr):
+    at = tl.arange(0, 4)
+    page = tl.load(source + at)
+    if how == "blend":
+        page = tl.where(at == 1, 1.0, page)
+    elif how == "add":
+        page += 1
+    tl.store(target + at, page)
+
+
+@pytest.mark.parametrize(
+    ("how", "is_in_place", "used", "found"),
+    [
+        ("copy", True, 2, set()),
+        ("blend", True, 2, set()),
+        ("copy", True, 3, {("unwritten output", "target")}),
+        ("add", True, 2, {("unwritten read", "source")}),
+        ("copy", False, 2, {("unwritten read", "source")}),
+    ],
+)
+def test_garbage_may_be_moved_within_its_allocation(observe, how, is_in_place, used, found):
+    def launch():
+        cache = torch.empty(2, 4, device="cuda")
+        cache[0, :2] = 1
+        target = cache[1] if is_in_place else torch.empty(4, device="cuda")
+        move_a_page[(1,)](cache[0], target, how)
+        target[:used].sum().item()
+
+    assert faults(observe(launch)) == found

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from roofproof.sanitizer.empties import EmptyAllocations, Writer
+from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.findings import Finding, SourceLine, running_line, users_frames
 from roofproof.sanitizer.marks import Marks, Unwritten
 from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Mask
-
-_ALL_WRITTEN = {size: int.from_bytes(b"\1" * size) for size in (1, 2, 4, 8)}
 
 
 class UnwrittenReads(Check):
@@ -29,15 +27,11 @@ class UnwrittenReads(Check):
 
     def on_access(self, traced: TracedAccess) -> None:
         argument, access = traced.argument, traced.access
-        if argument is None or (flags := self.allocations.flags_of(argument.storage)) is None:
+        if argument is None or (allocation := self.allocations.of(argument.storage)) is None:
             return
-        # The flags of one element are read and set as one integer.
-        whole = np.ndarray(
-            (max(0, flags.size - access.size + 1),), f"u{access.size}", flags, 0, (1,)
-        )
         offsets = traced.addresses - argument.allocation.start
         if access.reads and not traced.reads_void:
-            unwritten = whole[offsets] != _ALL_WRITTEN[access.size]
+            unwritten = ~allocation.is_written.are_set(offsets, access.size)
             if unwritten.any():
                 address = int(traced.addresses[unwritten][0])
                 what = f"{traced.action()} {argument.describe(address)}, which nothing has written"
@@ -45,7 +39,7 @@ class UnwrittenReads(Check):
                     traced, traced.finding("unwritten read", what, address), unwritten
                 )
         if access.writes:
-            whole[offsets] = _ALL_WRITTEN[access.size]
+            allocation.is_written.set(offsets, access.size)
 
     def _on_unwritten(self, traced: TracedAccess, read: Finding, unwritten: Mask) -> None:
         """`unwritten` has an element for each of `traced.addresses`."""
@@ -65,19 +59,33 @@ class UsedUnwrittenReads(UnwrittenReads):
             return
         elements = np.zeros(traced.mask.shape, bool)
         elements[traced.mask] = unwritten
-        traced.result_marks.append(Marks(unwritten=Unwritten(elements, read)))
+        copied_from = traced.argument.allocation.start if traced.argument else None
+        traced.result_marks.append(Marks(unwritten=Unwritten(elements, read, copied_from)))
 
     def on_access(self, traced: TracedAccess) -> None:
         access = traced.access
-        for marks, use in (
-            (access.value_marks, "is stored"),
-            (access.pointer_marks, "is an index"),
-        ):
-            if marks.unwritten and (marks.unwritten.elements & access.mask).any():
-                self._report_use(marks.unwritten, use)
+        index, stored = access.pointer_marks.unwritten, access.value_marks.unwritten
+        if index and (index.elements & access.mask).any():
+            self._report_use(index, "is an index")
         if access.mask_marks.unwritten:
             self._report_use(access.mask_marks.unwritten, "decides a mask")
         super().on_access(traced)
+        is_stored = stored and (stored.elements & access.mask).any()
+        if stored and is_stored and not self._note_a_move(traced, stored):
+            self._report_use(stored, "is stored")
+
+    def _note_a_move(self, traced: TracedAccess, stored: Unwritten) -> bool:
+        """Whether the values only move within their allocation, as in a copy of a partly filled
+        page. They then stay unwritten."""
+        argument = traced.argument
+        if argument is None or stored.copied_from != argument.allocation.start:
+            return False
+        allocation = self.allocations.of(argument.storage)
+        if allocation is None or traced.access.is_atomic:
+            return False
+        offsets = traced.addresses[stored.elements[traced.mask]] - argument.allocation.start
+        allocation.is_written.set(offsets, traced.access.size, to=False)
+        return True
 
     def on_branch(self, condition: Marks) -> None:
         if condition.unwritten:
@@ -106,10 +114,9 @@ class UnwrittenOutputs(Check):
         if argument is None or not traced.access.writes or argument.name in self._stored_to:
             return
         self._stored_to.add(argument.name)
-        if self._allocations.flags_of(argument.storage) is not None:
-            first_byte = argument.tensor.data_ptr() - argument.allocation.start
-            store = traced.finding("unwritten output", "")
-            self._allocations.writers[argument.storage] = Writer(store, first_byte)
+        if allocation := self._allocations.of(argument.storage):
+            allocation.store = traced.finding("unwritten output", "")
+            allocation.first_byte = argument.tensor.data_ptr() - argument.allocation.start
 
     def used_in(self, tensors: Sequence[torch.Tensor]) -> Finding | None:
         """To be called as the host reads a result of these tensors."""

@@ -1,24 +1,19 @@
-"""Keeps track of the memory whose values are void, because sampling left out work that made them.
+"""Follows void memory through a launch.
 
 An index that is loaded from such memory may point anywhere, and that is no fault of the kernel. So
 the value is marked, and the tracer shows no other check an access that depends on it.
 """
 
 import contextlib
-import weakref
 from collections.abc import Iterator
-
-import torch
 
 from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.marks import Marks
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.tracer import Check, TracedAccess
-from roofproof.sanitizer.watcher import Access
-
-VoidStorages = weakref.WeakSet[torch.UntypedStorage]
-USES_AN_EARLIER_SAMPLE = "it uses a result of an earlier, sampled test"
+from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE, VoidStorages
+from roofproof.sanitizer.watcher import Access, Addresses
 
 
 class VoidMemory(Check):
@@ -40,10 +35,11 @@ class VoidMemory(Check):
         self._written: set[int] = set()
         self._took_a_void_branch = False  # and so may have left out any store, as a sample does
 
-    def reads_void(self, argument: Argument, access: Access) -> bool:
+    def reads_void(self, argument: Argument, access: Access, addresses: Addresses) -> bool:
         if access.writes and not self._sampling.makes_writes:  # an atomic that is not made
             return True
-        if argument.storage in self._storages:
+        offsets = addresses - argument.allocation.start
+        if self._storages.has_any_at(argument.storage, offsets, access.size):
             self._sampling.budget.void(USES_AN_EARLIER_SAMPLE)
             return True
         return self._sampling.is_sampling and argument.allocation.start in self._written
@@ -55,14 +51,21 @@ class VoidMemory(Check):
         self._took_a_void_branch |= condition.is_void
 
     def on_access(self, traced: TracedAccess) -> None:
-        if traced.argument is None:
+        argument, access = traced.argument, traced.access
+        if argument is None:
             return
-        self._accessed.add(traced.argument.allocation.start)
-        if traced.access.writes:  # even if it is all masked, since it may not be in other programs
-            self._written.add(traced.argument.allocation.start)
-            is_void = traced.is_void or traced.access.value_marks.is_void
-            if is_void and self._sampling.makes_writes:
-                self._storages.add(traced.argument.storage)
+        self._accessed.add(argument.allocation.start)
+        if not access.writes:
+            return
+        # Even if it is all masked, since it may not be in other programs.
+        self._written.add(argument.allocation.start)
+        if not self._sampling.makes_writes:
+            return
+        if traced.is_void or access.value_marks.is_void:
+            self._storages.add(argument.storage)
+        elif not access.reads:
+            offsets = traced.addresses - argument.allocation.start
+            self._storages.mend_at(argument.storage, offsets, access.size)
 
     @contextlib.contextmanager
     def around_launch(self) -> Iterator[None]:
@@ -71,9 +74,8 @@ class VoidMemory(Check):
         finally:
             is_partial = self._sampling.is_sampling or self._took_a_void_branch
             if is_partial and self._sampling.makes_writes:
-                self._storages.update(
-                    each.storage for each in self._arguments if self._is_spoiled(each)
-                )
+                for argument in filter(self._is_spoiled, self._arguments):
+                    self._storages.add(argument.storage)
             self._arguments, self._accessed, self._written = [], set(), set()
             self._took_a_void_branch = False
 
@@ -81,5 +83,5 @@ class VoidMemory(Check):
         """One that the sample never met may be written by the programs that were left out."""
         if argument.allocation.start in self._accessed:
             return argument.allocation.start in self._written
-        is_an_empty = self._empties.flags_of(argument.storage) is not None
+        is_an_empty = self._empties.of(argument.storage) is not None
         return is_an_empty or not argument.tensor.is_floating_point()

@@ -146,7 +146,7 @@ def _follow_a_repetition(builder: Any, operation: Any, arguments: Any, result: A
     marks = marks_of(_handles_in(arguments)[0])
     if marks.unwritten:
         elements = np.broadcast_to(marks.unwritten.elements, result.data.shape)
-        marks = marks._replace(unwritten=Unwritten(elements, marks.unwritten.read))
+        marks = marks._replace(unwritten=marks.unwritten._replace(elements=elements))
     mark(result, marks)
 
 
@@ -194,7 +194,10 @@ def _following_arithmetic(name: str) -> _Follower:
             is_void = is_void or each.is_void
             unwritten = unwritten or each.unwritten
         if unwritten:
-            unwritten = _if_any(_unwritten_results(name, operands, result), unwritten)
+            is_a_choice = name == "create_select" and not given[0].unwritten
+            source = _first_unwritten(given) if is_a_choice else None
+            source = source or unwritten._replace(copied_from=None)
+            unwritten = _if_any(_unwritten_results(name, operands, result), source)
         step, terms = offset_of(result, operands, given) if _is_an_integer(result) else (0, ())
         if is_void or unwritten or step or terms:
             result.attr["marks"] = Marks(is_void, unwritten, step, terms)
@@ -314,7 +317,11 @@ def _transposed(block: Any) -> Any:
 
 
 def _first_unwritten(given: Sequence[Marks]) -> Unwritten | None:
-    return next((each.unwritten for each in given if each.unwritten), None)
+    """It counts as a copy only if all of them are copies from one allocation."""
+    sources = [each.unwritten for each in given if each.unwritten]
+    if len({each.copied_from for each in sources}) > 1:
+        return sources[0]._replace(copied_from=None)
+    return sources[0] if sources else None
 
 
 def _unwritten_in(handle: Any) -> Mask:
@@ -323,4 +330,4 @@ def _unwritten_in(handle: Any) -> Mask:
 
 
 def _if_any(elements: Mask, source: Unwritten) -> Unwritten | None:
-    return Unwritten(elements, source.read) if elements.any() else None
+    return source._replace(elements=elements) if elements.any() else None
