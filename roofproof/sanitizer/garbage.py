@@ -19,6 +19,7 @@ from roofproof.sanitizer.watcher import Mask
 Run = Callable[[Any, dict[str, Any]], Any]  # an operation, from its arguments and its keywords
 
 _TRIALS = 3
+_LARGE = 2**15  # and no extreme: dividing the least integer by -1 would end the process
 # These are how people make garbage harmless before they multiply it by a mask.
 _MAKE_ANYTHING_SAFE = ("clamp", "clamp_min", "clamp_max", "nan_to_num")
 
@@ -70,10 +71,12 @@ def spoiled_elements(
 
 def _poisons(dtype: torch.dtype, *, takes_any_integer: bool) -> tuple[float, ...]:
     if dtype.is_floating_point or dtype.is_complex:
-        return torch.nan, torch.finfo(dtype).max, torch.finfo(dtype).min
+        large = min(_LARGE, torch.finfo(dtype).max)
+        return torch.nan, large, -large
     if dtype == torch.bool or not takes_any_integer:
         return 0, 1, 1
-    return 1, torch.iinfo(dtype).max, torch.iinfo(dtype).min
+    large = min(_LARGE, torch.iinfo(dtype).max)
+    return 1, large, -large if dtype.is_signed else 0
 
 
 def _bits(tensor: torch.Tensor) -> Any:
