@@ -30,6 +30,9 @@ _EMPTIES = {
     _aten.new_empty_strided,
 }
 _OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_, _aten.normal_, _aten.uniform_)
+# Many meta kernels are slow Python, and a reference that loops asks the same on each turn.
+_meta_results: dict[object, tuple[Any, list[torch.Tensor]]] = {}
+_MOST_META_RESULTS = 4096
 
 
 class HostWatcher(TorchDispatchMode):
@@ -115,15 +118,27 @@ def unfilled_results(
 
     Raises RuntimeError if the sizes of its results depend on values.
     """
-    meta_args, meta_kwargs = meta_arguments(op, args, kwargs)
-    shapes = op(*meta_args, **meta_kwargs)
-    stand_ins = map(id, written_by(op, meta_args, meta_kwargs))
-    in_place = dict(zip(stand_ins, written_by(op, args, kwargs), strict=True))
+    key = op, torch.get_default_dtype(), _layout_of(args), _layout_of([*kwargs.items()])
+    if key not in _meta_results:
+        if len(_meta_results) >= _MOST_META_RESULTS:
+            _meta_results.clear()
+        meta_args, meta_kwargs = meta_arguments(op, args, kwargs)
+        _meta_results[key] = op(*meta_args, **meta_kwargs), written_by(op, meta_args, meta_kwargs)
+    shapes, stand_ins = _meta_results[key]
+    in_place = dict(zip(map(id, stand_ins), written_by(op, args, kwargs), strict=True))
     return tree_map_only(
         torch.Tensor,
         lambda meta: in_place[id(meta)] if id(meta) in in_place else allocate(meta),
         shapes,
     )
+
+
+def _layout_of(value: Any) -> object:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_layout_of, value))
+    return type(value), value  # 1 and 1.0 are equal, and give other types
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import linecache
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -67,6 +68,7 @@ def lenient_comparisons(budget: Budget) -> Iterator[None]:
     def once_void(owner: Any, name: str, answer: object) -> contextlib.AbstractContextManager[Any]:
         usual = getattr(owner, name)
 
+        @functools.wraps(usual)
         def lenient(*arguments: Any, **options: Any) -> Any:
             return answer if budget.void_because else usual(*arguments, **options)
 
