@@ -51,6 +51,7 @@ _META_REFUSALS = (RuntimeError, IndexError, AssertionError, ValueError)
 _NEVER_SKIPPED = 1e-3
 _OVERDRAFT = 1.0  # so that a test that has run in full can still compare its results
 _LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
+_LARGE_ZEROS = 0.2  # likewise
 _MOST_FOR_INDICES = 0.5  # integers are computed if at all possible, since addresses depend on them
 
 
@@ -154,9 +155,15 @@ class HostOperations(HostWatcher):
                 self._empties.add(result)
                 return result
             self._on_work()
-            if traits.gives_zeros and _is_large(op, args, kwargs, tensors):
+            if traits.gives_zeros and self._is_too_large_to_fill(op, args, kwargs, tensors):
                 return unfilled_results(op, args, kwargs, zeros_like_meta)
             return self._computed(op, traits, args, kwargs, tensors)
+
+    def _is_too_large_to_fill(
+        self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]
+    ) -> bool:
+        affordable = min(_LARGE_ZEROS, self._sampling.budget.left)
+        return _is_large(op, args, kwargs, tensors) and work_of(op)(args, tensors) > affordable
 
     def _passed_on(self, op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
         result = op(*args, **kwargs)

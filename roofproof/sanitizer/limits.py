@@ -50,6 +50,15 @@ class WaitingError(SimulationLimitError):
         )
 
 
+class UnendingError(SimulationLimitError):
+    def __init__(self, branches: int) -> None:
+        super().__init__(
+            "unending loops",
+            f"a loop may never end: its program took {branches:,} branches, which is more than "
+            "its tensors have elements",
+        )
+
+
 class Limit(NamedTuple):
     feature: str  # it stays the same when lines move, so a user can accept the gap by this name
     message: str  # with the kernel's line

@@ -20,7 +20,7 @@ import torch
 
 from roofproof.sanitizer import budget, watcher
 from roofproof.sanitizer.findings import Finding, FindingKind, Program, SourceLine, running_line
-from roofproof.sanitizer.limits import WaitingError
+from roofproof.sanitizer.limits import UnendingError, WaitingError
 from roofproof.sanitizer.marks import NO_MARKS, VOID, Marks
 from roofproof.sanitizer.schedules import Autotuning, Schedule
 from roofproof.sanitizer.tags import UNTAGGED, Argument, PointerTagger, tag_bits, tag_of
@@ -148,6 +148,7 @@ class Tracer(Watcher):
         self._polls = Counter[int]()
         self._void_checks = [check for check in checks if check.sees_void_accesses]
         self._took_a_void_branch = False  # the running program
+        self._branches = 0
         self._result_marks: list[Marks] = []
 
     @contextlib.contextmanager
@@ -172,6 +173,7 @@ class Tracer(Watcher):
             self._program = program
             self._polls.clear()
             self._took_a_void_branch = False
+            self._branches = 0
             yield program
             for check in self.checks:
                 check.on_program_end()
@@ -199,8 +201,17 @@ class Tracer(Watcher):
         self._took_a_void_branch |= condition.is_void
         for check in self._void_checks if self._took_a_void_branch else self.checks:
             check.on_branch(condition)
-        if not self.schedule.allows_access():
-            raise EndOfProgram
+        self._branches += 1
+        self._end_a_program_that_is_too_long()
+
+    def _end_a_program_that_is_too_long(self) -> None:
+        if self.schedule.allows_access():
+            return
+        # A loop that has run more turns than there are elements is not merely large.
+        elements = sum(each.tensor.numel() for each in self._launch.arguments)
+        if self._branches > elements and not self._took_a_void_branch:
+            raise UnendingError(self._branches)
+        raise EndOfProgram
 
     def is_void(self) -> bool:
         return self._took_a_void_branch
@@ -244,8 +255,7 @@ class Tracer(Watcher):
         else:
             addresses, mask = self._trace_each_element(access, is_one_tag=tag == tag_of(highest))
 
-        if not self.schedule.allows_access():
-            raise EndOfProgram
+        self._end_a_program_that_is_too_long()
         if access.writes and not self.schedule.makes_writes:
             return addresses, np.zeros_like(mask)
         return addresses, mask

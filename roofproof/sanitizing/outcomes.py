@@ -18,6 +18,7 @@ _WITHOUT_CUDA = (
     "Found no NVIDIA driver",
     "0 active drivers",
     "compiled without support for the specified device",
+    "must be on supported devices",  # an optimizer with capturable=True
 )
 _LONGEST_MESSAGE = 160
 
@@ -31,6 +32,8 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
         return f"torch cannot do this on a CPU: {described(error)}"
     if is_out_of_memory(error):
         return "it needs more memory than this machine has"
+    if isinstance(error, RuntimeError) and "storage that is not resizable" in str(error):
+        return f"a large tensor is mapped here, and cannot be resized: {described(error)}"
     if error and any(words in str(error) for words in _WITHOUT_CUDA):
         return "it needs a real GPU, perhaps in a process that it starts"
     return None

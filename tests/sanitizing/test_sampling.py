@@ -8,12 +8,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.runtime.errors import InterpreterError
 
 from roofproof.compat.versions import installed
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.session import Observed, running_session
 from roofproof.sanitizer.void_answers import EndlessLoopError
-from roofproof.sanitizing.outcomes import why_sampled
+from roofproof.sanitizing.outcomes import why_not_run, why_sampled
 from tests.sanitizing.conftest import faults
 
 SMALL = 0.02  # a budget
@@ -123,6 +124,59 @@ def test_a_while_loop_ends_on_its_own_condition_whatever_its_first_steps(observe
 
 
 @triton.jit
+def ring(x, size, turns, how: tl.constexpr):
+    slot = 0
+    for turn in range(turns):
+        tl.load(x + slot)
+        if how == "remainder":
+            slot = (slot + 1) % size
+        elif how == "saturating":
+            slot = tl.minimum(slot + 1, size - 1)
+        elif how == "reset":
+            slot += 1
+            if slot == size:
+                slot = 0
+        else:
+            slot += (turn < size - 1).to(tl.int32)
+
+
+@triton.jit
+def ring_by_a_varying_step(x, size, turns):
+    slot = 0
+    for turn in range(turns):
+        tl.load(x + slot)
+        step = (turn < size - 1).to(tl.int32)
+        slot += step
+
+
+@pytest.mark.parametrize("how", ["remainder", "saturating", "reset", "stopping", None])
+def test_an_index_that_grows_only_at_first_is_not_moved_out_of_bounds(observe, how):
+    kernel, options = (ring, [how]) if how else (ring_by_a_varying_step, [])
+    observed = observe(lambda: kernel[(1,)](torch.ones(100), 100, 10**6, *options), budget=SMALL)
+    assert (observed.sampled_launches.total(), faults(observed)) == (1, set())
+
+
+@triton.jit
+def step_over_the_end(x, n):
+    start = 0
+    while start != n:
+        start += 2
+
+
+@pytest.mark.parametrize("elements", [37, 10**6])
+def test_a_loop_that_outlasts_its_tensors_is_a_gap(observe, elements):
+    def launch():
+        step_over_the_end[(1,)](torch.ones(elements), elements)
+
+    if elements == 37:
+        with pytest.raises(InterpreterError) as raised:
+            observe(launch, budget=SMALL)
+        assert why_not_run(raised.value, []).startswith("a loop may never end")
+    else:
+        assert observe(launch, budget=SMALL).sampled_launches == {"step_over_the_end": 1}
+
+
+@triton.jit
 def persistent(x, n, masked: tl.constexpr, how: tl.constexpr):
     tiles = tl.cdiv(n, 8)
     if how == "for":
@@ -131,7 +185,7 @@ def persistent(x, n, masked: tl.constexpr, how: tl.constexpr):
             tl.load(x + at, mask=(at < n) | (not masked))
     else:
         tile = tl.program_id(0)
-        while tile < tiles:
+        while tile >= 0 and tile < tl.cdiv(n, 8):
             at = tile * 8 + tl.arange(0, 8)
             tl.load(x + at, mask=(at < n) | (not masked))
             tile += tl.num_programs(0)
@@ -302,6 +356,13 @@ def test_tensors_of_a_gpus_size_take_no_time_or_memory(observe):
         assert x.grad.shape == x.shape
 
     assert observe(multiply).void_because == "torch's randn did not fit the budget"
+
+
+def test_what_cannot_be_done_with_a_mapped_tensor_is_a_gap(observe):
+    observe(lambda: torch.zeros(10**7, device="cuda").resize_(10**7 + 1))
+    with pytest.raises(RuntimeError) as raised:
+        observe(lambda: torch.empty(10**7, device="cuda").untyped_storage().resize_(0))
+    assert "cannot be resized" in why_not_run(raised.value, [])
 
 
 def test_what_fits_the_budget_runs_in_full(observe):

@@ -1,15 +1,15 @@
 """Runs a kernel's loops, of which a watcher may leave out some turns.
 
 A loop often carries a pointer that it advances on each turn. If turns were simply skipped, the last
-one would use an early address, and an overrun at the end would be missed. So the variables that the
-body assigns are compared between the first turns. One that has grown by the same amount on each is
-moved to where it would have been. Any other is marked as void.
+one would use an early address, and an overrun at the end would be missed. So a variable that is
+steady, as `loop_shapes.py` tells from the source, is moved to where it would have been. Any other
+that the body assigns is marked as void.
 """
 
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -32,42 +32,43 @@ def loop(
     arg2: Any = None,
     step: Any = None,
     *_: Any,
-    assigned: str = "",
+    is_steady: Mapping[str, bool],
     **_hints: Any,
 ) -> Iterator[Any]:
     """A loop's variable is a tensor of its bounds' type, and so it can be cast and can overflow.
 
-    `assigned` names the variables that its body assigns, with spaces between them.
+    `is_steady` has each variable that its body assigns.
     """
     bounds = [*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step]
     dtype = functools.reduce(
         _SEMANTIC.integer_promote_impl, (_SEMANTIC.to_tensor(each).dtype for each in bounds)
     )
-    for value in _turns(range(*bounds), assigned, sys._getframe(1)):
+    for value in _turns(range(*bounds), is_steady, sys._getframe(1)):
         variable = scalar(value, dtype)
         mark(variable.handle, INDEX)
         yield variable
 
 
 def counted_while(
-    holds: Callable[[], Any], counter: Callable[[], Any], end: Callable[[], Any], assigned: str
+    holds: Callable[[], Any],
+    counter: Callable[[], Any],
+    lower: Callable[[], list[Any]],
+    upper: Callable[[], list[Any]],
+    is_steady: Mapping[str, bool],
 ) -> Iterator[None]:
-    """The turns of `while counter < end`. If the counter takes the same step twice, the rest are
-    taken for a range. The condition is still asked on each turn, so a wrong guess does no harm."""
-    counts = []
-    while holds():
-        counts.append(_as_an_int(counter()))
-        if len(counts) == 3:
-            break
-        yield
-    else:
+    """The turns of a `while` loop whose steady counter runs between bounds. Its first turn shows
+    the step, and the rest are taken for a range. The condition is still asked on each."""
+    if not holds():
         return
-    for _ in _turns(_the_rest(counts, _as_an_int(end())), assigned, sys._getframe(1)):
+    first = _as_an_int(counter())
+    yield
+    rest = _the_rest(first, _as_an_int(counter()), lower(), upper())
+    for _ in _turns(rest, is_steady, sys._getframe(1)):
         if not holds():
             break
         yield
     after_a_skip.clear()
-    while holds():
+    while holds():  # the range leaves out a bound that is inclusive
         yield
 
 
@@ -81,15 +82,15 @@ def _as_an_int(value: Any) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def _the_rest(counts: Sequence[int | None], end: int | None) -> range:
-    first, second, third = counts
-    if first is None or second is None or third is None or end is None:
+def _the_rest(first: int | None, second: int | None, lower: list[Any], upper: list[Any]) -> range:
+    if first is None or second is None or first == second:
         return range(0)
-    step = second - first
-    return range(third, end, step) if step and third - second == step else range(0)
+    ends = map(_as_an_int, upper if second > first else lower)
+    ranges = [range(0) if end is None else range(second, end, second - first) for end in ends]
+    return min(ranges, key=len, default=range(0))
 
 
-def _turns(values: range, assigned: str, kernel: FrameType) -> Iterator[int]:
+def _turns(values: range, is_steady: Mapping[str, bool], kernel: FrameType) -> Iterator[int]:
     """Those that the watcher wants. `kernel` is the frame whose loop it is."""
     early: list[dict[str, Any]] = []  # the variables after one turn, and after two
     turn = 0
@@ -97,35 +98,34 @@ def _turns(values: range, assigned: str, kernel: FrameType) -> Iterator[int]:
         skipped = values.index(value) - turn
         if skipped and len(early) == 2:
             now = kernel.f_locals
-            for name in filter(now.__contains__, assigned.split()):
+            for name in filter(now.__contains__, is_steady):
                 history = [early[0].get(name), early[1].get(name), now[name]]
-                after_a_skip[name] = _moved_on(history, turn, skipped)
+                after_a_skip[name] = _moved_on(history, turn, skipped, is_steady[name])
         elif turn in (1, 2) and len(values) > turn + 2:
             early.append(dict(kernel.f_locals))
         turn += skipped + 1
         yield value
 
 
-def _moved_on(history: Sequence[Any], turns: int, skipped: int, *, is_a_part: bool = False) -> Any:
+def _moved_on(history: Sequence[Any], turns: int, skipped: int, is_steady: bool) -> Any:
     """`history` holds a value after one turn, after two, and now, after `turns`."""
-    now = history[-1]
     if all(type(each) is int for each in history) and len(set(history)) > 1:
         # `start, end = 0, n` leaves `start` as Python's own, where the compiler has a tensor.
         history = [_SEMANTIC.to_tensor(each) for each in history]
-        now = history[-1]
+    now = history[-1]
     if now is None or isinstance(now, tl.constexpr | int | float | str | tl.dtype):
         return now
     if any(type(each) is not type(now) for each in history):
         if type(now) is tl.tensor:  # it was first assigned on a later turn
-            return _moved_on([now] * len(history), turns, skipped)
+            return _moved_on([now] * len(history), turns, skipped, is_steady=False)
         watcher.current.get().branches_on(VOID)
         return now
     if type(now) is tl.tensor:
-        handle = _moved_handle([each.handle for each in history], turns, skipped, is_a_part)
+        handle = _moved_handle([each.handle for each in history], turns, skipped, is_steady)
         return tl.tensor(handle, now.type)
 
     def part(versions: Sequence[Any]) -> Any:
-        return _moved_on(versions, turns, skipped, is_a_part=True)
+        return _moved_on(versions, turns, skipped, is_steady)
 
     if isinstance(now, tuple | list):
         parts = [part(each) for each in zip(*history, strict=True)]
@@ -138,17 +138,16 @@ def _moved_on(history: Sequence[Any], turns: int, skipped: int, *, is_a_part: bo
     return aggregate
 
 
-def _moved_handle(history: Sequence[Any], turns: int, skipped: int, is_a_part: bool) -> Any:
+def _moved_handle(history: Sequence[Any], turns: int, skipped: int, is_steady: bool) -> Any:
     now = history[-1]
     moved = copy.copy(now)
     moved.attr = dict(getattr(now, "attr", {}))
-    if isinstance(now, _Handle):
+    if is_steady and isinstance(now, _Handle):
         data = _extrapolated([each.data for each in history], turns, skipped)
-        # A variable that has not changed yet may do so on a later turn, under an `if`.
-        if data is not None and (is_a_part or not np.array_equal(data, now.data)):
+        if data is not None:
             moved.data = data
             return moved
-    elif hasattr(now, "offsets") and np.array_equal(history[0].base.data, now.base.data):
+    elif is_steady and hasattr(now, "offsets"):
         arrays = [np.concatenate([each.data for each in block.offsets]) for block in history]
         data = _extrapolated(arrays, turns, skipped)
         if data is not None:

@@ -1,13 +1,13 @@
 """Rewrites a kernel's operators, calls and loops as calls of the functions in `language.py`."""
 
 import ast
-from collections.abc import Sequence
 from typing import Any
 
 from triton.runtime import interpreter
 
+from roofproof.sanitizer.interpreter.loop_shapes import LoopShape, called_name
+
 RUNTIME = "roofproof_runtime"  # the name by which a rewritten kernel reaches that module
-_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 class Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
@@ -39,77 +39,57 @@ class Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
 
     def visit_For(self, node: ast.For) -> ast.AST:
         call = node.iter
-        is_a_loop = isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "range"
-        running_sums = _running_sums_in(node.body)
+        if not (isinstance(call, ast.Call) and called_name(call) == "range"):
+            return self.generic_visit(node)
+        shape = LoopShape(node)
+        sums = _noting_running_sums(shape)
         self.generic_visit(node)
-        if is_a_loop and isinstance(call, ast.Call):
-            assigned = sorted(_names_assigned_in(node.body) - _names_assigned_in([node.target]))
-            call.func = _runtime(call, "loop").func
-            call.keywords.append(ast.keyword("assigned", ast.Constant(" ".join(assigned))))
-            node.body[:0] = [_taking_its_value_after_a_skip(name, node) for name in assigned]
-            node.body += running_sums
+        call.func = _runtime(call, "loop").func
+        call.keywords.append(ast.keyword("is_steady", _which_are_steady(shape)))
+        node.body = [*_taking_values_after_a_skip(shape, node), *node.body, *sums]
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        assigned = sorted(_names_assigned_in(node.body))
-        sides = _counter_and_end(node.test, assigned)
-        running_sums = _running_sums_in(node.body)
+        shape = LoopShape(node)
+        bounds, sums = shape.bounds(), _noting_running_sums(shape)
         self.generic_visit(node)
-        node.body += running_sums
-        if sides is None or node.orelse:
+        node.body += sums
+        if bounds is None:
             return node
-        asked = map(_deferred, [node.test, *sides])
-        turns = _runtime(node.test, "counted_while", *asked, ast.Constant(" ".join(assigned)))
-        body = [*(_taking_its_value_after_a_skip(name, node) for name in assigned), *node.body]
+        ends = (ast.List(each, ast.Load()) for each in (bounds.lower, bounds.upper))
+        asked = map(_deferred, [node.test, bounds.counter, *ends])
+        turns = _runtime(node.test, "counted_while", *asked, _which_are_steady(shape))
+        body = [*_taking_values_after_a_skip(shape, node), *node.body]
         unused = ast.Name(f"{RUNTIME}_turn", ast.Store())
         return ast.copy_location(ast.For(unused, turns, body, []), node)
 
 
-def _running_sums_in(body: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """A statement to end the body with, for each `x += y` or `x = x + y` that it has."""
-    statements: list[ast.stmt] = []
-    for node in body:
-        match node:
-            case ast.AugAssign(ast.Name(name), ast.Add()):
-                pass
-            case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(left), ast.Add())) if left == name:
-                pass
-            case _:
-                continue
-        call = _runtime(node, "note_a_running_sum", ast.Name(name, ast.Load()))
-        statements.append(ast.copy_location(ast.Expr(call), node))
-    return statements
+def _which_are_steady(shape: LoopShape) -> ast.Dict:
+    answers = [ast.Constant(name in shape.steady) for name in shape.assigned]
+    return ast.Dict([ast.Constant(name) for name in shape.assigned], [*answers])
 
 
-def _counter_and_end(test: ast.expr, assigned: Sequence[str]) -> tuple[ast.expr, ast.expr] | None:
-    """Of a condition such as `start < n`. It is asked more than once, so it must call nothing."""
-    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], _ORDERINGS)):
-        return None
-    if any(isinstance(each, ast.Call) for each in ast.walk(test)):
-        return None
-    left, right = test.left, test.comparators[0]
-    for counter, end in ((left, right), (right, left)):
-        in_the_end = {each.id for each in ast.walk(end) if isinstance(each, ast.Name)}
-        if in_the_end.isdisjoint(assigned):
-            return counter, end
-    return None
+def _noting_running_sums(shape: LoopShape) -> list[ast.stmt]:
+    """These end the body, and each has the line of its sum."""
+    return [
+        ast.copy_location(
+            ast.Expr(_runtime(at, "note_a_running_sum", ast.Name(name, ast.Load()))), at
+        )
+        for name, at in shape.running_sums()
+    ]
+
+
+def _taking_values_after_a_skip(shape: LoopShape, at: ast.AST) -> list[ast.stmt]:
+    values = f"{RUNTIME}.after_a_skip"
+    lines = (f"if {name!r} in {values}: {name} = {values}.pop({name!r})" for name in shape.assigned)
+    statements = ast.parse("\n".join(lines))
+    for node in ast.walk(statements):
+        ast.copy_location(node, at)
+    return statements.body
 
 
 def _deferred(value: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
-
-
-def _names_assigned_in(nodes: Sequence[ast.AST]) -> set[str]:
-    names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
-
-
-def _taking_its_value_after_a_skip(name: str, at: ast.AST) -> ast.stmt:
-    values = f"{RUNTIME}.after_a_skip"
-    statement = ast.parse(f"if {name!r} in {values}: {name} = {values}.pop({name!r})").body[0]
-    for node in ast.walk(statement):
-        ast.copy_location(node, at)
-    return statement
 
 
 def _runtime(at: ast.AST, function: str, *arguments: ast.expr) -> ast.Call:
