@@ -59,6 +59,10 @@ class UnendingError(SimulationLimitError):
         )
 
 
+class MadeUpFigure(Exception):  # noqa: N818 - it is only noted, and never raised
+    """The simulated GPU gave a time or an amount of memory. Its argument names the function."""
+
+
 class Limit(NamedTuple):
     feature: str  # it stays the same when lines move, so a user can accept the gap by this name
     message: str  # with the kernel's line
@@ -82,6 +86,11 @@ def noted(error: _Error) -> _Error:
     return error
 
 
+def note_a_made_up_figure(function: str) -> None:
+    if not any(isinstance(each, MadeUpFigure) for each in _noted.get() or ()):
+        noted(MadeUpFigure(function))
+
+
 def unwrapped(error: BaseException) -> list[BaseException]:
     """The interpreter wraps an error once for each jitted function that it leaves."""
     errors = [error]
@@ -92,6 +101,8 @@ def unwrapped(error: BaseException) -> list[BaseException]:
 
 def limit_behind(error: BaseException) -> Limit | None:
     """What could not be run on a CPU, and where. None if the error is the kernel's own."""
+    if isinstance(error, MadeUpFigure):
+        return None
     places = [
         (str(frame.f_globals.get("__name__")), f"{Path(frame.f_code.co_filename).name}:{line}")
         for each in unwrapped(error)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from roofproof.sanitizer.findings import SourceLine
-from roofproof.sanitizer.limits import limit_behind, unwrapped
+from roofproof.sanitizer.limits import MadeUpFigure, limit_behind, unwrapped
 from roofproof.sanitizer.session import Observed
 from roofproof.sanitizer.torch_memory import is_out_of_memory
 
@@ -28,6 +28,9 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
     for each in (*noted, *_with_its_causes(error)):
         if each.__traceback__ and (limit := limit_behind(each)):
             return limit.message
+    figure = next((each for each in noted if isinstance(each, MadeUpFigure)), None)
+    if figure and isinstance(error, AssertionError | ArithmeticError):
+        return f"it asks for {figure}, which is not modelled, and then fails: {described(error)}"
     if isinstance(error, NotImplementedError) and _is_raised_by_torch(error):
         return f"torch cannot do this on a CPU: {described(error)}"
     if is_out_of_memory(error):

@@ -57,6 +57,10 @@ def test_wrong():
 def test_needs_a_real_gpu():
     torch.cuda.default_generators[0]
 
+def test_peak_memory():
+    filled(8)
+    assert torch.cuda.max_memory_allocated() > 0
+
 @pytest.mark.skip("not today")
 def test_skipped():
     pass
@@ -112,6 +116,7 @@ def test_a_suite_under_xdist(project):
         "test_many_small_examples": "passed",
         "test_wrong": "failed",
         "test_needs_a_real_gpu": "not run",
+        "test_peak_memory": "not run",
         "test_skipped": "skipped",
         "test_crashes": "unfinished",
     }
@@ -128,8 +133,11 @@ def test_a_suite_under_xdist(project):
         "test_small[10]",
         "test_small[9]",
     ]
-    assert [gap["name"] for gap in result["gaps"]] == ["test_it.py::test_needs_a_real_gpu"]
-    assert ElementTree.parse(project / "junit.xml").getroot()[0].get("failures") == "6"
+    assert [gap["name"] for gap in result["gaps"]] == [
+        "test_it.py::test_needs_a_real_gpu",
+        "test_it.py::test_peak_memory",
+    ]
+    assert ElementTree.parse(project / "junit.xml").getroot()[0].get("failures") == "7"
     assert (project / "summary.md").read_text().startswith("## roofproof sanitize: failed\n")
 
 

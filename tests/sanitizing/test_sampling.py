@@ -185,7 +185,7 @@ def persistent(x, n, masked: tl.constexpr, how: tl.constexpr):
             tl.load(x + at, mask=(at < n) | (not masked))
     else:
         tile = tl.program_id(0)
-        while tile >= 0 and tile < tl.cdiv(n, 8):
+        while tile >= 0 and tile <= tl.cdiv(n, 8) - 1:
             at = tile * 8 + tl.arange(0, 8)
             tl.load(x + at, mask=(at < n) | (not masked))
             tile += tl.num_programs(0)

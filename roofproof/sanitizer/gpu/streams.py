@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from roofproof.sanitizer.gpu.graphs import refuse_in_a_capture
 from roofproof.sanitizer.gpu.placement import DEVICE
+from roofproof.sanitizer.limits import note_a_made_up_figure
 
 # Code that tunes itself by timing then makes the same choice on every run, and repeats little.
 ELAPSED_MS = 1000.0
@@ -31,6 +32,7 @@ class Event:
         refuse_in_a_capture()
 
     def elapsed_time(self, end_event: "Event") -> float:
+        note_a_made_up_figure("Event.elapsed_time")
         return ELAPSED_MS
 
 

@@ -1,6 +1,7 @@
 """What `torch.cuda`, `torch.accelerator` and autocast answer under the simulation."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import torch
 from roofproof.sanitizer.gpu import graphs, streams
 from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
 from roofproof.sanitizer.gpu.placement import DEVICE, Placement, is_asked_by_torch, on_the_host
-from roofproof.sanitizer.limits import SimulationLimitError, noted
+from roofproof.sanitizer.limits import SimulationLimitError, note_a_made_up_figure, noted
 
 Replacement = contextlib.AbstractContextManager[Any]
 
@@ -70,6 +71,11 @@ def _answering(answer: object) -> Callable[..., Any]:
     return lambda *_, **__: answer
 
 
+def _no_memory(function: str, *_: Any, **__: Any) -> int:
+    note_a_made_up_figure(f"torch.cuda.{function}")
+    return 0
+
+
 def _raw_stream(device: object) -> int:
     return streams.current_stream().cuda_stream
 
@@ -81,7 +87,7 @@ def _is_available() -> bool:
 def _cuda_api(gpu: Gpu) -> dict[str, Any]:
     return {
         **dict.fromkeys(_DO_NOTHING, _answering(None)),
-        **dict.fromkeys(_MEMORY_IN_USE, _answering(0)),
+        **{name: functools.partial(_no_memory, name) for name in _MEMORY_IN_USE},
         "is_available": _is_available,
         "device_count": lambda: 0 if is_asked_by_torch(1) else 1,
         "current_device": _answering(0),

@@ -14,7 +14,7 @@ _RANGES = ("range", "static_range")
 
 
 class Bounds(NamedTuple):
-    """A `while` loop runs for as long as its counter lies between these."""
+    """A `while` loop runs for as long as its counter lies strictly between these."""
 
     counter: ast.expr
     lower: list[ast.expr]
@@ -49,22 +49,25 @@ class LoopShape:
         if not isinstance(self._loop, ast.While) or self._loop.orelse:
             return None
         test = self._loop.test
-        is_an_and = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-        counters, lower, upper = [], [], []
-        for part in test.values if isinstance(test, ast.BoolOp) and is_an_and else [test]:
+        parts = [test]
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            parts = test.values
+        counters, lower, upper = list[ast.expr](), list[ast.expr](), list[ast.expr]()
+        for part in parts:
             match part:
-                case ast.Compare(less, [ast.Lt() | ast.LtE()], [more]):
+                case ast.Compare(less, [ast.Lt() | ast.LtE() as op], [more]):
                     pass
-                case ast.Compare(more, [ast.Gt() | ast.GtE()], [less]):
+                case ast.Compare(more, [ast.Gt() | ast.GtE() as op], [less]):
                     pass
                 case _:
                     return None
+            margin = ast.Constant(int(isinstance(op, ast.LtE | ast.GtE)))
             if self._is_invariant(more):
                 counters.append(less)
-                upper.append(more)
+                upper.append(ast.BinOp(more, ast.Add(), margin))
             elif self._is_invariant(less):
                 counters.append(more)
-                lower.append(less)
+                lower.append(ast.BinOp(less, ast.Sub(), margin))
             else:
                 return None
         if len(set(map(ast.dump, counters))) > 1 or not self._is_steady(counters[0]):
@@ -109,14 +112,12 @@ def _as_a_step(statement: ast.stmt) -> _Step | None:
     match statement:
         case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub() as op, size):
             return _Step(name, op, size)
-        case ast.Assign(
-            [ast.Name(name)], ast.BinOp(ast.Name(old), ast.Add() | ast.Sub() as op, size)
-        ):
-            return _Step(name, op, size) if old == name else None
+        case ast.Assign([ast.Name(name)], ast.BinOp(old, ast.Add() | ast.Sub() as op, size)):
+            return _Step(name, op, size) if ast.unparse(old) == name else None
         case ast.Assign([ast.Name(name)], ast.Call() as call) if called_name(call) == "advance":
             # `tl.advance(block, offsets)` or `block.advance(offsets)`
             owner = call.func.value if isinstance(call.func, ast.Attribute) else call.func
-            *_, old, size = owner, owner, *call.args, *(each.value for each in call.keywords)
+            *_, old, size = owner, *call.args, *(each.value for each in call.keywords)
             return _Step(name, None, size) if ast.unparse(old) == name else None
     return None
 

@@ -68,7 +68,7 @@ def counted_while(
             break
         yield
     after_a_skip.clear()
-    while holds():  # the range leaves out a bound that is inclusive
+    while holds():  # if no range could be made of it
         yield
 
 

@@ -40,7 +40,8 @@ class Rewriter(interpreter.ASTTransformer):  # type: ignore[misc]
     def visit_For(self, node: ast.For) -> ast.AST:
         call = node.iter
         if not (isinstance(call, ast.Call) and called_name(call) == "range"):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            return node
         shape = LoopShape(node)
         sums = _noting_running_sums(shape)
         self.generic_visit(node)
@@ -71,12 +72,11 @@ def _which_are_steady(shape: LoopShape) -> ast.Dict:
 
 def _noting_running_sums(shape: LoopShape) -> list[ast.stmt]:
     """These end the body, and each has the line of its sum."""
-    return [
-        ast.copy_location(
-            ast.Expr(_runtime(at, "note_a_running_sum", ast.Name(name, ast.Load()))), at
-        )
-        for name, at in shape.running_sums()
-    ]
+    statements: list[ast.stmt] = []
+    for name, at in shape.running_sums():
+        call = _runtime(at, "note_a_running_sum", ast.Name(name, ast.Load()))
+        statements.append(ast.copy_location(ast.Expr(call), at))
+    return statements
 
 
 def _taking_values_after_a_skip(shape: LoopShape, at: ast.AST) -> list[ast.stmt]:
