@@ -67,6 +67,7 @@ newest-triton: $(INSTALLED)  ## The interpreter's patches, a sound kernel and an
 		tests/sanitizer/test_interpreter.py tests/sanitizer/test_compat.py \
 		tests/sanitizer/test_simulated_gpu.py tests/sanitizing/test_launches.py \
 		tests/sanitizing/test_limits.py tests/sanitizing/test_sampling.py \
+		tests/sanitizing/test_sampled_loops.py tests/sanitizing/test_unwritten.py \
 		tests/contracts/test_written_for_a_gpu.py::test_a_missing_barrier_fails_unless_the_compiler_adds_it \
 		"tests/properties/test_planted_faults.py::test_a_sound_kernel_passes[Triton, merged behind a counter]" \
 		"tests/properties/test_planted_faults.py::test_a_planted_fault_is_caught[unsafe: the counter is relaxed]"
