@@ -16,6 +16,7 @@ from roofproof.harness.errors import (
     describe,
 )
 from roofproof.sanitizer.checks.atomics import AtomicsLog
+from roofproof.sanitizer.checks.base import Check
 from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
 from roofproof.sanitizer.checks.dependents import EarlyAccesses
@@ -26,7 +27,6 @@ from roofproof.sanitizer.devices import NeedsInterpreterError, refusing_compiled
 from roofproof.sanitizer.findings import Finding
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.schedules import AddressSample, Backward, Schedule
-from roofproof.sanitizer.tracer import Check
 from roofproof.spec.attention.problem import as_bits
 
 Run = Callable[[], object]

@@ -16,6 +16,7 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.harness.settings import Settings
+from roofproof.sanitizer.checks.base import Check
 from roofproof.sanitizer.checks.bounds import WildAccesses
 from roofproof.sanitizer.checks.counts import LaunchCounter
 from roofproof.sanitizer.devices import (
@@ -30,7 +31,7 @@ from roofproof.sanitizer.gpu.simulation import simulated_gpu
 from roofproof.sanitizer.limits import limit_behind, noting_errors
 from roofproof.sanitizer.schedules import Autotuning, RotatingConfigs, Schedule
 from roofproof.sanitizer.torch_memory import poisoned_allocations
-from roofproof.sanitizer.tracer import Check, checking
+from roofproof.sanitizer.tracer import checking
 from roofproof.spec.arguments import show
 
 LARGEST_SAVED_POOL = 2**27

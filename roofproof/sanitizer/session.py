@@ -20,6 +20,7 @@ from roofproof.compat.torch_autocast import autocast_as_on_cuda
 from roofproof.sanitizer import watcher
 from roofproof.sanitizer.barriers import lacks_a_barrier
 from roofproof.sanitizer.budget import DEFAULT_BUDGET, Budget
+from roofproof.sanitizer.checks.base import Check
 from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.sanitizer.checks.dependents import EarlyAccesses
 from roofproof.sanitizer.checks.offsets import WrappedOffsets
@@ -43,7 +44,7 @@ from roofproof.sanitizer.rehearsing import Rehearsing
 from roofproof.sanitizer.sampling import Rehearsal, Sampling
 from roofproof.sanitizer.schedules import Autotuning
 from roofproof.sanitizer.tags import Argument, PointerTagger
-from roofproof.sanitizer.tracer import Check, Tracer, checking
+from roofproof.sanitizer.tracer import Tracer, checking
 from roofproof.sanitizer.void_comparisons import lenient_comparisons
 from roofproof.sanitizer.void_storages import VoidStorages
 

@@ -2,8 +2,8 @@
 
 import ctypes
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.tags import Argument
-from roofproof.sanitizer.tracer import Check, TracedAccess
 
 
 class AtomicsLog(Check):

@@ -1,7 +1,7 @@
 """Holds each access to the tensor that its pointer came from."""
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.findings import Finding, FindingKind
-from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Addresses
 
 

@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.limits import SimulationLimitError
 from roofproof.sanitizer.torch_memory import HostWatcher
-from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Addresses, EndOfProgram
 
 LINE_BYTES = 128

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roofproof.sanitizer.tracer import Check, TracedAccess
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.watcher import Addresses, running_launch
 
 

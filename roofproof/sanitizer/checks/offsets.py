@@ -3,8 +3,8 @@
 import contextlib
 from typing import Any
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.findings import running_line
-from roofproof.sanitizer.tracer import Check, TracedAccess
 
 
 class WrappedOffsets(Check):

@@ -29,11 +29,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.checks.clocks import Clock, VectorClocks
 from roofproof.sanitizer.devices import sums_in_any_order
 from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_line
 from roofproof.sanitizer.tags import Argument
-from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import (
     VERBS,
     AccessKind,

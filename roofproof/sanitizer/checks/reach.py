@@ -11,8 +11,8 @@ import dataclasses
 import numpy as np
 import torch
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.marks import Term
-from roofproof.sanitizer.tracer import Check, TracedAccess
 
 
 class OffsetLimits(Check):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.findings import Finding, SourceLine, running_line, users_frames
 from roofproof.sanitizer.marks import Marks, Unwritten
-from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.watcher import Mask
 
 

@@ -7,11 +7,11 @@ the value is marked, and the tracer shows no other check an access that depends 
 import contextlib
 from collections.abc import Iterator
 
+from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.marks import Marks
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.tags import Argument
-from roofproof.sanitizer.tracer import Check, TracedAccess
 from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE, VoidStorages
 from roofproof.sanitizer.watcher import Access, Addresses
 
