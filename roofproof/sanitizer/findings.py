@@ -63,10 +63,14 @@ class Finding:
 
 def running_line() -> SourceLine:
     """The line of the kernel that is now running."""
+    return SourceLine.of(running_frame())
+
+
+def running_frame() -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_BENEATH_A_KERNEL):
         frame = frame.f_back
-    return SourceLine.of(frame)
+    return frame
 
 
 def users_frames() -> list[FrameType]:

@@ -14,9 +14,12 @@ conflicts with. If the clocks do not order such a pair, it is a race.
 Two reads never conflict, nor two stores of the same bits, nor two atomics, unless one of them is
 atomic only within its program. Two stores of different bits may be harmless too, as when either
 value marks a slot as unused, so those are kept apart for the caller to judge. So is a block that
-another program relies on, with no barrier between its store and the release: see `barriers.py`. The
-clocks describe only the order that ran, so a kernel that uses atomics should also be run under
-`schedules.Backward`.
+another program relies on, with no barrier between its store and the release: see `barriers.py`.
+
+A program that has discarded the result of each of its atomics, and has polled nothing, would do the
+same if it ran first. So its acquires order nothing, though Triton's atomics acquire by default.
+Otherwise the clocks describe only the order that ran, so a kernel that uses atomics should also be
+run under `schedules.Backward`.
 """
 
 import bisect
@@ -36,6 +39,7 @@ from roofproof.sanitizer.findings import Finding, Program, SourceLine, running_l
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.watcher import (
     VERBS,
+    Access,
     AccessKind,
     Addresses,
     LaunchRequest,
@@ -59,6 +63,14 @@ _AS_PLAIN: dict[AccessKind, AccessKind] = {
 }
 
 
+def _kind_of(access: Access) -> AccessKind:
+    """An atomic that is local to its program counts as a plain access. PTX orders a volatile load
+    as a relaxed atomic one."""
+    if access.is_local:
+        return _AS_PLAIN[access.kind]
+    return "atomic load" if access.kind == "load" and access.may_poll else access.kind
+
+
 class UnfencedStore(NamedTuple):
     """It is a race, unless the compiler puts a barrier between the two lines."""
 
@@ -75,7 +87,7 @@ class _Event(NamedTuple):
     kernel: str
     program: Program
     clock: Clock
-    kind: AccessKind  # an atomic that is local to its program counts as a plain access
+    kind: AccessKind  # as `_kind_of` gives it
     is_local: bool
     writes: bool
     argument: Argument
@@ -143,6 +155,7 @@ class Races(Check):
             return
         self._accesses += 1
         self.saw_an_atomic |= access.is_atomic
+        self._clocks.on_access(traced.program, access)
         # Programs do not signal through a block of float sums, and its clocks would be slow.
         if access.is_atomic and not (access.adds_floats and access.pointers.size > 1):
             self._clocks.synchronize(traced.program, self._accesses, access, traced.addresses)
@@ -157,7 +170,7 @@ class Races(Check):
             kernel=traced.launch.kernel,
             program=traced.program,
             clock=self._clocks.of(traced.program),
-            kind=_AS_PLAIN[access.kind] if access.is_local else access.kind,
+            kind=_kind_of(access),
             is_local=access.is_local,
             writes=access.writes,
             argument=traced.argument,
