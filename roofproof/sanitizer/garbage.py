@@ -50,7 +50,9 @@ def spoiled_elements(
             copy = operand.clone()
             if trial is not None and id(operand) in garbage:
                 value = _poisons(operand.dtype, takes_any_integer=takes_any_integer)[trial]
-                copy[torch.as_tensor(garbage[id(operand)], device="cpu")] = value
+                # As bytes, since torch cannot index a tensor of FP8 or of wide unsigned integers.
+                poison = torch.tensor(value, dtype=operand.dtype, device="cpu")
+                _bytes_of(copy)[garbage[id(operand)]] = _bytes_of(poison)
             return copy
 
         copies, keywords = tree_map_only(torch.Tensor, copy_of, (args, kwargs))
@@ -80,7 +82,11 @@ def _poisons(dtype: torch.dtype, *, takes_any_integer: bool) -> tuple[float, ...
 
 
 def _bits(tensor: torch.Tensor) -> Any:
-    """With its shape, and a last axis for the bytes of each element."""
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
-    flat.view(tensor.shape).copy_(tensor.detach())
-    return np.from_dlpack(flat.view(torch.uint8)).reshape(*tensor.shape, tensor.element_size())
+    """Through a copy, since it may have no bytes of its own, as a lazy conjugate has none."""
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return _bytes_of(copy.copy_(tensor.detach()))
+
+
+def _bytes_of(tensor: torch.Tensor) -> Any:
+    """A view with its shape, and a last axis for the bytes of each element."""
+    return np.from_dlpack(tensor.detach().unsqueeze(-1).view(torch.uint8))

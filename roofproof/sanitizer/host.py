@@ -9,7 +9,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 
@@ -21,6 +20,7 @@ from roofproof.sanitizer.gpu.narrow_floats import (
     computed_in_fp32,
     may_add_narrow_floats,
 )
+from roofproof.sanitizer.host_reads import noticed_conversions
 from roofproof.sanitizer.host_work import work_of
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.torch_memory import (
@@ -37,11 +37,9 @@ from roofproof.sanitizer.torch_memory import (
 from roofproof.sanitizer.void_answers import (
     ASKED_WITHIN_TORCH,
     QUESTIONS,
-    holds_integers,
     hoped_for,
     note_a_void_read,
 )
-from roofproof.sanitizer.void_comparisons import VoidFloat
 from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE, VoidStorages
 
 _aten = torch.ops.aten
@@ -108,28 +106,7 @@ class HostOperations(HostWatcher):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """`tolist` and `numpy` read a tensor without any operation that a mode would see."""
-        usual_tolist, usual_item = torch.Tensor.tolist, torch.Tensor.item
-
-        def item(tensor: torch.Tensor) -> Any:
-            number = usual_item(tensor)
-            with torch._C.DisableTorchFunction():
-                is_void = type(number) is float and self._void.has_any_in(tensor)
-            return VoidFloat(number) if is_void else number
-
-        def noticed(read: Any) -> Callable[..., Any]:
-            def method(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
-                with torch._C.DisableTorchFunction():
-                    if self._void.has_any_in(tensor):
-                        note_a_void_read(self._sampling, is_an_integer=holds_integers(tensor))
-                    if read is not usual_tolist:  # numpy may write it, unseen
-                        self._empties.forget(tensor)
-                return read(tensor, *arguments, **options)
-
-            return method
-
-        tolist, numpy = noticed(usual_tolist), noticed(torch.Tensor.numpy)
-        with mock.patch.multiple(torch.Tensor, item=item, tolist=tolist, numpy=numpy), self:
+        with noticed_conversions(self._sampling, self._void, self._empties), self:
             yield
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -143,6 +120,8 @@ class HostOperations(HostWatcher):
                     return op._op_dk(_COMPOSITE, *args, **kwargs)
             if traits and traits.is_a_view:
                 self._sampling.budget.spent += costs.PER_TORCH_VIEW
+                if op is _aten.lift_fresh.default and self._sampling.has_given_void_arrays:
+                    self._make_void(args)  # a tensor that is made from a list or from numpy
                 return op._op(*args, **kwargs)
             tensors = tensors_in([*args, *kwargs.values()])
             if traits is None:  # a collective, for one, does not declare what it writes
@@ -193,6 +172,8 @@ class HostOperations(HostWatcher):
                 return answer
             if traits.sizes_depend_on_values:
                 self._sampling.has_misled_the_host = True
+                if any(map(self._void.has_any_in, _deciding_the_size(op, args, kwargs))):
+                    note_a_void_read(self._sampling, is_an_integer=True)  # the result's size
 
         work = work_of(op)(args, tensors)
         is_widened = traits.adds_in_fp32 and adds_narrow_floats(op, args)
@@ -256,6 +237,14 @@ class HostOperations(HostWatcher):
 
 def _dispatches_for_itself(subclass: Any) -> bool:
     return subclass.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _deciding_the_size(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The operands on whose values the size of an operation's result depends."""
+    if op.overloadpacket in (_aten.index, _aten.masked_select):
+        return [each for each in tensors_in(args[1:]) if each.dtype in (torch.bool, torch.uint8)]
+    is_given = "output_size" in kwargs  # to `repeat_interleave`
+    return [] if is_given else tensors_in(args[:1])
 
 
 def _is_large(op: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 _Error = TypeVar("_Error", bound=BaseException)
 
@@ -14,6 +14,8 @@ _NEEDS_A_REAL_GPU = {
     "torch.utils.cpp_extension": "a C++ extension",
     "torch.cuda": "this use of torch.cuda",
     "torch.cuda.*": "this use of torch.cuda",
+    "torch.export": "torch.export",
+    "torch.testing._internal.optests.*": "torch.library.opcheck",
     "triton.*.driver": "this use of Triton's driver",
 }
 _INTERPRETERS_OWN = ("triton.runtime.interpreter", "roofproof.sanitizer.interpreter.*")
@@ -46,7 +48,8 @@ class WaitingError(SimulationLimitError):
     def __init__(self) -> None:
         super().__init__(
             "waiting programs",
-            "a program waits for another, and the interpreter runs one at a time",
+            "a program waits for another, and the interpreter runs one at a time. "
+            "It may be a deadlock, if the other is an earlier one",
         )
 
 
@@ -92,11 +95,19 @@ def note_a_made_up_figure(function: str) -> None:
 
 
 def unwrapped(error: BaseException) -> list[BaseException]:
-    """The interpreter wraps an error once for each jitted function that it leaves."""
+    """The interpreter wraps an error once for each jitted function that it leaves. The compiler's
+    own error, for a launch that it refuses too, wraps them all."""
     errors = [error]
-    while type(errors[-1]).__name__ == "InterpreterError" and errors[-1].__cause__:
+    if _is_tritons(error, "CompilationError") and _is_tritons(error.__cause__, "InterpreterError"):
+        errors.append(error.__cause__)
+    while _is_tritons(errors[-1], "InterpreterError") and errors[-1].__cause__:
         errors.append(errors[-1].__cause__)
     return errors
+
+
+def _is_tritons(error: BaseException | None, name: str) -> TypeGuard[BaseException]:
+    """By name, since Triton may not be installed."""
+    return any(each.__name__ == name for each in type(error).__mro__)
 
 
 def limit_behind(error: BaseException) -> Limit | None:
@@ -121,6 +132,11 @@ def is_about_types(error: BaseException) -> bool:
     *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
     is_the_languages = str(frame.f_globals.get("__name__")).startswith("triton.language.")
     return bool(wrappers) and (isinstance(cause, _GAPS) or is_the_languages)
+
+
+def is_a_static_assertion(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(unwrapped(error)[-1].__traceback__)
+    return frame.f_code.co_name == "_new_static_assert"
 
 
 def _limit_of(error: BaseException, modules: list[str]) -> Limit | None:

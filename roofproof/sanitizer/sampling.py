@@ -39,6 +39,7 @@ class Sampling(Schedule):
         self.ran_a_program = False
         self.stopped_because: str | None = None
         self.has_misled_the_host = False  # so a void value may be the cause of any later error
+        self.has_given_void_arrays = False  # to the host, which may make any tensor of them
         # How often each line of the host has read one, and the work that came before its first.
         self.void_reads: dict[SourceLine, tuple[int, float]] = {}
         self._samples = Counter[str]()  # by kernel
@@ -54,6 +55,7 @@ class Sampling(Schedule):
         self.void_reads.clear()
         self.stopped_because = None
         self.has_misled_the_host = False
+        self.has_given_void_arrays = False
 
     def stop(self, reason: str) -> None:
         """No more of this test's launches run, since their sizes may be wrong."""

@@ -26,7 +26,11 @@ from roofproof.sanitizer.checks.dependents import EarlyAccesses
 from roofproof.sanitizer.checks.offsets import WrappedOffsets
 from roofproof.sanitizer.checks.races import Races
 from roofproof.sanitizer.checks.reach import OffsetLimits
-from roofproof.sanitizer.checks.scratch import UnwrittenOutputs, UsedUnwrittenReads
+from roofproof.sanitizer.checks.scratch import (
+    UnwrittenAccumulators,
+    UnwrittenOutputs,
+    UsedUnwrittenReads,
+)
 from roofproof.sanitizer.checks.void import VoidMemory
 from roofproof.sanitizer.devices import interpreting_every_kernel
 from roofproof.sanitizer.findings import Finding, SourceLine
@@ -196,6 +200,7 @@ class Session:
         if self.sampling.stopped_because or graphs.capture.get():
             return math.inf
         rehearsal, checks = Rehearsal(), self._address_checks(Races())
+        checks.append(UnwrittenAccumulators(self._unwritten.allocations, self._void))
         every = [_AroundLaunches(lambda _: None), self._void_memory(rehearsal), *checks]
         tracer = Tracer(every, rehearsal, Autotuning(), PointerTagger())
         # The autotuner, too, passes over a config that does not compile.

@@ -32,20 +32,43 @@ def _hoping(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _staying_void(compute: Callable[..., Any]) -> Callable[..., Any]:
-    def computed(*operands: Any) -> Any:
+    def computed(own: "VoidFloat", *operands: Any) -> Any:
         try:
-            result = compute(*operands)
+            result = compute(own, *operands)
         except ZeroDivisionError:
             result = 0
-        return result if result is NotImplemented else VoidFloat(result)
+        return result if result is NotImplemented else VoidFloat(result, own.on_rounding)
 
     return computed
+
+
+def _rounding(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def rounded(own: "VoidFloat", *digits: Any) -> Any:
+        result = convert(own, *digits)
+        if isinstance(result, int):
+            own.on_rounding()
+        return result
+
+    return rounded
 
 
 class VoidFloat(float):
     """No one number would pass both `error < 1e-3` and `similarity > 0.99`."""
 
+    on_rounding: Callable[[], None]  # to an integer, which may become a size
+
+    def __new__(cls, number: float, on_rounding: Callable[[], None]) -> "VoidFloat":
+        own = super().__new__(cls, number)
+        own.on_rounding = on_rounding
+        return own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return float, (float(self),)
+
     __hash__ = float.__hash__
+    __int__, __trunc__ = _rounding(float.__int__), _rounding(float.__trunc__)
+    __floor__, __ceil__ = _rounding(float.__floor__), _rounding(float.__ceil__)
+    __round__ = _rounding(float.__round__)
     __eq__ = _hoping(float.__eq__)
     __lt__, __le__ = _hoping(float.__lt__), _hoping(float.__le__)
     __gt__, __ge__ = _hoping(float.__gt__), _hoping(float.__ge__)
@@ -55,6 +78,7 @@ class VoidFloat(float):
     __mul__, __rmul__ = _staying_void(float.__mul__), _staying_void(float.__rmul__)
     __truediv__ = _staying_void(float.__truediv__)
     __rtruediv__ = _staying_void(float.__rtruediv__)
+    __floordiv__ = _staying_void(float.__floordiv__)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 import hypothesis
+import pytest
 
 from roofproof.sanitizer.budget import DEFAULT_BUDGET, checked_budget
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
@@ -68,7 +69,7 @@ def sanitize(
         try:
             with session.observing(observed), noting_errors() as noted:
                 yield result
-        except Exception as raised:
+        except (Exception, pytest.skip.Exception, pytest.fail.Exception) as raised:
             error = raised
         session.observed.take_in_the_launches_of(observed)
 

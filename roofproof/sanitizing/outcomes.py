@@ -19,7 +19,9 @@ _WITHOUT_CUDA = (
     "0 active drivers",
     "compiled without support for the specified device",
     "must be on supported devices",  # an optimizer with capturable=True
+    "No activities specified for the profiler",  # if it is asked only for CUDA's
 )
+_NOT_THE_USERS = ("roofproof.", "torch.", "triton.", "_pytest.", "unittest.")
 _LONGEST_MESSAGE = 160
 
 
@@ -38,7 +40,7 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
     if isinstance(error, RuntimeError) and "storage that is not resizable" in str(error):
         return f"a large tensor is mapped here, and cannot be resized: {described(error)}"
     if error and any(words in str(error) for words in _WITHOUT_CUDA):
-        return "it needs a real GPU, perhaps in a process that it starts"
+        return f"it needs a real GPU, or starts a process that does: {described(error)}"
     return None
 
 
@@ -55,7 +57,7 @@ def why_sampled(observed: Observed, error: BaseException | None) -> str | None:
 
 
 def _may_be_void(error: BaseException, observed: Observed) -> bool:
-    if isinstance(error, AssertionError | ArithmeticError | pytest.fail.Exception):
+    if isinstance(error, AssertionError | ArithmeticError | SystemExit | pytest.fail.Exception):
         return True
     if isinstance(unwrapped(error)[-1], _MISTAKES):
         return False
@@ -76,7 +78,7 @@ def described(error: BaseException) -> str:
     places = [
         f"{Path(frame.f_code.co_filename).name}:{line}"
         for frame, line in traceback.walk_tb(cause.__traceback__)
-        if not str(frame.f_globals.get("__name__")).startswith(("roofproof.", "torch.", "triton."))
+        if not str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS)
     ]
     return f"{places[-1]}: {text}".removesuffix(": ") if places else text
 

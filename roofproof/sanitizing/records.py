@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -59,12 +60,25 @@ def append_record(folder: str, key: str, record: Record) -> None:
 
 def read_records(folder: str) -> list[Record]:
     """By name, so that the order does not depend on the workers."""
-    latest: dict[str, dict[str, Any]] = {}
+    records: dict[str, Record] = {}
     for path in sorted(Path(folder).glob("*.jsonl")):
         with path.open(encoding="utf-8") as lines:
             # The last line is cut short if its process was killed.
-            latest.update(json.loads(line) for line in lines if line.endswith("\n"))
-    return sorted(map(_record_from, latest.values()), key=lambda record: record.name)
+            latest = dict(json.loads(line) for line in lines if line.endswith("\n"))
+        for key, fields in latest.items():
+            record = _record_from(fields)
+            records[key] = _merged(records[key], record) if key in records else record
+    return sorted(records.values(), key=lambda record: record.name)
+
+
+def _merged(first: Record, second: Record) -> Record:
+    """A process that a test forks goes on with a copy of its record, and never finishes it."""
+    return dataclasses.replace(
+        second if first.status == "unfinished" else first,
+        launches=dict(Counter(first.launches) | Counter(second.launches)),
+        sampled_launches=dict(Counter(first.sampled_launches) | Counter(second.sampled_launches)),
+        findings=list(dict.fromkeys(first.findings + second.findings)),
+    )
 
 
 def _record_from(fields: dict[str, Any]) -> Record:

@@ -91,10 +91,11 @@ def _known(known: Report) -> str:
 
 
 def _totals(verdict: Verdict) -> list[str]:
-    ran = verdict.with_status("passed", "failed", "xfailed")
+    ended = verdict.with_status("passed", "failed", "xfailed")
+    ran = [test for test in ended if not test.sampled_launches]
     tests = {
         "run in full": sum(bool(test.launches) for test in ran),
-        "sampled": len(verdict.with_status("sampled")),
+        "sampled": len(verdict.with_status("sampled")) + len(ended) - len(ran),
         "could not be run": len(verdict.with_status("not run")),
         "launched no kernel": sum(not test.launches for test in ran),
         "skipped by the suite": len(verdict.with_status("skipped")),
@@ -112,7 +113,7 @@ def _totals(verdict: Verdict) -> list[str]:
     launches = verdict.launches.total()
     watched = f"{launches:,} launch{'' if launches == 1 else 'es'}"
     return [
-        f"{counted(len(verdict.tests), 'test')}: {', '.join(parts) or 'none was collected'}",
+        f"{counted(len(verdict.tests), 'test')}: {', '.join(parts) or 'none ran'}",
         f"{verdict.word}: {', '.join(found)} in {watched} of "
         f"{counted(len(verdict.launches), 'kernel')}",
     ]

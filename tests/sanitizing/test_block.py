@@ -18,15 +18,16 @@ from roofproof.testing import SanitizerError, sanitize
 from tests.sanitizing.test_launches import doubled
 
 
-def test_it_raises_for_a_finding_even_if_the_block_failed_too():
+@pytest.mark.parametrize("ending", [KeyError, pytest.skip.Exception, pytest.fail.Exception])
+def test_it_raises_for_a_finding_however_the_block_ends(ending):
     def fail():
         with sanitize():
             doubled(torch.ones(20, device="cuda"), is_sound=False)
-            raise KeyError
+            raise ending
 
     with pytest.raises(SanitizerError, match=r"(?s)write in double.*element 20 of `out`") as raised:
         fail()
-    assert isinstance(raised.value.__cause__, KeyError)
+    assert isinstance(raised.value.__cause__, ending)
 
 
 def test_a_blocks_own_failure_stands():

@@ -151,11 +151,27 @@ def test_a_script_gets_its_arguments_and_its_finding_is_annotated(project):
     assert not (project / "9").exists()
 
 
-def test_a_sampled_script_does_not_fail(project):
-    (project / "run.py").write_text("import kernels\nassert min(kernels.filled(2**16).tolist())")
+@pytest.mark.parametrize(
+    ("ending", "error"), [("assert least", "AssertionError"), ("exit(not least)", "SystemExit")]
+)
+def test_a_sampled_script_does_not_fail(project, ending, error):
+    script = "from sys import exit; import kernels\nleast = min(kernels.filled(2**16).tolist())\n"
+    (project / "run.py").write_text(script + ending)
     ended = sanitize(project, "--budget", "0.1", "run.py")
     assert ended.returncode == 0, ended
-    assert "it ended early, at run.py:2: AssertionError" in ended.stdout
+    assert f"it ended early, at run.py:3: {error}" in ended.stdout
+
+
+def test_a_forked_process_adds_its_findings_to_its_test(project):
+    (project / "run.py").write_text(
+        "import multiprocessing, kernels\n"
+        "child = multiprocessing.get_context('fork').Process(target=kernels.filled, args=[9])\n"
+        "child.start()\n"
+        "child.join()\n"
+    )
+    result = json.loads(sanitize(project, "--json", "run.py").stdout)
+    assert [(test["status"], test["launches"]) for test in result["tests"]] == [("passed", 1)]
+    assert [each["kind"] for each in result["findings"]] == ["out-of-bounds write"]
 
 
 @pytest.mark.parametrize(

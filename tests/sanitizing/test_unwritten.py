@@ -31,6 +31,10 @@ def use_half(scratch, out, how: tl.constexpr):
         result = tl.sum(tl.where(is_written, tl.cumsum(tile, 0, reverse=True), 0.0), 0)
     elif how == "masked comparison":
         result = tl.sum((is_written & (tile > 0)).to(tl.float32), 0)
+    elif how == "histogram":
+        result = tl.where(rows < 8, tl.histogram(tl.max(tile, 1).to(tl.int32), 16), 0)
+    elif how == "masked histogram":
+        result = tl.histogram(tl.max(tile, 1).to(tl.int32), 16, mask=rows < 8)
     elif how == "libdevice":
         result = tl.sum(tl.extra.cuda.libdevice.tanh(tile), 0)
     elif how == "other, discarded":
@@ -55,6 +59,8 @@ def use_half(scratch, out, how: tl.constexpr):
         ("scan", False),
         ("reverse scan", True),
         ("masked comparison", False),
+        ("histogram", True),
+        ("masked histogram", False),
         ("libdevice", True),
         ("other, discarded", False),
         ("other, kept", True),
@@ -159,6 +165,45 @@ def with_three_of_four_rows():
 def test_what_a_kernel_leaves_out_is_a_fault_if_the_host_uses_it(observe, use, is_a_fault):
     observed = observe(lambda: use(with_three_of_four_rows()))
     assert faults(observed) == ({("unwritten output", "partials")} if is_a_fault else set())
+
+
+@pytest.mark.parametrize("rows", [3, 4])
+@pytest.mark.parametrize(
+    "dtype",
+    ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float64", "int8", "uint16", "uint32", "uint64"],
+)
+def test_an_unwritten_output_is_found_in_any_dtype(observe, dtype, rows):
+    def launch():
+        partials = torch.empty(4, 4, device="cuda", dtype=getattr(torch, dtype))
+        partial_sums[(4,)](partials, rows)
+        partials.T.float().sum().item()
+
+    assert faults(observe(launch)) == (set() if rows == 4 else {("unwritten output", "partials")})
+
+
+@triton.jit
+def split_sum(x, out, block: tl.constexpr, zeroes_first: tl.constexpr):
+    part = tl.sum(tl.load(x + tl.program_id(0) * block + tl.arange(0, block)))
+    if block == 16:
+        tl.store(out, part)
+    else:
+        if zeroes_first:
+            tl.store(out + 1 + tl.program_id(0), 0.0)
+        tl.atomic_add(out + zeroes_first * (1 + tl.program_id(0)), part)
+
+
+@pytest.mark.parametrize("zeroed_by", ["a hook", "the kernel", "the caller", None])
+def test_a_rehearsed_config_may_not_add_to_unwritten_memory(observe, zeroed_by):
+    hook = (lambda arguments: arguments["out"].zero_()) if zeroed_by == "a hook" else None
+    configs = [triton.Config({"block": 16}), triton.Config({"block": 4}, pre_hook=hook)]
+
+    def launch():
+        out = (torch.zeros if zeroed_by == "the caller" else torch.empty)(5, device="cuda")
+        tuned = triton.autotune(configs, key=[])(split_sum)[lambda meta: (16 // meta["block"],)]
+        tuned(torch.ones(16, device="cuda"), out, zeroes_first=int(zeroed_by == "the kernel"))
+        assert out[0] == 16
+
+    assert faults(observe(launch)) == (set() if zeroed_by else {("unwritten read", "out")})
 
 
 def test_an_unwritten_output_names_the_store_the_element_and_the_use(observe):

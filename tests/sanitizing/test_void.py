@@ -162,3 +162,38 @@ def test_no_launch_runs_with_a_size_that_is_void(observe, read):
     observed = observe(launch, budget=SMALL)
     assert "reads an integer that sampling has made void" in observed.stopped_because
     assert (observed.launches, faults(observed)) == ({"reverse": 1}, set())
+
+
+@pytest.mark.parametrize(
+    ("size_of", "is_void"),
+    [
+        (lambda x: int(x[99, 0]), True),
+        (lambda x: int(x[99, 0].item()), True),
+        (lambda x: math.ceil(x[99, 0].item() / 2), True),
+        (lambda x: round(x[99, 0].item()), True),
+        (lambda x: len(torch.ones(256)[x[99] > 0]), True),
+        (lambda x: len(x[99].nonzero()), True),
+        (lambda x: len(x[99][torch.arange(256) > 0]), False),
+        (lambda x: len(torch.ones(256)[x[99].long()]), False),
+        (lambda x: len([round(x[99, 0].item(), 2)]), False),
+    ],
+)
+def test_nor_with_a_size_from_void_floats(observe, size_of, is_void):
+    def launch():
+        reverse[(1,)](torch.empty(size_of(sampled_output()), device="cuda"), 1)
+
+    observed = observe(launch, budget=SMALL)
+    assert ("reverse" in observed.launches, faults(observed)) == (not is_void, set())
+
+
+@pytest.mark.parametrize(
+    "through",
+    [lambda x: torch.tensor(x.tolist()), lambda x: torch.from_numpy(x.cpu().numpy().copy())],
+)
+def test_an_index_stays_void_through_a_list_or_numpy(observe, through):
+    def launch():
+        indices = through(sampled_output()[99, :4]).long().cuda()
+        scatter[(1,)](indices, torch.empty(256, device="cuda"), 0)
+
+    observed = observe(launch, budget=SMALL)
+    assert ("scatter" in observed.launches, faults(observed)) == (True, set())

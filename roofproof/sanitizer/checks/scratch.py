@@ -12,6 +12,8 @@ from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.empties import EmptyAllocations
 from roofproof.sanitizer.findings import Finding, SourceLine, running_line, users_frames
 from roofproof.sanitizer.marks import Marks, Unwritten
+from roofproof.sanitizer.tags import Argument
+from roofproof.sanitizer.void_storages import VoidStorages
 from roofproof.sanitizer.watcher import Mask
 
 
@@ -33,11 +35,7 @@ class UnwrittenReads(Check):
         if access.reads and not traced.reads_void:
             unwritten = ~allocation.is_written.are_set(offsets, access.size)
             if unwritten.any():
-                address = int(traced.addresses[unwritten][0])
-                what = f"{traced.action()} {argument.describe(address)}, which nothing has written"
-                self._on_unwritten(
-                    traced, traced.finding("unwritten read", what, address), unwritten
-                )
+                self._on_unwritten(traced, _unwritten_read(traced, argument, unwritten), unwritten)
         if access.writes:
             allocation.is_written.set(offsets, access.size)
 
@@ -94,6 +92,36 @@ class UsedUnwrittenReads(UnwrittenReads):
     def _report_use(self, unwritten: Unwritten, use: str) -> None:
         message = f"{unwritten.read.message}, and a value from it {use} at {running_line()}"
         self.report(dataclasses.replace(unwritten.read, message=message))
+
+
+class UnwrittenAccumulators(Check):
+    """For a rehearsal, whose stores are not made. It finds an atomic update of unwritten memory, as
+    in a split-K config that lacks a hook to zero its output."""
+
+    def __init__(self, allocations: EmptyAllocations, void: VoidStorages) -> None:
+        super().__init__()
+        self._allocations, self._void = allocations, void
+        self._stored_to: set[int] = set()  # by where the allocation starts
+
+    def on_access(self, traced: TracedAccess) -> None:
+        argument, access = traced.argument, traced.access
+        if argument is None or not access.writes or argument.allocation.start in self._stored_to:
+            return
+        if not access.reads:
+            self._stored_to.add(argument.allocation.start)
+        elif allocation := self._allocations.of(argument.storage):
+            offsets = traced.addresses - argument.allocation.start
+            unwritten = ~allocation.is_written.are_set(offsets, access.size)
+            if unwritten.any() and not self._void.has_any_at(
+                argument.storage, offsets, access.size
+            ):
+                self.report(_unwritten_read(traced, argument, unwritten))
+
+
+def _unwritten_read(traced: TracedAccess, argument: Argument, unwritten: Mask) -> Finding:
+    address = int(traced.addresses[unwritten][0])
+    what = f"{traced.action()} {argument.describe(address)}, which nothing has written"
+    return traced.finding("unwritten read", what, address)
 
 
 class UnwrittenOutputs(Check):

@@ -95,8 +95,6 @@ class Placement(TorchFunctionMode):
     def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         reads_the_gpu = any(map(is_on_the_gpu, tensors_in([*args, *kwargs.values()])))
         goal = self._goal(function, args, kwargs)
-        if reads_the_gpu and goal is None and not capture.get():  # as nearly every call does
-            return _called(function, args, kwargs)
         if goal not in (None, "cpu", "cuda"):
             return function(*args, **kwargs)
         if reads_the_gpu and (function in _READS_BACK or goal == "cpu"):

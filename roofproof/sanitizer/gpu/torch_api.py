@@ -24,8 +24,6 @@ _DO_NOTHING = (
     "ipc_collect",
     "reset_peak_memory_stats",
     "reset_max_memory_allocated",
-    "manual_seed",  # the device shares the CPU's generator
-    "manual_seed_all",
 )
 _MEMORY_IN_USE = (
     "memory_allocated",
@@ -63,6 +61,7 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
         set_autocast_enabled=_for_the_cpu_too(torch.set_autocast_enabled),
         set_autocast_dtype=_for_the_cpu_too(torch.set_autocast_dtype),
     )
+    yield _loading_onto_the_gpu()
     yield _simulating_backward_passes(placement)
     yield _compiling_nothing()
 
@@ -74,6 +73,11 @@ def _answering(answer: object) -> Callable[..., Any]:
 def _no_memory(function: str, *_: Any, **__: Any) -> int:
     note_a_made_up_figure(f"torch.cuda.{function}")
     return 0
+
+
+def _seed(seed: int) -> None:
+    """The device shares the CPU's generator."""
+    torch.default_generator.manual_seed(int(seed))
 
 
 def _raw_stream(device: object) -> int:
@@ -88,6 +92,9 @@ def _cuda_api(gpu: Gpu) -> dict[str, Any]:
     return {
         **dict.fromkeys(_DO_NOTHING, _answering(None)),
         **{name: functools.partial(_no_memory, name) for name in _MEMORY_IN_USE},
+        "manual_seed": _seed,
+        "manual_seed_all": _seed,
+        "initial_seed": torch.default_generator.initial_seed,
         "is_available": _is_available,
         "device_count": lambda: 0 if is_asked_by_torch(1) else 1,
         "current_device": _answering(0),
@@ -210,6 +217,16 @@ def _for_the_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
             setter("cpu", arguments[-1])
 
     return set_for
+
+
+def _loading_onto_the_gpu() -> Replacement:
+    """For `torch.load` of a file that a GPU saved, or with `map_location="cuda"`."""
+    restore: Callable[[Any, str], Any] = torch.serialization.default_restore_location
+
+    def restored(storage: Any, location: str) -> Any:
+        return storage if location.startswith("cuda") else restore(storage, location)
+
+    return mock.patch.object(torch.serialization, "default_restore_location", restored)
 
 
 def _simulating_backward_passes(placement: Placement) -> Replacement:

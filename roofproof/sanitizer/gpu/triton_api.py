@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 import triton
+from triton.compiler.errors import CompilationError
 from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
@@ -20,6 +21,7 @@ from roofproof.sanitizer.gpu.triton_driver import with_a_driver
 from roofproof.sanitizer.interpreter.language import interpreted
 from roofproof.sanitizer.limits import (
     SimulationLimitError,
+    is_a_static_assertion,
     is_about_types,
     limit_behind,
     noted,
@@ -64,30 +66,34 @@ def launching(usual: Callable[..., Any]) -> Callable[..., Any]:
 
 def _interpreting(gpu: Gpu) -> Callable[..., Any]:
     """The interpreter cannot run all that compiles. So a launch is blamed for an error about types
-    only if it does not compile either."""
+    only if it does not compile either, and then raises what the compiler does."""
     usual = InterpretedFunction.run
 
     def run(function: Any, *arguments: Any, grid: Any, warmup: bool, **options: Any) -> Any:
         try:
             return usual(function, *arguments, grid=grid, warmup=warmup, **options)
         except InterpreterError as error:
-            is_in_doubt = not limit_behind(error) and is_about_types(error)
-            if is_in_doubt and _compiles(LaunchRequest(function, arguments, options), gpu):
-                cause = unwrapped(error)[-1]
-                why = f"Triton compiles it, and its interpreter cannot run it: {cause}"
-                limit = SimulationLimitError("Triton's interpreter", why)
-                raise limit.with_traceback(cause.__traceback__) from None
-            raise
+            if limit_behind(error) or not (is_about_types(error) or is_a_static_assertion(error)):
+                raise
+            refusal = _compilers_error(LaunchRequest(function, arguments, options), gpu)
+            if isinstance(refusal, CompilationError):
+                raise refusal.with_traceback(None) from error
+            if refusal:
+                raise
+            cause = unwrapped(error)[-1]
+            why = f"Triton compiles it, and its interpreter cannot run it: {cause}"
+            limit = SimulationLimitError("Triton's interpreter", why)
+            raise limit.with_traceback(cause.__traceback__) from None
 
     return run
 
 
-def _compiles(request: LaunchRequest, gpu: Gpu) -> bool:
+def _compilers_error(request: LaunchRequest, gpu: Gpu) -> Exception | None:
     try:
         machine_code(request, gpu)
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return error
+    return None
 
 
 def bound_arguments(request: LaunchRequest) -> dict[str, Any]:

@@ -216,6 +216,9 @@ def _unwritten_results(name: str, operands: Sequence[Any], result: Any) -> Mask:
     elif name == "create_gather":
         axis = next((n for n, size in enumerate(shape) if size != unwritten[0].shape[n]), None)
         elements = unwritten[0].any(axis, keepdims=True) | unwritten[1]
+    elif name == "create_histogram":
+        is_counted = operands[1].data if len(operands) > 1 else True
+        elements = (unwritten[0] & is_counted).any() | np.any(unwritten[1:])
     elif all(each.shape == shape for each in unwritten) and name != "create_dot_scaled":
         elements = np.logical_or.reduce(unwritten)
     else:

@@ -1,9 +1,9 @@
 """Launches a kernel as the compiler would type it, under the current watcher."""
 
+import importlib
 import inspect
 import operator
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 import triton.language as tl
+from triton.compiler.errors import CompilationError
 from triton.language import core
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
@@ -20,7 +21,7 @@ from triton.runtime.jit import _normalize_ty
 
 from roofproof.compat.patch import patch
 from roofproof.sanitizer import watcher
-from roofproof.sanitizer.limits import unwrapped
+from roofproof.sanitizer.limits import is_a_static_assertion, unwrapped
 
 _SCALAR_TYPES = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "fp32", "fp64")
 # Only its globals are looked at: they name the modules that are to be patched.
@@ -49,6 +50,9 @@ def changing_tensor_methods(change: Callable[[Any, Any], None]) -> Any:
 @patch("triton")
 def typed_launches() -> Iterator[Any]:
     """The interpreter passes `stride: tl.int64` as 32 bits, and a float as Python's own."""
+    # The first launch would import it while `tl` is patched, and it would then keep the wrong
+    # `tl.static_assert`, so that every later compilation ignored the real one.
+    importlib.import_module("triton.compiler.code_generator")
     yield mock.patch.object(interpreter.GridExecutor, "__call__", _launch_alone)
 
 
@@ -98,7 +102,7 @@ def _launch(executor: Any, /, *arguments: Any, **options: Any) -> None:
 def _may_come_from_values(error: Exception) -> bool:
     """As a `tl.device_assert` that fails does, or a `tl.gather` out of range."""
     is_such = isinstance(unwrapped(error)[-1], AssertionError | IndexError)
-    return is_such and not _is_a_static_assertion(error)
+    return is_such and not is_a_static_assertion(error)
 
 
 def _argument(name: str, value: Any, annotation: str | None = None) -> Any:
@@ -138,18 +142,13 @@ def untimed_autotuning() -> Iterator[Any]:
         for config in watching.autotune_configs(configs):
             try:
                 return launch(config)
-            except InterpreterError as error:
-                if not _is_a_static_assertion(error):  # the autotuner would pass over that one
+            except (InterpreterError, CompilationError) as error:
+                if not is_a_static_assertion(error):  # the autotuner would pass over that one
                     raise
                 refusal = error
         raise refusal
 
     yield mock.patch.object(Autotuner, "run", untimed)
-
-
-def _is_a_static_assertion(error: Exception) -> bool:
-    *_, (frame, _) = traceback.walk_tb(unwrapped(error)[-1].__traceback__)
-    return frame.f_code.co_name == "_new_static_assert"
 
 
 ALL = (typed_launches, untimed_autotuning)

@@ -1,0 +1,55 @@
+"""Notices a tensor's values passing to a test's Python, where no operation would show it."""
+
+import contextlib
+import functools
+from typing import Any
+from unittest import mock
+
+import torch
+
+from roofproof.sanitizer.empties import EmptyAllocations
+from roofproof.sanitizer.sampling import Sampling
+from roofproof.sanitizer.void_answers import holds_integers, note_a_void_read
+from roofproof.sanitizer.void_comparisons import VoidFloat
+from roofproof.sanitizer.void_storages import VoidStorages
+
+
+def noticed_conversions(
+    sampling: Sampling, void: VoidStorages, empties: EmptyAllocations
+) -> contextlib.AbstractContextManager[Any]:
+    usual_item, usual_int = torch.Tensor.item, torch.Tensor.__int__
+    usual_tolist, usual_numpy = torch.Tensor.tolist, torch.Tensor.numpy
+    note_a_void_integer = functools.partial(note_a_void_read, sampling, is_an_integer=True)
+
+    def is_void(tensor: torch.Tensor) -> bool:
+        with torch._C.DisableTorchFunction():
+            return void.has_any_in(tensor)
+
+    def item(tensor: torch.Tensor) -> Any:
+        number = usual_item(tensor)
+        is_a_void_float = type(number) is float and is_void(tensor)
+        return VoidFloat(number, note_a_void_integer) if is_a_void_float else number
+
+    def as_an_integer(tensor: torch.Tensor) -> int:
+        if is_void(tensor):
+            note_a_void_integer()
+        return usual_int(tensor)
+
+    def note_an_array(tensor: torch.Tensor) -> None:
+        if is_void(tensor):
+            note_a_void_read(sampling, is_an_integer=holds_integers(tensor))
+            sampling.has_given_void_arrays = sampling.has_misled_the_host
+
+    def tolist(tensor: torch.Tensor) -> Any:
+        note_an_array(tensor)
+        return usual_tolist(tensor)
+
+    def numpy(tensor: torch.Tensor, **options: Any) -> Any:
+        note_an_array(tensor)
+        with torch._C.DisableTorchFunction():
+            empties.forget(tensor)  # numpy may write it, unseen
+        return usual_numpy(tensor, **options)
+
+    return mock.patch.multiple(
+        torch.Tensor, item=item, __int__=as_an_integer, tolist=tolist, numpy=numpy
+    )
