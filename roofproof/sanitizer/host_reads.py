@@ -1,4 +1,4 @@
-"""Notices a tensor's values passing to a test's Python, where no operation would show it."""
+"""Notices a test taking a tensor's values or its memory, where no operation would show it."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 
 from roofproof.sanitizer.empties import EmptyAllocations
+from roofproof.sanitizer.gpu.placement import is_on_the_gpu
 from roofproof.sanitizer.sampling import Sampling
 from roofproof.sanitizer.void_answers import holds_integers, note_a_void_read
 from roofproof.sanitizer.void_comparisons import VoidFloat
@@ -19,6 +20,7 @@ def noticed_conversions(
 ) -> contextlib.AbstractContextManager[Any]:
     usual_item, usual_int = torch.Tensor.item, torch.Tensor.__int__
     usual_tolist, usual_numpy = torch.Tensor.tolist, torch.Tensor.numpy
+    usual_data_ptr = torch.Tensor.data_ptr
     note_a_void_integer = functools.partial(note_a_void_read, sampling, is_an_integer=True)
 
     def is_void(tensor: torch.Tensor) -> bool:
@@ -50,6 +52,18 @@ def noticed_conversions(
             empties.forget(tensor)  # numpy may write it, unseen
         return usual_numpy(tensor, **options)
 
+    def data_ptr(tensor: torch.Tensor) -> int:
+        if torch._C._is_torch_function_enabled():  # so it is the test that asks, and not a launch
+            with torch._C.DisableTorchFunction():
+                if not is_on_the_gpu(tensor):  # native code may write it, as safetensors does
+                    empties.forget(tensor)
+        return usual_data_ptr(tensor)
+
     return mock.patch.multiple(
-        torch.Tensor, item=item, __int__=as_an_integer, tolist=tolist, numpy=numpy
+        torch.Tensor,
+        data_ptr=data_ptr,
+        item=item,
+        __int__=as_an_integer,
+        tolist=tolist,
+        numpy=numpy,
     )

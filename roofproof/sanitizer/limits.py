@@ -48,8 +48,8 @@ class WaitingError(SimulationLimitError):
     def __init__(self) -> None:
         super().__init__(
             "waiting programs",
-            "a program waits for another, and the interpreter runs one at a time. "
-            "It may be a deadlock, if the other is an earlier one",
+            "a program waits for another, and the interpreter runs one at a time, "
+            "so it cannot tell this from a deadlock",
         )
 
 

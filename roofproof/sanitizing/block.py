@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import junkdrawer
 
 from roofproof.sanitizer.budget import DEFAULT_BUDGET, checked_budget
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
@@ -95,15 +96,16 @@ def sanitize(
 
 @contextlib.contextmanager
 def _outside_any_deadline() -> Iterator[None]:
-    """The interpreter is far slower than a GPU. Hypothesis leaves the time of a state machine's
-    rules out of an example's, and has no public way to leave out any other."""
-    started = time.perf_counter()
+    """The interpreter is far slower than a GPU. Hypothesis leaves the time of garbage collection
+    out of an example's, and has no public way to leave out any other."""
+    if not hypothesis.currently_in_test_context():
+        yield
+        return
+    started, left_out = time.perf_counter(), junkdrawer.gc_cumulative_time()
     try:
         yield
     finally:
-        if hypothesis.currently_in_test_context():
-            data = hypothesis.control.current_build_context().data
-            data._stateful_run_times["execute:sanitize"] += time.perf_counter() - started
+        junkdrawer._gc_cumulative_time = left_out + time.perf_counter() - started
 
 
 def _in_words(report: Report) -> str:

@@ -1,14 +1,17 @@
 """What tests commonly do around a launch passes, or is a gap."""
 
+import ctypes
 import io
 
 import pytest
+import safetensors.torch
 import torch
 import triton
 import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 
 from roofproof.sanitizing.outcomes import described, why_not_run
+from tests.sanitizing.conftest import faults
 from tests.sanitizing.test_launches import doubled
 
 
@@ -25,15 +28,57 @@ def test_a_seed_for_the_device_repeats_its_numbers(observe, name):
     assert drawn[0] == drawn[1] != drawn[2]
 
 
-@pytest.mark.parametrize("where", ["cuda", torch.device("cuda", 0)], ids=str)
-def test_a_file_loads_onto_the_device(observe, where):
+def test_the_devices_random_state_can_be_restored(observe):
+    def draw_twice():
+        state, first = torch.cuda.get_rng_state_all(), torch.randn(4, device="cuda")
+        torch.cuda.set_rng_state_all(state)
+        assert torch.randn(4, device="cuda").equal(first)
+
+    assert not observe(draw_twice).void_because
+
+
+@pytest.mark.parametrize("saved_from", ["cpu", "cuda"])
+@pytest.mark.parametrize("mapped_to", [None, "cpu", "cuda"])
+def test_a_file_loads_onto_the_device_that_it_would(observe, saved_from, mapped_to):
     def load():
         file = io.BytesIO()
-        torch.save(torch.ones(3), file)
+        torch.save(torch.ones(3, device=saved_from), file)
         file.seek(0)
-        assert doubled(torch.load(file, map_location=where)).tolist() == [2, 2, 2]
+        loaded = torch.load(file, map_location=mapped_to)
+        assert loaded.device.type == (mapped_to or saved_from)
+        assert doubled(loaded.cuda()).tolist() == [2, 2, 2]
 
     assert observe(load).launches == {"double": 1}
+
+
+def from_safetensors(folder):
+    safetensors.torch.save_file({"x": torch.ones(4)}, folder / "weights")
+    return safetensors.torch.load_file(folder / "weights", device="cuda")["x"]
+
+
+def filled_by_address(folder):
+    x, ones = torch.empty(4), torch.ones(4)
+    ctypes.memmove(x.data_ptr(), ones.data_ptr(), x.nbytes)
+    return x.cuda()
+
+
+def checked_for_alignment(folder):
+    x = torch.empty(4, device="cuda")
+    assert x.data_ptr() % 16 == 0
+    return x
+
+
+@pytest.mark.parametrize(
+    ("made", "is_written"),
+    [
+        (from_safetensors, True),
+        (filled_by_address, True),
+        (checked_for_alignment, False),
+    ],
+)
+def test_native_code_may_write_the_hosts_memory(observe, tmp_path, made, is_written):
+    observed = observe(lambda: doubled(made(tmp_path)))
+    assert faults(observed) == (set() if is_written else {("unwritten read", "x")})
 
 
 @triton.jit
@@ -51,6 +96,17 @@ def test_a_launch_that_does_not_compile_raises_the_compilers_error(observe, bloc
         observe(lambda: zero[(1,)](torch.empty(4, device="cuda"), block))
     assert why_not_run(raised.value, []) is None
     assert cause in described(raised.value)
+
+
+@pytest.mark.parametrize("read", ["item", "tolist"])
+def test_a_capture_may_not_wait_for_the_device(observe, read):
+    def capture():
+        x = torch.ones(1, device="cuda")
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            getattr(x, read)()
+
+    with pytest.raises(RuntimeError, match="captur"):
+        observe(capture)
 
 
 class Doubling(torch.nn.Module):

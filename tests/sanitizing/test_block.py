@@ -85,12 +85,12 @@ def test_hypothesis_shrinks_to_the_smallest_size_that_fails():
         any_size()
 
 
-@settings(deadline=1000, database=None)
+@settings(deadline=500, database=None)
 @given(st.just(20))
 def test_a_slow_block_does_not_miss_a_deadline(n):
     with sanitize() as result:
         doubled(torch.ones(n, device="cuda"))
-        time.sleep(1.1)
+        time.sleep(1)  # well past the quarter more that Hypothesis allows at first
     assert result.launches == {"double": 1}
 
 

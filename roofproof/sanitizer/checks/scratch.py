@@ -112,9 +112,8 @@ class UnwrittenAccumulators(Check):
         elif allocation := self._allocations.of(argument.storage):
             offsets = traced.addresses - argument.allocation.start
             unwritten = ~allocation.is_written.are_set(offsets, access.size)
-            if unwritten.any() and not self._void.has_any_at(
-                argument.storage, offsets, access.size
-            ):
+            is_void = self._void.has_any_at(argument.storage, offsets, access.size)
+            if unwritten.any() and not is_void:
                 self.report(_unwritten_read(traced, argument, unwritten))
 
 

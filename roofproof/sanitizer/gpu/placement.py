@@ -23,7 +23,7 @@ from roofproof.sanitizer.tags import exposed_storages
 from roofproof.sanitizer.torch_memory import tensors_in
 
 DEVICE = torch.device("cuda", 0)
-_HOST_MARK = "is_on_the_host"
+HOST_MARK = "is_on_the_host"
 _ANSWERS: dict[Any, object] = {
     Tensor.device.__get__: DEVICE,
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
@@ -31,7 +31,7 @@ _ANSWERS: dict[Any, object] = {
     Tensor.get_device: 0,
 }
 _ON_A_CPU = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
-_READS_BACK = (Tensor.tolist, Tensor.numpy, Tensor.item)
+_READS_BACK = ("tolist", "numpy", "item")  # by name, since a session replaces them
 
 
 def is_asked_by_torch(depth: int) -> bool:
@@ -48,12 +48,12 @@ def is_asked_by_torch(depth: int) -> bool:
 def is_on_the_gpu(tensor: Tensor) -> bool:
     if not tensor.is_cpu:  # it is on the meta device
         return False
-    return not (torch._C._has_storage(tensor) and hasattr(tensor.untyped_storage(), _HOST_MARK))
+    return not (torch._C._has_storage(tensor) and hasattr(tensor.untyped_storage(), HOST_MARK))
 
 
 def on_the_host(tensor: Tensor) -> Tensor:
     if torch._C._has_storage(tensor):
-        setattr(tensor.untyped_storage(), _HOST_MARK, True)
+        setattr(tensor.untyped_storage(), HOST_MARK, True)
     return tensor
 
 
@@ -97,7 +97,7 @@ class Placement(TorchFunctionMode):
         goal = self._goal(function, args, kwargs)
         if goal not in (None, "cpu", "cuda"):
             return function(*args, **kwargs)
-        if reads_the_gpu and (function in _READS_BACK or goal == "cpu"):
+        if reads_the_gpu and (getattr(function, "__name__", "") in _READS_BACK or goal == "cpu"):
             refuse_in_a_capture()
         if goal:
             function, args, kwargs = _asking_for_the_cpu(function, args, kwargs)

@@ -12,7 +12,13 @@ import torch
 
 from roofproof.sanitizer.gpu import graphs, streams
 from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
-from roofproof.sanitizer.gpu.placement import DEVICE, Placement, is_asked_by_torch, on_the_host
+from roofproof.sanitizer.gpu.placement import (
+    DEVICE,
+    HOST_MARK,
+    Placement,
+    is_asked_by_torch,
+    on_the_host,
+)
 from roofproof.sanitizer.limits import SimulationLimitError, note_a_made_up_figure, noted
 
 Replacement = contextlib.AbstractContextManager[Any]
@@ -61,7 +67,7 @@ def replacements(gpu: Gpu, placement: Placement) -> Iterator[Replacement]:
         set_autocast_enabled=_for_the_cpu_too(torch.set_autocast_enabled),
         set_autocast_dtype=_for_the_cpu_too(torch.set_autocast_dtype),
     )
-    yield _loading_onto_the_gpu()
+    yield _saving_the_device()
     yield _simulating_backward_passes(placement)
     yield _compiling_nothing()
 
@@ -80,6 +86,10 @@ def _seed(seed: int) -> None:
     torch.default_generator.manual_seed(int(seed))
 
 
+def _random_state(device: object = None) -> torch.Tensor:
+    return on_the_host(torch.get_rng_state())
+
+
 def _raw_stream(device: object) -> int:
     return streams.current_stream().cuda_stream
 
@@ -95,6 +105,10 @@ def _cuda_api(gpu: Gpu) -> dict[str, Any]:
         "manual_seed": _seed,
         "manual_seed_all": _seed,
         "initial_seed": torch.default_generator.initial_seed,
+        "get_rng_state": _random_state,
+        "set_rng_state": lambda new_state, *_, **__: torch.set_rng_state(new_state),
+        "get_rng_state_all": lambda: [_random_state()],
+        "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]),
         "is_available": _is_available,
         "device_count": lambda: 0 if is_asked_by_torch(1) else 1,
         "current_device": _answering(0),
@@ -219,14 +233,23 @@ def _for_the_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
     return set_for
 
 
-def _loading_onto_the_gpu() -> Replacement:
-    """For `torch.load` of a file that a GPU saved, or with `map_location="cuda"`."""
+def _saving_the_device() -> Replacement:
+    """For `torch.save` and `torch.load`, whose files name each storage's device."""
+    usual_tag = torch.serialization.location_tag
     restore: Callable[[Any, str], Any] = torch.serialization.default_restore_location
 
+    def tag(storage: Any) -> Any:
+        location = usual_tag(storage)
+        return str(DEVICE) if location == "cpu" and not hasattr(storage, HOST_MARK) else location
+
     def restored(storage: Any, location: str) -> Any:
+        if location == "cpu":
+            setattr(storage, HOST_MARK, True)
         return storage if location.startswith("cuda") else restore(storage, location)
 
-    return mock.patch.object(torch.serialization, "default_restore_location", restored)
+    return mock.patch.multiple(
+        torch.serialization, location_tag=tag, default_restore_location=restored
+    )
 
 
 def _simulating_backward_passes(placement: Placement) -> Replacement:
