@@ -45,6 +45,8 @@ from roofproof.sanitizer.void_storages import USES_AN_EARLIER_SAMPLE, VoidStorag
 _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _META_REFUSALS = (RuntimeError, IndexError, AssertionError, ValueError)
+# These make a tensor from a list or from numpy, and from a file.
+_FROM_THE_HOSTS_DATA = (_aten.lift_fresh.default, _aten.set_.source_Storage_storage_offset)
 # Amounts of work, as `Budget` counts it.
 _NEVER_SKIPPED = 1e-3
 _OVERDRAFT = 1.0  # so that a test that has run in full can still compare its results
@@ -120,9 +122,10 @@ class HostOperations(HostWatcher):
                     return op._op_dk(_COMPOSITE, *args, **kwargs)
             if traits and traits.is_a_view:
                 self._sampling.budget.spent += costs.PER_TORCH_VIEW
-                if op is _aten.lift_fresh.default and self._sampling.has_given_void_arrays:
-                    self._make_void(args)  # a tensor that is made from a list or from numpy
-                return op._op(*args, **kwargs)
+                result = op._op(*args, **kwargs)
+                if self._sampling.has_given_void_arrays and op in _FROM_THE_HOSTS_DATA:
+                    self._make_void([result])
+                return result
             tensors = tensors_in([*args, *kwargs.values()])
             if traits is None:  # a collective, for one, does not declare what it writes
                 for tensor in tensors:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -15,12 +16,14 @@ from roofproof.sanitizer.void_comparisons import VoidFloat
 from roofproof.sanitizer.void_storages import VoidStorages
 
 
+@contextlib.contextmanager
 def noticed_conversions(
     sampling: Sampling, void: VoidStorages, empties: EmptyAllocations
-) -> contextlib.AbstractContextManager[Any]:
+) -> Iterator[None]:
     usual_item, usual_int = torch.Tensor.item, torch.Tensor.__int__
     usual_tolist, usual_numpy = torch.Tensor.tolist, torch.Tensor.numpy
-    usual_data_ptr = torch.Tensor.data_ptr
+    usual_data_ptr, usual_reduce = torch.Tensor.data_ptr, torch.Tensor.__reduce_ex__
+    usual_frombuffer = torch.frombuffer
     note_a_void_integer = functools.partial(note_a_void_read, sampling, is_an_integer=True)
 
     def is_void(tensor: torch.Tensor) -> bool:
@@ -52,18 +55,34 @@ def noticed_conversions(
             empties.forget(tensor)  # numpy may write it, unseen
         return usual_numpy(tensor, **options)
 
+    def pickled(tensor: torch.Tensor, protocol: int) -> Any:
+        note_an_array(tensor)
+        reduced: Any = usual_reduce(tensor, protocol)  # type: ignore[no-untyped-call]
+        return reduced
+
     def data_ptr(tensor: torch.Tensor) -> int:
         if torch._C._is_torch_function_enabled():  # so it is the test that asks, and not a launch
             with torch._C.DisableTorchFunction():
-                if not is_on_the_gpu(tensor):  # native code may write it, as safetensors does
+                # Native code may read or write it, as safetensors does.
+                if not is_on_the_gpu(tensor):
+                    note_an_array(tensor)
                     empties.forget(tensor)
         return usual_data_ptr(tensor)
 
-    return mock.patch.multiple(
+    def frombuffer(*arguments: Any, **options: Any) -> torch.Tensor:
+        tensor = usual_frombuffer(*arguments, **options)
+        if sampling.has_given_void_arrays:
+            void.add(tensor.untyped_storage())
+        return tensor
+
+    methods = mock.patch.multiple(
         torch.Tensor,
         data_ptr=data_ptr,
         item=item,
         __int__=as_an_integer,
+        __reduce_ex__=pickled,
         tolist=tolist,
         numpy=numpy,
     )
+    with methods, mock.patch.object(torch, "frombuffer", frombuffer):
+        yield

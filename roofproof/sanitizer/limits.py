@@ -62,8 +62,17 @@ class UnendingError(SimulationLimitError):
         )
 
 
-class MadeUpFigure(Exception):  # noqa: N818 - it is only noted, and never raised
-    """The simulated GPU gave a time or an amount of memory. Its argument names the function."""
+class Unmodelled(Exception):  # noqa: N818 - it is only noted, and never raised
+    """The simulated GPU answered otherwise than a real one, which matters only if the test then
+    fails. Its argument says what the test did."""
+
+
+class MadeUpFigure(Unmodelled):
+    """It gave a time or an amount of memory."""
+
+
+class MixedDevices(Unmodelled):
+    """It allowed a tensor on the wrong device, which CUDA refuses."""
 
 
 class Limit(NamedTuple):
@@ -90,8 +99,16 @@ def noted(error: _Error) -> _Error:
 
 
 def note_a_made_up_figure(function: str) -> None:
-    if not any(isinstance(each, MadeUpFigure) for each in _noted.get() or ()):
-        noted(MadeUpFigure(function))
+    _note_once(MadeUpFigure(f"asks for {function}, which is not modelled"))
+
+
+def note_mixed_devices() -> None:
+    _note_once(MixedDevices("mixes the host's and the GPU's memory, which is allowed here"))
+
+
+def _note_once(difference: Unmodelled) -> None:
+    if not any(type(each) is type(difference) for each in _noted.get() or ()):
+        noted(difference)
 
 
 def unwrapped(error: BaseException) -> list[BaseException]:
@@ -112,7 +129,7 @@ def _is_tritons(error: BaseException | None, name: str) -> TypeGuard[BaseExcepti
 
 def limit_behind(error: BaseException) -> Limit | None:
     """What could not be run on a CPU, and where. None if the error is the kernel's own."""
-    if isinstance(error, MadeUpFigure):
+    if isinstance(error, Unmodelled):
         return None
     places = [
         (str(frame.f_globals.get("__name__")), f"{Path(frame.f_code.co_filename).name}:{line}")

@@ -4,6 +4,7 @@ Under the patch `followed_marks`, the result of each operation takes the marks o
 check can mark what a load gives, and learn later whether that value reached an address or a store.
 """
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ class Term(NamedTuple):
     """A part of an offset that was computed in 32 bits."""
 
     values: NDArray[Any]
-    scale: int  # what it has since been multiplied by in 64 bits: in a pointer, bytes
+    # What it has since been multiplied by in 64 bits, or divided by. In a pointer, it is in bytes.
+    scale: int | Fraction
     step: int  # as in `Marks`, and before any scaling
     product: int  # the largest value of the product that it began as
     line: SourceLine  # of that product

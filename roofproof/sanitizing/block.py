@@ -57,7 +57,7 @@ def sanitize(
     """
     with _outside_any_deadline():  # these import Triton, which `roofproof.testing` leaves alone
         from roofproof.sanitizer.session import Observed, current_session, running_session
-        from roofproof.sanitizing.outcomes import why_not_run, why_sampled
+        from roofproof.sanitizing.outcomes import why_not_modelled, why_not_run, why_sampled
 
     __tracebackhide__ = True
     known = read_known([str(known_failures)] if known_failures else [])
@@ -82,9 +82,10 @@ def sanitize(
     result.notes = [_in_words(each) for each in verdict.notes]
     if verdict.faults:
         raise SanitizerError("\n".join(map(_in_words, verdict.faults))) from error
-    if gap := why_not_run(error, noted):
+    sampled = why_sampled(observed, error)
+    if gap := why_not_run(error, noted) or (not sampled and why_not_modelled(error, noted)):
         raise SimulationLimitError("this test", f"it cannot be run on a CPU: {gap}") from error
-    if sampled := why_sampled(observed, error):
+    if sampled:
         _neither_pass_nor_fail(f"sampled: {sampled}")
     global _rejected_in_a_row
     _rejected_in_a_row = 0

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from roofproof.sanitizer.findings import SourceLine
-from roofproof.sanitizer.limits import MadeUpFigure, limit_behind, unwrapped
+from roofproof.sanitizer.limits import MadeUpFigure, MixedDevices, limit_behind, unwrapped
 from roofproof.sanitizer.session import Observed
 from roofproof.sanitizer.torch_memory import is_out_of_memory
 
@@ -21,6 +21,7 @@ _WITHOUT_CUDA = (
     "must be on supported devices",  # an optimizer with capturable=True
     "No activities specified for the profiler",  # if it is asked only for CUDA's
 )
+_EXPECTED_AN_ERROR = ("DID NOT RAISE", " not raised")  # as pytest and unittest put it
 _NOT_THE_USERS = ("roofproof.", "torch.", "triton.", "_pytest.", "unittest.")
 _LONGEST_MESSAGE = 160
 
@@ -30,9 +31,6 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
     for each in (*noted, *_with_its_causes(error)):
         if each.__traceback__ and (limit := limit_behind(each)):
             return limit.message
-    figure = next((each for each in noted if isinstance(each, MadeUpFigure)), None)
-    if figure and isinstance(error, AssertionError | ArithmeticError):
-        return f"it asks for {figure}, which is not modelled, and then fails: {described(error)}"
     if isinstance(error, NotImplementedError) and _is_raised_by_torch(error):
         return f"torch cannot do this on a CPU: {described(error)}"
     if is_out_of_memory(error):
@@ -41,6 +39,22 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
         return f"a large tensor is mapped here, and cannot be resized: {described(error)}"
     if error and any(words in str(error) for words in _WITHOUT_CUDA):
         return f"it needs a real GPU, or starts a process that does: {described(error)}"
+    return None
+
+
+def why_not_modelled(error: BaseException | None, noted: Sequence[BaseException]) -> str | None:
+    """For a test that ran in full, and failed in a way that the simulation may have caused."""
+    if error is None:
+        return None
+    was_not_refused = isinstance(error, AssertionError | pytest.fail.Exception) and any(
+        words in str(error) for words in _EXPECTED_AN_ERROR
+    )
+    was_about_a_value = isinstance(error, AssertionError | ArithmeticError)
+    for each in noted:
+        if (isinstance(each, MadeUpFigure) and was_about_a_value) or (
+            isinstance(each, MixedDevices) and was_not_refused
+        ):
+            return f"it {each}, and then fails: {described(error)}"
     return None
 
 

@@ -37,6 +37,18 @@ def test_the_devices_random_state_can_be_restored(observe):
     assert not observe(draw_twice).void_because
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_generator_is_on_the_device_that_was_asked_for(observe, device):
+    def draw():
+        generator = torch.Generator(device=device).manual_seed(1)
+        assert isinstance(generator, torch.Generator)
+        drawn.append(torch.randn(4, generator=generator, device=generator.device).device.type)
+
+    drawn = []
+    observe(draw)
+    assert drawn == [device]
+
+
 @pytest.mark.parametrize("saved_from", ["cpu", "cuda"])
 @pytest.mark.parametrize("mapped_to", [None, "cpu", "cuda"])
 def test_a_file_loads_onto_the_device_that_it_would(observe, saved_from, mapped_to):

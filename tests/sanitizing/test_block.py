@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from roofproof.sanitizer.limits import SimulationLimitError
 from roofproof.testing import SanitizerError, sanitize
+from tests.sanitizing.test_as_on_a_gpu import zero
 from tests.sanitizing.test_launches import doubled
 
 
@@ -67,6 +68,42 @@ def test_a_limit_that_the_block_catches_is_not_lost():
 
     with pytest.raises(SimulationLimitError, match=r"cannot be run on a CPU.*test_block\.py"):
         fall_back()
+
+
+@pytest.mark.parametrize("expecting", [pytest.raises, unittest.TestCase().assertRaises])
+@pytest.mark.parametrize(
+    ("call", "is_refused_by_cuda"),
+    [
+        (lambda x: zero[(1,)](x.cpu(), 4), True),
+        (lambda x: x + x.cpu(), True),
+        (lambda x: x.numpy(), True),
+        (lambda x: doubled(x).cpu().numpy(), False),
+    ],
+)
+def test_expecting_cuda_to_refuse_a_device_is_a_gap(expecting, call, is_refused_by_cuda):
+    failures = (
+        SimulationLimitError if is_refused_by_cuda else (AssertionError, pytest.fail.Exception)
+    )
+    with pytest.raises(failures, match=r"(?i)not raise"), sanitize(), expecting(RuntimeError):
+        call(torch.ones(4, device="cuda"))
+
+
+def test_mixing_devices_excuses_no_other_failure():
+    with pytest.raises(AssertionError, match="not close"), sanitize():
+        torch.testing.assert_close(doubled(ones := torch.ones(4).cuda()), ones * ones.cpu())
+
+
+@pytest.mark.parametrize(
+    ("n", "outcome"), [(4, SimulationLimitError), (2**16, unittest.SkipTest)], ids=str
+)
+def test_a_made_up_figure_is_a_gap_unless_the_block_was_sampled(n, outcome):
+    def measure():
+        with sanitize(budget=0.01):
+            doubled(torch.ones(n, device="cuda"))
+            assert torch.cuda.max_memory_allocated() > 0
+
+    with pytest.raises(outcome):
+        measure()
 
 
 def test_a_block_with_no_launch_warns():

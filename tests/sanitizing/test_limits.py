@@ -58,6 +58,27 @@ def test_the_limit_is_where_a_large_launch_starts_to_wrap(observe, how, limit):
 
 
 @triton.jit
+def copy_elements(x, scales, n, columns: tl.constexpr, how: tl.constexpr):
+    program = tl.program_id(0).to(tl.int64) if how == "wide" else tl.program_id(0)
+    at = program * 4096 + tl.arange(0, 4096)
+    row = at >> (columns.bit_length() - 1) if how == "shifted" else at // columns
+    tl.load(x + row.to(tl.int64) * columns + at % columns, mask=at < n)
+    tl.load(scales + row, mask=at < n)
+
+
+@pytest.mark.parametrize("how", ["divided", "shifted", "wide"])
+def test_a_flat_index_has_a_limit_though_its_row_is_widened(observe, how):
+    def launch(rows, columns):
+        x = torch.empty(rows, columns, device="cuda", dtype=torch.int8)
+        grid = (triton.cdiv(x.numel(), 4096),)
+        copy_elements[grid](x, torch.zeros(rows, device="cuda"), x.numel(), columns, how)
+
+    assert limits(observe(launch, 6, 32)) == ([] if how == "wide" else [2**31])
+    assert not faults(observe(launch, 2**11, 2**20, budget=0.01))
+    assert bool(faults(observe(launch, 2**11 + 1, 2**20, budget=0.01))) == (how != "wide")
+
+
+@triton.jit
 def copy_tiles(x, rows, columns, how: tl.constexpr):
     row, column = tl.arange(0, 8)[:, None], tl.arange(0, 64)[None, :]
     first = tl.program_id(0) * 8

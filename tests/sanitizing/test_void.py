@@ -1,10 +1,15 @@
 """What sampling left out causes no finding and no failure, and hides as little as it can."""
 
+import copy
+import io
 import math
+import pickle
+import tempfile
 import unittest
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import triton
 import triton.language as tl
@@ -186,11 +191,31 @@ def test_nor_with_a_size_from_void_floats(observe, size_of, is_void):
     assert ("reverse" in observed.launches, faults(observed)) == (not is_void, set())
 
 
+def saved_and_loaded(x):
+    file = io.BytesIO()
+    torch.save(x, file)
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+def through_a_safetensors_file(x):
+    with tempfile.TemporaryDirectory() as folder:
+        safetensors.torch.save_file({"x": x.clone()}, f"{folder}/x")
+        return safetensors.torch.load_file(f"{folder}/x")["x"].clone()
+
+
 @pytest.mark.parametrize(
     "through",
-    [lambda x: torch.tensor(x.tolist()), lambda x: torch.from_numpy(x.cpu().numpy().copy())],
+    [
+        lambda x: torch.tensor(x.tolist()),
+        lambda x: torch.from_numpy(x.cpu().numpy().copy()),
+        saved_and_loaded,
+        through_a_safetensors_file,
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: safetensors.torch.load(safetensors.torch.save({"x": x.clone()}))["x"],
+        copy.deepcopy,
+    ],
 )
-def test_an_index_stays_void_through_a_list_or_numpy(observe, through):
+def test_an_index_stays_void_through_the_hosts_data(observe, through):
     def launch():
         indices = through(sampled_output()[99, :4]).long().cuda()
         scatter[(1,)](indices, torch.empty(256, device="cuda"), 0)

@@ -28,7 +28,9 @@ class OffsetLimits(Check):
         for term in marks.terms:
             if ("32-bit limit", *term.line, argument.name) in self._findings:
                 continue
-            most_bytes = (np.iinfo(term.values.dtype).max + 1) * term.scale
+            if term.scale < argument.element_size:
+                continue  # it counts the elements of a larger tensor, which has that limit itself
+            most_bytes = int((np.iinfo(term.values.dtype).max + 1) * term.scale)
             if not 0 < most_bytes <= self._most_bytes or not _grows(term, traced, argument.tensor):
                 continue
             elements = most_bytes // argument.element_size

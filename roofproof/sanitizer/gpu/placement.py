@@ -18,7 +18,7 @@ from torch.utils import _device
 
 from roofproof.sanitizer.gpu.custom_ops import call_for_the_gpu, written_in_python
 from roofproof.sanitizer.gpu.graphs import capture, refuse_in_a_capture
-from roofproof.sanitizer.limits import SimulationLimitError, noted
+from roofproof.sanitizer.limits import SimulationLimitError, note_mixed_devices, noted
 from roofproof.sanitizer.tags import exposed_storages
 from roofproof.sanitizer.torch_memory import tensors_in
 
@@ -32,6 +32,7 @@ _ANSWERS: dict[Any, object] = {
 }
 _ON_A_CPU = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 _READS_BACK = ("tolist", "numpy", "item")  # by name, since a session replaces them
+_NEED_THE_HOST = ("numpy", "__array__")
 
 
 def is_asked_by_torch(depth: int) -> bool:
@@ -93,12 +94,15 @@ class Placement(TorchFunctionMode):
         return self._run_on_the_cpu(function, list(args), kwargs)
 
     def _run_on_the_cpu(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        reads_the_gpu = any(map(is_on_the_gpu, tensors_in([*args, *kwargs.values()])))
+        are_on_the_gpu = [is_on_the_gpu(each) for each in tensors_in([*args, *kwargs.values()])]
+        reads_the_gpu, name = any(are_on_the_gpu), getattr(function, "__name__", "")
         goal = self._goal(function, args, kwargs)
         if goal not in (None, "cpu", "cuda"):
             return function(*args, **kwargs)
-        if reads_the_gpu and (getattr(function, "__name__", "") in _READS_BACK or goal == "cpu"):
+        if reads_the_gpu and (name in _READS_BACK or goal == "cpu"):
             refuse_in_a_capture()
+        if reads_the_gpu and not goal and (name in _NEED_THE_HOST or not all(are_on_the_gpu)):
+            note_mixed_devices()
         if goal:
             function, args, kwargs = _asking_for_the_cpu(function, args, kwargs)
         is_the_hosts = goal == "cpu" or not (goal or reads_the_gpu)

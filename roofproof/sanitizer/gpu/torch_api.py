@@ -218,8 +218,17 @@ class _AnyGenerator(type):
 
 
 class _GeneratorOnTheCpu(metaclass=_AnyGenerator):
-    def __new__(cls, device: object = "cpu") -> Any:
-        return _Generator("cpu")
+    def __new__(cls, device: Any = "cpu") -> Any:
+        is_the_gpus = torch.device(device).type == DEVICE.type
+        return _DevicesGenerator("cpu") if is_the_gpus else _Generator("cpu")
+
+
+class _DevicesGenerator(torch.Generator):
+    """Code such as `torch.randn(n, generator=g, device=g.device)` must get a tensor on the GPU."""
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("cpu") if is_asked_by_torch(1) else DEVICE
 
 
 def _for_the_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:

@@ -17,6 +17,7 @@ from roofproof.sanitizer.devices import is_interpreting_every_kernel
 from roofproof.sanitizer.gpu import graphs
 from roofproof.sanitizer.gpu.hardware import Gpu
 from roofproof.sanitizer.gpu.jit_twins import machine_code, posing_as_jit_functions
+from roofproof.sanitizer.gpu.placement import is_on_the_gpu
 from roofproof.sanitizer.gpu.triton_driver import with_a_driver
 from roofproof.sanitizer.interpreter.language import interpreted
 from roofproof.sanitizer.limits import (
@@ -24,9 +25,11 @@ from roofproof.sanitizer.limits import (
     is_a_static_assertion,
     is_about_types,
     limit_behind,
+    note_mixed_devices,
     noted,
     unwrapped,
 )
+from roofproof.sanitizer.torch_memory import tensors_in
 from roofproof.sanitizer.watcher import LaunchRequest, running_launch
 
 _TOLD_THE_TRUTH = ("triton.", "roofproof.", "unittest.")
@@ -53,6 +56,8 @@ def launching(usual: Callable[..., Any]) -> Callable[..., Any]:
         token = running_launch.set(request)
         try:
             with torch._C.DisableTorchFunction():
+                if not all(map(is_on_the_gpu, tensors_in([*arguments, *options.values()]))):
+                    note_mixed_devices()
                 kernel = usual(function, *arguments, grid=grid, warmup=warmup, **options)
         except Exception as error:
             noted(error)

@@ -2,10 +2,11 @@
 
 A term begins as a 32-bit product, such as `row * stride`, or as a sum that a loop carries. It takes
 in whatever is added to it in 32 bits. Once it is widened it can no longer overflow, so later
-arithmetic only scales it.
+arithmetic only scales it. So does a division, which comes too late to prevent the overflow.
 """
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def mark_a_running_sum(total: Any) -> None:
         mark(total, marks._replace(step=step, terms=_new_term(total, step)))
 
 
-def _scaled(terms: tuple[Term, ...], factor: int) -> tuple[Term, ...]:
+def _scaled(terms: tuple[Term, ...], factor: int | Fraction) -> tuple[Term, ...]:
     return tuple(term._replace(scale=term.scale * factor) for term in terms)
 
 
@@ -68,12 +69,25 @@ def _shift(result: Any, operands: Sequence[Any], marks: Sequence[Marks]) -> Offs
     return _multiplied(result, marks[:1], [np.int64(1) << operands[1].data.astype(np.int64)])
 
 
+def _divided(dividend: Marks, divisor: Marks, by: int) -> Offset:
+    terms = _scaled(dividend.terms, Fraction(1, by)) if by and not divisor.step else ()
+    return int(bool(dividend.step or divisor.step)), terms
+
+
+def _quotient(result: Any, operands: Sequence[Any], marks: Sequence[Marks]) -> Offset:
+    return _divided(marks[0], marks[1], _largest(operands[1].data))
+
+
+def _right_shift(result: Any, operands: Sequence[Any], marks: Sequence[Marks]) -> Offset:
+    return _divided(marks[0], marks[1], 1 << min(64, _largest(operands[1].data)))
+
+
 def _sum(result: Any, operands: Sequence[Any], marks: Sequence[Marks]) -> Offset:
     """Also for a choice between two values, which are the last two operands."""
     first, second = marks[-2:]
     step, terms = max(first.step, second.step), _joined(first.terms, second.terms)
-    if terms and _is_narrow(result):
-        main = max(terms, key=lambda term: (term.product, term.step))
+    if terms and _is_narrow(result) and (whole := [term for term in terms if term.scale >= 1]):
+        main = max(whole, key=lambda term: (term.product, term.step))
         return step, (Term(result.data, 1, main.step, main.product, main.line),)
     return step, terms
 
@@ -95,13 +109,17 @@ def offset_from(pointer: Any, base: Marks, offset: Marks, stride: int) -> Offset
 
 
 def other_index(result: Any, operands: Sequence[Any], marks: Sequence[Marks]) -> Offset:
-    """A quotient or a remainder, say, moves when its operands do, and starts afresh."""
+    """A remainder, say, moves when its operands do, and starts afresh."""
     return int(any(each.step for each in marks)), ()
 
 
 RULES: dict[str, Rule] = {
     "create_mul": _product,
     "create_shl": _shift,
+    "create_sdiv": _quotient,
+    "create_udiv": _quotient,
+    "create_ashr": _right_shift,
+    "create_lshr": _right_shift,
     "create_add": _sum,
     "create_sub": _sum,
     "create_select": _sum,
