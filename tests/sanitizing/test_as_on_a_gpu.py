@@ -37,8 +37,10 @@ def test_the_devices_random_state_can_be_restored(observe):
     assert not observe(draw_twice).void_because
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_generator_is_on_the_device_that_was_asked_for(observe, device):
+@pytest.mark.parametrize(
+    ("device", "expected"), [("cpu", "cpu"), ("cuda", "cuda"), (0, "cuda"), (None, "cpu")]
+)
+def test_a_generator_is_on_the_device_that_was_asked_for(observe, device, expected):
     def draw():
         generator = torch.Generator(device=device).manual_seed(1)
         assert isinstance(generator, torch.Generator)
@@ -46,7 +48,7 @@ def test_a_generator_is_on_the_device_that_was_asked_for(observe, device):
 
     drawn = []
     observe(draw)
-    assert drawn == [device]
+    assert drawn == [expected]
 
 
 @pytest.mark.parametrize("saved_from", ["cpu", "cuda"])

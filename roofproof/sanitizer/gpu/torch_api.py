@@ -219,7 +219,7 @@ class _AnyGenerator(type):
 
 class _GeneratorOnTheCpu(metaclass=_AnyGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
-        is_the_gpus = torch.device(device).type == DEVICE.type
+        is_the_gpus = device is not None and torch.device(device).type == DEVICE.type
         return _DevicesGenerator("cpu") if is_the_gpus else _Generator("cpu")
 
 
