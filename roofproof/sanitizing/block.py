@@ -57,7 +57,7 @@ def sanitize(
     """
     with _outside_any_deadline():  # these import Triton, which `roofproof.testing` leaves alone
         from roofproof.sanitizer.session import Observed, current_session, running_session
-        from roofproof.sanitizing.outcomes import why_not_modelled, why_not_run, why_sampled
+        from roofproof.sanitizing.outcomes import excuse_for
 
     __tracebackhide__ = True
     known = read_known([str(known_failures)] if known_failures else [])
@@ -82,11 +82,11 @@ def sanitize(
     result.notes = [_in_words(each) for each in verdict.notes]
     if verdict.faults:
         raise SanitizerError("\n".join(map(_in_words, verdict.faults))) from error
-    sampled = why_sampled(observed, error)
-    if gap := why_not_run(error, noted) or (not sampled and why_not_modelled(error, noted)):
-        raise SimulationLimitError("this test", f"it cannot be run on a CPU: {gap}") from error
-    if sampled:
-        _neither_pass_nor_fail(f"sampled: {sampled}")
+    if excuse := excuse_for(error, noted, observed):
+        if excuse.status == "sampled":
+            _neither_pass_nor_fail(f"sampled: {excuse.reason}")
+        why = f"it cannot be run on a CPU: {excuse.reason}"
+        raise SimulationLimitError("this test", why) from error
     global _rejected_in_a_row
     _rejected_in_a_row = 0
     if error:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import pytest
 
@@ -26,6 +27,24 @@ _NOT_THE_USERS = ("roofproof.", "torch.", "triton.", "_pytest.", "unittest.")
 _LONGEST_MESSAGE = 160
 
 
+class Excuse(NamedTuple):
+    status: Literal["not run", "sampled"]
+    reason: str
+
+
+def excuse_for(
+    error: BaseException | None, noted: Sequence[BaseException], observed: Observed
+) -> Excuse | None:
+    """Why a test has neither passed nor failed. None if its own outcome stands."""
+    if gap := why_not_run(error, noted):
+        return Excuse("not run", gap)
+    if sampled := why_sampled(observed, error):
+        return Excuse("sampled", sampled)
+    if gap := _why_not_modelled(error, noted):
+        return Excuse("not run", gap)
+    return None
+
+
 def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> str | None:
     """`noted` may hold a limit that the test caught, and then took a path that a GPU would not."""
     for each in (*noted, *_with_its_causes(error)):
@@ -42,7 +61,7 @@ def why_not_run(error: BaseException | None, noted: Sequence[BaseException]) -> 
     return None
 
 
-def why_not_modelled(error: BaseException | None, noted: Sequence[BaseException]) -> str | None:
+def _why_not_modelled(error: BaseException | None, noted: Sequence[BaseException]) -> str | None:
     """For a test that ran in full, and failed in a way that the simulation may have caused."""
     if error is None:
         return None

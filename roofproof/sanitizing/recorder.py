@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.limits import noting_errors
 from roofproof.sanitizer.session import Observed, Session, running_session
-from roofproof.sanitizing.outcomes import described, why_not_modelled, why_not_run, why_sampled
+from roofproof.sanitizing.outcomes import described, excuse_for
 from roofproof.sanitizing.records import Record, RunSettings, Status, append_record
 from roofproof.spec.errors import BadInputError
 
@@ -58,12 +58,8 @@ class Recorder:
 
         The session's `note_sampling` must have been called when it ended.
         """
-        if gap := why_not_run(error, self._noted):
-            status, reason = "not run", gap
-        elif status != "skipped" and (sampled := why_sampled(self.observed, error)):
-            status, reason = "sampled", sampled
-        elif gap := why_not_modelled(error, self._noted):
-            status, reason = "not run", gap
+        if excuse := excuse_for(error, self._noted, self.observed):
+            status, reason = excuse
         elif status == "failed" and error:
             reason = described(error)
         if self._status != "failed":
