@@ -187,7 +187,8 @@ def _known_failures(
         return {}
     if not os.path.lexists(file):
         raise BadInputError(f"cannot read {file}: it does not exist; --write-known creates one")
-    if not set(families) <= set(EVERY_FAMILY):  # a derived family's configs may have any key
+    # A derived family's configs may have any key, and an operator's sizes any name.
+    if not set(families) <= set(EVERY_FAMILY) or "op" in options.subjects:
         return read_known_failures(file, laws, None)
     keys = {key for model in models for key in Facts({"config": model.config}).keys}
     return read_known_failures(file, laws, keys)

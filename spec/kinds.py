@@ -67,6 +67,13 @@ KINDS = {
             "roofproof.contracts.attention:AttentionSubject",
             needs=(*FEATURES, "prefill", "bf16", "poison", "interpreter", "shapes"),
         ),
+        SubjectKind(
+            "op",
+            "an operator",
+            "Any function of tensors, with its inputs and sizes.",
+            "roofproof.contracts.operators.timing:OperatorSubject",
+            needs=("reference", "strided", "interpreter"),
+        ),
     ]
 }
 KERNEL_KINDS = {name: kind for name, kind in KINDS.items() if kind.is_kernel}

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 VLLM, SGLANG = "vllm==0.36.0", "sglang==1.0.1"
 LMDEPLOY, FLAGGEMS = "lmdeploy==0.18.0", "flag-gems==5.0.2"
 LIGER, FLA, CONCH = "liger-kernel==0.8.7", "fla-core==0.5.2", "conch-triton-kernels==1.3"
-_ALSO_NEEDS = {FLA: ["einops==0.8.2"]}
+_ALSO_NEEDS = {"fla-core": ["einops==0.8.2"]}
 _KEPT_IN = ROOT / ".roofproof/engines"
 # The wheel is only read, so it need not suit this machine.
 _ANY_MACHINE = (
@@ -41,6 +41,6 @@ def sources(release: str) -> Path:
 
 
 def environment(release: str) -> dict[str, str]:
-    releases = [release, *_ALSO_NEEDS.get(release, [])]
+    releases = [release, *_ALSO_NEEDS.get(release.partition("==")[0], [])]
     path = [*map(sources, releases), ROOT / "examples", os.environ.get("PYTHONPATH")]
     return os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in path if each)}

@@ -36,7 +36,7 @@ WATCHED: dict[str, Any] = {
     "effort": "few examples",
 }
 
-_NO_TRITON = "it launches no Triton kernel"
+NO_TRITON = "it launches no Triton kernel"
 
 PRODUCTION_HEADS = 128
 PRODUCTION_REQUESTS = 1024
@@ -131,7 +131,7 @@ def _assert_nothing_is_found(
 ) -> object:
     """Returns the kernel's output."""
     if kernel.settings.device == "cuda":
-        _leave_the_gpu(kernel, run)
+        leave_the_gpu(kernel, run)
     counter = LaunchCounter()
     try:
         with kernel.watched(counter, *checks, schedule=schedule):
@@ -145,11 +145,11 @@ def _assert_nothing_is_found(
     if findings := _findings(checks):
         raise ViolationError(str(findings[0]))
     if not counter.launches:
-        raise OutOfReachError(_NO_TRITON)
+        raise OutOfReachError(NO_TRITON)
     return output
 
 
-def _leave_the_gpu(kernel: DeviceSubject, run: Run) -> NoReturn:
+def leave_the_gpu(kernel: DeviceSubject, run: Run) -> NoReturn:
     """The runner moves a Triton kernel to the interpreter. No other kernel could run there."""
     with refusing_compiled_launches() as refused, contextlib.suppress(ViolationError):
         run()
@@ -158,7 +158,7 @@ def _leave_the_gpu(kernel: DeviceSubject, run: Run) -> NoReturn:
             f"the laws of memory safety run {kernel.name} in a process of its own. "
             'Name it by a string, such as "mykernel.py:step"'
         )
-    raise OutOfReachError(_NO_TRITON)
+    raise OutOfReachError(NO_TRITON)
 
 
 def _findings(checks: Sequence[Check]) -> list[Finding]:

@@ -48,6 +48,7 @@ class _Watch(NamedTuple):
 class DeviceSubject(Subject):
     _counter: LaunchCounter = field(default_factory=LaunchCounter, init=False)
     _configs: RotatingConfigs = field(default_factory=RotatingConfigs, init=False)
+    _autotuning: Autotuning | None = field(default=None, init=False)  # of the example being tried
     _watch: _Watch = field(default=_Watch(), init=False)
     _wild_read: Finding | None = field(default=None, init=False)  # in the example being tried
 
@@ -94,25 +95,33 @@ class DeviceSubject(Subject):
     def in_each_variant(self, judge: Callable[[], None]) -> None:
         """Each autotune config is a kernel. A law's first example meets all of them, so that a
         saved one fails again, and each later example meets the next few."""
-        if lost := lost_device(self.settings.device):
-            raise LimitError(f"an earlier fault has ended CUDA in this process ({lost})")
         is_first = self._configs.most_configs == 1
         runs = 0
         # `most_configs` grows as the first run launches its kernels.
         while runs < self._configs.most_configs and (is_first or runs < _CONFIGS_PER_EXAMPLE):
-            self._wild_read = None
-            self._configs.chosen.clear()
-            try:
-                self._blamed_for_a_fault(judge)
-            except AssertionError as error:  # amended in place, since its type says who is to blame
-                if notes := self._notes():
-                    error.args = ("; ".join([str(error), *notes]),)
-                raise
+            self._judge_under(self._configs, judge)
             runs += 1
             self._configs.advance()
 
+    @property
+    def autotune_configs(self) -> list[str]:
+        """Those that have run in the example being tried."""
+        return (self._autotuning or self._configs).chosen
+
+    def _judge_under(self, autotuning: Autotuning, judge: Callable[[], None]) -> None:
+        if lost := lost_device(self.settings.device):
+            raise LimitError(f"an earlier fault has ended CUDA in this process ({lost})")
+        self._wild_read, self._autotuning = None, autotuning
+        autotuning.chosen.clear()
+        try:
+            self._blamed_for_a_fault(judge)
+        except AssertionError as error:  # amended in place, since its type says who is to blame
+            if notes := self._notes():
+                error.args = ("; ".join([str(error), *notes]),)
+            raise
+
     def _notes(self) -> list[str]:
-        notes = [f"with autotune config {config}" for config in self._configs.chosen]
+        notes = [f"with autotune config {config}" for config in self.autotune_configs]
         if self._wild_read:
             notes.append(f"it also strays: {self._wild_read}")
         return notes
@@ -135,7 +144,7 @@ class DeviceSubject(Subject):
                 self._counter,
                 *(checks or [wild]),
                 schedule=schedule,
-                autotuning=autotuning or self._configs,
+                autotuning=autotuning or self._autotuning or self._configs,
             ):
                 return call()
 
@@ -154,6 +163,11 @@ class DeviceSubject(Subject):
         _raise_if_not_the_kernels(name, errors)  # which it has caught
         return result
 
+    def wait_for_the_device(self) -> None:
+        """A fault in a launch surfaces here."""
+        if self.settings.device == "cuda":
+            self.call(self.name, torch.cuda.synchronize)
+
     def checked(
         self,
         output: object,
@@ -161,8 +175,7 @@ class DeviceSubject(Subject):
         dtype: torch.dtype = torch.bfloat16,
         role: str = "",
     ) -> torch.Tensor:
-        if self.settings.device == "cuda":
-            self.call(self.name, torch.cuda.synchronize)  # a fault in the launch surfaces here
+        self.wait_for_the_device()
         if not isinstance(output, torch.Tensor):
             raise ViolationError(f"{self.name} returned {show(output)}, not a tensor{role}")
         got = (output.dtype, list(output.shape), output.device.type)

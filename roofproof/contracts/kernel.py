@@ -32,6 +32,8 @@ class KernelShape(Protocol):
 class Inputs(abc.ABC):
     """The tensors of one shape."""
 
+    has_a_certain_floor: ClassVar[bool] = True  # so a time under it shows that work was skipped
+
     @abc.abstractmethod
     def work(self) -> Work:
         """The fewest bytes and FLOPs that any kernel could take."""

@@ -69,6 +69,17 @@ class Subject:
         """What its contract has and it does not declare, and so goes untested."""
         return []
 
+    def remarks(self) -> list[str]:
+        """Notes for the report, once a law has been tried."""
+        return []
+
+    def start_a_search(self) -> None:
+        """Called before a run of generated examples."""
+
+    def has_had_enough(self) -> bool:
+        """It may end that run before the law's `examples`, by the work that they have taken."""
+        return False
+
     def declared(self, examples: Iterable[Example]) -> dict[str, bool]:
         """Each thing that it declares, and whether any of these examples has it."""
         return {}

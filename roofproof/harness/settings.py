@@ -9,6 +9,7 @@ from roofproof.spec.attention.supports import Supports
 
 if TYPE_CHECKING:
     from roofproof.contracts.shapes import GivenShape
+    from roofproof.properties.strategies.operator_sizes import Planner
 
 Example = dict[str, Any]
 """A law's arguments. They are plain JSON, so any counterexample can be saved and loaded."""
@@ -32,6 +33,7 @@ class Settings:
     write_known: bool = False  # every violation is excused, and noted for `--write-known`
     supports: Supports = field(default_factory=Supports)  # an attention kernel's declaration
     shapes: tuple["GivenShape", ...] = ()  # an attention kernel is also judged on these
+    planner: "Planner | None" = None  # of an operator's sizes
     has_a_real_gpu: bool = False  # only the laws of memory safety have been moved to the CPU
     vllm: bool = False  # laws also ask real vLLM
 

@@ -21,6 +21,7 @@ PER_RANDOM_ELEMENT = 8e-9
 PER_FLOP = 2e-11  # of a product of matrices
 
 DEFAULT_BUDGET = 5.0
+_NEVER_SKIPPED = 1e-3
 
 
 def checked_budget(seconds: float) -> float:
@@ -33,6 +34,7 @@ class Budget:
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self.spent = 0.0
+        self.never_skipped = _NEVER_SKIPPED  # one of torch's operations that is no more work
         self.void_because: str | None = None  # why the test's values can no longer be trusted
 
     def renew(self) -> None:

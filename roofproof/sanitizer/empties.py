@@ -70,7 +70,7 @@ class EmptyAllocations(HostWatcher):
         None if one of them is unwritten memory that no kernel has stored to. The host then uses
         that knowingly, as in comparing a cache with its earlier copy.
         """
-        return self._store_behind(tensors, self._unwritten_in(tensors))
+        return self._store_behind(tensors, self.unwritten_in(tensors))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -95,7 +95,7 @@ class EmptyAllocations(HostWatcher):
         if not self._allocations or _only_poisons(op, args):
             return run(args, kwargs)
         operands = tensors_read_by(op, args, kwargs) if can_pass_on_garbage(op) else []
-        garbage, spoiled = self._unwritten_in(operands), None
+        garbage, spoiled = self.unwritten_in(operands), None
         if garbage and all(map(_can_be_followed, tensors_in([*args, *kwargs.values()]))):
             spoiled = spoiled_elements(op, args, kwargs, run, garbage)
         result = run(args, kwargs)
@@ -111,7 +111,7 @@ class EmptyAllocations(HostWatcher):
     def _of_a_tensor(self, tensor: torch.Tensor) -> Allocation | None:
         return self.of(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
 
-    def _unwritten_in(self, tensors: Sequence[torch.Tensor]) -> dict[int, Mask]:
+    def unwritten_in(self, tensors: Sequence[torch.Tensor]) -> dict[int, Mask]:
         """The unwritten elements of each one that has some, by its id."""
         unwritten = {}
         for tensor in tensors:

@@ -19,6 +19,7 @@ FindingKind = Literal[
     "missing barrier",  # see `barriers.py`
     "wrapped offset",
     "32-bit limit",  # an offset that will wrap once its tensor is large enough
+    "oversized grid",
 ]
 _BENEATH_A_KERNEL = (
     "triton.",
@@ -82,3 +83,12 @@ def users_frames() -> list[FrameType]:
             frames.append(frame)
         frame = frame.f_back
     return frames
+
+
+def launching_line() -> SourceLine:
+    """The host's line that launches the kernel which is about to run."""
+    frames = users_frames()
+    outside = (
+        each for each in frames if not str(each.f_globals.get("__name__")).startswith("triton.")
+    )
+    return SourceLine.of(next(outside, sys._getframe(1)))

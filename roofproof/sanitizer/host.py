@@ -48,7 +48,6 @@ _META_REFUSALS = (RuntimeError, IndexError, AssertionError, ValueError)
 # These make a tensor from a list or from numpy, and from a file.
 _FROM_THE_HOSTS_DATA = (_aten.lift_fresh.default, _aten.set_.source_Storage_storage_offset)
 # Amounts of work, as `Budget` counts it.
-_NEVER_SKIPPED = 1e-3
 _OVERDRAFT = 1.0  # so that a test that has run in full can still compare its results
 _LARGE_EMPTY = 1e-2  # is mapped, at the price that it cannot be resized
 _LARGE_ZEROS = 0.2  # likewise
@@ -182,7 +181,7 @@ class HostOperations(HostWatcher):
         is_widened = traits.adds_in_fp32 and adds_narrow_floats(op, args)
         if is_widened:
             work += costs.PER_WIDENED_ELEMENT * sum(each.numel() for each in tensors)
-        if work > _NEVER_SKIPPED and not budget.allows(work, overdraft=_OVERDRAFT):
+        if work > budget.never_skipped and not budget.allows(work, overdraft=_OVERDRAFT):
             result = self._skipped(op, args, kwargs, tensors, work, is_void)
             if result is not None:
                 budget.void(f"torch's {op.overloadpacket.__name__} did not fit the budget")

@@ -33,6 +33,10 @@ def work_of(op: Any) -> _Count:
     return work
 
 
+def is_a_matrix_product(op: Any) -> bool:
+    return _counting_flops(op.overloadpacket.__name__) is not None
+
+
 def _counting_elements(op: Any, name: str) -> _Count:
     if torch.Tag.pointwise in op.tags:
         return _broadcast_elements
@@ -65,6 +69,7 @@ def _broadcast_elements(_: Sequence[Any], tensors: Tensors) -> float:
     return math.prod(map(max, axes))
 
 
+@functools.cache
 def _counting_flops(name: str) -> _Count | None:
     # Before its two operands comes a sum to add to, or the gradient of the result.
     first = int("add" in name or name.endswith("backward"))

@@ -152,3 +152,17 @@ class RotatingConfigs(Autotuning):
 
     def _options(self, config: Any) -> dict[str, Any]:
         return dict(config.kwargs, num_warps=config.num_warps)
+
+
+class NumberedConfig(Autotuning):
+    """Each number stands for one config of each kernel, and successive numbers meet them all."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._number = number
+
+    def _in_order(self, configs: Sequence[Any]) -> Sequence[Any]:
+        # Those that differ only in their warps and stages are the same to the interpreter.
+        tiles = list(dict.fromkeys(str(config.kwargs) for config in configs))
+        first = tiles[self._number % len(tiles)]
+        return sorted(configs, key=lambda config: str(config.kwargs) != first)

@@ -51,6 +51,7 @@ from roofproof.sanitizer.tags import Argument, PointerTagger
 from roofproof.sanitizer.tracer import Tracer, checking
 from roofproof.sanitizer.void_comparisons import lenient_comparisons
 from roofproof.sanitizer.void_storages import VoidStorages
+from roofproof.sanitizer.watcher import Mask
 
 current_session: ContextVar["Session | None"] = ContextVar("current_session", default=None)
 
@@ -166,6 +167,21 @@ class Session:
         observed.stopped_because = observed.stopped_because or self.sampling.stopped_because
         observed.was_misled |= self.sampling.has_misled_the_host
         observed.void_lines.update(self.sampling.void_reads)
+
+    def is_void(self, tensor: torch.Tensor) -> bool:
+        with torch._C.DisableTorchFunction():
+            return self._void.has_any_in(tensor)
+
+    def unwritten_in(self, tensor: torch.Tensor) -> tuple[Mask, Finding | None] | None:
+        """Its elements that nothing has written, and a kernel's store that left them out."""
+        if self.is_void(tensor) or self.sampling.has_misled_the_host:
+            return None
+        allocations = self._unwritten.allocations
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            elements = allocations.unwritten_in([tensor]).get(id(tensor))
+            if elements is None:
+                return None
+            return elements, allocations.store_that_left_out([tensor])
 
     def _on_launch(self, kernel: str) -> None:
         findings = [finding for check in self._checks for finding in check.take_findings()]

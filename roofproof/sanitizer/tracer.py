@@ -70,6 +70,8 @@ class Tracer(Watcher):
         return self.tagger.tagged_pointer(argument)
 
     def programs(self, grid: Program) -> Iterator[Program]:
+        for check in self.checks:
+            check.on_grid(self._launch, grid)
         for program in self.schedule.programs(grid):
             self._program = program
             self._polls.clear()

@@ -66,6 +66,7 @@ class Law:
     on_a_model: Callable[[Any], Sequence[Example]] | None = None
     for_the_subject: Callable[[Any], Sequence[Example]] | None = None
     is_the_plainest: bool = False
+    salt: str = ""
     source: LawSource | None = None
     other_forms: tuple["Law", ...] = ()  # the same law, stated for other kinds of subject
 
@@ -173,6 +174,7 @@ def law(
     measures_error: bool = False,
     effort: Effort = "every family",
     repeats: str | None = None,
+    draws_like: str | None = None,
     **domains: Domain,
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Turns a function into a law. Its docstring is the statement.
@@ -194,6 +196,7 @@ def law(
     measures_error: `explore --worst` uses this law for the question that it needs.
     effort: how much of the configs' covering is tried; see `sampling/plan.py`.
     repeats: the law that this one repeats on fixed rows. That law's known failures excuse it too.
+    draws_like: the law whose examples a slow law shares, if it has the same strategies.
     """
 
     def declare(check: Callable[..., None]) -> Callable[..., None]:
@@ -219,6 +222,7 @@ def law(
             on_a_model=on_a_model,
             for_the_subject=for_the_subject,
             is_the_plainest=is_the_plainest,
+            salt=draws_like or check.__name__.removeprefix("test_"),
         )
         for need in declared.needs:
             check_need(declared.kind, need)

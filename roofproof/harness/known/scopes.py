@@ -69,8 +69,8 @@ class Facts:
             {k: v for k, v in example.items() if k not in ("config", "row")}
         )
         lengths = [self.arguments[name] for name in _LENGTHS if name in self.arguments]
-        if not lengths:
-            lengths = self.arguments.get("lengths", [])  # a kernel's requests
+        if not lengths and isinstance(self.arguments.get("lengths"), list):
+            lengths = self.arguments["lengths"]  # a kernel's requests
         if lengths:
             self.arguments.setdefault("tokens", max(lengths))
 

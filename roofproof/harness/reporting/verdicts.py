@@ -193,6 +193,8 @@ def _largest(sizes: set[Size]) -> Size:
 
 def _sources_of_truth(outcomes: Sequence[Outcome]) -> str:
     def source(outcome: Outcome) -> str:
+        if outcome.remarks.oracle:
+            return outcome.remarks.oracle
         if outcome.remarks.own_oracle:
             return "roofproof's own reference"
         return "the real frameworks" if outcome.authority == "framework" else "published figures"

@@ -179,7 +179,7 @@ class LawRun:
             # Slow laws seldom share an oracle, so they cover more if each draws its own.
             families = len(law.configs.families(settings.families)) if law.configs else 0
             retries = examples * (_RETRIES_OF_A_SLOW_LAW + families)
-            return SamplingPlan(settings.seed, law.effort, examples, retries, salt=law.name)
+            return SamplingPlan(settings.seed, law.effort, examples, retries, salt=law.salt)
         return SamplingPlan(
             settings.seed,
             law.effort,
@@ -213,6 +213,7 @@ class LawRun:
         if not plan.examples and (self.model or self.law.for_the_subject):  # it has its own
             return
         strategy = ExampleStrategy(self.law.domains, self.settings, fixed or self._fixed)
+        self.subject.start_a_search()
         try:
             search(strategy, plan, self._try_a_drawn_example)
         except Exception as error:  # Hypothesis's own, as for a subject that fails only at times
@@ -228,6 +229,8 @@ class LawRun:
             return Result.NOT_APPLICABLE
         result = self.examples.run(drawn.arguments)
         if self.examples.failure and self.examples.shrink_attempts >= self._most_shrink_attempts:
+            raise StopSearch
+        if not self.examples.failure and self.subject.has_had_enough():
             raise StopSearch
         return result
 

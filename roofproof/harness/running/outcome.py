@@ -100,4 +100,7 @@ class Outcome:
     @property
     def has_outside_truth(self) -> bool:
         """Of a law that is not a calculator's. A calculator's ledger says more."""
-        return bool(self.remarks.own_oracle) or self.authority in ("framework", "published")
+        return bool(self.remarks.own_oracle or self.remarks.oracle) or self.authority in (
+            "framework",
+            "published",
+        )

@@ -131,7 +131,11 @@ def _in_order(laws: Sequence["Law"], kind: str | None) -> list["Law"]:
 
     def place(law: "Law") -> tuple[bool, ...]:
         form = law.form_for(kind)
-        return not form.is_the_plainest, not form.own_oracle, "interpreter" in form.needs
+        return (
+            not form.is_the_plainest,
+            not (form.own_oracle or form.oracle),
+            "interpreter" in form.needs,
+        )
 
     own = [law for law in laws if law.applies_to(kind)]
     return sorted(own, key=place) if kind in KERNEL_KINDS else own

@@ -37,10 +37,11 @@ from roofproof.properties.oracles.forward import why_it_cannot_run
 from roofproof.sanitizer.devices import NeedsInterpreterError
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS
+from roofproof.spec.operators.declaration import DeclarationError
 from roofproof.spec.writing import WriteError
 
 _FEWEST_EXAMPLES = 5
-_ENDS_THE_RUN = (MisfitError, NeedsInterpreterError, ScopeError, WriteError)
+_ENDS_THE_RUN = (DeclarationError, MisfitError, NeedsInterpreterError, ScopeError, WriteError)
 _STALE = "this is listed as a known failure, but it passes: remove the entry"
 
 
@@ -73,6 +74,7 @@ def run_law(
         _conclude(run, outcome)
     outcome.remarks.warnings += compatibility_warnings()
     outcome.remarks.outside_the_contract = subject.outside_the_contract()
+    outcome.remarks.notes += subject.remarks()
     if undeclared := subject.undeclared():
         note = f"Untested, as {subject.name} declares none: {', '.join(undeclared)}."
         outcome.remarks.notes.append(note)
@@ -198,7 +200,9 @@ def _add_remarks(run: LawRun, remarks: Remarks) -> None:
     remarks.notes += run.notes
     remarks.declared = run.subject.declared(tally.judged)
     remarks.unjudged = run.subject.gaps
-    for sizes in map(run.subject.sizes_of, tally.held if run.law.own_oracle else ()):
+    for sizes in map(
+        run.subject.sizes_of, tally.held if run.law.own_oracle or run.law.oracle else ()
+    ):
         for name, size in sizes.items():
             remarks.largest[name] = max(size, remarks.largest.get(name, 0))
     if failure and isinstance(failure.error, RaisedError):

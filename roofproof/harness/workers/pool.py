@@ -144,20 +144,43 @@ def run_trials(
                 runner.call(subject, require_patches_to_fit, subject)
         return runner.run(trial)
 
-    def stops_the_rest(outcome: Outcome) -> bool:
-        return fail_fast and outcome.status == "failed"
+    def run_together(runner: Runner, places: Sequence[int]) -> dict[int, Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        for place in places:
+            outcomes[place] = run(runner, trials[place])
+            if stops_the_rest(outcomes):
+                break
+        return outcomes
+
+    def stops_the_rest(outcomes: Mapping[int, Outcome]) -> bool:
+        return fail_fast and any(each.status == "failed" for each in outcomes.values())
+
+    def announce(outcomes: Mapping[int, Outcome]) -> None:
+        if on_outcome:
+            for outcome in outcomes.values():
+                on_outcome(outcome)
 
     are_kernels = one_of_each_kind.keys() <= KERNEL_KINDS.keys()
     environment = KEEPING_FREED_MEMORY if are_kernels else None
     with contextlib.closing(Pool(size, device, silent=True, environment=environment)) as pool:
-        return pool.map(
-            run,
-            trials,
-            order=_place_in_the_queue,
+        groups = pool.map(
+            run_together,
+            _sharing_their_calls(trials),
+            order=lambda places: _place_in_the_queue(trials[places[0]]),
             in_stretches=not are_kernels,  # whose laws share no oracle, and have an order
-            on_result=on_outcome,
+            on_result=announce,
             stops_the_rest=stops_the_rest,
         )
+    by_place = {place: outcome for group in groups for place, outcome in group.items()}
+    return [by_place[place] for place in sorted(by_place)]
+
+
+def _sharing_their_calls(trials: Sequence[Trial]) -> list[list[int]]:
+    """The places of the trials that draw the same examples. One worker runs them all."""
+    groups: dict[object, list[int]] = {}
+    for place, (law, subject, model) in enumerate(trials):
+        groups.setdefault((law.salt, id(subject), id(model)), []).append(place)
+    return list(groups.values())
 
 
 def _place_in_the_queue(trial: Trial) -> int:

@@ -86,6 +86,9 @@ class Check:
     def on_argument(self, argument: Argument) -> None:
         pass
 
+    def on_grid(self, launch: Launch, grid: Program) -> None:
+        """Called before any program of the launch runs."""
+
     def reads_void(self, argument: Argument, access: Access, addresses: Addresses) -> bool:
         """Asked only of a check that sees void accesses."""
         return False

@@ -47,6 +47,10 @@ def posing_as_jit_functions(
 
 def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
     """The PTX or AMDGCN of a launch that was interpreted."""
+    return str(compiled(request, gpu).asm["amdgcn" if gpu.amd_architecture else "ptx"])
+
+
+def compiled(request: LaunchRequest, gpu: Gpu) -> Any:
     # The compiler knows `x.sum()` for a jitted function only if the method is the function itself.
     methods = {
         name: function
@@ -62,5 +66,4 @@ def machine_code(request: LaunchRequest, gpu: Gpu) -> str:
         triton.knobs.runtime.interpret = False
         # A new one, since it keeps the target that it first compiles for.
         function = JITFunction(request.function.fn, **request.function.kwargs)
-        kernel = _compile(function, *request.arguments, grid=None, warmup=True, **request.options)
-    return str(kernel.asm["amdgcn" if gpu.amd_architecture else "ptx"])
+        return _compile(function, *request.arguments, grid=None, warmup=True, **request.options)

@@ -16,7 +16,7 @@ from triton.compiler.errors import CompilationError
 from triton.language import core
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import InterpreterError
+from triton.runtime.errors import InterpreterError, OutOfResources
 from triton.runtime.jit import _normalize_ty
 
 from roofproof.compat.patch import patch
@@ -145,6 +145,8 @@ def untimed_autotuning() -> Iterator[Any]:
             except (InterpreterError, CompilationError) as error:
                 if not is_a_static_assertion(error):  # the autotuner would pass over that one
                     raise
+                refusal: Exception = error
+            except OutOfResources as error:
                 refusal = error
         raise refusal
 

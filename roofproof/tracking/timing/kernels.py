@@ -125,6 +125,8 @@ class KernelBenchmark(Benchmark):
         best = ceilings(self._device)
         # No sound time is under this, even with FP8 products.
         least_seconds = self._work.floor_seconds(best.bandwidth, 2 * best.peak_flops)
+        if not self._inputs.has_a_certain_floor:
+            least_seconds = 0.0
         return _Contender(kernel, self._inputs, least_seconds, graph=self._graph)
 
     def _add_versus(self, other: KernelContract) -> None:

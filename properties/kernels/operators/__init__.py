@@ -1,0 +1,1 @@
+"""The laws of any operator, given with `--op`."""

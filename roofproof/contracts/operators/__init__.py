@@ -1,0 +1,9 @@
+"""Any operator as a subject: a function, a builder of its inputs, and perhaps a reference.
+
+calls.py      one call, forward and backward, and the names of its tensors
+building.py   the inputs: seeded, scaled, copied, padded or poisoned
+subject.py    the operator as a law calls it
+judging.py    its results against the reference's
+watching.py   a call under the sanitizer, at any size
+timing.py     the contract class, with what `cost` and `bench` ask
+"""

@@ -1,0 +1,96 @@
+"""One call of an operator or of its reference, forward and then backward."""
+
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
+
+Arguments = dict[str, Any]
+Tensors = dict[str, Tensor]  # by the name that a message gives each
+
+
+def tensors_of(arguments: Mapping[str, Any]) -> Tensors:
+    """With those inside lists and dicts, as in "`weights[0]`"."""
+    return {
+        f"`{name}{keystr(path)}`": leaf
+        for name, value in arguments.items()
+        for path, leaf in tree_flatten_with_path(value)[0]
+        if isinstance(leaf, Tensor)
+    }
+
+
+def outputs_in(returned: Any) -> dict[str, Any]:
+    """A tuple of one is the same as its tensor."""
+    leaves = tree_flatten_with_path(returned)[0]
+    if len(leaves) == 1:
+        return {"the output": leaves[0][1]}
+    return {f"output {keystr(path).removeprefix('[').replace(']', '', 1)}": x for path, x in leaves}
+
+
+def copy_of(tensors: Tensors) -> Tensors:
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+class Call:
+    """It runs on the very tensors that it is given."""
+
+    def __init__(self, arguments: Arguments, writes: Collection[str]) -> None:
+        fresh: dict[int, Tensor] = {}  # so that one tensor under two names stays one
+
+        def as_a_leaf(tensor: Tensor) -> Tensor:
+            if not tensor.requires_grad:
+                return tensor
+            return fresh.setdefault(id(tensor), tensor.detach().requires_grad_())
+
+        self.arguments: Arguments = tree_map_only(Tensor, as_a_leaf, arguments)
+        self.leaves = {k: x for k, x in tensors_of(self.arguments).items() if x.requires_grad}
+        self._writes = writes
+        self.returned: dict[str, Any] = {}
+
+    def forward(self, function: Callable[..., Any]) -> None:
+        with torch.enable_grad():
+            for name in self._writes:  # autograd lets nothing write to a leaf
+                self.arguments[name] = tree_map_only(
+                    Tensor, lambda x: x.clone() if x.requires_grad else x, self.arguments.get(name)
+                )
+            self.returned = outputs_in(function(**self.arguments))
+
+    @property
+    def outputs(self) -> Tensors:
+        return {name: each for name, each in self.returned.items() if isinstance(each, Tensor)}
+
+    @property
+    def written(self) -> Tensors:
+        written = tensors_of({name: self.arguments[name] for name in self._writes})
+        return {f"the written {name}": tensor for name, tensor in written.items()}
+
+    @property
+    def differentiable(self) -> Tensors:
+        return {name: x for name, x in self.outputs.items() if x.requires_grad and self.leaves}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        """`upstream` has the gradients of some outputs. An input that gets none has zeros."""
+        if not upstream:
+            return {}
+        outputs, leaves = [self.outputs[name] for name in upstream], list(self.leaves.values())
+        gradients = torch.autograd.grad(outputs, leaves, list(upstream.values()), allow_unused=True)
+        return {
+            f"the gradient of {name}": torch.zeros_like(leaf) if gradient is None else gradient
+            for (name, leaf), gradient in zip(self.leaves.items(), gradients, strict=True)
+        }
+
+
+def upstream_for(outputs: Tensors, form: str, seed: int) -> Tensors:
+    """An "expanded" gradient is what `.sum().backward()` gives: one element, with strides of 0."""
+    upstream = {}
+    for name, output in outputs.items():
+        if form == "expanded":
+            upstream[name] = output.new_ones(()).expand(output.shape)
+        else:
+            torch.manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+            dense = torch.randn(output.shape, device=output.device)
+            upstream[name] = dense.to(output.dtype)
+    return upstream
