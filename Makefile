@@ -98,8 +98,8 @@ speed: $(EXAMPLES)  ## The tool against an earlier commit and its budgets. PARTS
 strength: $(INSTALLED)  ## Planted and generated faults, sound subjects and mutants, on fresh seeds
 	$(QUIETLY) $(BIN)/python -m tools.strength $(PARTS)
 
-history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix
-	$(BIN)/python -m tools.history
+history: $(INSTALLED)  ## Bugs that those engines shipped, before and after each fix. PARTS: attention op
+	$(BIN)/python -m tools.history $(PARTS)
 
 tracking: $(INSTALLED)  ## False alarms and finds of `bench --compare`, on simulated series
 	$(BIN)/python -m tools.tracking

@@ -15,7 +15,9 @@ import click
 from roofproof.harness.known.scopes import Facts
 from tools import measured, releases
 
-TARGET = 10  # of the 11 that are not held out
+# How many must be caught, of those that the laws were written against: 11 and 13.
+TARGETS = {"attention": 10, "op": 9}
+_SAVED_AS = {"attention": "history", "op": "operator_history"}
 
 
 class Bug(NamedTuple):
@@ -23,6 +25,7 @@ class Bug(NamedTuple):
     what: str
     kernel: str
     releases: Sequence[str]  # before the fix, and after it
+    kind: str = "attention"
     laws: Sequence[str] = ()
     when: str = "True"
     says: str = ""
@@ -39,14 +42,14 @@ class Bug(NamedTuple):
 
     def caught_by(self) -> list[str]:
         """The laws that fail for this reason before the fix, if none does after it."""
-        before, after = laws_on(self.kernel, tuple(self.releases), tuple(self.laws))
+        before, after = laws_on(self.kind, self.kernel, tuple(self.releases), tuple(self.laws))
         judged = {law["name"] for law in after if law["examples"]}
         shown = [law["name"] for law in before if self.shows_in(law) and law["name"] in judged]
         return [] if any(map(self.shows_in, after)) else shown
 
 
 @functools.cache
-def laws_on(kernel: str, in_turn: Sequence[str], only: Sequence[str]) -> list[Any]:
+def laws_on(kind: str, kernel: str, in_turn: Sequence[str], only: Sequence[str]) -> list[Any]:
     """The releases share a folder, so the second meets the first one's failures first.
 
     A law draws the same examples whichever others run, so those that cannot count are left out.
@@ -56,7 +59,7 @@ def laws_on(kernel: str, in_turn: Sequence[str], only: Sequence[str]) -> list[An
         "-m",
         "roofproof",
         "check",
-        "--attention",
+        f"--{kind}",
         f"{releases.ROOT}/{kernel}",
     ]
     command += [f"--law={law}" for law in only]
@@ -76,19 +79,25 @@ def past_bugs() -> list[Bug]:
     return [Bug(**each) for each in listed["bugs"]]
 
 
-@click.command()
-def main() -> None:
+def meets_its_target(kind: str) -> bool:
     rows = []
-    for bug in past_bugs():
+    for bug in (each for each in past_bugs() if each.kind == kind):
         laws = bug.caught_by()
         verdict = f"caught by {', '.join(laws)}" if laws else "MISSED"
         print(f"{bug.source}, {' → '.join(bug.releases)}: {bug.what}: {verdict}", flush=True)
         shown = ("source", "what", "releases", "held_out", "first_try")
         rows.append({key: getattr(bug, key) for key in shown} | {"caught_by": laws})
-    measured.save("history", bugs=rows)
+    measured.save(_SAVED_AS[kind], bugs=rows)
     caught = [bool(row["caught_by"]) for row in rows if not row["held_out"]]
     print(f"Caught {sum(caught)} of the {len(caught)} that the laws were written against.")
-    sys.exit(sum(caught) < TARGET)
+    return sum(caught) >= TARGETS[kind]
+
+
+@click.command()
+@click.argument("kinds", nargs=-1, type=click.Choice([*TARGETS]))
+def main(kinds: tuple[str, ...]) -> None:
+    met = [meets_its_target(kind) for kind in kinds or TARGETS]
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":

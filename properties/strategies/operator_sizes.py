@@ -127,8 +127,8 @@ class Search(Plan):
         if self._cheapest == math.inf and self._drawn <= _TRIES_OF_A_CHOICE:
             return _FOR_THE_FIRST_CALL
         usual = self._for_a_call
-        if sizes != self._latest:  # it is being shrunk, or it was saved under another profile
-            usual = self._depth.for_a_call * _MOST_DEPTH_IN_A_CALL
+        if sizes != self._latest:  # a failure is being shrunk
+            usual *= 2
         elif not (self._rung or self._is_stretched or self._has_a_new_choice(sizes)):
             usual /= 4
         return max(usual, _ALLOWED_TIMES * min(self._cheapest, _FOR_THE_FIRST_CALL))

@@ -121,7 +121,7 @@ class DeviceSubject(Subject):
             raise
 
     def _notes(self) -> list[str]:
-        notes = [f"with autotune config {config}" for config in self.autotune_configs]
+        notes = [f"with autotune config {config}" for config in self.autotune_configs if config]
         if self._wild_read:
             notes.append(f"it also strays: {self._wild_read}")
         return notes

@@ -92,6 +92,10 @@ class Subject:
         """How long it takes, in small examples. The time limit and the shrinking follow this."""
         return 1
 
+    def is_worth_trying(self, example: Example, failed: Example) -> bool:
+        """While a failure is shrunk."""
+        return True
+
     def in_each_variant(self, judge: Callable[[], None]) -> None:
         """Judges one example. A subject that is several in one, as by autotuning, repeats that."""
         judge()

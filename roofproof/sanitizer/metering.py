@@ -24,6 +24,7 @@ from roofproof.sanitizer.watcher import every_program
 # Only accesses are counted here, so each also stands for the arithmetic around it.
 _PER_ACCESS_IN_ALL = 3
 _TURNS_TO_TELL = 4
+_MOST_IN_AN_OPERATION = 0.3  # of torch. More would take gigabytes, whatever the limit
 
 
 class TooMuchWork(BaseException):
@@ -76,7 +77,7 @@ class MeteredHost(HostWatcher):
 
     def __init__(self, meter: Meter) -> None:
         super().__init__()
-        self._meter = meter
+        self.meter = meter
         self.product_types: set[torch.dtype] = set()  # of the operands of its matrix products
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -85,7 +86,10 @@ class MeteredHost(HostWatcher):
             return op(*args, **kwargs)
         with torch._C.DisableTorchFunction():
             tensors = tensors_in([*args, *kwargs.values()])
-            self._meter.spend(work_of(op)(args, tensors))
+            work = work_of(op)(args, tensors)
+            if work > _MOST_IN_AN_OPERATION and self.meter.limit < math.inf:
+                raise TooMuchWork
+            self.meter.spend(work)
             if is_a_matrix_product(op):
                 self.product_types.add(tensors[-1].dtype)
             if may_add_narrow_floats(op) and tensors[0].is_cpu and adds_narrow_floats(op, args):

@@ -166,3 +166,6 @@ class NumberedConfig(Autotuning):
         tiles = list(dict.fromkeys(str(config.kwargs) for config in configs))
         first = tiles[self._number % len(tiles)]
         return sorted(configs, key=lambda config: str(config.kwargs) != first)
+
+    def _options(self, config: Any) -> dict[str, Any]:
+        return dict(config.kwargs)

@@ -140,7 +140,7 @@ class Bound:
         index = tuple(int(each) for each in torch.unravel_index(excess.argmax(), got.shape))
         want = self._infinities[index] if self._infinities[index] else self._want[index]
         place = f" at {list(index)}" if index else ""
-        message = f"has {float(got[index]):.7g}{place}, where {float(want):.7g} is right"
+        message = f"has {float(got[index]):.7g}{place}, where {float(want) + 0.0:.7g} is right"
         if (count := int(is_outside.sum())) > 1:
             message += f" ({count:,} of {got.numel():,} elements are wrong)"
         return message

@@ -27,6 +27,7 @@ _Role = Literal["fused", "exact", "ranking", "pointwise", "sum", "product"]
 
 # A GPU's exp, division and root are approximate, so a step may cost this many roundings.
 ROUNDINGS_IN_A_STEP = 32
+_NEARLY_ZERO = 1e-200
 # These hide a cancellation, so they are run as their parts.
 _FUSED = ("native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm", "gelu")
 _FUSED += ("_softmax", "_log_softmax")
@@ -84,6 +85,8 @@ class RoundingNoise(TorchDispatchMode):
         written = int(op._schema.is_mutable)
         before = args[0].clone() if written and isinstance(args[0], Tensor) else None
         perturb = functools.partial(self._perturbed, in_operands)
+        if role == "ranking":
+            perturb = self._with_no_ties
         result = op(*args[:written], *tree_map_only(Tensor, perturb, args[written:]), **kwargs)
         if role == "ranking":
             return result
@@ -92,6 +95,18 @@ class RoundingNoise(TorchDispatchMode):
         if before is not None and result is args[0] and before.shape == result.shape:
             result.copy_(result.where(result == before, self._perturbed(in_result, result)))
         return result
+
+    def _with_no_ties(self, tensor: Tensor) -> Tensor:
+        """In one run the first of equal values wins, and in another the last."""
+        if tensor.dtype != torch.float64:
+            return tensor
+        if self._seed >= 2:
+            return self._perturbed(self._fine, tensor)
+        ramp = torch.linspace(
+            0, self._fine, tensor.numel(), dtype=tensor.dtype, device=tensor.device
+        )
+        steps = ramp.view(tensor.shape) * tensor.abs().clamp(min=_NEARLY_ZERO)
+        return (tensor + (-steps if self._seed else steps)).where(tensor.isfinite(), tensor)
 
     def _perturbed(self, size: float, tensor: Tensor) -> Tensor:
         if tensor.dtype != torch.float64:

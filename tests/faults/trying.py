@@ -10,12 +10,13 @@ from roofproof.sanitizer.devices import prepare_device
 from tests.faults.attention import ATTENTION_FAULTS
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS
+from tests.faults.operators import OPERATOR_FAULTS
 from tests.faults.rows import ROW_FAULTS
 from tests.faults.triton_kernels import TRITON_FAULTS
 from tests.faults.unsafe import UNSAFE_KERNELS
 
 FAULTS = CALCULATOR_FAULTS | ROW_FAULTS | KERNEL_FAULTS | TRITON_FAULTS
-FAULTS |= ATTENTION_FAULTS | UNSAFE_KERNELS
+FAULTS |= ATTENTION_FAULTS | UNSAFE_KERNELS | OPERATOR_FAULTS
 
 
 def outcomes(kind, target, *, laws=None, pinned=True, **settings):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from roofproof.contracts.operators.subject import Operator
-from roofproof.contracts.operators.watching import Observation, lowered, observed
+from roofproof.contracts.operators.watching import Observation, lowered, observe, observed
 from roofproof.harness.errors import (
     LimitError,
     OutOfReachError,
@@ -13,12 +13,14 @@ from roofproof.harness.errors import (
     ViolationError,
 )
 from roofproof.properties.kernels.safety import NO_TRITON, Run, leave_the_gpu
+from roofproof.sanitizer.checks.spans import SpanningOffsets
 from roofproof.sanitizer.findings import FindingKind
 from roofproof.spec.operators.declaration import Sizes, described
 
 STRAYS: tuple[FindingKind, ...] = ("wild write", "wild read", "outside the view")
 # Work, as `sanitizer/budget.py` counts it. With this little, only the edges of a large launch run.
 FOR_A_SAMPLE = 0.1
+_FOR_A_SMALL_CALL, _FEW = 10, 5
 
 
 def plain_call(op: Operator, sizes: Sizes, seed: int, upstream: str) -> Run:
@@ -65,6 +67,17 @@ def largest_call(
             return seen, "" if fitting == sizes else lowering
         fitting = lowered(op, fitting, seen.excess)
     raise LimitError(f"the tensors of {op.name} do not fit the GPU's memory at {described(sizes)}")
+
+
+def foretold_wraps(op: Operator, sizes: Sizes, seed: int, seen: Observation) -> list[str]:
+    """In the large tensors that the sample was not seen to access."""
+    if not seen.unseen:
+        return []
+    small, spanning = dict(sizes), SpanningOffsets()
+    for name, values in op.declaration.ranges.items():
+        small[name] = min(int(sizes[name]), values[:_FEW][-1])
+    observe(op, small, seed, "dense", _FOR_A_SMALL_CALL, checks=[spanning])
+    return [str(each) for each in spanning.wraps_in(seen.unseen)]
 
 
 def of_kinds(seen: Observation, *kinds: FindingKind) -> list[str]:

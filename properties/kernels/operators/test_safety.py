@@ -8,6 +8,7 @@ from roofproof.properties.kernels.operators.findings import (
     FOR_A_SAMPLE,
     STRAYS,
     assert_none,
+    foretold_wraps,
     largest_call,
     of_kinds,
     plain_call,
@@ -24,6 +25,7 @@ from roofproof.properties.strategies.operator_sizes import (
 )
 from roofproof.sanitizer.gpu.hardware import find_gpu
 
+_FOR_BOTH_ORDERS = 0.25  # of work, as `sanitizer/budget.py` counts it
 # These laws draw the same examples, so that a process makes each call once for all of them.
 SEARCHED = {
     **safety.WATCHED,
@@ -44,10 +46,10 @@ AT_THE_TOP = {
 
 def every_size_at_its_top(op):
     ranges, choices = op.declaration.ranges, op.declaration.choices
-    sizes = {
-        name: [*(ranges[name][-1:] if name in ranges else choices[name])][-1]
-        for name in op.declaration.names
+    last = {name: ranges[name][-1] for name in ranges} | {
+        name: [*choices[name]][-1] for name in choices
     }
+    sizes = {name: last[name] for name in op.declaration.names}
     return [{"sizes": sizes, "seed": 0, "upstream": "dense"}]
 
 
@@ -74,7 +76,9 @@ def test_programs_do_not_race(op, sizes, seed, upstream):
     seen = watched_call(op, sizes, seed, upstream)
     in_doubt = of_kinds(seen, "conflicting stores", "missing barrier")
     assert_none(op, seen, of_kinds(seen, "race"))
-    if (in_doubt or seen.depends_on_order) and not seen.is_sampled:
+    # A fault that shows only in another order needs few programs, and costs two more calls.
+    is_small = seen.work < _FOR_BOTH_ORDERS
+    if (in_doubt or (seen.depends_on_order and is_small)) and not seen.is_sampled:
         safety.assert_no_race(op, plain_call(op, sizes, seed, upstream))
 
 
@@ -96,7 +100,8 @@ def test_only_declared_arguments_change(op, sizes, seed, upstream):
 def test_offsets_do_not_wrap(op, sizes, seed):
     """No 32-bit offset overflows at the largest declared sizes that fit the GPU's memory."""
     seen, where = largest_call(op, sizes, seed)
-    assert_none(op, seen, [each + where for each in of_kinds(seen, "wrapped offset")])
+    wraps = of_kinds(seen, "wrapped offset") or foretold_wraps(op, sizes, seed, seen)
+    assert_none(op, seen, [each + where for each in wraps])
 
 
 @law(**AT_THE_TOP)

@@ -17,7 +17,8 @@ AGAINST_THE_REFERENCE = {
     "upstream": upstreams,
 }
 # The square of 2⁸ overflows fp16, and its exponential fp32. The square of 2⁻¹⁰ is a usual epsilon.
-EXPONENTS = [8, -10, 4, -14, 16, -20]
+FACTORS = {f"2**{power}": 2.0**power for power in (4, 8, 16, -10, -14, -20)} | {"0": 0.0}
+SIGNS = {"both": 0, "positive": 1, "negative": -1}
 
 
 @law(
@@ -36,42 +37,52 @@ def test_results_match_the_reference(op, sizes, seed, upstream):
 
 
 @law(
-    sizes=searched(Depth(for_a_call=1, in_all=2.5, fewest=18, highest=65)),
+    sizes=searched(Depth(for_a_call=1, in_all=3, fewest=24, highest=65)),
     **AGAINST_THE_REFERENCE,
-    exponent=cases(*singly(EXPONENTS)),
-    scaled=cases(["first"], ["all"], ["one"]),
-    examples=72,
+    values=cases(*singly(FACTORS)),
+    signs=cases(["both"], ["positive"], ["negative"]),
+    changed=cases(["first"], ["all"], ["one"]),
+    examples=84,
 )
-def test_large_and_tiny_values_match_the_reference(op, sizes, seed, upstream, exponent, scaled):
-    """The same holds with the random inputs scaled up or down, wherever the reference stays
-    finite."""
+def test_large_and_tiny_values_match_the_reference(
+    op, sizes, seed, upstream, values, signs, changed
+):
+    """The same holds with the random inputs scaled up or down, or all of one sign, wherever the
+    reference stays finite. With zeros, the results stay finite."""
     with op.metered(sizes) as host:
         with host, ScaledDraws() as draws:
             usual = floats_of(op.inputs(sizes, seed))
         if not (every := draws.scalable):
             raise OutOfReachError("`inputs` draws no random floats from torch")
-        chosen = {"first": every[:1], "all": every, "one": [every[seed % len(every)]]}[scaled]
+        chosen = {"first": every[:1], "all": every, "one": [every[seed % len(every)]]}[changed]
+        factor = FACTORS[values]
         try:
-            with host, ScaledDraws(2.0**exponent, chosen):
+            with host, ScaledDraws(chosen, factor, SIGNS[signs]):
                 arguments = op.inputs(sizes, seed)
-            names = _scaled_among(floats_of(arguments), usual)
-            Comparison(op, sizes, arguments, host).of_a_call(upstream, seed, is_extreme=True)
+            names = _changed_among(floats_of(arguments), usual, may_be_zero=not factor)
+            comparison = Comparison(op, sizes, arguments, host, is_extreme=True)
+            # At zero every tie and every kink is met, and sound kernels differ there.
+            comparison.asks_only_for_finite = not factor
+            comparison.of_a_call(upstream, seed)
         except DeclarationError as error:  # the plain law reports one that it always raises
             raise NotApplicableError(f"such values are refused: {error}") from None
         except ViolationError as error:
-            error.args = (f"with {names} drawn {_times(exponent)}, {error}",)
+            error.args = (f"with {_described(values, signs)} in {names}, {error}",)
             raise
 
 
-def _scaled_among(tensors, usual):
+def _changed_among(tensors, usual, *, may_be_zero):
     names = []
     for name, tensor in tensors.items():
         new, old = tensor.detach().double(), usual.get(name, tensor).detach().double()
         require(new.isfinite().sum() >= old.isfinite().sum(), "an input overflows")
+        require(may_be_zero or new.count_nonzero() >= old.count_nonzero(), "an input underflows")
         if new.shape != old.shape or not new.nan_to_num().equal(old.nan_to_num()):
             names.append(name)
     return " and ".join(names) or "the inputs"
 
 
-def _times(exponent):
-    return f"{2 ** abs(exponent):,} times {'as large' if exponent > 0 else 'smaller'}"
+def _described(values, signs):
+    if not FACTORS[values]:
+        return "zeros"
+    return f"{'values' if signs == 'both' else f'only {signs} values'} near {values}"

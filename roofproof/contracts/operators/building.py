@@ -74,9 +74,12 @@ class ScaledDraws(TorchFunctionMode):
     """Scales a builder's random draws, and not its results. So a softmax of them still sums to 1,
     and a scale that it derives from them still fits."""
 
-    def __init__(self, factor: float = 1.0, chosen: Collection[tuple[str, int]] = ()) -> None:
+    def __init__(
+        self, chosen: Collection[tuple[str, int]] = (), factor: float = 1.0, sign: int = 0
+    ) -> None:
+        """With a `sign`, the normal draws among those that are chosen all take it."""
         super().__init__()
-        self._factor, self._chosen = factor, chosen
+        self._chosen, self._factor, self._sign = chosen, factor, sign
         self._draws: list[tuple[str, int]] = []
 
     @property
@@ -91,7 +94,9 @@ class ScaledDraws(TorchFunctionMode):
         if name in _NORMAL + _UNIFORM:
             self._draws.append((name, len(self._draws)))
             if self._draws[-1] in self._chosen:
-                result.detach().mul_(self._factor)
+                drawn = result.detach().mul_(self._factor)
+                if self._sign and name in _NORMAL:
+                    drawn.abs_().mul_(self._sign)
         return result
 
 

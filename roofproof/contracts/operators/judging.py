@@ -10,10 +10,17 @@ import torch
 from torch import Tensor
 
 from roofproof.contracts.operators.building import blaming_the_user, copied, floats_of, seeded
-from roofproof.contracts.operators.calls import Arguments, Call, Tensors, copy_of, upstream_for
+from roofproof.contracts.operators.calls import (
+    Arguments,
+    Call,
+    Tensors,
+    copy_of,
+    tensors_of,
+    upstream_for,
+)
 from roofproof.contracts.operators.subject import Operator
 from roofproof.harness.errors import InexactError, NotApplicableError, ViolationError, require
-from roofproof.sanitizer.metering import Meter, MeteredHost
+from roofproof.sanitizer.metering import Meter, MeteredHost, TooMuchWork
 from roofproof.sanitizer.products import noting_products
 from roofproof.spec.operators.bound import Bound, Mismatch, rounding_of
 from roofproof.spec.operators.declaration import DeclarationError, Sizes
@@ -22,9 +29,12 @@ from roofproof.spec.operators.widening import in_float64
 
 _HALVES = (torch.bfloat16, torch.float16)  # the coarser first
 _TF32 = 2.0**-10  # tensor cores cut the last bits off, and do not round
+_MOST_ELEMENTS = 2**24
+_PER_COMPARED_ELEMENT = 6e-8  # work, as `sanitizer/budget.py` counts it
 _MOST_NOISY_RUNS = 32
 # A fault that spoils this share of a large result is no rare flip of a comparison.
 _FEWEST_NOISY_RUNS, _WIDESPREAD, _WORK_FOR_ALL_RUNS = 6, 0.05, 0.2
+_WIDENING_SLOWS_IT, _NOISE_SLOWS_IT = 4, 2  # times
 _LOUDER_FOR_INTEGERS = 3  # so that each tie which a kernel may break either way is seen both ways
 _NEAR_AN_OVERFLOW = 16  # a sound kernel's partial sums may be this many times its results
 
@@ -38,19 +48,34 @@ class _Noise(NamedTuple):
 class Comparison:
     """The reference gets copies of `arguments`, so they must not change until it is done."""
 
-    def __init__(self, op: Operator, sizes: Sizes, arguments: Arguments, host: MeteredHost) -> None:
+    def __init__(
+        self,
+        op: Operator,
+        sizes: Sizes,
+        arguments: Arguments,
+        host: MeteredHost,
+        *,
+        is_extreme: bool = False,
+    ) -> None:
+        """Extreme values are judged only if the reference's results are far from an overflow."""
+        self._is_extreme = is_extreme
+        self.asks_only_for_finite = False
         self._op, self._sizes, self._arguments, self._host = op, sizes, arguments, host
         self._types = {each.dtype for each in floats_of(arguments).values()}
         self._half = next((each for each in _HALVES if each in self._types), torch.bfloat16)
         self._upstream: Tensors = {}
         self._products: Collection[str] = ()
 
-    def of_a_call(self, upstream: str, seed: int, *, is_extreme: bool = False) -> None:
+    def of_a_call(self, upstream: str, seed: int) -> None:
         """Calls the operator, forward and backward."""
         op = self._op
+        self._pay_for(tensors_of(self._arguments))
         with self._host:
+            before = self._host.meter.spent
             reference = self._forward(widened=False)
-            if is_extreme:
+            self._host.meter.spend(_WIDENING_SLOWS_IT * (self._host.meter.spent - before))
+            self._pay_for(reference.outputs | reference.written | reference.leaves)
+            if self._is_extreme:
                 _require_room(reference.outputs | reference.written)
             self._host.product_types.clear()
         with self._host, noting_products() as products:
@@ -66,7 +91,7 @@ class Comparison:
         self._products = products
         with self._host:
             as_it_is = self._results_of(reference)
-        if is_extreme:
+        if self._is_extreme:
             _require_room(as_it_is)
         self._judge(got, as_it_is)
 
@@ -77,6 +102,15 @@ class Comparison:
             reference = self._forward(widened=False)
         self._assert_the_same_outputs(call, reference)
         self._judge(call.outputs | call.written | _numbers_of(call), self._results_of(reference))
+
+    def _pay_for(self, tensors: Tensors) -> None:
+        """A comparison keeps a dozen copies of each in float64."""
+        elements = sum(
+            each.untyped_storage().nbytes() // each.itemsize for each in tensors.values()
+        )
+        if elements > _MOST_ELEMENTS:
+            raise TooMuchWork
+        self._host.meter.spend(elements * _PER_COMPARED_ELEMENT)
 
     def _forward(self, *, widened: bool, arguments: Arguments | None = None) -> Call:
         declaration = self._op.declaration
@@ -119,7 +153,7 @@ class Comparison:
             raise ViolationError(f"an input requires a gradient, and no output of {name} has one")
 
     def _judge(self, got: Tensors, as_it_is: Tensors) -> None:
-        with self._host:
+        with MeteredHost(Meter(math.inf)):  # the operator has run, so it is too late to give up
             wide = self._results_of(self._forward(widened=True))
         bounds = {}
         for name, want in as_it_is.items():
@@ -155,6 +189,8 @@ class Comparison:
         mismatch = bound.mismatch(got)
         if mismatch is None or mismatch.is_beyond_any_bound:
             return mismatch
+        if self.asks_only_for_finite:
+            return None
         fine = _Noise(rounding_of(torch.float64 if got.dtype == torch.float64 else torch.float32))
         coarse = fine._replace(coarse=rounding_of(self._half))
         if not any(each.itemsize <= 2 for each in self._types):
@@ -193,10 +229,11 @@ class Comparison:
                 with torch._C._DisableTorchDispatch():
                     bound.add_a_noisy_answer(answers[name])
             if not (mismatch := bound.mismatch(got)):
-                return None
+                break
             is_slow = meter.spent > _WORK_FOR_ALL_RUNS
             if run + 1 >= _FEWEST_NOISY_RUNS and is_slow and mismatch.share > _WIDESPREAD:
                 break
+        self._host.meter.spent += _NOISE_SLOWS_IT * meter.spent
         return mismatch
 
 

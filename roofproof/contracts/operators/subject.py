@@ -94,6 +94,13 @@ class Operator(DeviceSubject):
     def has_had_enough(self) -> bool:
         return self._plan is not None and self._plan.is_finished
 
+    def is_worth_trying(self, example: Example, failed: Example) -> bool:
+        """Hypothesis also trades one size for another, or for the seed, in very many steps."""
+        if "sizes" not in example or example.get("seed") not in (0, failed.get("seed")):
+            return "sizes" not in example
+        new, old = self.sizes_of(example), self.sizes_of(failed)
+        return all(new[name] <= old[name] for name in new.keys() & old.keys())
+
     def in_each_variant(self, judge: Callable[[], None]) -> None:
         """An example's seed picks its autotune config, so each is judged once."""
         self._judge_under(NumberedConfig(self.example.get("seed", 0)), judge)

@@ -25,6 +25,7 @@ from roofproof.harness.errors import (
 )
 from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.checks.grids import OversizedGrids
+from roofproof.sanitizer.checks.spans import Place, UnseenArguments
 from roofproof.sanitizer.findings import Finding, SourceLine, running_line
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.session import Observed, Session, running_session
@@ -48,6 +49,7 @@ class Observation:
     unwritten: list[str] = dataclasses.field(default_factory=list)  # of what it returned
     changed: list[str] = dataclasses.field(default_factory=list)  # of its undeclared arguments
     integers: Tensors = dataclasses.field(default_factory=dict)  # among its outputs
+    unseen: dict[Place, int] = dataclasses.field(default_factory=dict)  # see `checks/spans.py`
     error: Exception | None = None  # that ended it
     launches: int = 0
     work: float = _PER_EXAMPLE
@@ -90,13 +92,14 @@ def observe(
     """`prepare` may change the inputs in place."""
     gpu, seen, observation = find_gpu(op.settings.gpu), Observed(), Observation()
     accesses, grids = _Accesses(gpu.memory_bytes), OversizedGrids()
+    unseen = UnseenArguments()
     with running_session(gpu, budget) as session:
         try:
-            arguments = _inputs(op, session, sizes, seed)
+            arguments = _inputs(op, session, sizes, seed, observation)
             accesses.require_to_fit(list(tensors_of(arguments).values()))
             if prepare:
                 prepare(arguments)
-            with session.observing(seen), op.watched(accesses, grids, *checks):
+            with session.observing(seen), op.watched(accesses, grids, unseen, *checks):
                 try:
                     _run(op, session, arguments, upstream, seed, accesses, observation)
                 finally:
@@ -115,8 +118,9 @@ def observe(
             else:
                 observation.error = _without_frames(error)
     observation.findings = [*seen.findings.values(), *grids.findings]
+    observation.unseen = unseen.elements
     observation.launches = seen.launches.total()
-    observation.is_sampled = bool(seen.void_because or observation.excess)
+    observation.is_sampled |= bool(seen.void_because or observation.excess)
     observation.depends_on_order = accesses.may_signal
     observation.autotune_configs = list(op.autotune_configs)
     return observation
@@ -133,12 +137,15 @@ def lowered(op: Operator, sizes: Sizes, excess: float) -> Sizes | None:
     return smaller if smaller != sizes else None
 
 
-def _inputs(op: Operator, session: Session, sizes: Sizes, seed: int) -> Arguments:
+def _inputs(
+    op: Operator, session: Session, sizes: Sizes, seed: int, observation: Observation
+) -> Arguments:
     budget, seen = session.sampling.budget, Observed()
     usual, budget.never_skipped = budget.never_skipped, _FOR_AN_INPUT
     try:
         with session.observing(seen):
             arguments = op.inputs(sizes, seed)
+            observation.work += budget.spent
     except DeclarationError as error:
         if seen.was_misled and not is_out_of_memory(error):
             raise NotApplicableError(
@@ -147,6 +154,7 @@ def _inputs(op: Operator, session: Session, sizes: Sizes, seed: int) -> Argument
         raise
     finally:
         budget.never_skipped = usual
+    observation.is_sampled = bool(seen.void_because)
     if seen.was_misled:
         raise NotApplicableError("`inputs` reads the values of a tensor that is too large to fill")
     return arguments

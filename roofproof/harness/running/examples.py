@@ -76,6 +76,8 @@ class ExampleRunner:
         if self.failure:
             if is_json and text == _as_text(self.failure.example)[0]:
                 return Result.FAILED
+            if not self._subject.is_worth_trying(example, self.failure.example):
+                return Result.NOT_APPLICABLE
             self.shrink_attempts += self._subject.work_of(example)
         as_given = json.loads(text)  # a copy, since the law may change its arguments
         self._subject.example, self._subject.attachments = as_given, {}

@@ -60,6 +60,32 @@ def _rounding_correctly(convert: Callable[..., Any]) -> Callable[..., Any]:
     return converted
 
 
+def _overflows_in_a_cast() -> bool:
+    builder = interpreter.interpreter_builder
+    with np.errstate(invalid="ignore"):
+        return bool(builder.create_fp_to_si(builder.get_fp32(np.inf), tl.int32).data.item() < 0)
+
+
+@patch("triton", probe=_overflows_in_a_cast)
+def saturating_casts() -> Iterator[Any]:
+    """A float that no int32 or int64 holds becomes the least one. A GPU gives the nearest, and 0
+    for NaN, unless either type has 64 bits."""
+    usual = interpreter.InterpreterBuilder.create_fp_to_si
+
+    def cast(builder: Any, source: Any, target: Any, *rest: Any, **named: Any) -> Any:
+        with np.errstate(invalid="ignore"):
+            result = usual(builder, source, target, *rest, **named)
+        if result.data.itemsize >= 4:
+            values, limits = _widened(source).astype(np.float64), np.iinfo(result.data.dtype)
+            for_nan = 0 if max(source.data.itemsize, result.data.itemsize) < 8 else limits.min
+            cases = [np.isnan(values), values >= limits.max, values <= limits.min]
+            answers = np.array([for_nan, limits.max, limits.min], result.data.dtype)
+            result.data = np.select(cases, list(answers), result.data)
+        return result
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "create_fp_to_si", cast)
+
+
 def _computes_bf16_wrongly() -> bool:
     builder = interpreter.interpreter_builder
     x, three = builder.get_bf16(1.5), builder.cast_impl(builder.get_int32(3), tl.bfloat16)
@@ -298,6 +324,7 @@ def exact_histograms() -> Iterator[Any]:
 ALL = (
     float_conversion,
     bf16_arithmetic,
+    saturating_casts,
     narrow_reductions,
     maximum_drops_nan,
     boolean_comparisons,
