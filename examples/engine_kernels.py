@@ -30,9 +30,14 @@ from roofproof.sanitizer.devices import faithful_to_a_gpu, interpreter_is_on
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU, find_gpu
 from roofproof.sanitizer.gpu.simulation import simulated_gpu
 
-# Where releases have kept their Triton attention kernels.
+# Where releases have kept their Triton kernels.
 FOLDERS = {
-    "vllm": ("v1.attention.ops", "attention.ops", "model_executor.layers.triton_kernel"),
+    "vllm": (
+        "v1.attention.ops",
+        "attention.ops",
+        "model_executor.layers.triton_kernel",
+        "model_executor.layers.fused_moe",
+    ),
     "sglang": ("kernels.ops.attention", "srt.layers.attention.triton_ops", "srt.layers"),
     "lmdeploy": ("pytorch.kernels.cuda",),
     "flag_gems": ("ops", "fused"),
@@ -41,7 +46,8 @@ FOLDERS = {
 # The modules that are real here: the kernels, and the code that configures and launches them.
 _REAL = re.compile(
     r"""vllm\..*\.(triton_(unified_attention|attention_helpers|decode_attention)
-        |chunked_prefill_paged_decode|prefix_prefill)
+        |chunked_prefill_paged_decode|prefix_prefill
+        |triton_reshape_and_cache_flash|fused_moe\.fused_moe)
     |sglang\..*\.(decode_attention|extend_attention|score_mod)
     |lmdeploy\.pytorch\.kernels\.cuda\.(pagedattention|utils)
     |flag_gems\.(ops\.(attention|flash_api|flash_kernel)|fused\.flash_mla
@@ -71,6 +77,10 @@ class _Absent:
 
     def __bool__(self) -> bool:
         return False
+
+    def __or__(self, _: Any) -> "_Absent":
+        """A stubbed class may stand in an annotation, as `Config | None`."""
+        return self
 
 
 def _dispatcher(*, kernel: Any, **_: Any) -> Callable[..., Any]:
@@ -107,6 +117,9 @@ _KNOWN: dict[str, Any] = {
     "init_logger": lambda _: _Absent(),
     "triton_kernel_dispatcher_with_warmup": _dispatcher,
     "KVQuantMode": enum.IntEnum("KVQuantMode", _QUANTIZATION_MODES, start=0),
+    "is_quantized_kv_cache": lambda name: name.startswith("fp8"),
+    "FP8_DTYPE": torch.float8_e4m3fn,
+    "get_fp8_min_max": lambda: (-448.0, 448.0),
     "current_platform": _Absent(
         is_cuda=_is_nvidia,
         is_rocm=lambda: not _is_nvidia(),

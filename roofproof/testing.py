@@ -11,7 +11,7 @@ test_mycalc = law_tests(calculator=mycalc)
 import contextlib
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
@@ -37,9 +37,10 @@ from roofproof.properties.strategies.workloads import (
 )
 from roofproof.pytest_run import PlannedTrial, PytestRun, seed_of_the_session
 from roofproof.sanitizing.block import SanitizerError, sanitize
-from roofproof.spec.attention.supports import supports
+from roofproof.spec.attention import supports as attention
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KINDS
+from roofproof.spec.operators.declaration import read_declaration
 
 __all__ = [
     "SanitizerError",
@@ -63,11 +64,26 @@ __all__ = [
     "supports",
 ]
 
+_Function = TypeVar("_Function")
+
+
+def supports(**keys: Any) -> Callable[[_Function], _Function]:
+    """Declares what an operator or an attention kernel can do, as its `supports` attribute."""
+    if not keys.keys() & {"inputs", "sizes"}:
+        return attention.supports(**keys)
+    read_declaration(keys)
+
+    def declare(operator: Any) -> Any:
+        operator.supports = keys
+        return operator
+
+    return declare
+
 
 def law_tests(**options: Any) -> Callable[..., None]:
     """A test function with a case for each law. Give it a name that starts with `test_`.
 
-    Name a subject by its kind: `calculator`, `attention`, `kernel` or `paged_kernel`. It is the
+    Name a subject by its kind: `calculator`, `attention`, `op`, `kernel` or `paged_kernel`. It is the
     object itself, or a REF as `check` takes it. The other keywords are the options of `check`, such
     as `laws`, `models`, `families`, `known_failures` and `strict`. `tolerance` is a fraction: 0.02
     is 2%.

@@ -35,11 +35,12 @@ def noting_products() -> Iterator[set[str]]:
         precisions.update(precisions_in(getattr(kernel, "asm", {}).get("ttir", "")))
         return kernel
 
-    if interpreter_is_on():
-        noting = mock.patch.object(InterpreterBuilder, "create_dot", dot)
-    else:
-        noting = mock.patch.object(JITFunction, "run", run)
-    with noting:
+    replaced = (
+        (InterpreterBuilder, "create_dot", dot)
+        if interpreter_is_on()
+        else (JITFunction, "run", run)
+    )
+    with mock.patch.object(*replaced):
         yield precisions
 
 

@@ -29,8 +29,8 @@ _Role = Literal["fused", "exact", "ranking", "pointwise", "sum", "product"]
 ROUNDINGS_IN_A_STEP = 32
 _NEARLY_ZERO = 1e-200
 # These hide a cancellation, so they are run as their parts.
-_FUSED = ("native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm", "gelu")
-_FUSED += ("_softmax", "_log_softmax")
+_NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm")
+_FUSED = (*_NORMS, "_softmax", "_log_softmax", "gelu")
 _PRODUCTS = ("mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm", "convolution")
 # Noise in their operands breaks a tie either way.
 _RANKING = ("argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "sort", "topk")
@@ -84,11 +84,12 @@ class RoundingNoise(TorchDispatchMode):
             in_operands = in_result = max(in_result, grown)
         written = int(op._schema.is_mutable)
         before = args[0].clone() if written and isinstance(args[0], Tensor) else None
-        perturb = functools.partial(self._perturbed, in_operands)
-        if role == "ranking":
-            perturb = self._with_no_ties
+        is_ranking = role == "ranking"
+        perturb = (
+            self._with_no_ties if is_ranking else functools.partial(self._perturbed, in_operands)
+        )
         result = op(*args[:written], *tree_map_only(Tensor, perturb, args[written:]), **kwargs)
-        if role == "ranking":
+        if is_ranking:
             return result
         if not written:
             return tree_map_only(Tensor, functools.partial(self._perturbed, in_result), result)

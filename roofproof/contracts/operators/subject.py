@@ -192,5 +192,5 @@ def _supports_of(function: Any) -> Any:
     if near := difflib.get_close_matches("supports", attributes, 1, 0.8):
         raise BadInputError(f"it has the attribute {near[0]}; did you mean supports?")
     raise BadInputError(
-        'it has no attribute supports, such as {"inputs": inputs, "sizes": {"rows": range(1, 4097)}}'
+        'it needs an attribute supports, as in {"inputs": inputs, "sizes": {"n": range(1, 4097)}}'
     )
