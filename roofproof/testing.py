@@ -83,10 +83,10 @@ def supports(**keys: Any) -> Callable[[_Function], _Function]:
 def law_tests(**options: Any) -> Callable[..., None]:
     """A test function with a case for each law. Give it a name that starts with `test_`.
 
-    Name a subject by its kind: `calculator`, `attention`, `op`, `kernel` or `paged_kernel`. It is the
-    object itself, or a REF as `check` takes it. The other keywords are the options of `check`, such
-    as `laws`, `models`, `families`, `known_failures` and `strict`. `tolerance` is a fraction: 0.02
-    is 2%.
+    Name a subject by its kind: `calculator`, `attention`, `op`, `kernel` or `paged_kernel`. It is
+    the object itself, or a REF as `check` takes it. The other keywords are the options of `check`,
+    such as `laws`, `models`, `families`, `known_failures` and `strict`. `tolerance` is a fraction:
+    0.02 is 2%.
 
     Triton's interpreter is only ever switched on in a worker process, so Triton and the
     environment are left as they were.

@@ -25,6 +25,7 @@ from tests.faults import generated
 from tests.faults.attention import ATTENTION_FAULTS, SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import KERNEL_FAULTS, SOUND_KERNELS
+from tests.faults.operators import OPERATOR_FAULTS, SOUND_OPERATORS
 from tests.faults.rows import ROW_FAULTS
 from tests.faults.textbook import Textbook
 from tests.faults.triton_kernels import TRITON_FAULTS
@@ -41,6 +42,7 @@ SOUND = {
     "triton": ("triton",),
     "torch attention": tuple(SOUND_ATTENTION),
     "triton attention": tuple(SOUND_TRITON),
+    "operators": tuple(SOUND_OPERATORS),
 }
 ATTENTION = SOUND_ATTENTION | SOUND_TRITON
 GROUPS = {
@@ -49,6 +51,7 @@ GROUPS = {
     "the Triton kernel's source": TRITON_FAULTS,
     "torch attention, under `--attention`": ATTENTION_FAULTS,
     "a Triton kernel's use of memory": UNSAFE_KERNELS,
+    "a Triton operator, under `--op`": OPERATOR_FAULTS,
 }
 
 
@@ -107,20 +110,23 @@ def from_the_contract(pool: Executor, seed: int, jobs: int) -> bool:
     return not fates[generated.MISSED]
 
 
+def _kind_of(name: str) -> str:
+    groups = {"calculator": CALCULATORS, "attention": ATTENTION, "op": SOUND_OPERATORS}
+    return next((kind for kind, names in groups.items() if name in names), "kernel")
+
+
 def false_alarms(
     names: Sequence[str], seed: int, pinned: bool, profile: str
 ) -> dict[str, list[str]]:
     """The laws that fail each subject."""
     found = {}
     for name in names:
-        make = (SOUND_KERNELS | ATTENTION | {"textbook": Textbook}).get(name, lambda n=name: n)
-        kind = (
-            "calculator" if name in CALCULATORS else "attention" if name in ATTENTION else "kernel"
-        )
+        makers = SOUND_KERNELS | ATTENTION | SOUND_OPERATORS | {"textbook": Textbook}
+        make, kind = makers.get(name, lambda n=name: n), _kind_of(name)
         subject: dict[str, Any] = {kind: make()}
         how: dict[str, Any] = {"seed": seed, "profile": profile, "any_shape": name in SOUND_KERNELS}
         trials = read_request(CheckOptions.from_keywords(**subject, **how), None).trials
-        if not pinned and kind != "attention":  # whose laws have no pins
+        if not pinned and kind not in ("attention", "op"):  # whose laws have no pins
             trials = [
                 each._replace(law=dataclasses.replace(each.law, pinned=()))
                 for each in trials

@@ -1,6 +1,7 @@
 """Notes the precision in which a call's kernels multiply matrices."""
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ def noting_products() -> Iterator[set[str]]:
 
     usual_dot, usual_run = InterpreterBuilder.create_dot, JITFunction.run
 
+    @functools.wraps(usual_dot)  # another patch goes by its name
     def dot(builder: Any, left: Any, *others: Any, **named: Any) -> Any:
         if left.dtype.scalar.primitive_bitwidth <= 16:
             precisions.add("narrow")

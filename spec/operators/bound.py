@@ -61,7 +61,7 @@ class Bound:
         self._want = wide.where(self._is_judged, 0)
         self._lowest = self._highest = self._want
         self.difference = self._take_in(as_it_is)
-        self.noise = 0.0
+        self.noise, self._noisy_spread = 0.0, torch.zeros_like(wide)
         self._whole_floor, self._floors = 0.0, torch.zeros_like(wide)
         if not self.is_discrete and wide.numel():
             self._set_the_floors(dtype)
@@ -95,7 +95,13 @@ class Bound:
 
     def add_a_noisy_answer(self, answer: Tensor) -> None:
         if answer.shape == self._want.shape:
-            self.noise = max(self.noise, self._take_in(answer.double()))
+            distance = self._take_in(answer.double())
+            # A kernel may flip several comparisons that no one noisy run flips together.
+            self._noisy_spread = self._noisy_spread.maximum(self._errors_of(answer.double()))
+            self.noise = max(self.noise, distance, float(self._noisy_spread.norm()) / 2)
+
+    def _errors_of(self, answer: Tensor) -> Tensor:
+        return (answer - self._want).where(self._is_judged & answer.isfinite(), 0).abs()
 
     def _take_in(self, answer: Tensor) -> float:
         """Gives its distance from the truth."""
@@ -111,7 +117,7 @@ class Bound:
             message = self._at_the_worst(got, is_lost.double(), is_lost)
             return Mismatch(message, torch.inf, _share_of(is_lost), is_beyond_any_bound=True)
 
-        errors = (got - self._want).where(self._is_judged, 0).abs()
+        errors = self._errors_of(got)
         error = float(errors.norm())
         relative = error / self.size if self.size else torch.inf
         if self.is_discrete:

@@ -12,7 +12,7 @@ from roofproof.harness.running.loading import load
 from roofproof.harness.running.trials import SubjectRef
 from roofproof.harness.settings import Settings
 from roofproof.request import all_laws
-from tests.faults import attention, kernels, unsafe
+from tests.faults import attention, kernels, operators, unsafe
 
 
 class Sound(NamedTuple):
@@ -29,6 +29,8 @@ class Sound(NamedTuple):
         subject = load(SubjectRef(self.kind, "subject", self.make(), Settings(**self.settings)))
         laws = [law for law in all_laws().values() if law.applies_to(self.kind)]
         able = [law.name for law in laws if not subject.why_skipped(law.form_for(self.kind).needs)]
+        if self.kind == "op":
+            return able
         return [name for name in able if name not in unsafe.SAFETY_LAWS]  # those watch only Triton
 
     def gate_laws(self):
@@ -48,6 +50,11 @@ def torch_attention(name, *at_risk):
 def triton(name, *at_risk):
     laws = [*unsafe.SAFETY_LAWS, attention.NEEDLE]
     return name, Sound("attention", unsafe.SOUND_TRITON[name], {}, at_risk, only=laws)
+
+
+def operator(name, *at_risk):
+    name = f"operator: {name}"
+    return name, Sound("op", operators.SOUND_OPERATORS[name], {}, at_risk)
 
 
 _PAGED = functools.partial(kernels.plain, function="attention")
@@ -79,6 +86,13 @@ _SOUND = [
     triton("Triton, with zeroed scratch that empty splits skip", unsafe.SCRATCH),
     triton("Triton, with one flag that every program sets", unsafe.RACES),
     triton("Triton, with splits that follow the table's room, and a descriptor", unsafe.OFFSETS),
+]
+_SOUND += [
+    operator("norm"),
+    operator("loss", operators.VALUES, operators.EXTREME),
+    operator("cache", operators.EXTREME, operators.OFFSETS, operators.ARGUMENTS, operators.STATE),
+    operator("router", operators.EXTREME, operators.RACES, operators.POISON),
+    operator("linear", operators.EXTREME, operators.COMPILES, operators.OFFSETS, operators.GRIDS),
 ]
 if unsafe.HAS_BLOCK_POINTERS:
     _SOUND.append(triton("Triton, with a block pointer", unsafe.OFFSETS))

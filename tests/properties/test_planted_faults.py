@@ -10,6 +10,7 @@ from roofproof.request import all_laws, read_request
 from tests.faults.attention import SOUND_ATTENTION
 from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import SOUND_KERNELS
+from tests.faults.operators import SOUND_OPERATORS
 from tests.faults.serving import LIVE_FAULTS
 from tests.faults.sound import SOUND
 from tests.faults.trying import FAULTS, attack, outcomes
@@ -48,7 +49,7 @@ def test_no_planted_fault_waits_for_the_night():
 
 
 def test_no_sound_variant_is_forgotten():
-    assert SOUND.keys() >= {*SOUND_KERNELS, *SOUND_ATTENTION, *SOUND_TRITON}
+    assert SOUND.keys() >= {*SOUND_KERNELS, *SOUND_ATTENTION, *SOUND_TRITON, *SOUND_OPERATORS}
 
 
 def assert_passes(sound, laws):

@@ -5,7 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roofproof.harness.known.causes import WRONG_FIGURE, Cause, Needs, Observation, shared_needs
+from roofproof.harness.known.causes import (
+    OTHER_VIOLATION,
+    WRONG_FIGURE,
+    Cause,
+    Needs,
+    Observation,
+    shared_needs,
+)
 from roofproof.harness.known.limits import Limit, fitted
 from roofproof.harness.known.scopes import Facts, names_in
 from roofproof.harness.settings import Example
@@ -138,6 +145,8 @@ def _have_one_cause(old: Draft, new: Draft) -> bool:
         return False
     if new.findings.law in old.failures and len(old.failures) == 1:  # on another given model
         return True
+    if old.ending == OTHER_VIOLATION and "sizes" in new.failures[new.findings.law][0].example:
+        return False  # each of an operator's laws looks for another kind of bug
     if old.cleared & new.families or new.cleared & old.families:
         return False
     if old.ending != WRONG_FIGURE:

@@ -9,6 +9,7 @@ from roofproof.harness.known.scopes import Facts
 from roofproof.harness.settings import Example
 
 _OMITTED = object()
+_MANY = 256  # of an operator's size. A bug that needs far more is one of scale
 
 # The value at which each of these arguments asks for nothing special.
 _LOWEST = {
@@ -44,6 +45,8 @@ def switches_of(
 ) -> list[Switch]:
     """The most general come first. `seen` are the run's examples, and `names` all that a `when`
     may use."""
+    if "sizes" in example:
+        return list(_of_an_operator(example, seen))
     facts = Facts(example)
     switches = list(_of_the_arguments(facts, [Facts(each).arguments for each in seen], names))
     if "config" not in example:
@@ -53,6 +56,23 @@ def switches_of(
         varied = {key for keys in relatives for key in keys if key in names}
         switches += _of_the_config(facts, sorted(varied.difference(_NO_CAUSES)))
     return switches + [each for each in _of_relations(facts) if each.changes.keys() <= set(names)]
+
+
+def _of_an_operator(example: Example, seen: Sequence[Example]) -> Iterator[Switch]:
+    """A change that the operator does not declare is not judged, and so shows no cause."""
+    if example.get("upstream") == "expanded":
+        yield _switch("upstream == 'expanded'", {"upstream": "dense"})
+    sizes = {name: x for name, x in example["sizes"].items() if name.isidentifier()}
+    for name, value in sizes.items():
+        if type(value) is int:
+            if value > 0 and value & (value - 1):  # it is no power of two
+                yield _switch(f"gcd({name}, 2**40) < {name}", {name: 1 << value.bit_length()})
+        elif others := {each["sizes"][name] for each in seen} - {value}:
+            plain = min(others, key=str)
+            yield _switch(f"{name} == {value!r}", {name: plain}, f"{name} != {plain!r}")
+    for name, value in sizes.items():
+        if type(value) is int and value > 4 * _MANY:
+            yield _switch(f"{name} > {_MANY}", {name: _MANY})
 
 
 def _of_the_arguments(

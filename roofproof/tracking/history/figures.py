@@ -94,7 +94,7 @@ def _of_a_shape(timed: Measurement) -> dict[str, Any]:
 
 
 def _notes(run: Run, timed: list[Measurement], points: float | None) -> Iterable[str]:
-    if timed:
+    if any(each.extra["peers"] or each.extra["peers_left_out"] for each in timed):
         yield (
             "Peers are timed on attention alone. sdpa and flex read a 16-bit copy of an 8-bit "
             f"cache, and {CONTROL} only shows whether the machine's speed changed."

@@ -1,0 +1,95 @@
+"""What is concluded where a call is sampled, and what a real GPU's compiled code says."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from roofproof.sanitizer.devices import faithful_to_a_gpu
+from roofproof.sanitizer.gpu.hardware import find_gpu
+from roofproof.sanitizer.gpu.jit_twins import compiled
+from roofproof.sanitizer.products import precisions_in
+from roofproof.sanitizer.watcher import LaunchRequest
+from tests.faults.operators import OFFSETS
+from tests.faults.trying import outcomes
+
+
+@triton.jit
+def reverse(order, rows):
+    tl.store(order + tl.program_id(0), rows - 1 - tl.program_id(0))
+
+
+@triton.jit
+def gather(x, order, out, wide: tl.constexpr, cols: tl.constexpr):
+    row = tl.load(order + tl.program_id(0))
+    if wide:
+        row = row.to(tl.int64)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + row * cols + tl.arange(0, cols))))
+
+
+def through_a_table(is_wide, top):
+    def op(x):
+        order, out = x.new_empty(len(x), dtype=torch.int32), x.new_empty(len(x))
+        reverse[(len(x),)](order, len(x))
+        gather[(len(x),)](x, order, out, wide=is_wide(x), cols=4096)
+        return out
+
+    op.supports = {
+        "inputs": lambda rows: {"x": torch.randn(rows, 4096, device="cuda")},
+        "sizes": {"rows": range(1, top + 1)},
+    }
+    return op
+
+
+@pytest.mark.parametrize(
+    ("is_wide", "top", "status"),
+    [
+        (lambda x: False, 2**20, "failed"),
+        (lambda x: False, 2**19, "passed"),
+        (lambda x: True, 2**20, "passed"),
+        (lambda x: x.numel() >= 2**31, 2**20, "passed"),
+    ],
+)
+def test_a_wrap_behind_a_sampled_launch_is_foretold(is_wide, top, status):
+    (outcome,) = outcomes("op", through_a_table(is_wide, top), laws=[OFFSETS])
+    assert outcome.status == status, outcome.reason
+    assert status == "passed" or "each row of `x` is computed in 32 bits" in outcome.reason
+
+
+def test_sizes_that_no_gpu_could_hold_are_lowered():
+    (outcome,) = outcomes("op", through_a_table(lambda x: False, 2**40), laws=[OFFSETS])
+    assert "at rows=8388608, since more would not fit" in outcome.reason
+
+
+def test_a_builder_that_reads_an_unfilled_tensor_is_not_blamed():
+    op = through_a_table(lambda x: True, 2**20)
+
+    def inputs(rows):
+        x = torch.randn(rows, 4096, device="cuda")
+        return {"x": x * (1 / x.abs().max().item())}
+
+    op.supports["inputs"] = inputs
+    (outcome,) = outcomes("op", op, laws=[OFFSETS])
+    assert outcome.status == "passed", outcome.reason
+
+
+@triton.jit
+def square(x, out, precision: tl.constexpr):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    tl.store(out + at, tl.dot(tl.load(x + at), tl.load(x + at), input_precision=precision))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "noted"),
+    [
+        (torch.float32, "tf32", ["tf32"]),
+        (torch.float32, "tf32x3", []),
+        (torch.float32, "ieee", []),
+        (torch.bfloat16, None, ["narrow"]),
+    ],
+)
+def test_the_precision_of_a_compiled_product_is_read(dtype, precision, noted):
+    tensors = [torch.zeros(32, 32, dtype=dtype)] * 2
+    with faithful_to_a_gpu("cpu"):
+        kernel = compiled(LaunchRequest(square, tensors, {"precision": precision}), find_gpu())
+    assert list(precisions_in(kernel.asm["ttir"])) == noted
