@@ -226,3 +226,11 @@ def install():
     machine._MATRIX_SIDE["cuda"] = 128
     shapes.challenge_cases = lambda _: [shapes.Case(*each) for each in CASES]
     Placement().__enter__()
+
+    run_backward = torch.autograd._engine_run_backward
+
+    def with_placement(*arguments, **options):
+        with Placement():  # torch leaves a mode while the mode handles a call
+            return run_backward(*arguments, **options)
+
+    torch.autograd._engine_run_backward = with_placement

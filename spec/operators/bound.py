@@ -7,8 +7,11 @@ The truth is the reference in float64. A result may be off by the largest of:
 - the most that the reference moves under `noise.py`.
 
 That holds for the whole tensor, by its norm. Each element is held to a wider bound of its own, so
-that one wrong element in a million shows. An integer or an FP8 result has no small errors. Each of
-its elements must lie among the values that the reference gives there, with and without noise.
+that one wrong element in a million shows. An element that noise can make jump, such as a ReLU's
+gradient near 0, may jump as far.
+
+An integer or an FP8 result has no small errors. Each of its elements must lie among the values
+that the reference gives there, with and without noise.
 """
 
 from typing import NamedTuple
@@ -21,6 +24,8 @@ from roofproof.spec.operators.noise import ROUNDINGS_IN_A_STEP
 _TIMES_THE_DIFFERENCE = 2  # as in FlashAttention's tests
 _ROUNDINGS = 3
 _FOR_AN_ELEMENT = 4
+_A_JUMP = 8  # times an element's floor, as where a comparison goes the other way
+_BEYOND_A_JUMP = 1.1  # times, since a jump is rounded too
 _SUBNORMAL_STEPS = 16  # that may be lost to an underflow on the way
 _USUAL_SIZE = 0.75  # the quantile that stands for a tensor's, so that a few large elements do not
 
@@ -29,6 +34,7 @@ class Mismatch(NamedTuple):
     message: str  # it follows the result's name
     relative_error: float  # infinite, where it has no size
     share: float  # of the elements, that are outside their own bounds
+    has_a_jump: bool = False
     is_beyond_any_bound: bool = False  # it is about a value that is not finite
 
 
@@ -61,7 +67,7 @@ class Bound:
         self._want = wide.where(self._is_judged, 0)
         self._lowest = self._highest = self._want
         self.difference = self._take_in(as_it_is)
-        self.noise, self._noisy_spread = 0.0, torch.zeros_like(wide)
+        self.noise, self._jumps = 0.0, torch.zeros_like(wide)
         self._whole_floor, self._floors = 0.0, torch.zeros_like(wide)
         if not self.is_discrete and wide.numel():
             self._set_the_floors(dtype)
@@ -95,10 +101,13 @@ class Bound:
 
     def add_a_noisy_answer(self, answer: Tensor) -> None:
         if answer.shape == self._want.shape:
-            distance = self._take_in(answer.double())
-            # A kernel may flip several comparisons that no one noisy run flips together.
-            self._noisy_spread = self._noisy_spread.maximum(self._errors_of(answer.double()))
-            self.noise = max(self.noise, distance, float(self._noisy_spread.norm()) / 2)
+            self.noise = max(self.noise, self._take_in(answer.double()))
+
+    def add_a_loud_answer(self, answer: Tensor) -> None:
+        """From a run with several times the noise. It only shows which elements can jump."""
+        if answer.shape == self._want.shape:
+            moves = self._errors_of(answer.double())
+            self._jumps = self._jumps.maximum(moves.where(moves > _A_JUMP * self._floors, 0))
 
     def _errors_of(self, answer: Tensor) -> Tensor:
         return (answer - self._want).where(self._is_judged & answer.isfinite(), 0).abs()
@@ -118,6 +127,9 @@ class Bound:
             return Mismatch(message, torch.inf, _share_of(is_lost), is_beyond_any_bound=True)
 
         errors = self._errors_of(got)
+        errors = errors.where(
+            (errors <= _A_JUMP * self._floors) | (errors > _BEYOND_A_JUMP * self._jumps), 0
+        )
         error = float(errors.norm())
         relative = error / self.size if self.size else torch.inf
         if self.is_discrete:
@@ -131,15 +143,16 @@ class Bound:
             spread = (self._highest - self._want).maximum(self._want - self._lowest)
             excess = errors / (_FOR_AN_ELEMENT * spread + self._floors)
             is_outside = excess > 1
+        has_a_jump = bool((errors > _A_JUMP * self._floors).any())
         if not self.is_discrete and error > self.whole and self.size:
             message = (
                 f"is off by {relative:.3g}, and the bound is {self.whole / self.size:.3g}; it "
             )
             worst = self._at_the_worst(got, excess, is_outside)
-            return Mismatch(message + worst, relative, _share_of(is_outside))
+            return Mismatch(message + worst, relative, _share_of(is_outside), has_a_jump)
         if is_outside.any():
             message = self._at_the_worst(got, excess, is_outside)
-            return Mismatch(message, relative, _share_of(is_outside))
+            return Mismatch(message, relative, _share_of(is_outside), has_a_jump)
         return None
 
     def _at_the_worst(self, got: Tensor, excess: Tensor, is_outside: Tensor) -> str:

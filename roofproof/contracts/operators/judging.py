@@ -35,7 +35,6 @@ _MOST_NOISY_RUNS = 32
 # A fault that spoils this share of a large result is no rare flip of a comparison.
 _FEWEST_NOISY_RUNS, _WIDESPREAD, _WORK_FOR_ALL_RUNS = 6, 0.05, 0.2
 _WIDENING_SLOWS_IT, _NOISE_SLOWS_IT = 4, 2  # times
-_LOUDER_FOR_INTEGERS = 3  # so that each tie which a kernel may break either way is seen both ways
 _NEAR_AN_OVERFLOW = 16  # a sound kernel's partial sums may be this many times its results
 
 
@@ -43,6 +42,10 @@ class _Noise(NamedTuple):
     rounding: float  # of an accumulator
     coarse: float = 0.0
     in_every_input: bool = False  # or else only in those of 16 bits or fewer
+
+    def louder(self) -> "_Noise":
+        """So that each comparison which a kernel may get either way is seen both ways."""
+        return self._replace(rounding=3 * self.rounding, coarse=3 * self.coarse)
 
 
 class Comparison:
@@ -198,36 +201,30 @@ class Comparison:
         if "tf32" in self._products:
             coarse = _Noise(fine.rounding, max(coarse.coarse, _TF32), in_every_input=True)
         if bound.is_discrete:
-            louder = _LOUDER_FOR_INTEGERS
-            noise = coarse._replace(rounding=louder * fine.rounding, coarse=louder * coarse.coarse)
-            return self._after_noisy_runs(name, got, bound, noise)
+            return self._after_noisy_runs(name, got, bound, coarse.louder())
         if got.itemsize <= 2 or self._products:
-            return self._after_noisy_runs(name, got, bound, coarse)
-        left = self._after_noisy_runs(name, got, bound, fine)
+            return self._after_any_noise(name, got, bound, coarse)
+        left = self._after_any_noise(name, got, bound, fine)
         if left and coarse != fine and bound.difference > bound.noise:
-            return self._after_noisy_runs(name, got, bound, coarse)  # the reference rounds so too
+            return self._after_any_noise(name, got, bound, coarse)  # the reference rounds so too
+        return left
+
+    def _after_any_noise(
+        self, name: str, got: Tensor, bound: Bound, noise: _Noise
+    ) -> Mismatch | None:
+        left = self._after_noisy_runs(name, got, bound, noise)
+        if left and left.has_a_jump:
+            return self._after_noisy_runs(name, got, bound, noise.louder(), finds_jumps=True)
         return left
 
     def _after_noisy_runs(
-        self, name: str, got: Tensor, bound: Bound, noise: _Noise
+        self, name: str, got: Tensor, bound: Bound, noise: _Noise, *, finds_jumps: bool = False
     ) -> Mismatch | None:
+        add = bound.add_a_loud_answer if finds_jumps else bound.add_a_noisy_answer
         meter, mismatch = Meter(math.inf), None
         for run in range(_MOST_NOISY_RUNS):
-            arguments = copied(self._arguments, widened=True)
-            pairs = zip(
-                floats_of(self._arguments).values(), floats_of(arguments).values(), strict=True
-            )
-            coarse = [wide for own, wide in pairs if noise.in_every_input or own.itemsize <= 2]
-            noisy = RoundingNoise(noise.rounding, noise.coarse, coarse, seed=run)
-            # A reference that checks its own values may refuse noisy ones.
-            with (
-                contextlib.suppress(DeclarationError, NotApplicableError),
-                MeteredHost(meter),
-                noisy,
-            ):
-                answers = self._results_of(self._forward(widened=True, arguments=arguments))
-                with torch._C._DisableTorchDispatch():
-                    bound.add_a_noisy_answer(answers[name])
+            if (answer := self._noisy_results(noise, run, meter).get(name)) is not None:
+                add(answer)
             if not (mismatch := bound.mismatch(got)):
                 break
             is_slow = meter.spent > _WORK_FOR_ALL_RUNS
@@ -235,6 +232,16 @@ class Comparison:
                 break
         self._host.meter.spent += _NOISE_SLOWS_IT * meter.spent
         return mismatch
+
+    def _noisy_results(self, noise: _Noise, seed: int, meter: Meter) -> Tensors:
+        arguments = copied(self._arguments, widened=True)
+        own, wide = floats_of(self._arguments), floats_of(arguments)
+        coarse = [wide[name] for name in own if noise.in_every_input or own[name].itemsize <= 2]
+        try:
+            with MeteredHost(meter), RoundingNoise(noise.rounding, noise.coarse, coarse, seed):
+                return self._results_of(self._forward(widened=True, arguments=arguments))
+        except (DeclarationError, NotApplicableError):  # it may check its own values
+            return {}
 
 
 def _numbers_of(call: Call) -> Tensors:
