@@ -92,7 +92,7 @@ accuracy: $(INSTALLED)  ## The exact calculator against the frameworks, on fresh
 	$(COLD) $(QUIETLY) $(BIN)/python -m tools.accuracy
 	$(QUIETLY) $(BIN)/python -m tools.serving_accuracy
 
-speed: $(EXAMPLES)  ## The tool against an earlier commit and its budgets. PARTS: tests check budgets
+speed: $(EXAMPLES)  ## The tool against an earlier commit and its budgets. PARTS: tests check budgets operator
 	$(BIN)/python -m tools.speed $(PARTS) $(if $(MODELS),--models "$(MODELS)")
 
 strength: $(INSTALLED)  ## Planted and generated faults, sound subjects and mutants, on fresh seeds

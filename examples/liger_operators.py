@@ -23,16 +23,11 @@ def _trained(*shape: int, dtype: torch.dtype) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=dtype, requires_grad=True)
 
 
-def _at_least_fp32(x: Tensor) -> Tensor:
-    """Not `.float()`, since a reference is also called in float64."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 def _plain_rms_norm(x: Tensor, weight: Tensor, model: str) -> Tensor:
-    wide = _at_least_fp32(x)
+    wide = x.float()
     normed = wide / (wide.square().mean(-1, keepdim=True) + _EPSILON).sqrt()
     if model == "gemma":
-        return (normed * (1 + _at_least_fp32(weight))).to(x.dtype)
+        return (normed * (1 + weight.float())).to(x.dtype)
     return normed.to(x.dtype) * weight
 
 
@@ -64,7 +59,7 @@ def rms_norm(x: Tensor, weight: Tensor, model: str) -> Any:
 def _plain_cross_entropy(
     logits: Tensor, target: Tensor, smoothing: float, softcap: float | None, reduction: str
 ) -> Tensor:
-    wide = _at_least_fp32(logits)
+    wide = logits.float()
     capped = softcap * (wide / softcap).tanh() if softcap else wide
     loss = functional.cross_entropy(capped, target, label_smoothing=smoothing, reduction=reduction)
     return loss.to(logits.dtype)

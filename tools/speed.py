@@ -23,7 +23,9 @@ from roofproof import impl, load_config
 from roofproof.configs import load_configs
 from tools import engines, measured, releases, speedup
 
-PARTS = ("tests", "check", "budgets")  # tests first: they fail while the manual's figures are stale
+# The tests come first, since they fail while the manual's figures are stale.
+PARTS = ("tests", "check", "budgets", "operator")
+_OPERATORS_BUDGET = 30  # seconds
 ROOFPROOF = str(Path(sys.executable).with_name("roofproof"))
 
 _NO_GROWTH = 1.2  # times, which leaves room for noise and for arithmetic on longer integers
@@ -175,6 +177,17 @@ def measure_budgets(models: str | None) -> bool:
     return all(each.is_met for each in found)
 
 
+def measure_an_operator(rounds: int) -> bool:
+    subject = f"{releases.ROOT}/examples/liger_operators.py:rms_norm"
+    env = releases.environment(releases.LIGER)
+    costs = [cost_of("check", "--op", subject, "--jobs=2", env=env) for _ in range(rounds)]
+    seconds = round(statistics.median(each.seconds for each in costs), 1)
+    print(f"`check --op` on Liger's RMSNorm: {seconds} s, with a budget of {_OPERATORS_BUDGET}")
+    figures = {"seconds": seconds, "rounds": rounds, "budget": _OPERATORS_BUDGET}
+    measured.save("speed_of_an_operator", machine=machine(), **figures)
+    return seconds <= _OPERATORS_BUDGET
+
+
 def measure_ratios(part: str, rounds: int, options: Sequence[str]) -> bool:
     if part == "check":
         ratios = speedup.check_ratios(rounds, options)
@@ -222,6 +235,8 @@ def main(parts: tuple[str, ...], models: str | None, rounds: int, rehearse: str)
     for part in [each for each in PARTS if each in parts or not parts]:
         if part == "budgets":
             met.append(measure_budgets(models))
+        elif part == "operator":
+            met.append(measure_an_operator(rounds))
         else:
             met.append(measure_ratios(part, rounds, shlex.split(rehearse)))
     sys.exit(not all(met))

@@ -33,7 +33,7 @@ from tests.faults.trying import FAULTS, attack
 from tests.faults.unsafe import SOUND_TRITON, UNSAFE_KERNELS
 from tools import measured, mutation
 
-PARTS = ("planted", "generated", "sound", "mutants")
+PARTS = ("planted", "operators", "generated", "sound", "mutants")
 SEARCH_TARGET = 0.9
 CALCULATORS = ("exact", "course", "textbook")
 SOUND = {
@@ -51,7 +51,6 @@ GROUPS = {
     "the Triton kernel's source": TRITON_FAULTS,
     "torch attention, under `--attention`": ATTENTION_FAULTS,
     "a Triton kernel's use of memory": UNSAFE_KERNELS,
-    "a Triton operator, under `--op`": OPERATOR_FAULTS,
 }
 
 
@@ -71,11 +70,12 @@ def planted(pool: Executor, seeds: range) -> bool:
     groups = {group: {"faults": len(names)} for group, names in GROUPS.items()}
     # The calculators' faults on one seed ask the oracles the same questions, so they stay together.
     calculators = [name for name, fault in FAULTS.items() if fault.kind == "calculator"]
-    kernels = [name for name in FAULTS if name not in calculators]
+    faults = [name for name in FAULTS if name not in OPERATOR_FAULTS]
+    kernels = [name for name in faults if name not in calculators]
     jobs = [pool.submit(caught_on, seed, some) for some in (calculators, kernels) for seed in seeds]
     results = [job.result() for job in jobs]
     for how in ("with_pins", "search"):
-        caught = {name: sum(name in each[how] for each in results) for name in FAULTS}
+        caught = {name: sum(name in each[how] for each in results) for name in faults}
         for group, names in GROUPS.items():
             groups[group][f"{how}_every_seed"] = sum(caught[name] == len(seeds) for name in names)
             groups[group][f"{how}_runs"] = sum(caught[name] for name in names)
@@ -84,11 +84,28 @@ def planted(pool: Executor, seeds: range) -> bool:
                 print(f"{how}: {name!r} is caught on {times} of {len(seeds)} seeds", flush=True)
     print(*(f"Faults in {group}: {counts}" for group, counts in groups.items()), sep="\n")
     measured.save("planted", first_seed=seeds[0], seeds=len(seeds), groups=groups)
-    faults, searched = (
+    in_all, searched = (
         sum(g[key] for g in groups.values()) for key in ("faults", "search_every_seed")
     )
     all_caught = all(each["with_pins_every_seed"] == each["faults"] for each in groups.values())
-    return all_caught and searched >= SEARCH_TARGET * faults
+    return all_caught and searched >= SEARCH_TARGET * in_all
+
+
+def planted_in_operators(pool: Executor, seeds: range) -> bool:
+    """Their laws have no pins."""
+    jobs = [pool.submit(caught_on, seed, list(OPERATOR_FAULTS)) for seed in seeds]
+    times = Counter(name for job in jobs for name in job.result()["search"])
+    missed = {name: times[name] for name in OPERATOR_FAULTS if times[name] < len(seeds)}
+    print(f"Faults in operators that are caught on fewer than {len(seeds)} seeds: {missed}")
+    measured.save(
+        "planted_in_operators",
+        first_seed=seeds[0],
+        seeds=len(seeds),
+        faults=len(OPERATOR_FAULTS),
+        every_seed=len(OPERATOR_FAULTS) - len(missed),
+        runs=times.total(),
+    )
+    return not missed
 
 
 def fates_on(seed: int, part: int, parts: int) -> Counter[str]:
@@ -198,6 +215,8 @@ def main(
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
         if "planted" in parts:
             met.append(planted(pool, range(first, first + seeds)))
+        if "operators" in parts:
+            met.append(planted_in_operators(pool, range(first, first + seeds)))
         if "generated" in parts:
             met.append(from_the_contract(pool, first, jobs))
         if "sound" in parts:

@@ -31,10 +31,11 @@ _CHEAP_UNLESS_SHOWN = 257  # for a rung that the builder or the operator passed 
 # These are amounts of work, as `sanitizer/budget.py` counts it: about a second each.
 _CHEAP = 0.1
 _FOR_THE_FIRST_CALL = 40
-# A slow operator is allowed this many times its cheapest call.
+# A slow operator is allowed this many times its cheapest call, and a law's usual work.
 _CHEAP_TIMES, _ALLOWED_TIMES = 2, 6
 _MOST_DEPTH_IN_A_CALL = 8
 _TRIES_OF_A_CHOICE = 3
+_FEWEST_OF_ALL = 4  # examples, of the slowest operator
 _MOST_OPTIONS_AT_THE_TOP = 6
 
 seeds = ranked(*(range(first, 960, 60) for first in range(60)))
@@ -119,9 +120,11 @@ class Search(Plan):
     @property
     def is_finished(self) -> bool:
         owes_a_choice = any(tries < _TRIES_OF_A_CHOICE for tries in self._tries.values())
-        if owes_a_choice or self._combined < self._depth.fewest * self._profile:
+        if owes_a_choice or self._drawn < _FEWEST_OF_ALL:
             return False
-        return self._spent >= self._depth.in_all * self._profile
+        has_combined = self._combined >= self._depth.fewest * self._profile
+        enough = self._depth.in_all * self._profile
+        return self._spent >= enough * (1 if has_combined else _ALLOWED_TIMES)
 
     def allowance_for(self, sizes: Sizes) -> float:
         if self._cheapest == math.inf and self._drawn <= _TRIES_OF_A_CHOICE:

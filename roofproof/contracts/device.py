@@ -121,7 +121,8 @@ class DeviceSubject(Subject):
             raise
 
     def _notes(self) -> list[str]:
-        notes = [f"with autotune config {config}" for config in self.autotune_configs if config]
+        configs = " and ".join(filter(None, self.autotune_configs))
+        notes = [f"with autotune config {configs}"] if configs else []
         if self._wild_read:
             notes.append(f"it also strays: {self._wild_read}")
         return notes

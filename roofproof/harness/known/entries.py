@@ -163,6 +163,8 @@ def _when(where: str, law: Law, when: Any, more_names: Collection[str] | None) -
         return None
     if not isinstance(when, str):
         raise BadInputError(f'{where}.when must be a claim such as "tokens > sliding_window"')
+    if law.kind == "op":  # whose sizes may have any name
+        more_names = None
     try:
         check_when(when, None if more_names is None else {*names_for(law), *more_names})
     except BadInputError as error:

@@ -38,7 +38,8 @@ def write_known_failures(gate: Gate, expected: Expectations, options: CheckOptio
         gate.problems.append(
             f"write_known has changed {file}. Read it, and then give it as known_failures."
         )
-    gate.notes.append(f"{file} now excuses these failures. Read each scope, and replace each TODO.")
+    advice = "now excuses these failures. Read each scope, and replace each TODO"
+    gate.notes.append(f"{file} {advice if written.strip() else 'is empty, since nothing failed'}.")
     if updated.left_unscoped:
         gate.notes.append(
             f"The entry of {', '.join(updated.left_unscoped)} still has no scope, since this run "
