@@ -30,9 +30,10 @@ _RUNGS = [4**power + 1 for power in range(2, 11)]
 _CHEAP_UNLESS_SHOWN = 257  # for a rung that the builder or the operator passed over
 # These are amounts of work, as `sanitizer/budget.py` counts it: about a second each.
 _CHEAP = 0.1
+_OVERHEAD = 0.02  # of any example
 _FOR_THE_FIRST_CALL = 40
 # A slow operator is allowed this many times its cheapest call, and a law's usual work.
-_CHEAP_TIMES, _ALLOWED_TIMES = 2, 6
+_CHEAP_TIMES, _ALLOWED_TIMES = 4, 6
 _MOST_DEPTH_IN_A_CALL = 8
 _TRIES_OF_A_CHOICE = 3
 _FEWEST_OF_ALL = 4  # examples, of the slowest operator
@@ -153,7 +154,7 @@ class Search(Plan):
             self._ladders[name] = deque(ladder and [ladder[-1]])
             return
         self._reached[name] = case
-        if work <= max(_CHEAP * self._profile, _CHEAP_TIMES * self._cheapest):
+        if work <= max(_CHEAP * self._profile, _CHEAP_TIMES * (self._cheapest - _OVERHEAD)):
             self._cheap[name] = case
 
     def draw(self, choose: Choose) -> dict[str, Label]:
@@ -178,7 +179,8 @@ class Search(Plan):
         if climbing := [name for name in ranges if self._ladders[name]]:
             name = min(climbing, key=lambda each: int(self._cases[each][self._ladders[each][0]][0]))
             self._rung = _Rung(name, self._ladders[name].popleft())
-            return small | {name: [self._rung.case]}
+            # With the others at 2 or 3, a slow size gets further.
+            return {each: small[each][:2] for each in ranges} | {name: [self._rung.case]}
         return self._a_combination()
 
     def _a_combination(self) -> _Aims:

@@ -141,6 +141,8 @@ def _cause_of(error: BaseException) -> str:
     while isinstance(error, CompilationError) and error.__cause__:
         error = error.__cause__
     text = getattr(error, "error_message", None) or str(error)
+    if assemblers_errors := re.findall(r"; (?:error|fatal) +: (.*)", text):
+        return f"ptxas: {assemblers_errors[0]}"
     return " ".join(text.split())[:_LONGEST_MESSAGE]
 
 
