@@ -10,7 +10,7 @@ from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.gpu.jit_twins import compiled
 from roofproof.sanitizer.products import precisions_in
 from roofproof.sanitizer.watcher import LaunchRequest
-from tests.faults.operators import OFFSETS
+from tests.faults.operators import OFFSETS, RETURNED
 from tests.faults.trying import outcomes
 
 
@@ -93,3 +93,31 @@ def test_the_precision_of_a_compiled_product_is_read(dtype, precision, noted):
     with faithful_to_a_gpu("cpu"):
         kernel = compiled(LaunchRequest(square, tensors, {"precision": precision}), find_gpu())
     assert list(precisions_in(kernel.asm["ttir"])) == noted
+
+
+class Wrapped:
+    """As FlagGems passes its tensors."""
+
+    def __init__(self, tensor):
+        self.dtype, self.address = tensor.dtype, tensor.data_ptr()
+
+    def data_ptr(self):
+        return self.address
+
+
+@triton.jit
+def fill(out, n):
+    for start in range(tl.program_id(0) * 64, n, 2 * 64):
+        at = start + tl.arange(0, 64)
+        stored = tl.store(out + at, 1.0, at < n)  # noqa: F841 - as generated kernels have it
+
+
+def test_a_sampled_output_that_is_passed_by_its_address_is_not_called_unwritten():
+    def op(n):
+        out = torch.empty(n, device="cuda")
+        fill[(2,)](Wrapped(out), n)
+        return out
+
+    op.supports = {"inputs": lambda n: {"n": n}, "sizes": {"n": range(1, 2**21)}}
+    (outcome,) = outcomes("op", op, laws=[RETURNED])
+    assert (outcome.status, outcome.remarks.unsupported) == ("passed", {}), outcome.reason

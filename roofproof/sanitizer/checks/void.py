@@ -54,6 +54,8 @@ class VoidMemory(Check):
         argument, access = traced.argument, traced.access
         if argument is None:
             return
+        if argument.allocation.start not in self._accessed and argument not in self._arguments:
+            self._arguments.append(argument)  # it was passed by its address
         self._accessed.add(argument.allocation.start)
         if not access.writes:
             return

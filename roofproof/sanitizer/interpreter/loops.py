@@ -121,6 +121,8 @@ def _moved_on(history: Sequence[Any], turns: int, skipped: int, is_steady: bool)
         watcher.current.get().branches_on(VOID)
         return now
     if type(now) is tl.tensor:
+        if now.handle is None:  # it is what `tl.store` returns
+            return now
         handle = _moved_handle([each.handle for each in history], turns, skipped, is_steady)
         return tl.tensor(handle, now.type)
 
