@@ -20,6 +20,7 @@ class SubjectKind(NamedTuple):
     is_kernel: bool = True  # it runs on a device, and `cost` and `bench` take it
     # Two forms of a law take different arguments, so their saved counterexamples must lie apart.
     saves_in_a_subfolder: bool = True
+    saves_by_subject: bool = False  # each takes arguments of its own, and a project has many
 
     @property
     def flag(self) -> str:
@@ -73,6 +74,7 @@ KINDS = {
             "Any function of tensors, with its inputs and sizes.",
             "roofproof.contracts.operators.timing:OperatorSubject",
             needs=("reference", "strided", "interpreter"),
+            saves_by_subject=True,
         ),
     ]
 }

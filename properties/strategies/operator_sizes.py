@@ -4,7 +4,8 @@ A range is cut into cases: its ends, each value beside a usual tile, and the str
 Nobody declares which sizes are slow to interpret: 4,097 columns are one block, and 4,097 rows are
 as many programs. So a search first *climbs* each range alone, by factors of four, until a call is
 too large. It then *combines* all the sizes, each from the cases that the climb found cheap, and
-now and then lets one go as far as it reached. `Corners` instead takes the ends of the ranges.
+now and then lets one go as far as it reached, or makes them all whole tiles. `Corners` instead
+takes the ends of the ranges.
 
 A plan only says which cases to aim at. Each size stays one choice from its whole range, so
 Hypothesis shrinks it to the exact value at which a fault begins.
@@ -24,7 +25,8 @@ from roofproof.spec.operators.declaration import Declaration, Label, Sizes
 _Aims = dict[str, Sequence[int]]  # the cases that a size may take. One that is left out takes any
 End = Literal["lowest", "small", "top"]
 
-_TILES = [2**power for power in range(3, 21)]
+_TILES = [2**power for power in range(2, 21)]
+_WHOLE_TILES = (128, 64, 256, 32, 1024)
 _SMALL = 7
 _RUNGS = [4**power + 1 for power in range(2, 11)]
 _CHEAP_UNLESS_SHOWN = 257  # for a rung that the builder or the operator passed over
@@ -184,13 +186,28 @@ class Search(Plan):
         return self._a_combination()
 
     def _a_combination(self) -> _Aims:
-        self._combined += 1
+        """The kinds come round in sevens, so each meets every one of a few autotune configs."""
         aims: _Aims = {name: range(case + 1) for name, case in self._cheap.items()}
+        rounds, place = divmod(self._combined, 7)
+        self._combined += 1
         slow = [name for name, case in self._reached.items() if case > self._cheap[name]]
-        if slow and self._combined % 4 == 0:
-            name, self._is_stretched = slow[self._combined // 4 % len(slow)], True
+        if place < 3:  # a kernel often has a path of its own for whole tiles, with no masks
+            self._is_stretched = True
+            tile = _WHOLE_TILES[rounds % len(_WHOLE_TILES)]
+            whole = {name: [self._a_power_of_two(name, tile)] for name in aims}
+            if place == 2 and whole:
+                del whole[[*whole][rounds % len(whole)]]
+            return aims | whole
+        if slow and place in (4, 6):
+            name, self._is_stretched = slow[(2 * rounds + place // 6) % len(slow)], True
             aims[name] = range(self._cheap[name] + 1, self._reached[name] + 1)
         return aims
+
+    def _a_power_of_two(self, name: str, at_most: int) -> int:
+        """Its case. Past the last rung that was cheap, the next may not be."""
+        at_most = min(at_most, 2 * max(1, int(self._cases[name][self._cheap[name]][0])))
+        at_most = min(at_most, max(1, self._declaration.ranges[name][-1]))
+        return self._last_case_up_to(name, 1 << (at_most.bit_length() - 1))
 
     def _has_a_new_choice(self, sizes: Sizes) -> bool:
         return any(each in self._tries for each in sizes.items())

@@ -13,7 +13,7 @@ from roofproof.sanitizer.limits import unwrapped
 
 Blame = Literal["subject", "oracle", "roofproof"]
 
-_BENEATH_A_KERNEL = ("triton.", "numpy.", "roofproof.compat.", "roofproof.sanitizer.")
+_BENEATH_A_KERNEL = ("triton.", "numpy.", "torch.", "roofproof.compat.", "roofproof.sanitizer.")
 _LONGEST_MESSAGE = 400
 
 
@@ -129,7 +129,7 @@ def describe(error: BaseException) -> str:
         for each in chain
         for frame, line in traceback.walk_tb(each.__traceback__)
     ]
-    if any(place.module.startswith("triton.") for place in places):
+    if any(place.module.startswith(("triton.", "roofproof.sanitizer.")) for place in places):
         places = [place for place in places if not place.module.startswith(_BENEATH_A_KERNEL)]
     cause = chain[-1]
     text = f"{type(cause).__name__}: {' '.join(str(cause).split())[:_LONGEST_MESSAGE]}"

@@ -10,8 +10,9 @@ That holds for the whole tensor, by its norm. Each element is held to a wider bo
 that one wrong element in a million shows. An element that noise can make jump, such as a ReLU's
 gradient near 0, may jump as far.
 
-An integer or an FP8 result has no small errors. Each of its elements must lie among the values
-that the reference gives there, with and without noise.
+An 8-bit code has no small errors: it must lie among the values that the reference gives there, with
+and without noise. A wider integer is taken for an index. It must be exact, unless noise changes it,
+as at a tie, where any of the tied may win.
 """
 
 from typing import NamedTuple
@@ -58,6 +59,7 @@ class Bound:
     def __init__(self, dtype: torch.dtype, wide: Tensor, as_it_is: Tensor) -> None:
         """`dtype` is the result's, and the tensors are the reference's two answers."""
         self.is_discrete = is_discrete(wide.dtype) or not dtype.is_floating_point
+        self._is_an_index = not wide.is_floating_point() and wide.itemsize > 1
         self._exactly = wide if not wide.is_floating_point() else None  # float64 lacks some int64s
         wide, as_it_is = wide.double(), as_it_is.double()
         self._is_judged = wide.isfinite() & as_it_is.isfinite()
@@ -138,6 +140,8 @@ class Bound:
                 is_outside |= (self._lowest == self._highest) & (
                     result.long() != self._exactly.long()
                 )
+            if self._is_an_index:
+                is_outside &= self._lowest == self._highest
             excess = is_outside.double()
         else:
             spread = (self._highest - self._want).maximum(self._want - self._lowest)
@@ -145,9 +149,8 @@ class Bound:
             is_outside = excess > 1
         has_a_jump = bool((errors > _A_JUMP * self._floors).any())
         if not self.is_discrete and error > self.whole and self.size:
-            message = (
-                f"is off by {relative:.3g}, and the bound is {self.whole / self.size:.3g}; it "
-            )
+            shares = (f"{100 * each:.3g}%" for each in (relative, self.whole / self.size))
+            message = "is off by {} of its norm, and the bound is {}; it ".format(*shares)
             worst = self._at_the_worst(got, excess, is_outside)
             return Mismatch(message + worst, relative, _share_of(is_outside), has_a_jump)
         if is_outside.any():

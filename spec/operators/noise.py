@@ -27,7 +27,7 @@ _Role = Literal["fused", "exact", "ranking", "pointwise", "sum", "product"]
 
 # A GPU's exp, division and root are approximate, so a step may cost this many roundings.
 ROUNDINGS_IN_A_STEP = 32
-_NEARLY_ZERO = 1e-200
+_UNDERFLOW = 1e-37  # what is smaller may be 0 in fp32, and so tie with its like
 # These hide a cancellation, so they are run as their parts.
 _NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm")
 _FUSED = (*_NORMS, "_softmax", "_log_softmax", "gelu")
@@ -102,23 +102,25 @@ class RoundingNoise(TorchDispatchMode):
         if tensor.dtype != torch.float64:
             return tensor
         if self._seed >= 2:
-            return self._perturbed(self._fine, tensor)
-        ramp = torch.linspace(
-            0, self._fine, tensor.numel(), dtype=tensor.dtype, device=tensor.device
-        )
-        steps = ramp.view(tensor.shape) * tensor.abs().clamp(min=_NEARLY_ZERO)
-        return (tensor + (-steps if self._seed else steps)).where(tensor.isfinite(), tensor)
+            shifts = self._noise_like(tensor, 1.0)
+        else:
+            ramp = torch.linspace(0, -1 if self._seed else 1, tensor.numel(), device=tensor.device)
+            shifts = ramp.view(tensor.shape)
+        moved = tensor + shifts * (self._fine * tensor.abs() + _UNDERFLOW)
+        return moved.where(tensor.isfinite(), tensor)
 
     def _perturbed(self, size: float, tensor: Tensor) -> Tensor:
         if tensor.dtype != torch.float64:
             return tensor
+        moved = tensor.addcmul(tensor, self._noise_like(tensor, size))
+        return moved.where(moved.isfinite(), tensor)
+
+    def _noise_like(self, tensor: Tensor, size: float) -> Tensor:
+        """In float32, which is several times as quick to draw."""
         if tensor.device not in self._generators:
             self._generators[tensor.device] = torch.Generator(tensor.device).manual_seed(self._seed)
-        # In float32, which is several times as quick to draw.
         noise = torch.empty_like(tensor, dtype=torch.float32)
-        noise.normal_(std=size, generator=self._generators[tensor.device])
-        moved = tensor.addcmul(tensor, noise)
-        return moved.where(moved.isfinite(), tensor)
+        return noise.normal_(std=size, generator=self._generators[tensor.device])
 
 
 def _floats_in(values: Any) -> list[Tensor]:

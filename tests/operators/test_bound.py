@@ -1,6 +1,7 @@
 """The derived bound, on torch operators: what rounds soundly passes, and what does not fails."""
 
 import math
+import types
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from roofproof.contracts.operators.timing import OperatorSubject
 from roofproof.harness.errors import NotApplicableError, ViolationError
 from roofproof.sanitizer.metering import Meter, MeteredHost
 from roofproof.spec.operators.widening import in_float64
+from tests.faults.operators import VALUES
+from tests.faults.trying import outcomes
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -135,7 +138,7 @@ def test_an_output_with_no_gradient_fails():
 
 
 def test_a_reference_of_nothing_but_nan_judges_nothing():
-    with pytest.raises(NotApplicableError, match="not precise enough"):
+    with pytest.raises(NotApplicableError, match="not finite here"):
         compare(lambda x: x * 1, lambda x: x * torch.nan, x=(5, FP32))
 
 
@@ -152,3 +155,36 @@ def test_widening_reaches_the_types_and_tensors_that_a_reference_names():
     assert total.tolist() == [4 + 3 * 2.0**-40] * 3
     assert bits.tolist() == [0x3F800000] * 3
     assert torch.get_default_dtype() == FP32
+
+
+def test_a_tie_among_probabilities_that_underflow_may_follow_the_logits():
+    def by_logits(x):
+        return (x.detach() * 4096).topk(5).indices
+
+    compare(by_logits, lambda x: (x.detach() * 4096).softmax(-1).topk(5).indices, x=(30, 60, FP32))
+
+
+def test_a_float_argument_may_be_rounded_to_fp32():
+    def op(x, decay):
+        return (1 - torch.tensor(decay)) * x
+
+    declared = {"inputs": lambda: {"x": torch.randn(9), "decay": 0.9999}, "sizes": {}}
+    op.supports = declared | {"reference": lambda x, decay: (1 - decay) * x}
+    (outcome,) = outcomes("op", op, laws=[VALUES])
+    assert outcome.status == "passed", outcome.reason
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, "passed"), (0.5, "failed")])
+def test_a_modules_parameters_are_inputs_too(share, status):
+    def op(x, layers):
+        weight = layers.first[0].weight
+        return x @ (share * weight + (1 - share) * weight.detach()).T
+
+    def inputs():
+        first = torch.nn.Sequential(torch.nn.Linear(4, 3, bias=False))
+        return {"x": torch.randn(2, 4), "layers": types.SimpleNamespace(first=first)}
+
+    op.supports = {"inputs": inputs, "sizes": {}, "reference": lambda x, layers: layers.first(x)}
+    (outcome,) = outcomes("op", op, laws=[VALUES])
+    assert outcome.status == status
+    assert share == 1 or "the gradient of `layers.first.0.weight` is off by 50%" in outcome.reason

@@ -136,7 +136,7 @@ def test_cost_counts_against_the_floor_and_judges_the_output(run, tmp_path):
     assert "too-many was skipped: it does not declare n = 65." in report["notes"]
     wrong = run("cost", old="2 * tl.load", new="3 * tl.load")
     assert wrong.status == 1
-    assert "FAILED default: the output is off by 0.5" in wrong.out
+    assert "FAILED default: the output is off by 50%" in wrong.out
 
 
 def test_bench_judges_an_operator_that_works_in_place(run, tmp_path):

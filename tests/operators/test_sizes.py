@@ -59,3 +59,22 @@ def test_a_grid_shrinks_to_its_limit():
         "size": 16,
         "dtype": "bfloat16",
     }
+
+
+@pytest.mark.parametrize("parity", [0, 1])
+def test_whole_tiles_meet_in_every_size_and_under_each_autotune_config(parity):
+    """An example's seed numbers its config, and `torch.initial_seed` is that seed in a builder."""
+    whole = []
+
+    def inputs(m, n, k):
+        if m % 64 == n % 64 == k % 64 == 0:
+            whole.append(torch.initial_seed() % 2)
+        return {"x": torch.randn(3)}
+
+    def op(x):
+        return x + 0
+
+    sizes = dict.fromkeys("mnk", range(1, 2**14 + 1))
+    op.supports = {"inputs": inputs, "sizes": sizes, "reference": lambda x: x}
+    list(outcomes("op", op, laws=[VALUES]))
+    assert parity in whole

@@ -1,6 +1,7 @@
 """Any operator as a subject: a function, a builder of its inputs, and perhaps a reference.
 
-calls.py      one call, forward and backward, and the names of its tensors
+nesting.py    the tensors among its arguments
+calls.py      one call, forward and backward
 building.py   the inputs: seeded, scaled, copied, padded or poisoned
 subject.py    the operator as a law calls it
 judging.py    its results against the reference's

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ import torch
 from hypothesis.errors import UnsatisfiedAssumption
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
-from roofproof.contracts.operators.calls import Arguments, tensors_of
+from roofproof.contracts.operators.nesting import Arguments, tensors_of, with_each_tensor
 from roofproof.harness.errors import NotApplicableError, UnsupportedError, describe
 from roofproof.sanitizer.limits import limit_behind
 from roofproof.spec.arguments import show, suggestion
@@ -114,7 +113,7 @@ def copied(arguments: Arguments, *, widened: bool = False) -> Arguments:
         view = storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return copies.setdefault(id(tensor), view.detach().requires_grad_(tensor.requires_grad))
 
-    return _with_each_tensor(copy, arguments)
+    return with_each_tensor(copy, arguments)
 
 
 def padded(arguments: Arguments) -> Arguments:
@@ -131,14 +130,9 @@ def padded(arguments: Arguments) -> Arguments:
         room.view(torch.uint8).fill_(0xFF if tensor.is_floating_point() else 0x01)  # NaN
         return room[..., :columns].copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
-    return _with_each_tensor(pad, arguments)
+    return with_each_tensor(pad, arguments)
 
 
 def floats_of(arguments: Arguments) -> dict[str, Tensor]:
     tensors = tensors_of(arguments)
     return {name: x for name, x in tensors.items() if x.is_floating_point() and x.numel()}
-
-
-def _with_each_tensor(change: Callable[[Tensor], Tensor], arguments: Arguments) -> Arguments:
-    changed: Arguments = tree_map_only(Tensor, change, arguments)
-    return changed

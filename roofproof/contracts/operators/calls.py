@@ -1,25 +1,14 @@
 """One call of an operator or of its reference, forward and then backward."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
-Arguments = dict[str, Any]
-Tensors = dict[str, Tensor]  # by the name that a message gives each
-
-
-def tensors_of(arguments: Mapping[str, Any]) -> Tensors:
-    """With those inside lists and dicts, as in "`weights[0]`"."""
-    return {
-        f"`{name}{keystr(path)}`": leaf
-        for name, value in arguments.items()
-        for path, leaf in tree_flatten_with_path(value)[0]
-        if isinstance(leaf, Tensor)
-    }
+from roofproof.contracts.operators.nesting import Arguments, Tensors, tensors_of, with_each_tensor
 
 
 def outputs_in(returned: Any) -> dict[str, Any]:
@@ -45,17 +34,15 @@ class Call:
                 return tensor
             return fresh.setdefault(id(tensor), tensor.detach().requires_grad_())
 
-        self.arguments: Arguments = tree_map_only(Tensor, as_a_leaf, arguments)
+        self.arguments = with_each_tensor(as_a_leaf, arguments)
         self.leaves = {k: x for k, x in tensors_of(self.arguments).items() if x.requires_grad}
         self._writes = writes
         self.returned: dict[str, Any] = {}
 
     def forward(self, function: Callable[..., Any]) -> None:
         with torch.enable_grad():
-            for name in self._writes:  # autograd lets nothing write to a leaf
-                self.arguments[name] = tree_map_only(
-                    Tensor, lambda x: x.clone() if x.requires_grad else x, self.arguments.get(name)
-                )
+            written = {name: self.arguments[name] for name in self._writes}
+            self.arguments |= with_each_tensor(_writable, written)
             self.returned = outputs_in(function(**self.arguments))
 
     @property
@@ -81,6 +68,11 @@ class Call:
             f"the gradient of {name}": torch.zeros_like(leaf) if gradient is None else gradient
             for (name, leaf), gradient in zip(self.leaves.items(), gradients, strict=True)
         }
+
+
+def _writable(tensor: Tensor) -> Tensor:
+    """Autograd lets nothing write to a leaf."""
+    return tensor.clone() if tensor.requires_grad else tensor
 
 
 def upstream_for(outputs: Tensors, form: str, seed: int) -> Tensors:

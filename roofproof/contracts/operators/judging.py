@@ -6,18 +6,13 @@ from collections.abc import Collection
 from numbers import Number
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from roofproof.contracts.operators.building import blaming_the_user, copied, floats_of, seeded
-from roofproof.contracts.operators.calls import (
-    Arguments,
-    Call,
-    Tensors,
-    copy_of,
-    tensors_of,
-    upstream_for,
-)
+from roofproof.contracts.operators.calls import Call, copy_of, upstream_for
+from roofproof.contracts.operators.nesting import Arguments, Tensors, tensors_of
 from roofproof.contracts.operators.subject import Operator
 from roofproof.harness.errors import InexactError, NotApplicableError, ViolationError, require
 from roofproof.sanitizer.metering import Meter, MeteredHost, TooMuchWork
@@ -140,7 +135,7 @@ class Comparison:
         wanted = {key: x for key, x in reference.returned.items() if x is not None}
         for key, value in wanted.items():
             if not isinstance(value, Tensor | Number):
-                raise DeclarationError(f"{key} of the reference is a {type(value).__name__}")
+                raise DeclarationError(f"{key} of the reference is no tensor, but {type(value)}")
         if not (wanted or reference.written):
             raise DeclarationError("the reference returns no tensor, and `writes` names no tensor")
         if wanted and call.returned.keys() != reference.returned.keys():
@@ -171,7 +166,7 @@ class Comparison:
                     error if math.isfinite(mismatch.relative_error) else ViolationError(str(error))
                 )
         says_little = all(each.says_little for each in bounds.values())
-        require(not says_little, "the reference itself is not precise enough here to judge by")
+        require(not says_little, "the reference is not finite here, or too imprecise to judge by")
         self._op.has_compared = True
 
     def _assert_a_fitting_type(self, name: str, got: Tensor, want: Tensor) -> None:
@@ -237,6 +232,9 @@ class Comparison:
         arguments = copied(self._arguments, widened=True)
         own, wide = floats_of(self._arguments), floats_of(arguments)
         coarse = [wide[name] for name in own if noise.in_every_input or own[name].itemsize <= 2]
+        if seed % 2 and noise.rounding >= rounding_of(torch.float32):
+            # Triton passes a float in 32 bits, which moves `1 - 0.999` by much more than that.
+            arguments |= {k: float(np.float32(x)) for k, x in arguments.items() if type(x) is float}
         try:
             with MeteredHost(meter), RoundingNoise(noise.rounding, noise.coarse, coarse, seed):
                 return self._results_of(self._forward(widened=True, arguments=arguments))

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from roofproof.contracts.device import DeviceSubject
 from roofproof.contracts.operators.building import built, seeded
-from roofproof.contracts.operators.calls import Arguments, Call, Tensors, copy_of, upstream_for
+from roofproof.contracts.operators.calls import Call, copy_of, upstream_for
+from roofproof.contracts.operators.nesting import Arguments, Tensors
 from roofproof.harness.errors import NotApplicableError, ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.operator_sizes import Plan, Planner

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from roofproof.contracts.kernel import Inputs, KernelContract
 from roofproof.contracts.operators.building import copied
-from roofproof.contracts.operators.calls import Arguments, Call, outputs_in, tensors_of
+from roofproof.contracts.operators.calls import Call, outputs_in
 from roofproof.contracts.operators.judging import Comparison
+from roofproof.contracts.operators.nesting import Arguments, tensors_of, with_each_tensor
 from roofproof.contracts.operators.subject import Operator
 from roofproof.harness.errors import DeclinedError, LimitError, NotApplicableError
 from roofproof.sanitizer.metering import Meter, MeteredHost
@@ -102,8 +102,7 @@ class OperatorSubject(Operator, KernelContract):
 
     def forward_inputs(self, sizes: Sizes, seed: int) -> Arguments:
         with self.surroundings(self.settings), _declining():
-            detached: Arguments = tree_map_only(Tensor, Tensor.detach, self.inputs(sizes, seed))
-        return detached
+            return with_each_tensor(Tensor.detach, self.inputs(sizes, seed))
 
     def call_on(self, inputs: OperatorInputs) -> Any:
         return self.target(**inputs.arguments)

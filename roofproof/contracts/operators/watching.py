@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from roofproof.contracts.operators.calls import Arguments, Call, Tensors, tensors_of, upstream_for
+from roofproof.contracts.operators.calls import Call, upstream_for
+from roofproof.contracts.operators.nesting import Arguments, Tensors, tensors_of
 from roofproof.contracts.operators.subject import Operator
 from roofproof.harness.errors import (
     DeclinedError,

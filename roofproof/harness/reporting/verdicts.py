@@ -63,7 +63,9 @@ def _details(subject: SubjectVerdict, in_gaps: set[str], verbose: bool) -> Itera
     elif sources := _sources_of_truth(outcomes):
         yield f"against: {sources}"
     if largest := _largest_sizes(outcomes):
-        yield f"largest judged: {', '.join(f'{name} {size:,}' for name, size in largest.items())}"
+        sizes = ", ".join(f"{name} {size:,}" for name, size in largest.items())
+        is_an_operators = len(largest) > 1 and any(each.remarks.oracle for each in outcomes)
+        yield f"largest judged: {sizes}{', each by itself' if is_an_operators else ''}"
     if left_out := list(_left_out(subject)):
         yield f"not verified: {'; '.join(left_out)}"
     if verbose:

@@ -18,12 +18,18 @@ from roofproof.spec.writing import write_file
 FORMAT = 1
 
 
-def folder_for(root: str, law: Law, model: GivenModel | None) -> Path:
+def folder_for(root: str, law: Law, subject: str, model: GivenModel | None) -> Path:
     if model:
-        return Path(root, law.name, re.sub(r"\W+", "-", model.name).strip("-")[-100:])
+        return Path(root, law.name, _as_a_folder(model.name))
+    if law.kind and KINDS[law.kind].saves_by_subject:
+        return Path(root, law.name, law.kind, _as_a_folder(subject))
     if law.kind and KINDS[law.kind].saves_in_a_subfolder:
         return Path(root, law.name, law.kind)
     return Path(root, law.name)
+
+
+def _as_a_folder(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-")[-100:]
 
 
 def save(folder: Path, example: Example, attachments: Attachments) -> Path:

@@ -64,7 +64,8 @@ class LawRun:
         self.failed_on_the_saved_example = False
         self.folder: Path | None = None  # where its counterexample is saved
         if self.settings.failures_folder:
-            self.folder = counterexamples.folder_for(self.settings.failures_folder, law, model)
+            root = self.settings.failures_folder
+            self.folder = counterexamples.folder_for(root, law, subject.name, model)
         self._fixed: Example = {"config": model.config} if model else {}
 
     def try_examples(self) -> None:
