@@ -130,15 +130,14 @@ def _given_shapes(
     options: CheckOptions, models: Sequence[GivenModel]
 ) -> tuple[tuple[GivenShape, ...], dict[str, str]]:
     """Those of the file and of the models, and the reason for each model that gives none."""
-    if "attention" not in options.subjects:
-        if options.shapes:
-            raise BadInputError("--shapes is for a kernel given with --attention")
-        return (), {}
     shapes, unread = [], {}
     if options.shapes:
-        listed = KINDS["attention"].contract_class().read_shapes(options.shapes)
+        kinds = [kind for kind in ("attention", "op") if kind in options.subjects]
+        if len(kinds) != 1:
+            raise BadInputError("--shapes is for one kernel, given with --attention or --op")
+        listed = KINDS[kinds[0]].contract_class().read_shapes(options.shapes)
         shapes += [GivenShape(None, shape) for shape in listed]
-    for model in models:
+    for model in models if "attention" in options.subjects else ():
         try:
             shapes += shapes_of(model)
         except BadInputError as error:

@@ -52,7 +52,7 @@ class Depth(NamedTuple):
     for_a_call: float  # of work
     in_all: float  # after which it ends, once it has climbed and has had its fewest combinations
     fewest: int
-    highest: int = 2**63  # rung
+    highest: float = math.inf  # rung
 
 
 class Plan:
@@ -110,6 +110,14 @@ class Search(Plan):
         self._depth, self._profile = depth, profile
         self._for_a_call = depth.for_a_call * min(profile, _MOST_DEPTH_IN_A_CALL)
         self._ladders = {name: deque(self._rungs_of(name)) for name in declaration.ranges}
+        self._lists = [name for name in declaration.names if declaration.is_a_list_of_sizes(name)]
+        # A search that goes to the top of each range also tries each of those alone.
+        self._wide_choices = deque(
+            _Rung(name, case)
+            for name in self._lists
+            for case in range(1, len(self._cases[name]))
+            if depth.highest == math.inf
+        )
         # The last case of each range that is known to be cheap, and the last that ran in full.
         self._cheap = {name: self._at(name, "small")[-1] for name in declaration.ranges}
         self._reached = dict(self._cheap)
@@ -178,11 +186,16 @@ class Search(Plan):
             return small | {name: [0] for name in self._declaration.choices}
         if self._drawn == 2:
             return {name: self._at(name, "lowest") for name in ranges}
+        # With the other sizes at their least but for 1, a slow one gets further.
+        least: _Aims = {name: small[name][:2] for name in ranges} | dict.fromkeys(self._lists, (0,))
+        if self._wide_choices:
+            name, case = self._wide_choices.popleft()
+            self._is_stretched = True
+            return least | {name: [case]}
         if climbing := [name for name in ranges if self._ladders[name]]:
             name = min(climbing, key=lambda each: int(self._cases[each][self._ladders[each][0]][0]))
             self._rung = _Rung(name, self._ladders[name].popleft())
-            # With the others at 2 or 3, a slow size gets further.
-            return {each: small[each][:2] for each in ranges} | {name: [self._rung.case]}
+            return least | {name: [self._rung.case]}
         return self._a_combination()
 
     def _a_combination(self) -> _Aims:

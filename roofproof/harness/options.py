@@ -86,7 +86,7 @@ class CheckOptions:
     models: tuple[str, ...] = _option(
         (), "references", "Use this model, or each one in this folder.", flag="--model"
     )
-    shapes: str | None = _option(None, "input file", "TOML: also try --attention on these shapes.")
+    shapes: str | None = _option(None, "input file", "TOML: also try a kernel on these shapes.")
     laws: tuple[str, ...] = _option((), "names", "Run only this law.", flag="--law", metavar="NAME")
     strict: bool = _option(False, "switch", "Fail on any warning.")
     seed: int = _option(0, "seed", "[0]", metavar="N|random")

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
+import importlib.util
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -18,7 +18,7 @@ def noting_products() -> Iterator[set[str]]:
     """The set gains "narrow" for operands of 16 bits or fewer, and "tf32" where a real GPU cuts
     fp32 operands short. The interpreter does not."""
     precisions: set[str] = set()
-    if "triton" not in sys.modules:
+    if importlib.util.find_spec("triton") is None:
         yield precisions
         return
     from triton.runtime.interpreter import InterpreterBuilder

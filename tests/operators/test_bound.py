@@ -188,3 +188,9 @@ def test_a_modules_parameters_are_inputs_too(share, status):
     (outcome,) = outcomes("op", op, laws=[VALUES])
     assert outcome.status == status
     assert share == 1 or "the gradient of `layers.first.0.weight` is off by 50%" in outcome.reason
+
+
+def test_both_parts_of_a_complex_result_count():
+    compare(lambda x: x * 2j, lambda x: torch.complex(0 * x, 2 * x), x=(5, FP32))
+    with pytest.raises(ViolationError, match="the output is off by"):
+        compare(lambda x: x * 3j, lambda x: x * 2j, x=(5, FP32))

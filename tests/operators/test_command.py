@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from roofproof.testing import supports
-from tests.faults.operators import BOUNDS, OFFSETS, STATE, VALUES
+from tests.faults.operators import BOUNDS, COMPILES, OFFSETS, STATE, VALUES
 
 SUBJECT = """
 import torch
@@ -122,10 +122,10 @@ def test_a_failure_is_saved_replayed_and_excused_within_its_scope(run, tmp_path)
 def test_law_tests_takes_an_operator(shell, tmp_path):
     (tmp_path / "mine.py").write_text(SUBJECT.replace("2 * tl.load", "3 * tl.load"))
     (tmp_path / "test_mine.py").write_text(
-        "from roofproof.testing import law_tests\n"
-        f"test_op = law_tests(op='mine.py:op', laws={[VALUES, OFFSETS]})"
+        "from roofproof.testing import law_tests\nimport mine\n"
+        f"test_op = law_tests(op=mine.op, laws={[VALUES, OFFSETS, COMPILES]})"
     )
-    assert "1 failed, 1 passed" in shell("-q", module="pytest").out
+    assert "1 failed, 2 passed" in shell("-q", module="pytest").out
 
 
 def test_cost_counts_against_the_floor_and_judges_the_output(run, tmp_path):
@@ -150,3 +150,14 @@ def test_bench_judges_an_operator_that_works_in_place(run, tmp_path):
     assert run(*bench, **in_place).status == 0
     in_place["then"] = in_place["then"].replace("mul_(2)", "mul_(3)")
     assert run(*bench, **in_place).status == 1
+
+
+def test_check_also_tries_the_users_shapes(run, tmp_path):
+    (tmp_path / "shapes.toml").write_text("[mine]\nn = 777")
+    then = "op.supports['sizes'] = {'n': range(1, 1000)}"
+    check = "check", "--law", VALUES, "--shapes=shapes.toml", "--json"
+    (law,) = run(*check, old="return out", new="return out + (len(x) == 777)", then=then).json[
+        "laws"
+    ]
+    assert law["counterexample"]["sizes"] == {"n": 777}
+    assert [gap["name"] for gap in run(*check).json["gaps"]] == ["mine"]

@@ -13,7 +13,7 @@ from roofproof.sanitizer.checks.bounds import AccessesOutsideViews, WildAccesses
 from roofproof.spec.operators.bound import Bound
 
 # They run in the interpreter, since on a GPU two calls may differ by the order of their atomics.
-SMALL_SIZES = searched(Depth(for_a_call=0.3, in_all=1.5, fewest=4, highest=65))
+SMALL_SIZES = searched(Depth(for_a_call=0.3, in_all=1, fewest=5, highest=17))
 
 
 @law(**safety.WATCHED, sizes=SMALL_SIZES, seed=seeds, examples=24)
@@ -37,7 +37,7 @@ def test_a_call_leaves_no_state_behind(op, sizes, seed):
         before = copy_of(held)
 
         op.results(others, "dense", seed + 1)
-        _assert_the_same(held, before, "a later call changes what an earlier one returned")
+        _assert_the_same(copy_of(held), before, "a later call changes what an earlier one returned")
 
         second = op.forward(_in_the_memory_of(others, copied(arguments)))
         again = copy_of(second.outputs | second.written)

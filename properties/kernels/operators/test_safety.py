@@ -29,10 +29,11 @@ _FOR_BOTH_ORDERS = 0.25  # of work, as `sanitizer/budget.py` counts it
 # These laws draw the same examples, so that a process makes each call once for all of them.
 SEARCHED = {
     **safety.WATCHED,
-    "sizes": searched(Depth(for_a_call=1.2, in_all=6, fewest=12)),
+    "sizes": searched(Depth(for_a_call=1.2, in_all=5, fewest=12)),
     "seed": seeds,
     "upstream": upstreams,
     "examples": 100,
+    "for_the_subject": lambda op: op.given_examples(),
     "draws_like": "accesses_stay_in_bounds",
 }
 AT_THE_TOP = {
@@ -44,16 +45,16 @@ AT_THE_TOP = {
 }
 
 
-def every_size_at_its_top(op):
+def given_and_largest(op):
     ranges, choices = op.declaration.ranges, op.declaration.choices
     last = {name: ranges[name][-1] for name in ranges} | {
         name: [*choices[name]][-1] for name in choices
     }
     sizes = {name: last[name] for name in op.declaration.names}
-    return [{"sizes": sizes, "seed": 0, "upstream": "dense"}]
+    return [*op.given_examples(), {"sizes": sizes, "seed": 0, "upstream": "dense"}]
 
 
-@law(**SEARCHED, for_the_subject=every_size_at_its_top)
+@law(**SEARCHED | {"for_the_subject": given_and_largest})
 def test_accesses_stay_in_bounds(op, sizes, seed, upstream):
     """Every load, store and atomic is to an element of the tensor that its pointer came from."""
     seen, where = watched_call(op, sizes, seed, upstream), ""

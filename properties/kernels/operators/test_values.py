@@ -25,6 +25,7 @@ SIGNS = {"both": 0, "positive": 1, "negative": -1}
     sizes=searched(Depth(for_a_call=4, in_all=10, fewest=12)),
     **AGAINST_THE_REFERENCE,
     examples=120,
+    for_the_subject=lambda op: op.given_examples(),
     is_the_plainest=True,
 )
 def test_results_match_the_reference(op, sizes, seed, upstream):

@@ -1,6 +1,7 @@
 """An operator's inputs: from the user's builder, and changed for a law."""
 
 import contextlib
+import io
 import random
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -27,7 +28,7 @@ _PADDING = 16  # elements, so that each row stays aligned as a descriptor needs
 def blaming_the_user(part: str, sizes: Sizes) -> Iterator[None]:
     """Around the builder or the reference. Either may rule out some sizes with `require`."""
     try:
-        with contextlib.redirect_stdout(None):
+        with contextlib.redirect_stdout(io.StringIO()):
             yield
     except NotApplicableError:
         raise

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
+from roofproof.contracts.operators.building import seeded
 from roofproof.contracts.operators.nesting import Arguments, Tensors, tensors_of, with_each_tensor
 
 
@@ -20,7 +21,11 @@ def outputs_in(returned: Any) -> dict[str, Any]:
 
 
 def copy_of(tensors: Tensors) -> Tensors:
-    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+    return {name: _as_real(tensor.detach()).clone() for name, tensor in tensors.items()}
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 class Call:
@@ -65,7 +70,9 @@ class Call:
         outputs, leaves = [self.outputs[name] for name in upstream], list(self.leaves.values())
         gradients = torch.autograd.grad(outputs, leaves, list(upstream.values()), allow_unused=True)
         return {
-            f"the gradient of {name}": torch.zeros_like(leaf) if gradient is None else gradient
+            f"the gradient of {name}": _as_real(
+                torch.zeros_like(leaf) if gradient is None else gradient
+            )
             for (name, leaf), gradient in zip(self.leaves.items(), gradients, strict=True)
         }
 
@@ -82,7 +89,7 @@ def upstream_for(outputs: Tensors, form: str, seed: int) -> Tensors:
         if form == "expanded":
             upstream[name] = output.new_ones(()).expand(output.shape)
         else:
-            torch.manual_seed(zlib.crc32(f"{seed} {name}".encode()))
-            dense = torch.randn(output.shape, device=output.device)
+            with seeded(zlib.crc32(f"{seed} {name}".encode())):
+                dense = torch.randn(output.shape, device=output.device)
             upstream[name] = dense.to(output.dtype)
     return upstream

@@ -99,7 +99,8 @@ class Comparison:
         with self._host:
             reference = self._forward(widened=False)
         self._assert_the_same_outputs(call, reference)
-        self._judge(call.outputs | call.written | _numbers_of(call), self._results_of(reference))
+        got = copy_of(call.outputs | call.written) | _numbers_of(call)
+        self._judge(got, self._results_of(reference))
 
     def _pay_for(self, tensors: Tensors) -> None:
         """A comparison keeps a dozen copies of each in float64."""

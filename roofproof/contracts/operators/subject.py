@@ -25,6 +25,7 @@ from roofproof.spec.errors import BadInputError
 from roofproof.spec.operators.declaration import (
     Declaration,
     Sizes,
+    described,
     read_declaration,
     require_to_take,
 )
@@ -40,6 +41,7 @@ _UNPLANNED = 40
 class Operator(DeviceSubject):
     declaration: Declaration = field(init=False)
     has_compared: bool = field(default=False, init=False)  # some result with the reference's
+    given_sizes: list[Sizes] = field(default_factory=list, init=False)  # by --shapes
     _planner: Planner = field(init=False)
     _latest_work: float = field(default=0.0, init=False)
     _calls: int = field(default=0, init=False)
@@ -131,6 +133,8 @@ class Operator(DeviceSubject):
                 yield MeteredHost(meter)
         except TooMuchWork:
             ran_in_full = False
+            if sizes in self.given_sizes:
+                self.note(f"At {described(sizes)}, values were not judged: {TOO_LARGE}.")
             raise NotApplicableError(TOO_LARGE) from None
         finally:
             if self._calls > earlier_calls or not ran_in_full:  # or else its sizes were ruled out

@@ -16,6 +16,7 @@ from roofproof.contracts.operators.judging import Comparison
 from roofproof.contracts.operators.nesting import Arguments, tensors_of, with_each_tensor
 from roofproof.contracts.operators.subject import Operator
 from roofproof.harness.errors import DeclinedError, LimitError, NotApplicableError
+from roofproof.harness.settings import Example
 from roofproof.sanitizer.metering import Meter, MeteredHost
 from roofproof.sanitizer.products import noting_products
 from roofproof.spec.arguments import show, suggestion
@@ -86,6 +87,20 @@ class OperatorSubject(Operator, KernelContract):
             if not isinstance(value, Label | list):
                 raise BadInputError(f"{key} is {show(value)}, and no size or choice")
         return OperatorShape(name, {key: _as_a_label(value) for key, value in keys.items()})
+
+    def given_examples(self) -> list[Example]:
+        """Those of `check --shapes`. One that it does not declare is a gap."""
+        examples: list[Example] = []
+        for _, shape in self.settings.shapes:
+            if not isinstance(shape, OperatorShape):  # it is a model's, for an attention kernel
+                continue
+            sizes = self._sizes_of(shape)
+            if why_not := self.declaration.why_undeclared(sizes):
+                self.gaps[shape.name] = why_not
+            else:
+                examples.append({"sizes": sizes, "seed": 0, "upstream": "dense"})
+                self.given_sizes.append(sizes)
+        return examples
 
     def fingerprint_sizes(self, shape: OperatorShape) -> Sequence[object]:
         return sorted(self._sizes_of(shape).items())
