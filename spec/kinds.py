@@ -72,7 +72,7 @@ KINDS = {
             "op",
             "an operator",
             "Any function of tensors, with its inputs and sizes.",
-            "roofproof.contracts.operators.timing:OperatorSubject",
+            "roofproof.contracts.operators.contract:OperatorSubject",
             needs=("reference", "strided", "interpreter"),
             saves_by_subject=True,
         ),

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+from roofproof.contracts.operators.contract import OperatorSubject
 from roofproof.contracts.operators.judging import Comparison
-from roofproof.contracts.operators.timing import OperatorSubject
 from roofproof.harness.errors import NotApplicableError, ViolationError
 from roofproof.sanitizer.metering import Meter, MeteredHost
 from roofproof.spec.operators.widening import in_float64

@@ -10,7 +10,8 @@ from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.gpu.jit_twins import compiled
 from roofproof.sanitizer.products import precisions_in
 from roofproof.sanitizer.watcher import LaunchRequest
-from tests.faults.operators import OFFSETS, RETURNED
+from roofproof.testing import require
+from tests.faults.operators import OFFSETS, RACES, RETURNED
 from tests.faults.trying import outcomes
 
 
@@ -61,16 +62,46 @@ def test_sizes_that_no_gpu_could_hold_are_lowered():
     assert "at rows=8388608, since more would not fit" in outcome.reason
 
 
-def test_a_builder_that_reads_an_unfilled_tensor_is_not_blamed():
-    op = through_a_table(lambda x: True, 2**20)
+def test_a_builder_that_takes_an_integer_from_an_unfilled_tensor_leaves_a_gap():
+    def scaled(by):
+        def inputs(rows):
+            x = torch.randn(rows, 4096, device="cuda")
+            return {"x": x * by(x.abs().max().item())}
 
+        op = through_a_table(lambda x: False, 2**20)
+        op.supports["inputs"] = inputs
+        return next(outcomes("op", op, laws=[OFFSETS]))
+
+    assert scaled(lambda top: top + 1).status == "failed"
+    outcome = scaled(lambda top: int(top) + 1)
+    assert (outcome.status, [*outcome.remarks.unsupported]) == ("passed", ["production size"])
+
+
+def test_tops_that_the_builder_rules_out_are_lowered():
     def inputs(rows):
-        x = torch.randn(rows, 4096, device="cuda")
-        return {"x": x * (1 / x.abs().max().item())}
+        require(rows <= 2**20, "too many")
+        return {"x": torch.randn(rows, 4096, device="cuda")}
 
+    op = through_a_table(lambda x: False, 2**22)
     op.supports["inputs"] = inputs
     (outcome,) = outcomes("op", op, laws=[OFFSETS])
-    assert outcome.status == "passed", outcome.reason
+    assert "at rows=1048576, since `inputs` rules out more" in outcome.reason
+
+
+@triton.jit
+def number(out):
+    tl.store(out + tl.program_id(0) % 65535, tl.program_id(0))
+
+
+def test_two_stores_that_meet_only_in_a_sampled_call_are_a_race():
+    def op(rows):
+        out = torch.zeros(rows, device="cuda", dtype=torch.int32)
+        number[(rows,)](out)
+        return out
+
+    op.supports = {"inputs": lambda rows: {"rows": rows}, "sizes": {"rows": [4, 2**16]}}
+    (outcome,) = outcomes("op", op, laws=[RACES])
+    assert "program (65535, 0, 0) writes element 0 of `out`" in outcome.reason
 
 
 @triton.jit

@@ -4,9 +4,16 @@ import functools
 from collections.abc import Callable, Iterable
 
 from roofproof.contracts.operators.subject import Operator
-from roofproof.contracts.operators.watching import Observation, lowered, observe, observed
+from roofproof.contracts.operators.watching import (
+    MisledError,
+    Observation,
+    lowered,
+    observe,
+    observed,
+)
 from roofproof.harness.errors import (
     LimitError,
+    NotApplicableError,
     OutOfReachError,
     RaisedError,
     UnsupportedError,
@@ -53,20 +60,35 @@ def watched_call(op: Operator, sizes: Sizes, seed: int, upstream: str) -> Observ
 def largest_call(
     op: Operator, sizes: Sizes, seed: int, watch: Callable[[Sizes], Observation] | None = None
 ) -> tuple[Observation, str]:
-    """At these sizes, or at the largest below them that fit the GPU's memory. The text says so."""
+    """At these sizes, or at the largest below them that can be had. The text then says so."""
     require_the_interpreter(op, seed)
     watch = watch or functools.partial(
         observed, op, seed=seed, upstream="dense", budget=FOR_A_SAMPLE
     )
     fitting: Sizes | None = sizes
+    why = "more would not fit the GPU's memory"
     while fitting is not None:
         seen = watch(fitting)
-        if not seen.excess:
+        if type(seen.error) is NotApplicableError:
+            why = "`inputs` rules out more"
+        elif not seen.excess:
             op.record(sizes, seen.work, ran_in_full=not seen.is_sampled)
-            lowering = f", at {described(fitting)}, since more would not fit the GPU's memory"
-            return seen, "" if fitting == sizes else lowering
-        fitting = lowered(op, fitting, seen.excess)
+            _say_what_was_left_out(op, seen)
+            return seen, "" if fitting == sizes else f", at {described(fitting)}, since {why}"
+        fitting = lowered(op, fitting, seen.excess or 2)
+    if seen.error:
+        raise _copy_of(seen.error)
     raise LimitError(f"the tensors of {op.name} do not fit the GPU's memory at {described(sizes)}")
+
+
+def _say_what_was_left_out(op: Operator, seen: Observation) -> None:
+    if isinstance(seen.error, MisledError) and not of_kinds(seen, *STRAYS, "wrapped offset"):
+        raise UnsupportedError("production size", f"at the largest sizes, {seen.error}")
+    if seen.stopped_because:
+        op.note(
+            f"At the largest sizes of {op.name}, no launch ran after {seen.stopped_because}. "
+            "The later ones' offsets were judged from a small call, and their grids were not."
+        )
 
 
 def foretold_wraps(op: Operator, sizes: Sizes, seed: int, seen: Observation) -> list[str]:

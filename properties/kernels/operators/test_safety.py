@@ -25,7 +25,9 @@ from roofproof.properties.strategies.operator_sizes import (
 )
 from roofproof.sanitizer.gpu.hardware import find_gpu
 
-_FOR_BOTH_ORDERS = 0.25  # of work, as `sanitizer/budget.py` counts it
+_MAY_BE_HARMLESS = ("conflicting stores", "missing barrier")
+# Work, as `sanitizer/budget.py` counts it. A fault that needs another order shows in few programs.
+_FOR_BOTH_ORDERS = 0.25
 # These laws draw the same examples, so that a process makes each call once for all of them.
 SEARCHED = {
     **safety.WATCHED,
@@ -75,12 +77,15 @@ def test_programs_do_not_race(op, sizes, seed, upstream):
     """If a program writes what another in its launch reads or writes, a release and an acquire
     order the two."""
     seen = watched_call(op, sizes, seed, upstream)
-    in_doubt = of_kinds(seen, "conflicting stores", "missing barrier")
     assert_none(op, seen, of_kinds(seen, "race"))
-    # A fault that shows only in another order needs few programs, and costs two more calls.
-    is_small = seen.work < _FOR_BOTH_ORDERS
-    if (in_doubt or (seen.depends_on_order and is_small)) and not seen.is_sampled:
+    # Only a whole call, in both orders, can show that two stores to one element do no harm.
+    doubts = [each for each in seen.findings if each.kind in _MAY_BE_HARMLESS]
+    if seen.is_sampled:
+        new = [each for each in doubts if (each.file, each.line) not in op.harmless_lines]
+        assert_none(op, seen, map(str, new))
+    elif doubts or (seen.depends_on_order and seen.work < _FOR_BOTH_ORDERS):
         safety.assert_no_race(op, plain_call(op, sizes, seed, upstream))
+        op.harmless_lines.update((each.file, each.line) for each in doubts)
 
 
 @law(**SEARCHED)

@@ -6,5 +6,5 @@ building.py   the inputs: seeded, scaled, copied, padded or poisoned
 subject.py    the operator as a law calls it
 judging.py    its results against the reference's
 watching.py   a call under the sanitizer, at any size
-timing.py     the contract class, with what `cost` and `bench` ask
+contract.py   the contract class: shapes, and what `cost` and `bench` ask
 """

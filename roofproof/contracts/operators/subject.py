@@ -42,6 +42,7 @@ class Operator(DeviceSubject):
     declaration: Declaration = field(init=False)
     has_compared: bool = field(default=False, init=False)  # some result with the reference's
     given_sizes: list[Sizes] = field(default_factory=list, init=False)  # by --shapes
+    harmless_lines: set[tuple[str, int]] = field(default_factory=set, init=False)  # that race
     _planner: Planner = field(init=False)
     _latest_work: float = field(default=0.0, init=False)
     _calls: int = field(default=0, init=False)

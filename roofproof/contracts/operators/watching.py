@@ -55,9 +55,14 @@ class Observation:
     launches: int = 0
     work: float = _PER_EXAMPLE
     is_sampled: bool = False
+    stopped_because: str | None = None  # if this is set, its later launches did not run
     depends_on_order: bool = False  # its programs may signal to each other
     excess: float = 0.0  # its tensors over the GPU's memory, if they do not fit
     autotune_configs: Sequence[str] = ()
+
+
+class MisledError(NotApplicableError):
+    """The host's Python has used values that sampling left out."""
 
 
 class _DoesNotFit(BaseException):
@@ -66,18 +71,19 @@ class _DoesNotFit(BaseException):
 
 
 # Several laws draw the same examples, and each call shows all that any of them needs.
-_kept: dict[tuple[Any, ...], Observation] = {}
+_kept: dict[tuple[Any, ...], tuple[Observation, object]] = {}
 
 
 def observed(op: Operator, sizes: Sizes, seed: int, upstream: str, budget: float) -> Observation:
-    key = op.target, op.settings.gpu, json.dumps(sizes), seed, upstream, budget
+    key = id(op.target), op.settings.gpu, json.dumps(sizes), seed, upstream, budget
     if key not in _kept:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
-        _kept[key] = observe(op, sizes, seed, upstream, budget)
-        _kept[key].integers.clear()
-    op.autotune_configs[:] = _kept[key].autotune_configs
-    return _kept[key]
+        _kept[key] = observe(op, sizes, seed, upstream, budget), op.target  # which keeps its id
+    observation, _ = _kept[key]
+    observation.integers.clear()
+    op.autotune_configs[:] = observation.autotune_configs
+    return observation
 
 
 def observe(
@@ -113,7 +119,7 @@ def observe(
             elif is_out_of_memory(error):
                 observation.excess = _UNMAPPABLE
             elif isinstance(error, RaisedError) and seen.was_misled:
-                observation.error = NotApplicableError(f"only a sample of it ran, and {error}")
+                observation.error = MisledError(f"only a sample of it ran, and {error}")
             elif isinstance(error, DeclarationError):
                 raise
             else:
@@ -122,6 +128,7 @@ def observe(
     observation.unseen = unseen.elements
     observation.launches = seen.launches.total()
     observation.is_sampled |= bool(seen.void_because or observation.excess)
+    observation.stopped_because = seen.stopped_because
     observation.depends_on_order = accesses.may_signal
     observation.autotune_configs = list(op.autotune_configs)
     return observation
@@ -143,21 +150,20 @@ def _inputs(
 ) -> Arguments:
     budget, seen = session.sampling.budget, Observed()
     usual, budget.never_skipped = budget.never_skipped, _FOR_AN_INPUT
+    unfilled = "`inputs` reads the values of a tensor that is too large to fill"
     try:
         with session.observing(seen):
             arguments = op.inputs(sizes, seed)
             observation.work += budget.spent
     except DeclarationError as error:
         if seen.was_misled and not is_out_of_memory(error):
-            raise NotApplicableError(
-                f"`inputs` reads a tensor that is not filled: {error}"
-            ) from None
+            raise MisledError(f"{unfilled}, and {error}") from None
         raise
     finally:
         budget.never_skipped = usual
     observation.is_sampled = bool(seen.void_because)
-    if seen.was_misled:
-        raise NotApplicableError("`inputs` reads the values of a tensor that is too large to fill")
+    if seen.stopped_because:  # a float, such as a scale, decides no address
+        raise MisledError(unfilled)
     return arguments
 
 

@@ -1,4 +1,4 @@
-"""An operator for `cost` and `bench`, which count and time its forward pass."""
+"""An operator on the user's shapes. `cost` and `bench` count and time its forward pass."""
 
 import contextlib
 import dataclasses
