@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from tools.releases import CONCH, FLA, FLAGGEMS, LMDEPLOY, ROOT, SGLANG, VLLM, environment
+from tools.releases import CONCH, FLA, FLAGGEMS, LIGER, LMDEPLOY, ROOT, SGLANG, VLLM, environment
 
 RELEASES = {
     "vllm": VLLM,
@@ -30,9 +30,18 @@ KERNELS = {  # each one's release, and its file in examples/known
     "flaggems_attention.py:varlen_with_lse": (FLAGGEMS, "flaggems_lse"),
     "flaggems_attention.py:latent": (FLAGGEMS, "flaggems_latent"),
 }
+OPERATORS = {  # each one's release. None has a known failure
+    "liger_operators.py:rms_norm": LIGER,
+    "liger_operators.py:cross_entropy": LIGER,
+    "vllm_operators.py:write_cache": VLLM,
+    "vllm_operators.py:fused_moe": VLLM,
+    "fla_operators.py:simple_gla": "fla-core==0.6.2",
+}
 
 
 def check_arguments(kernel: str) -> list[str]:
+    if kernel in OPERATORS:
+        return ["check", "--op", f"{ROOT}/examples/{kernel}"]
     known = ROOT / f"examples/known/{KERNELS[kernel][1]}.toml"
     return ["check", "--attention", f"{ROOT}/examples/{kernel}", "--known-failures", str(known)]
 
@@ -40,7 +49,7 @@ def check_arguments(kernel: str) -> list[str]:
 def has_only_known_failures(kernel: str, seed: str) -> bool:
     command = [sys.executable, "-m", "roofproof", *check_arguments(kernel), "--strict"]
     with tempfile.TemporaryDirectory() as folder:
-        variables = environment(KERNELS[kernel][0])
+        variables = environment(OPERATORS.get(kernel) or KERNELS[kernel][0])
         return not subprocess.call([*command, "--seed", seed], cwd=folder, env=variables)
 
 
@@ -57,13 +66,14 @@ def reproduces(script: Path) -> bool:
 
 
 @click.command()
-@click.argument("kernels", nargs=-1, type=click.Choice([*KERNELS]))
+@click.argument("kernels", nargs=-1, type=click.Choice([*KERNELS, *OPERATORS]))
 @click.option("--seed", default="0", metavar="N|random")
 def main(kernels: tuple[str, ...], seed: str) -> None:
     """With KERNELS, only those are judged, and no reproducer is run."""
     scripts = [] if kernels else sorted(ROOT.glob("examples/reproducers/*.py"))
     wrong = [each.name for each in scripts if not reproduces(each)]
-    wrong += [each for each in kernels or KERNELS if not has_only_known_failures(each, seed)]
+    chosen = kernels or [*KERNELS, *OPERATORS]
+    wrong += [each for each in chosen if not has_only_known_failures(each, seed)]
     sys.exit(f"Not as the manual says: {', '.join(wrong)}" if wrong else 0)
 
 

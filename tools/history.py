@@ -16,7 +16,7 @@ from roofproof.harness.known.scopes import Facts
 from tools import measured, releases
 
 # How many must be caught, of those that the laws were written against: 11 and 13.
-TARGETS = {"attention": 10, "op": 9}
+TARGETS = {"attention": 10, "op": 11}
 _SAVED_AS = {"attention": "history", "op": "operator_history"}
 
 

@@ -134,3 +134,17 @@ def copy_a_matrix(x):
 def test_an_offset_within_one_matrix_of_a_batch_has_no_limit(observe, batch):
     observed = observe(lambda: copy_a_matrix[(batch, 1)](torch.zeros(batch, 8, 8, device="cuda")))
     assert (observed.launches.total(), limits(observed)) == (1, [])
+
+
+@triton.jit
+def read_tiles(x, row_stride, column_stride):
+    rows, columns = tl.program_id(0) * 2 + tl.arange(0, 2), tl.arange(0, 4)
+    tl.load(x + rows[:, None] * row_stride + columns[None, :] * column_stride)
+
+
+def test_a_columns_term_does_not_hide_the_rows_on_its_line(observe):
+    def launch():
+        x = torch.zeros(6, 4, device="cuda", dtype=torch.int8)
+        read_tiles[(3,)](x, *x.stride())
+
+    assert limits(observe(launch)) == [2**31]

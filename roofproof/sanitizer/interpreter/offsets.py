@@ -42,10 +42,12 @@ def _scaled(terms: tuple[Term, ...], factor: int | Fraction) -> tuple[Term, ...]
 
 
 def _joined(first: tuple[Term, ...], second: tuple[Term, ...]) -> tuple[Term, ...]:
-    """A pointer that a loop advances would otherwise gain a term on each turn."""
+    """A pointer that a loop advances would otherwise gain a term on each turn. Of a row's term and
+    a column's on one line, the row's is kept."""
     if not (first and second):
         return first or second
-    return tuple({(term.line, term.scale): term for term in (*first, *second)}.values())
+    rising = sorted((*first, *second), key=lambda term: term.step)
+    return tuple({(term.line, term.scale): term for term in rising}.values())
 
 
 def _multiplied(result: Any, marks: Sequence[Marks], factors: Sequence[Any]) -> Offset:
