@@ -26,7 +26,24 @@ _Aims = dict[str, Sequence[int]]  # the cases that a size may take. One that is 
 End = Literal["lowest", "small", "top"]
 
 _TILES = [2**power for power in range(2, 21)]
+# A kernel often has a path of its own for whole tiles, with no masks. These come round in
+# elevens, so each kind meets each of a few autotune configs.
+_COMBINATIONS = (
+    "whole",
+    "whole",
+    "three halves",
+    "any",
+    "one far",
+    "whole but one",
+    "any",
+    "three halves",
+    "any",
+    "one far",
+    "any",
+)
 _WHOLE_TILES = (128, 64, 256, 32, 1024)
+_HALVED_TILES = (1024, 128, 4096, 256, 2048, 64, 512)
+_FREE_TIMES = 1.3  # its cheapest call, at the first rung of a size that costs nothing
 _SMALL = 7
 _RUNGS = [4**power + 1 for power in range(2, 11)]
 _CHEAP_UNLESS_SHOWN = 257  # for a rung that the builder or the operator passed over
@@ -122,6 +139,8 @@ class Search(Plan):
         self._cheap = {name: self._at(name, "small")[-1] for name in declaration.ranges}
         self._reached = dict(self._cheap)
         self._drawn = self._combined = 0
+        self._turns = Counter[str]()  # of each kind of combination
+        self._free: _Aims = {}  # the first rung of each range that made a call no slower
         self._rung: _Rung | None = None  # the latest example's, until its work is recorded
         self._is_stretched = False
         self._spent, self._cheapest = 0.0, math.inf
@@ -164,6 +183,8 @@ class Search(Plan):
             self._ladders[name] = deque(ladder and [ladder[-1]])
             return
         self._reached[name] = case
+        if work <= _FREE_TIMES * self._cheapest:
+            self._free.setdefault(name, [case])
         if work <= max(_CHEAP * self._profile, _CHEAP_TIMES * (self._cheapest - _OVERHEAD)):
             self._cheap[name] = case
 
@@ -195,32 +216,38 @@ class Search(Plan):
         if climbing := [name for name in ranges if self._ladders[name]]:
             name = min(climbing, key=lambda each: int(self._cases[each][self._ladders[each][0]][0]))
             self._rung = _Rung(name, self._ladders[name].popleft())
-            return least | {name: [self._rung.case]}
+            # A few more elements make a small loss of precision stand out.
+            return least | self._free | {name: [self._rung.case]}
         return self._a_combination()
 
     def _a_combination(self) -> _Aims:
-        """The kinds come round in sevens, so each meets every one of a few autotune configs."""
         aims: _Aims = {name: range(case + 1) for name, case in self._cheap.items()}
-        rounds, place = divmod(self._combined, 7)
+        kind = _COMBINATIONS[self._combined % len(_COMBINATIONS)]
         self._combined += 1
+        turn = self._turns[kind]
+        self._turns[kind] += 1
         slow = [name for name, case in self._reached.items() if case > self._cheap[name]]
-        if place < 3:  # a kernel often has a path of its own for whole tiles, with no masks
-            self._is_stretched = True
-            tile = _WHOLE_TILES[rounds % len(_WHOLE_TILES)]
-            whole = {name: [self._a_power_of_two(name, tile)] for name in aims}
-            if place == 2 and whole:
-                del whole[[*whole][rounds % len(whole)]]
-            return aims | whole
-        if slow and place in (4, 6):
-            name, self._is_stretched = slow[(2 * rounds + place // 6) % len(slow)], True
+        self._is_stretched = kind != "any"
+        if kind == "one far" and slow:
+            name = slow[turn % len(slow)]
             aims[name] = range(self._cheap[name] + 1, self._reached[name] + 1)
+        elif kind == "three halves":
+            tile = _HALVED_TILES[turn % len(_HALVED_TILES)]
+            aims |= {name: [self._whole_tiles(name, tile // 2, times=3)] for name in aims}
+        elif kind in ("whole", "whole but one"):
+            tile = _WHOLE_TILES[turn // 2 % len(_WHOLE_TILES)]
+            names = [*aims]
+            if kind == "whole but one" and names:
+                del names[turn % len(names)]
+            aims |= {name: [self._whole_tiles(name, tile, times=1)] for name in names}
         return aims
 
-    def _a_power_of_two(self, name: str, at_most: int) -> int:
-        """Its case. Past the last rung that was cheap, the next may not be."""
-        at_most = min(at_most, 2 * max(1, int(self._cases[name][self._cheap[name]][0])))
-        at_most = min(at_most, max(1, self._declaration.ranges[name][-1]))
-        return self._last_case_up_to(name, 1 << (at_most.bit_length() - 1))
+    def _whole_tiles(self, name: str, tile: int, times: int) -> int:
+        """The case of that many tiles, which are halved until it is likely to be cheap."""
+        cheap = int(self._cases[name][self._cheap[name]][0])
+        while tile > 1 and times * tile > min(2 * cheap, self._declaration.ranges[name][-1]):
+            tile //= 2
+        return self._last_case_up_to(name, times * tile)
 
     def _has_a_new_choice(self, sizes: Sizes) -> bool:
         return any(each in self._tries for each in sizes.items())

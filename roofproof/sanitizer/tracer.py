@@ -153,7 +153,7 @@ class Tracer(Watcher):
             and highest - bits + access.size <= argument.allocation.stop
         ):
             addresses, mask = pointers - bits, access.mask
-            if self._shows_every_access:
+            if self._shows_every_access or access.is_atomic:
                 self._show(access, argument, mask, addresses[mask], _NO_ADDRESSES)
         else:
             addresses, mask = self._trace_each_element(access, is_one_tag=tag == tag_of(highest))
@@ -188,7 +188,7 @@ class Tracer(Watcher):
             else:  # it is in no tensor, or an offset was so large that it changed the tag
                 wild = mask
             going_ahead = going_ahead & ~wild
-            if self._shows_every_access or wild.any():
+            if self._shows_every_access or access.is_atomic or wild.any():
                 tame = mask & ~wild
                 self._show(access, argument, tame, addresses[tame], addresses[wild])
         return addresses, going_ahead

@@ -64,7 +64,8 @@ class Bound:
         wide, as_it_is = wide.double(), as_it_is.double()
         self._is_judged = wide.isfinite() & as_it_is.isfinite()
         if dtype.is_floating_point:
-            self._is_judged &= wide.abs() <= torch.finfo(dtype).max
+            # Just under the largest float, a sound kernel may round up to infinity.
+            self._is_judged &= wide.abs() <= torch.finfo(dtype).max / (1 if self.is_discrete else 2)
         self._infinities = wide.where(wide.isinf() & (wide == as_it_is), 0)
         self._want = wide.where(self._is_judged, 0)
         self._lowest = self._highest = self._want

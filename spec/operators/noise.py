@@ -28,9 +28,9 @@ _Role = Literal["fused", "exact", "ranking", "pointwise", "sum", "product"]
 # A GPU's exp, division and root are approximate, so a step may cost this many roundings.
 ROUNDINGS_IN_A_STEP = 32
 _UNDERFLOW = 1e-37  # what is smaller may be 0 in fp32, and so tie with its like
-# These hide a cancellation, so they are run as their parts.
+# These hide a cancellation or an underflow, so they are run as their parts.
 _NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm")
-_FUSED = (*_NORMS, "_softmax", "_log_softmax", "gelu")
+_FUSED = (*_NORMS, "_softmax", "_log_softmax", "gelu", "silu")
 _PRODUCTS = ("mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm", "convolution")
 # Noise in their operands breaks a tie either way.
 _RANKING = ("argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "sort", "topk")
@@ -44,12 +44,18 @@ _EXACT = frozenset(
 
 class RoundingNoise(TorchDispatchMode):
     def __init__(
-        self, rounding: float, coarse: float, coarse_inputs: Iterable[Tensor], seed: int
+        self,
+        rounding: float,
+        coarse: float,
+        underflow: float,
+        coarse_inputs: Iterable[Tensor],
+        seed: int,
     ) -> None:
-        """`rounding` is that of an accumulator. It and `coarse` are relative errors."""
+        """`rounding` is that of an accumulator. It and `coarse` are relative errors, and
+        `underflow` is an absolute one that comes with `coarse`."""
         super().__init__()
         self._rounding, self._fine = rounding, ROUNDINGS_IN_A_STEP * rounding
-        self._coarse = coarse
+        self._coarse, self._underflow = coarse, underflow
         self._coarse_storages = weakref.WeakSet(each.untyped_storage() for each in coarse_inputs)
         self._seed = seed
         self._generators: dict[torch.device, torch.Generator] = {}
@@ -113,6 +119,8 @@ class RoundingNoise(TorchDispatchMode):
         if tensor.dtype != torch.float64:
             return tensor
         moved = tensor.addcmul(tensor, self._noise_like(tensor, size))
+        if self._underflow and size >= self._coarse:
+            moved += self._noise_like(tensor, self._underflow) * (tensor != 0)
         return moved.where(moved.isfinite(), tensor)
 
     def _noise_like(self, tensor: Tensor, size: float) -> Tensor:

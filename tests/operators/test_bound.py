@@ -12,7 +12,7 @@ from roofproof.contracts.operators.judging import Comparison
 from roofproof.harness.errors import NotApplicableError, ViolationError
 from roofproof.sanitizer.metering import Meter, MeteredHost
 from roofproof.spec.operators.widening import in_float64
-from tests.faults.operators import VALUES
+from tests.faults.operators import EXTREME, VALUES
 from tests.faults.trying import outcomes
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
@@ -194,3 +194,20 @@ def test_both_parts_of_a_complex_result_count():
     compare(lambda x: x * 2j, lambda x: torch.complex(0 * x, 2 * x), x=(5, FP32))
     with pytest.raises(ViolationError, match="the output is off by"):
         compare(lambda x: x * 3j, lambda x: x * 2j, x=(5, FP32))
+
+
+@pytest.mark.parametrize(
+    ("sigmoid", "status"),
+    [(lambda x: x.sigmoid().half(), "passed"), (lambda x: x.exp() / (1 + x.exp()), "failed")],
+)
+def test_fp16_may_underflow_on_the_way_and_gets_the_largest_values_that_fit(sigmoid, status):
+    def op(x, y):
+        return (sigmoid(x.float()) * x * y).half()
+
+    op.supports = {
+        "inputs": lambda: {name: torch.randn(4000, dtype=FP16) for name in "xy"},
+        "sizes": {},
+        "reference": lambda x, y: functional.silu(x) * y,
+    }
+    (outcome,) = outcomes("op", op, laws=[EXTREME])
+    assert outcome.status == status, outcome.reason

@@ -11,7 +11,7 @@ from roofproof.sanitizer.gpu.jit_twins import compiled
 from roofproof.sanitizer.products import precisions_in
 from roofproof.sanitizer.watcher import LaunchRequest
 from roofproof.testing import require
-from tests.faults.operators import OFFSETS, RACES, RETURNED
+from tests.faults.operators import OFFSETS, RACES, RETURNED, VALUES
 from tests.faults.trying import outcomes
 
 
@@ -152,3 +152,28 @@ def test_a_sampled_output_that_is_passed_by_its_address_is_not_called_unwritten(
     op.supports = {"inputs": lambda n: {"n": n}, "sizes": {"n": range(1, 2**21)}}
     (outcome,) = outcomes("op", op, laws=[RETURNED])
     assert (outcome.status, outcome.remarks.unsupported) == ("passed", {}), outcome.reason
+
+
+@triton.jit
+def count_programs(counter, total, out):
+    tl.atomic_add(total, 1.0)
+    if tl.atomic_add(counter, 1) == tl.num_programs(0) - 1:
+        tl.store(out, tl.atomic_xchg(total, 0.0))
+        tl.atomic_xchg(counter, 0)
+
+
+def test_a_counter_that_is_kept_between_calls_survives_those_that_are_cut_short():
+    counter, total = torch.zeros(1, dtype=torch.int32), torch.zeros(1)
+
+    def op(n):
+        out = torch.empty(1, device="cuda")
+        count_programs[(n,)](counter, total, out)
+        return out
+
+    op.supports = {
+        "inputs": lambda n: {"n": n},
+        "sizes": {"n": [1, 3, 2**20]},
+        "reference": lambda n: torch.tensor([float(n)]),
+    }
+    for outcome in outcomes("op", op, laws=[OFFSETS, VALUES]):
+        assert outcome.status == "passed", outcome.reason

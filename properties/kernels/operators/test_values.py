@@ -1,7 +1,9 @@
 """An operator's results, against its user's reference."""
 
+import math
+
 from roofproof.contracts.operators.building import ScaledDraws, floats_of
-from roofproof.contracts.operators.judging import Comparison
+from roofproof.contracts.operators.judging import Comparison, OverflowsError
 from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import NotApplicableError, OutOfReachError, ViolationError, require
 from roofproof.harness.sampling.cases import cases, singly
@@ -56,34 +58,45 @@ def test_large_and_tiny_values_match_the_reference(
         if not (every := draws.scalable):
             raise OutOfReachError("`inputs` draws no random floats from torch")
         chosen = {"first": every[:1], "all": every, "one": [every[seed % len(every)]]}[changed]
-        factor = FACTORS[values]
-        try:
-            with host, ScaledDraws(chosen, factor, SIGNS[signs]):
-                arguments = op.inputs(sizes, seed)
-            names = _changed_among(floats_of(arguments), usual, may_be_zero=not factor)
-            comparison = Comparison(op, sizes, arguments, host, is_extreme=True)
-            # At zero every tie and every kink is met, and sound kernels differ there.
-            comparison.asks_only_for_finite = not factor
-            comparison.of_a_call(upstream, seed)
-        except DeclarationError as error:  # the plain law reports one that it always raises
-            raise NotApplicableError(f"such values are refused: {error}") from None
-        except ViolationError as error:
-            error.args = (f"with {_described(values, signs)} in {names}, {error}",)
-            raise
+        for factor in _down_from(FACTORS[values]):
+            try:
+                with host, ScaledDraws(chosen, factor, SIGNS[signs]):
+                    arguments = op.inputs(sizes, seed)
+                names = _changed_among(floats_of(arguments), usual, may_be_zero=not factor)
+                Comparison(op, sizes, arguments, host, factor).of_a_call(upstream, seed)
+            except OverflowsError:
+                continue
+            except DeclarationError as error:  # the plain law reports one that it always raises
+                raise NotApplicableError(f"such values are refused: {error}") from None
+            except ViolationError as error:
+                error.args = (f"with {_described(factor, signs)} in {names}, {error}",)
+                raise
+            return
+        raise NotApplicableError("the reference itself does not stay finite")
+
+
+def _down_from(factor):
+    """Large values are halved until nothing overflows, so that fp16 gets the largest it can."""
+    yield factor
+    while factor > 2:
+        factor /= 2 if factor <= 2**8 else 4
+        yield factor
 
 
 def _changed_among(tensors, usual, *, may_be_zero):
     names = []
     for name, tensor in tensors.items():
         new, old = tensor.detach().double(), usual.get(name, tensor).detach().double()
-        require(new.isfinite().sum() >= old.isfinite().sum(), "an input overflows")
+        if new.isfinite().sum() < old.isfinite().sum():
+            raise OverflowsError("an input overflows")
         require(may_be_zero or new.count_nonzero() >= old.count_nonzero(), "an input underflows")
         if new.shape != old.shape or not new.nan_to_num().equal(old.nan_to_num()):
             names.append(name)
     return " and ".join(names) or "the inputs"
 
 
-def _described(values, signs):
-    if not FACTORS[values]:
+def _described(factor, signs):
+    if not factor:
         return "zeros"
-    return f"{'values' if signs == 'both' else f'only {signs} values'} near {values}"
+    kind = "values" if signs == "both" else f"only {signs} values"
+    return f"{kind} near 2**{math.log2(factor):.0f}"

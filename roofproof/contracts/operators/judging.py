@@ -24,18 +24,24 @@ from roofproof.spec.operators.widening import in_float64
 
 _HALVES = (torch.bfloat16, torch.float16)  # the coarser first
 _TF32 = 2.0**-10  # tensor cores cut the last bits off, and do not round
+_FP16_UNDERFLOW = 2.0**-25
 _MOST_ELEMENTS = 2**24
 _PER_COMPARED_ELEMENT = 6e-8  # work, as `sanitizer/budget.py` counts it
 _MOST_NOISY_RUNS = 32
 # A fault that spoils this share of a large result is no rare flip of a comparison.
 _FEWEST_NOISY_RUNS, _WIDESPREAD, _WORK_FOR_ALL_RUNS = 6, 0.05, 0.2
 _WIDENING_SLOWS_IT, _NOISE_SLOWS_IT = 4, 2  # times
-_NEAR_AN_OVERFLOW = 16  # a sound kernel's partial sums may be this many times its results
+_NEAR_AN_OVERFLOW = 16  # the operands of a sound kernel's products may be this times its results
+
+
+class OverflowsError(NotApplicableError):
+    """Smaller values might be judged."""
 
 
 class _Noise(NamedTuple):
     rounding: float  # of an accumulator
     coarse: float = 0.0
+    underflow: float = 0.0
     in_every_input: bool = False  # or else only in those of 16 bits or fewer
 
     def louder(self) -> "_Noise":
@@ -47,17 +53,11 @@ class Comparison:
     """The reference gets copies of `arguments`, so they must not change until it is done."""
 
     def __init__(
-        self,
-        op: Operator,
-        sizes: Sizes,
-        arguments: Arguments,
-        host: MeteredHost,
-        *,
-        is_extreme: bool = False,
+        self, op: Operator, sizes: Sizes, arguments: Arguments, host: MeteredHost, factor: float = 1
     ) -> None:
-        """Extreme values are judged only if the reference's results are far from an overflow."""
-        self._is_extreme = is_extreme
-        self.asks_only_for_finite = False
+        """`factor` is what the builder's draws were scaled by. At zero every tie and every kink is
+        met, and sound kernels differ there, so results need only be finite."""
+        self._factor = factor
         self._op, self._sizes, self._arguments, self._host = op, sizes, arguments, host
         self._types = {each.dtype for each in floats_of(arguments).values()}
         self._half = next((each for each in _HALVES if each in self._types), torch.bfloat16)
@@ -73,8 +73,6 @@ class Comparison:
             reference = self._forward(widened=False)
             self._host.meter.spend(_WIDENING_SLOWS_IT * (self._host.meter.spent - before))
             self._pay_for(reference.outputs | reference.written | reference.leaves)
-            if self._is_extreme:
-                _require_room(reference.outputs | reference.written)
             self._host.product_types.clear()
         with self._host, noting_products() as products:
             call = op.forward(copied(self._arguments))
@@ -89,7 +87,7 @@ class Comparison:
         self._products = products
         with self._host:
             as_it_is = self._results_of(reference)
-        if self._is_extreme:
+        if self._factor > 1 and products:  # elsewhere, an overflow spoils only its own element
             _require_room(as_it_is)
         self._judge(got, as_it_is)
 
@@ -188,12 +186,15 @@ class Comparison:
         mismatch = bound.mismatch(got)
         if mismatch is None or mismatch.is_beyond_any_bound:
             return mismatch
-        if self.asks_only_for_finite:
+        if not self._factor:
             return None
         fine = _Noise(rounding_of(torch.float64 if got.dtype == torch.float64 else torch.float32))
         coarse = fine._replace(coarse=rounding_of(self._half))
         if not any(each.itemsize <= 2 for each in self._types):
             coarse = fine
+        # To underflow on tiny inputs is the very fault that they are tried for.
+        elif self._half == torch.float16 and self._factor >= 1:
+            coarse = coarse._replace(underflow=_FP16_UNDERFLOW)
         if "tf32" in self._products:
             coarse = _Noise(fine.rounding, max(coarse.coarse, _TF32), in_every_input=True)
         if bound.is_discrete:
@@ -237,7 +238,7 @@ class Comparison:
             # Triton passes a float in 32 bits, which moves `1 - 0.999` by much more than that.
             arguments |= {k: float(np.float32(x)) for k, x in arguments.items() if type(x) is float}
         try:
-            with MeteredHost(meter), RoundingNoise(noise.rounding, noise.coarse, coarse, seed):
+            with MeteredHost(meter), RoundingNoise(*noise[:3], coarse, seed):
                 return self._results_of(self._forward(widened=True, arguments=arguments))
         except (DeclarationError, NotApplicableError):  # it may check its own values
             return {}
@@ -260,4 +261,5 @@ def _require_room(results: Tensors) -> None:
             fits = (result.abs() <= most) | (result <= torch.finfo(result.dtype).min / 2) & (
                 result.dtype != torch.float16
             )
-            require(fits.all(), "the reference itself does not stay finite")
+            if not fits.all():
+                raise OverflowsError("the reference itself does not stay finite")

@@ -17,6 +17,7 @@ from roofproof.contracts.operators.nesting import Arguments, Tensors
 from roofproof.harness.errors import NotApplicableError, ViolationError, require
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.operator_sizes import Plan, Planner
+from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.metering import Meter, MeteredHost, TooMuchWork
 from roofproof.sanitizer.schedules import NumberedConfig
 from roofproof.sanitizer.tracer import checking
@@ -127,12 +128,14 @@ class Operator(DeviceSubject):
     def metered(self, sizes: Sizes, calls: int = 1) -> Iterator[MeteredHost]:
         """Around all of an example. One that turns out too large to run in full is not judged."""
         meter, ran_in_full = Meter(calls * self.allowance_for(sizes)), True
+        atomics = AtomicsLog()
         on_a_gpu, earlier_calls = self.settings.device == "cuda", self._calls
         meter.spent = _PER_EXAMPLE_ON_A_GPU if on_a_gpu else _PER_EXAMPLE
         try:
-            with self.surroundings(self.settings), checking(schedule=meter):
+            with self.surroundings(self.settings), checking(atomics, schedule=meter):
                 yield MeteredHost(meter)
         except TooMuchWork:
+            atomics.undo()  # or a counter that the operator keeps would be left half way
             ran_in_full = False
             if sizes in self.given_sizes:
                 self.note(f"At {described(sizes)}, values were not judged: {TOO_LARGE}.")

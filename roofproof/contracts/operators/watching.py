@@ -24,6 +24,7 @@ from roofproof.harness.errors import (
     RaisedError,
     ViolationError,
 )
+from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.base import Check, TracedAccess
 from roofproof.sanitizer.checks.grids import OversizedGrids
 from roofproof.sanitizer.checks.spans import Place, UnseenArguments
@@ -99,14 +100,14 @@ def observe(
     """`prepare` may change the inputs in place."""
     gpu, seen, observation = find_gpu(op.settings.gpu), Observed(), Observation()
     accesses, grids = _Accesses(gpu.memory_bytes), OversizedGrids()
-    unseen = UnseenArguments()
+    unseen, atomics = UnseenArguments(), AtomicsLog()
     with running_session(gpu, budget) as session:
         try:
             arguments = _inputs(op, session, sizes, seed, observation)
             accesses.require_to_fit(list(tensors_of(arguments).values()))
             if prepare:
                 prepare(arguments)
-            with session.observing(seen), op.watched(accesses, grids, unseen, *checks):
+            with session.observing(seen), op.watched(accesses, grids, unseen, atomics, *checks):
                 try:
                     _run(op, session, arguments, upstream, seed, accesses, observation)
                 finally:
@@ -128,6 +129,8 @@ def observe(
     observation.unseen = unseen.elements
     observation.launches = seen.launches.total()
     observation.is_sampled |= bool(seen.void_because or observation.excess)
+    if observation.is_sampled:
+        atomics.undo()  # or a counter that the operator keeps would be left half way
     observation.stopped_because = seen.stopped_because
     observation.depends_on_order = accesses.may_signal
     observation.autotune_configs = list(op.autotune_configs)

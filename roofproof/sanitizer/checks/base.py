@@ -54,6 +54,7 @@ class Check:
     """Looks for one kind of fault, or keeps one tally. A subclass overrides the hooks it needs."""
 
     # If no check needs the accesses that stay in their allocation, the tracer is much faster.
+    # Atomics are always shown.
     needs_every_access = True
     sees_void_accesses = False
 

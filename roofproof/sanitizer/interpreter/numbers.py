@@ -273,6 +273,23 @@ def bf16_atomic_sums() -> Iterator[Any]:
     yield mock.patch.object(interpreter.InterpreterBuilder, "create_atomic_rmw", update)
 
 
+@patch("triton")
+def float_exchanges() -> Iterator[Any]:
+    """The interpreter's `atomic_xchg` takes only integers."""
+    usual = interpreter.InterpreterBuilder.create_atomic_rmw
+
+    @functools.wraps(usual)
+    def update(builder: Any, how: Any, pointers: Any, value: Any, *rest: Any, **named: Any) -> Any:
+        if not (how.name == "XCHG" and value.data.dtype.kind == "f"):
+            return usual(builder, how, pointers, value, *rest, **named)
+        bits = np.ascontiguousarray(value.data).view(f"i{value.data.itemsize}")
+        whole = interpreter.TensorHandle(bits, tl.dtype(f"int{8 * bits.itemsize}"))
+        old = usual(builder, how, pointers, whole, *rest, **named)
+        return interpreter.TensorHandle(old.data.view(value.data.dtype), value.dtype)
+
+    yield mock.patch.object(interpreter.InterpreterBuilder, "create_atomic_rmw", update)
+
+
 def _lacks_descriptor_atomics() -> bool:
     return not hasattr(interpreter.InterpreterBuilder, "create_descriptor_reduce")
 
@@ -329,6 +346,7 @@ ALL = (
     maximum_drops_nan,
     boolean_comparisons,
     bf16_atomic_sums,
+    float_exchanges,
     descriptor_atomics,
     exact_histograms,
 )
