@@ -1,12 +1,14 @@
 """What a release stored keeps opening."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
+from roofproof.contracts.operators.contract import OperatorShape, OperatorSubject
 from roofproof.contracts.shapes import NamedShape
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
@@ -71,3 +73,26 @@ def test_stored_counts_open_and_their_shape_keeps_its_fingerprint():
     now = {"name": shape.name, "fingerprint": KernelSubject("any").fingerprint(shape)}
     baseline = read_baseline(STORED / "cost.json")
     assert baseline.shapes[baseline.name_of(now)]["launches"] == 1
+
+
+OPERATOR = """
+import torch
+
+def op(x):
+    return x + 1
+
+op.supports = {
+    "inputs": lambda n, dtype: {"x": torch.randn(n, dtype=dtype)},
+    "sizes": {"n": range(1, 65), "dtype": [torch.bfloat16]},
+    "reference": lambda x: x,
+}
+"""
+
+
+def test_an_operators_counterexample_opens_and_its_shape_keeps_its_fingerprint(check, tmp_path):
+    (tmp_path / "mine.py").write_text(OPERATOR)
+    shutil.copytree(STORED / "failures", tmp_path / ".roofproof/failures")
+    (found,) = check("--op=mine.py:op", "--law", "results_match_the_reference")
+    assert (found["counterexample"]["sizes"]["n"], found["counterexample"]["seed"]) == (41, 7)
+    op = OperatorSubject("any", runpy.run_path(str(tmp_path / "mine.py"))["op"])
+    assert op.fingerprint(OperatorShape("any", {"n": 40})) == "5d4e76bee2f4"

@@ -127,7 +127,10 @@ class Operator(DeviceSubject):
     @contextlib.contextmanager
     def metered(self, sizes: Sizes, calls: int = 1) -> Iterator[MeteredHost]:
         """Around all of an example. One that turns out too large to run in full is not judged."""
-        meter, ran_in_full = Meter(calls * self.allowance_for(sizes)), True
+        # Several calls share it, and no one of them may come near its time limit.
+        allowance = self.allowance_for(sizes)
+        allowance = min(calls * allowance, max(allowance, _UNPLANNED))
+        meter, ran_in_full = Meter(allowance), True
         atomics = AtomicsLog()
         on_a_gpu, earlier_calls = self.settings.device == "cuda", self._calls
         meter.spent = _PER_EXAMPLE_ON_A_GPU if on_a_gpu else _PER_EXAMPLE
