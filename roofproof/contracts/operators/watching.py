@@ -9,7 +9,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -30,10 +30,12 @@ from roofproof.sanitizer.checks.grids import OversizedGrids
 from roofproof.sanitizer.checks.spans import Place, UnseenArguments
 from roofproof.sanitizer.findings import Finding, SourceLine, running_line
 from roofproof.sanitizer.gpu.hardware import find_gpu
-from roofproof.sanitizer.session import Observed, Session, running_session
 from roofproof.sanitizer.tags import Argument
 from roofproof.sanitizer.torch_memory import is_out_of_memory
 from roofproof.spec.operators.declaration import DeclarationError, Sizes
+
+if TYPE_CHECKING:  # it imports Triton, which listing the laws must not
+    from roofproof.sanitizer.session import Session
 
 # Amounts of work, as `sanitizer/budget.py` counts it.
 _PER_EXAMPLE = 0.03
@@ -98,6 +100,8 @@ def observe(
     prepare: Callable[[Arguments], None] | None = None,
 ) -> Observation:
     """`prepare` may change the inputs in place."""
+    from roofproof.sanitizer.session import Observed, running_session
+
     gpu, seen, observation = find_gpu(op.settings.gpu), Observed(), Observation()
     accesses, grids = _Accesses(gpu.memory_bytes), OversizedGrids()
     unseen, atomics = UnseenArguments(), AtomicsLog()
@@ -149,8 +153,10 @@ def lowered(op: Operator, sizes: Sizes, excess: float) -> Sizes | None:
 
 
 def _inputs(
-    op: Operator, session: Session, sizes: Sizes, seed: int, observation: Observation
+    op: Operator, session: "Session", sizes: Sizes, seed: int, observation: Observation
 ) -> Arguments:
+    from roofproof.sanitizer.session import Observed
+
     budget, seen = session.sampling.budget, Observed()
     usual, budget.never_skipped = budget.never_skipped, _FOR_AN_INPUT
     unfilled = "`inputs` reads the values of a tensor that is too large to fill"
@@ -172,7 +178,7 @@ def _inputs(
 
 def _run(
     op: Operator,
-    session: Session,
+    session: "Session",
     arguments: Arguments,
     upstream: str,
     seed: int,
@@ -210,7 +216,7 @@ def _run(
     look_at(gradients, "the backward pass")
 
 
-def _integers_of(call: Call, session: Session) -> Tensors:
+def _integers_of(call: Call, session: "Session") -> Tensors:
     with _unwatched():
         return {
             name: output.clone()
