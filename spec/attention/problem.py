@@ -60,7 +60,8 @@ class Attended(NamedTuple):
 
 def as_bits(tensor: Tensor) -> Tensor:
     """As integers, which torch indexes and compares on every device, NaN included."""
-    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.itemsize])
+    integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(integers[tensor.itemsize])
 
 
 def rounded_to(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -177,3 +177,19 @@ def test_a_counter_that_is_kept_between_calls_survives_those_that_are_cut_short(
     }
     for outcome in outcomes("op", op, laws=[OFFSETS, VALUES]):
         assert outcome.status == "passed", outcome.reason
+
+
+@triton.jit
+def tally(counter):
+    tl.atomic_add(counter, 1)
+
+
+def test_both_orders_of_the_programs_are_compared_on_an_int64_output():
+    def op(n):
+        counter = torch.zeros(1, device="cuda", dtype=torch.int64)
+        tally[(n,)](counter)
+        return counter
+
+    op.supports = {"inputs": lambda n: {"n": n}, "sizes": {"n": [3]}}
+    (outcome,) = outcomes("op", op, laws=[RACES])
+    assert outcome.status == "passed", outcome.reason
