@@ -3,7 +3,8 @@
 python -m tools.tracking [SEED]
 
 Each simulated series goes through the real verdicts, run by run, and is saved as `bench` would save
-it. The result goes to docs/measured.json.
+it. The noise is between runs, so more rounds of a shape in doubt are taken to change nothing.
+The result goes to docs/measured.json.
 """
 
 import sys
@@ -49,12 +50,12 @@ def _measured(name: str, seconds: float, control: float) -> Measurement:
 
 
 def alarms(runs: list[Run], first: int, shape: str | None = None) -> Iterator[bool]:
-    """For each run from `first` on: whether that shape, or else any, was found slower."""
+    """For each run from `first` on: whether that shape, or else any, makes `bench` exit with 1."""
     history = runs[:first]
     for run in runs[first:]:
         names = [shape] if shape else run.measurements
         verdicts = {name: judge(history, run, name, Thresholds()) for name in names}
-        is_slower = any(each.verdict == "slower" for each in verdicts.values())
+        is_slower = any(each.regressions for each in verdicts.values())
         doubted = [name for name, each in verdicts.items() if each.may_be_slower]
         history.append(
             run._replace(standing="regressed" if is_slower else "baseline", doubted=doubted)
@@ -71,7 +72,7 @@ def figures(noise: Noise, seed: int, series: int) -> dict[str, Any]:
 
     def is_placed() -> bool:
         runs = [run.measurements["0"] for run in simulated(noise, random, flat + 2 * STEP)]
-        return EARLIER_RUNS in [shift.at for shift, _ in level_changes(runs, SHAPES, Thresholds())]
+        return EARLIER_RUNS in [shift.at for shift in level_changes(runs, SHAPES, Thresholds())]
 
     quiet = [
         alarm

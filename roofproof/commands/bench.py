@@ -16,7 +16,8 @@ from roofproof.spec.errors import BadInputError
 from roofproof.spec.kinds import KERNEL_KINDS
 
 if TYPE_CHECKING:
-    from roofproof.tracking.history.storage import SavedRun, SavedRuns
+    from roofproof.tracking.history.conclusion import Histories
+    from roofproof.tracking.history.storage import SavedRuns
     from roofproof.tracking.timing.bench import Bench, BenchPlan
 
 _OPTIONS_OF_A_TIMED_RUN = [
@@ -41,9 +42,15 @@ _OPTIONS_OF_A_TIMED_RUN = [
     help="The kernel, or a model's whole steps [both, if no kernel or shapes are named].",
 )
 @click.option("--device", metavar="cuda|cpu", default="cuda", help="cpu runs small shapes [cuda].")
-@click.option("--save", metavar="NAME", help="Keep this run under a name.")
+@click.option(
+    "--save", metavar="NAME", help="Keep this run under a name, and compare with its runs."
+)
 @click.option("--compare", metavar="NAME", help="Exit 1 if slower than the runs of that name.")
-@click.option("--accept", is_flag=True, help="Make this run the baseline, even if it regressed.")
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Make this run the baseline, even if it is slower or lacks a shape.",
+)
 @click.option(
     "--threshold", type=percentage, help="Slowdown allowed past noise [5%; 1% over several runs]."
 )
@@ -70,9 +77,9 @@ def command(**options: Any) -> int:
     if options["save"] is not None:
         saved.check_can_save(options["save"])
     with started(plan) as bench:
-        earlier = _to_compare_with(saved, options["compare"], bench)
+        earlier = _histories(saved, bench, options)
         try:
-            bench.run(lambda line: click.echo(line, err=True))
+            _time(bench, earlier, options["threshold"])
         except KeyboardInterrupt:
             _conclude(bench, saved, earlier, options, interrupted=True)
             raise
@@ -110,24 +117,37 @@ def _plan(options: dict[str, Any]) -> "BenchPlan":
     return plan
 
 
-def _to_compare_with(saved: "SavedRuns", name: str | None, bench: "Bench") -> list["SavedRun"]:
-    if name is None:
-        return []
-    earlier = saved.history(name, bench.device)
-    saved_shapes = [
-        (each.name, each.fingerprint) for run in earlier for each in run.run.measurements.values()
-    ]
-    if not any(shape in saved_shapes for shape in bench.fingerprints.items()):
+def _histories(saved: "SavedRuns", bench: "Bench", options: dict[str, Any]) -> "Histories":
+    from roofproof.tracking.history.conclusion import Histories
+
+    compare, save = options["compare"], options["save"]
+    compared = [] if compare is None else saved.history(compare, bench.device)
+    groups = {shape.group for each in compared for shape in each.run.measurements.values()}
+    if compared and groups.isdisjoint(bench.plan.groups) and not options["accept"]:
         raise BadInputError(
-            f"{name} has no shape in common with this run: their names, sizes or contracts differ"
+            f"{compare} has no shape in common with this run: one times a kernel, and the other "
+            "whole steps"
         )
-    return earlier
+    return Histories(compared, [] if save is None else saved.saved_as(save, bench.device))
+
+
+def _time(bench: "Bench", earlier: "Histories", threshold: float | None) -> None:
+    from roofproof.tracking.history.conclusion import Conclusion
+    from roofproof.tracking.history.verdicts import Thresholds
+
+    def progress(line: str) -> None:
+        click.echo(line, err=True)
+
+    bench.run(progress)
+    for name in Conclusion(bench, earlier, Thresholds.of(threshold)).in_doubt:
+        progress(f"{name} is in doubt, and gets more rounds")
+        bench.time_again(name, progress)
 
 
 def _conclude(
     bench: "Bench",
     saved: "SavedRuns",
-    earlier: list["SavedRun"],
+    earlier: "Histories",
     options: dict[str, Any],
     *,
     interrupted: bool = False,
@@ -141,7 +161,7 @@ def _conclude(
     thresholds = Thresholds.of(options["threshold"])
     name, accept = options["save"], options["accept"]
     conclusion = Conclusion(bench, earlier, thresholds)
-    shown = earlier
+    shown = earlier.compared
     conclusion.notes += _damage(saved)
     if name is not None and conclusion.save(saved, name, accept=accept):
         shown = SavedRuns(options["storage"]).history(name, bench.device)

@@ -21,7 +21,7 @@ def show_run(report: Report, history: Report, options: Mapping[str, Any]) -> Non
         write_file(options["html"], page(report, history))
     sections: list[Section] = [_shapes_table(report), _steps_table(report)]
     sections.append(Lines(list(_findings(report))))
-    if options["compare"]:
+    if options["compare"] or options["save"]:
         sections.append(Lines(list(_changed(history))))
     sections.append(Notes(report["notes"]))
     title = f"roofproof bench: {'passed' if report['green'] else 'failed'}"
@@ -128,7 +128,9 @@ def _regressed(regression: Report) -> str:
         moved = f"its time went from {before * 1e6:,.1f} to {after * 1e6:,.1f} µs"
     else:
         moved = f"{regression['figure']} went from {before:,} to {after:,}"
-    if regression["runs"] > 1:
+    if regression["doubt"]:
+        why = "in doubt, but over the threshold"
+    elif regression["runs"] > 1:
         why = f"the latest {regression['runs']} runs are slow"
     else:
         why = f"noise {regression['noise']:.1%}"

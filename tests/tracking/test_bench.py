@@ -136,8 +136,12 @@ def test_a_slowed_kernel_is_flagged_and_a_rerun_is_not(bench, shell, tmp_path, m
 
     some = [case for case in challenge_cases("cpu") if case.name in RERUN]
     monkeypatch.setattr("roofproof.contracts.paged.challenge_cases", lambda _: some)
-    assert bench("steady", "--compare", "main").status == 0
-    slowed = bench("slowed", "--compare", "main", "--json")
+    gate = "--compare=main", "--threshold=100%", "--json"  # a shared CPU is noisy, and doubt fails
+    rerun = bench("steady", *gate).json
+    assert rerun["regressions"] == []
+    left_out = {shape["name"] for shape in first.json["shapes"]} - set(RERUN)
+    assert {failure["name"] for failure in rerun["failures"]} == left_out
+    slowed = bench("slowed", *gate)
     assert slowed.status == 1
     names = {regression["name"] for regression in slowed.json["regressions"]}
     assert names == {"sliding-verify-b1", "sliding-verify-b2"}
@@ -174,13 +178,38 @@ def test_a_regression_becomes_the_baseline_only_when_it_is_accepted(bench, cli, 
     assert standings == ["baseline", "regressed", "regressed", "accepted", "baseline"]
 
 
-def test_a_noisy_run_is_inconclusive_and_other_shapes_are_refused(bench, tmp_path):
+def test_a_noisy_shape_gets_more_rounds_and_stays_inconclusive(bench):
     assert bench("jittery", *ONE_SHAPE, "--save", "main").status == 0
     noisy = bench("jittery", *ONE_SHAPE, "--compare", "main", "--threshold=1%", "--strict")
     assert noisy.status == 1
+    assert "Timed again, in more rounds: né [1]" in noisy.out
     assert "Warning: né [1] is inconclusive" in noisy.out
-    (tmp_path / "shapes.toml").write_text('["né [1]"]\ncontext = 41')
-    bench("steady", *ONE_SHAPE, "--compare", "main").assert_refused("no shape in common")
+
+
+OPERATOR = """
+import time, torch
+
+def op(x):
+    time.sleep(SECONDS)
+    return x + 1
+
+op.supports = {
+    "inputs": lambda n: {"x": torch.randn(n)},
+    "reference": lambda x: x + 1,
+    "sizes": {"n": range(1, 100)},
+}
+"""
+
+
+def test_an_operator_is_saved_compared_and_traced(bench_in, runner, cli, tmp_path):
+    for name, seconds in (("quick", 0.002), ("slow", 0.05)):
+        (tmp_path / f"{name}.py").write_text(OPERATOR.replace("SECONDS", str(seconds)))
+    gate = "--device=cpu", "--save=main", "--threshold=100%"
+    assert bench_in(runner, "--op=quick.py:op", *gate).status == 0
+    slowed = bench_in(runner, "--op=slow.py:op", *gate, "--compare=main")
+    assert (slowed.status, "REGRESSED default" in slowed.out) == (1, True)
+    changes = cli("bench", "--history=main", "--json").json["changes"]
+    assert [(each["name"], each["run"]) for each in changes] == [("default", "0002_main")]
 
 
 @pytest.mark.parametrize(

@@ -39,15 +39,22 @@ def verdict(history, new, threshold=None):
         ([1.0, run(4.0, "regressed")], 4.0, "slower"),
         ([1.0, run(4.0, "regressed")], 1.0, "same"),
         ([*STEADY, run(1.03, "accepted"), 1.03, 1.03], 1.03, "same"),
-        ([1.0, 4.0], 4.0, "same"),  # it was saved with no comparison
+        ([1.0, 4.0, 4.0], 4.0, "slower"),  # as pytest-benchmark saves them, unjudged
+        ([1.0, 4.0, 4.0, 2.0], 2.0, "slower"),
+        ([*STEADY, 0.97, 1.04], 1.08, "slower"),  # a step up within the baseline starts no level
         ([1.0, 1.03, 1.06], 1.10, "slower"),
         (STEADY, 1.02, "same"),
         ([*STEADY, 1.02, 1.02], 1.02, "slower"),
         ([*STEADY, 1.02, 1.02, *[run(1.02, "regressed")] * 40], 1.02, "slower"),
         ([*STEADY, 1.02, 1.02, run(1.02, "regressed")], 1.0, "same"),
         ([*STEADY, 0.98], 0.98, "faster"),
+        ([*STEADY, 0.98], run(0.98, iqr=0.2), "inconclusive"),
+        ([1.0], run(0.5, iqr=0.1), "faster"),
+        ([1.0], run(0.7, control=0.7), "inconclusive"),
+        ([run(1.0, fastest=0.8)], 0.8, "inconclusive"),
         ([*STEADY, *[0.97 * each for each in STEADY], 0.99, 0.99], 0.99, "slower"),
         ([*STEADY, 0.9], 1.0, "same"),  # one lucky run
+        ([*STEADY, 1.04, 0.97], 1.03, "same"),  # a gain over its neighbour, but not over the level
         ([1.0, 1.0, 0.92], 1.0, "same"),
         ([*STEADY, 0.9, 0.9], 1.0, "slower"),
         ([*STEADY, 0.5], 1.0, "slower"),
@@ -90,6 +97,31 @@ def test_a_throttled_gpu_is_not_blamed_on_the_kernel():
     slow = run(1.5)
     slow.measurements["a"].extra["throttled"] = True
     assert verdict([1.0], slow) == "inconclusive"
+
+
+@pytest.mark.parametrize(("seconds", "fails"), [(1.04, False), (1.06, True)])
+@pytest.mark.parametrize("excuse", ["spread", "fastest", "control", "throttled"])
+def test_no_doubt_excuses_a_slowdown_over_the_threshold(seconds, fails, excuse):
+    figures = {"spread": {"iqr": 0.3}, "fastest": {"fastest": 1.0}, "control": {"control": 1.5}}
+    new = run(seconds, **figures.get(excuse, {}))
+    new.measurements["a"].extra["throttled"] = excuse == "throttled"
+    compared = judge([run(1.0)], new, "a", Thresholds())
+    assert compared.verdict != "slower"
+    assert bool(compared.regressions) == fails
+
+
+def test_a_peak_cannot_creep_up():
+    *history, new = runs = [run(1.0) for _ in range(4)]
+    for each, peak in zip(runs, [100, 104, 104, 108], strict=True):
+        each.measurements["a"].extra["peak_bytes"] = peak
+    (regression,) = judge(history, new, "a", Thresholds()).regressions
+    assert (regression.figure, regression.before) == ("peak_bytes", 100)
+
+
+def test_a_run_that_is_picked_out_is_the_baseline_of_all_its_shapes(tmp_path):
+    SavedRuns(tmp_path).save("main", document())
+    SavedRuns(tmp_path).save("main", document() | {"tracking": {"doubted": ["a"]}})
+    assert verdict([each.run for each in SavedRuns(tmp_path).history("0002_main")], 2.0) == "slower"
 
 
 def test_simulated_steps_and_drifts_are_found_with_few_false_alarms():

@@ -1,5 +1,6 @@
 """A run of the benchmarks, read from pytest-benchmark's JSON, and how two runs compare."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -29,6 +30,10 @@ class Measurement(NamedTuple):
         """Only times with equal keys are compared. One with no graph includes Python's time."""
         return str(self.fingerprint), bool(self.extra.get("eager"))
 
+    def is_shape(self, name: str, fingerprint: object) -> bool:
+        """A shape with a fingerprint stays the same one under a new name."""
+        return fingerprint == self.fingerprint and (fingerprint is not None or name == self.name)
+
 
 class Run(NamedTuple):
     machine: Mapping[str, Any]
@@ -38,10 +43,20 @@ class Run(NamedTuple):
     doubted: Collection[str] = ()  # and so are these shapes of it
     date: str = ""
     dirty: bool = False  # the checkout had changes that were not committed
+    dropped: Collection[str] = ()  # the baseline's shapes that it was accepted without
 
     @property
     def device(self) -> str:
         return str(self.machine["device"])
+
+    def counterpart_of(self, other: Measurement) -> Measurement | None:
+        """Its time of the same shape, taken in the same way. One of the same name comes first."""
+        namesake = [self.measurements[other.name]] if other.name in self.measurements else []
+        for each in itertools.chain(namesake, self.measurements.values()):
+            is_comparable = each.comparison_key == other.comparison_key
+            if is_comparable and each.is_shape(other.name, other.fingerprint):
+                return each
+        return None
 
 
 class Regression(NamedTuple):
@@ -51,6 +66,7 @@ class Regression(NamedTuple):
     after: float
     noise: float
     runs: int = 1  # how many of the latest show it
+    doubt: str = ""  # why it is not proven
 
 
 def read_run(document: Mapping[str, Any]) -> Run:
@@ -66,6 +82,7 @@ def read_run(document: Mapping[str, Any]) -> Run:
             doubted=sorted(map(str, tracking.get("doubted", ()))),
             date=str(document.get("datetime", ""))[:10],
             dirty=bool(commit.get("dirty")),
+            dropped=sorted(map(str, tracking.get("dropped", ()))),
         )
     except BadInputError:
         raise
@@ -89,14 +106,17 @@ def _measurement(entry: Mapping[str, Any]) -> Measurement:
 
 def outgrown(old: Measurement, new: Measurement, threshold: float) -> Iterator[Regression]:
     """What grew by more than the threshold and the noise together."""
-    noise = noise_between(old, new)
-    # A busy machine slows some rounds. A slower kernel slows even the fastest.
-    slowdown = min(new.seconds / old.seconds, new.fastest_seconds / old.fastest_seconds)
-    if slowdown > 1 + threshold + noise:
-        yield Regression(new.name, "seconds", old.seconds, new.seconds, noise)
+    if is_clearly_slower(old, new, threshold):
+        yield Regression(new.name, "seconds", old.seconds, new.seconds, noise_between(old, new))
     before, after = (each.extra.get("peak_bytes") for each in (old, new))
     if before and after and after > (1 + threshold) * before:
         yield Regression(new.name, "peak_bytes", before, after, noise=0.0)
+
+
+def is_clearly_slower(quick: Measurement, slow: Measurement, threshold: float) -> bool:
+    # A busy machine slows some rounds. A slower kernel slows even the fastest.
+    slowdown = min(slow.seconds / quick.seconds, slow.fastest_seconds / quick.fastest_seconds)
+    return slowdown > 1 + threshold + noise_between(quick, slow)
 
 
 def noise_between(old: Measurement, new: Measurement) -> float:

@@ -43,10 +43,18 @@ class SavedRuns:
                 f"{name} was run on {named[-1].run.device}, and this is {device}: "
                 "runs from different devices are never compared"
             )
-        # If the user picks out a run that regressed, that is the run to compare with.
+        # If the user picks out a run that was left out of the baseline, it is still the one meant.
         if all(saved.run.standing == "regressed" for saved in on_device):
-            return [each._replace(run=each.run._replace(standing="baseline")) for each in on_device]
+            return [_changed(each, standing="baseline", doubted=()) for each in on_device]
+        if len(on_device) == 1:
+            return [_changed(on_device[0], doubted=())]
         return on_device
+
+    def saved_as(self, name: str, device: str) -> list[SavedRun]:
+        """The runs that a new one of that name would join. There may be none."""
+        if any((saved.name, saved.run.device) == (name, device) for saved in self.runs):
+            return self.history(name, device)
+        return []
 
     def _named(self, name: str) -> list[SavedRun]:
         if named := [saved for saved in self.runs if name in (saved.name, saved.path.stem)]:
@@ -87,6 +95,10 @@ class SavedRuns:
     def _files(self) -> list[Path]:
         numbered = (path for path in self._folder.glob("*/*_*.json") if _number(path))
         return sorted(numbered, key=_number)
+
+
+def _changed(saved: SavedRun, **fields: Any) -> SavedRun:
+    return saved._replace(run=saved.run._replace(**fields))
 
 
 def _name(path: Path) -> str:

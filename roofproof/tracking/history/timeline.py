@@ -40,7 +40,7 @@ def _changes(
             by_shape[saved.run.device, name, each.comparison_key].append(number)
     for (device, name, _), numbers in by_shape.items():
         measurements = [runs[number].run.measurements[name] for number in numbers]
-        for shift, _ in level_changes(measurements, len(by_shape), thresholds):
+        for shift in level_changes(measurements, len(by_shape), thresholds):
             earlier = runs[numbers[shift.at - 1]]
             saved = runs[numbers[shift.at]]
             leap = measurements[shift.at].seconds / measurements[shift.at - 1].seconds - 1

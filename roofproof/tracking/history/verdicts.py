@@ -1,18 +1,26 @@
 """Each shape's verdict: against the baseline's usual time, and on any lasting change.
 
-A series of times is cut into *levels*. A level ends at a *step*, which is plain from two
-neighbouring runs, or at a smaller *shift* that a t-test finds over several (`series.py`). A new run
-is slower if it is a step above the median of the present level, or if it continues a shift upward.
-Where noise, throttling or a slower control could explain that, it is inconclusive.
+A series of times is cut into *levels*. A level ends at a *step*, which is plain from a single run,
+or at a smaller *shift* that a t-test finds over several (`series.py`). A new run is slower if it is
+a step above the median of the present level, or if it continues a shift upward. Where noise,
+throttling or a slower control could explain that, it is inconclusive. Doubt excuses no slowdown of
+more than the threshold: that is a regression all the same.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
-from statistics import median, median_high
+from statistics import median
 from typing import Literal, NamedTuple
 
 from roofproof.tracking.history import series
-from roofproof.tracking.history.runs import Measurement, Regression, Run, noise_between, outgrown
+from roofproof.tracking.history.runs import (
+    Measurement,
+    Regression,
+    Run,
+    is_clearly_slower,
+    noise_between,
+    outgrown,
+)
 
 SpeedVerdict = Literal["same", "slower", "faster", "inconclusive"]
 _MOST_BASELINE_RUNS = 60
@@ -73,17 +81,25 @@ def judge(history: Sequence[Run], run: Run, name: str, thresholds: Thresholds) -
         doubt = "the GPU was throttled"
     if doubt:
         grown.pop("seconds", None)
+        if change > thresholds.one_run:
+            before = new.seconds / (1 + change)
+            grown["seconds"] = Regression(name, "seconds", before, new.seconds, noise, doubt=doubt)
         regressions = tuple(grown.values())
         return Comparison("inconclusive", change, noise, regressions, doubt, may_be_slower=True)
 
     verdict: SpeedVerdict = "same"
     if "seconds" in grown:
         verdict = "slower"
-    elif (shift and shift.change < 0) or _is_a_step(new, usual, thresholds):
+    elif is_clearly_slower(new, usual, thresholds.one_run):
         verdict = "faster"
     elif max(usual.spread, new.spread) > thresholds.one_run:
         verdict = "inconclusive"
         doubt = "its rounds, or the baseline's, spread over the threshold"
+    elif shift and shift.change < 0:
+        verdict = "faster"
+    elif _is_a_step(new, usual, thresholds):
+        verdict = "inconclusive"
+        doubt = "it may be faster, but its fastest round is not, or the control is faster too"
     return Comparison(verdict, change, noise, tuple(grown.values()), doubt)
 
 
@@ -94,12 +110,12 @@ def _earlier(
     baseline: list[Measurement] = []
     left_out: list[Measurement] = []
     for run in history:
-        old = run.measurements.get(new.name)
-        if old is None or old.comparison_key != new.comparison_key:
+        old = run.counterpart_of(new)
+        if old is None:
             continue
         if run.standing == "accepted":
             baseline = []
-        if run.standing == "regressed" or new.name in run.doubted:
+        if run.standing == "regressed" or old.name in run.doubted:
             left_out.append(old)
         else:
             baseline.append(old)
@@ -136,46 +152,51 @@ def _the_machine_slowed(runs: Sequence[Measurement], shift: series.Shift) -> boo
 def _present_level(
     baseline: list[Measurement], shapes: int, thresholds: Thresholds
 ) -> list[Measurement]:
-    """A gain starts a new level, and so does a step that was saved with no comparison. A small loss
-    does not, since that is how a drift would get by."""
-    baseline = [
-        run for at, run in enumerate(baseline) if not _is_a_lucky_run(baseline, at, thresholds)
-    ]
-    found = level_changes(baseline, shapes, thresholds)
-    starts = (each.at for each, is_a_step in found if is_a_step or each.change < 0)
-    return baseline[max(starts, default=0) :]
+    """A gain starts a new level. A loss never does, since only `--accept` may excuse one."""
+    level = baseline[:1]
+    for at, run in enumerate(baseline[1:], 1):
+        usual = level[-1]._replace(seconds=median(each.seconds for each in level))
+        if _is_a_step(usual, run, thresholds):
+            continue  # pytest-benchmark saves a run without judging it
+        if not _is_a_step(run, usual, thresholds):
+            level.append(run)
+        elif _is_a_real_gain(baseline, at, usual, thresholds):
+            level = [run]
+    times = [each.seconds for each in level]
+    shifts = _between_levels(times, series.shifts(times, shapes, thresholds.history))
+    return level[max((each.at for each in shifts if each.change < 0), default=0) :]
 
 
-def _is_a_lucky_run(runs: Sequence[Measurement], at: int, thresholds: Thresholds) -> bool:
+def _is_a_real_gain(
+    runs: Sequence[Measurement], at: int, usual: Measurement, thresholds: Thresholds
+) -> bool:
     """One lucky run would otherwise make every later one a regression. So a modest gain over a
     settled level counts only once a second run shows it."""
-    if len(runs) <= _SETTLED_RUNS:
-        return False
-    run = runs[at]
-    neighbours = [runs[index] for index in (at - 1, at + 1) if 0 <= index < len(runs)]
-    return all(
-        each.seconds < (1 + _MODEST_GAIN) * run.seconds and _is_a_step(run, each, thresholds)
-        for each in neighbours
-    )
+    if at < _SETTLED_RUNS or usual.seconds >= (1 + _MODEST_GAIN) * runs[at].seconds:
+        return True
+    return at + 1 < len(runs) and _is_a_step(runs[at + 1], usual, thresholds)
 
 
 def level_changes(
     runs: Sequence[Measurement], shapes: int, thresholds: Thresholds
-) -> Iterator[tuple[series.Shift, bool]]:
-    """Each change of level, and whether it is a step."""
+) -> Iterator[series.Shift]:
     times = [each.seconds for each in runs]
     steps = [
         at
         for at, (old, new) in enumerate(itertools.pairwise(runs), 1)
         if _is_a_step(old, new, thresholds) or _is_a_step(new, old, thresholds)
     ]
-    bounds = []  # where each level starts, and then where the last one ends
+    starts = list(steps)
     for start, end in itertools.pairwise([0, *steps, len(runs)]):
-        bounds.append(start)
-        bounds += [start + at for at in series.shifts(times[start:end], shapes, thresholds.history)]
-    bounds.append(len(runs))
+        starts += [start + at for at in series.shifts(times[start:end], shapes, thresholds.history)]
+    return _between_levels(times, sorted(starts))
+
+
+def _between_levels(times: Sequence[float], starts: Sequence[int]) -> Iterator[series.Shift]:
+    """`starts` are where each level but the first begins."""
+    bounds = [0, *starts, len(times)]
     for first, at, end in zip(bounds, bounds[1:], bounds[2:], strict=False):
-        yield series.Shift(at, median(times[first:at]), median(times[at:end])), at in steps
+        yield series.Shift(at, median(times[first:at]), median(times[at:end]))
 
 
 def _is_a_step(quick: Measurement, slow: Measurement, thresholds: Thresholds) -> bool:
@@ -183,13 +204,13 @@ def _is_a_step(quick: Measurement, slow: Measurement, thresholds: Thresholds) ->
 
 
 def _usual(runs: Sequence[Measurement]) -> Measurement:
-    """The medians of them all."""
+    """The medians of their times. A peak has no noise, so the least is kept: it cannot creep."""
     controls = [each.control_seconds for each in runs if each.control_seconds]
     peaks = [each.extra["peak_bytes"] for each in runs if each.extra.get("peak_bytes")]
     return runs[-1]._replace(
         seconds=median(each.seconds for each in runs),
         fastest_seconds=median(each.fastest_seconds for each in runs),
         spread=median(each.spread for each in runs),
-        extra={"peak_bytes": median_high(peaks)} if peaks else {},
+        extra={"peak_bytes": min(peaks)} if peaks else {},
         control_seconds=median(controls) if controls else None,
     )

@@ -27,6 +27,8 @@ from roofproof.tracking.timing.kernels import (
 )
 from roofproof.tracking.timing.machine import describe_host, describe_machine, prepare_timing
 
+_REPEATS_IN_DOUBT = 4  # which halves the error of a median
+
 
 class BenchPlan(NamedTuple):
     kernel: SubjectRef
@@ -34,6 +36,12 @@ class BenchPlan(NamedTuple):
     shapes: Sequence[KernelShape] = ()
     steps: Sequence[str] = ()
     versus: SubjectRef | None = None
+
+    @property
+    def groups(self) -> list[str]:
+        """Those that it times, as a saved run calls them."""
+        parts = {KernelBenchmark.group: self.shapes, "steps": self.steps}
+        return [group for group, benchmarks in parts.items() if benchmarks]
 
 
 class _Attempt(NamedTuple):
@@ -53,7 +61,8 @@ class Bench:
         self.plan = plan
         self._runner = runner
         self.machine_info, self.fingerprints = runner.call(plan.kernel, _prepare, plan)
-        self.entries: list[dict[str, Any]] = []
+        self.entries: dict[str, dict[str, Any]] = {}
+        self.timed_again: list[str] = []
         self.failures: dict[str, str] = {}  # reasons, by name
         self.skips: dict[str, str] = {}
         self.retry = FIRST_TRY  # once an option is needed, it holds for the rest of the run
@@ -64,25 +73,33 @@ class Bench:
         return str(self.machine_info["roofproof"]["device"])
 
     def run(self, progress: Callable[[str], object]) -> None:
-        for shape in self.plan.shapes:
-            self._record(shape.name, self._with_retries(_time_shape, shape), progress)
-        for step in self.plan.steps:
-            self._record(step, self._with_retries(_time_step, step), progress)
+        for name in [*(shape.name for shape in self.plan.shapes), *self.plan.steps]:
+            self._record(name, self._with_retries(name, repeats=1), progress)
+
+    def time_again(self, name: str, progress: Callable[[str], object]) -> None:
+        """In more rounds, which replace the first ones: those may have met a burst of noise."""
+        attempt = self._with_retries(name, _REPEATS_IN_DOUBT)
+        if attempt.entry is None:
+            del self.entries[name]
+        self.timed_again.append(name)
+        self._record(name, attempt, progress)
 
     def as_saved(self) -> dict[str, Any]:
         """The run, as pytest-benchmark would write it."""
         return {
             "machine_info": self.machine_info,
             "commit_info": get_commit_info(),
-            "benchmarks": self.entries,
+            "benchmarks": list(self.entries.values()),
             "datetime": datetime.datetime.now(datetime.UTC).isoformat(),
             "version": pytest_benchmark.__version__,
         }
 
-    def _with_retries(self, time_it: Callable[..., _Attempt], what: object) -> _Attempt:
+    def _with_retries(self, name: str, repeats: int) -> _Attempt:
         while True:
             try:
-                attempt = self._runner.call(self.plan.kernel, time_it, self.plan, what, self.retry)
+                attempt = self._runner.call(
+                    self.plan.kernel, _time, self.plan, name, self.retry, repeats
+                )
             except WorkerDiedError as death:
                 attempt = _after_a_death(death)
             if attempt.retry is None:
@@ -93,7 +110,7 @@ class Bench:
     def _record(self, name: str, attempt: _Attempt, progress: Callable[[str], object]) -> None:
         self.warnings = attempt.warnings or self.warnings
         if attempt.entry is not None:
-            self.entries.append(attempt.entry)
+            self.entries[name] = attempt.entry
             progress(f"timed {name}: {attempt.entry['stats']['median'] * 1e6:,.1f} µs")
         elif attempt.skip is not None:
             self.skips[name] = attempt.skip
@@ -133,25 +150,23 @@ def _prepare(plan: BenchPlan) -> tuple[dict[str, Any], dict[str, str | None]]:
     return machine, fingerprints
 
 
-def _time_shape(plan: BenchPlan, shape: KernelShape, retry: RetryOptions) -> _Attempt:
-    prepare_timing(plan.kernel.settings.device)  # the worker may be a fresh one
+def _time(plan: BenchPlan, name: str, retry: RetryOptions, repeats: int) -> _Attempt:
+    device = plan.kernel.settings.device
+    prepare_timing(device)  # the worker may be a fresh one
+    if name in plan.steps:
+        from roofproof.tracking.timing.steps import step_benchmark  # it imports transformers
+
+        return _attempt(lambda: step_benchmark(name, device), repeats)
+    (shape,) = (each for each in plan.shapes if each.name == name)
     kernel = load_kernel(plan.kernel)
     with kernel.running():
         versus = load_kernel(plan.versus) if plan.versus else None
-        return _attempt(lambda: KernelBenchmark(kernel, shape, versus, retry))
+        return _attempt(lambda: KernelBenchmark(kernel, shape, versus, retry), repeats)
 
 
-def _time_step(plan: BenchPlan, name: str, _: RetryOptions) -> _Attempt:
-    from roofproof.tracking.timing.steps import step_benchmark  # it imports transformers
-
-    device = plan.kernel.settings.device
-    prepare_timing(device)
-    return _attempt(lambda: step_benchmark(name, device))
-
-
-def _attempt(set_up: Callable[[], Benchmark]) -> _Attempt:
+def _attempt(set_up: Callable[[], Benchmark], repeats: int) -> _Attempt:
     try:
-        attempt = _Attempt(entry=measure(set_up()))
+        attempt = _Attempt(entry=measure(set_up(), repeats))
     except BadInputError:
         raise
     except RetryError as error:

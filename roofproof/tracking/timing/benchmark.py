@@ -49,10 +49,10 @@ def rounds_for(one_round_seconds: float) -> int:
     return min(max(affordable, _FEWEST_ROUNDS), _MOST_ROUNDS)
 
 
-def measure(benchmark: Benchmark) -> dict[str, Any]:
-    """Runs its rounds. The result is an entry of a saved run, as pytest-benchmark writes one."""
+def measure(benchmark: Benchmark, repeats: int = 1) -> dict[str, Any]:
+    """Runs its rounds so many times. The result is an entry as pytest-benchmark saves one."""
     stats = Stats()
-    for _ in range(benchmark.rounds):
+    for _ in range(repeats * benchmark.rounds):
         stats.update(benchmark.run_round())
     test = f"{benchmark.test}[{benchmark.name}]"
     return {

@@ -98,11 +98,12 @@ class KernelBenchmark(Benchmark):
         number = len(ours.samples)
         for name, samples in self._peer_samples.items():
             samples.append(self._time_peer(name))
+        must_judge = number % self.rounds in self._judged_rounds  # a shape in doubt runs more
         # Neither kernel always goes first.
         in_order = self._contenders[::-1] if number % 2 else self._contenders
         for contender in in_order:
             self._inputs.refresh()
-            contender.samples.append(contender.run(must_judge=number in self._judged_rounds))
+            contender.samples.append(contender.run(must_judge=must_judge))
         return ours.samples[-1]
 
     def figures(self) -> dict[str, Any]:
