@@ -1,12 +1,15 @@
 """Makes `pytest`, `pytest properties` and so on work in a checkout."""
 
 import compileall
+import functools
 import gc
 import os
 import sys
 import tempfile
 
 import pytest
+
+from tests.frames import with_room_for_frames
 
 pytest_plugins = ["roofproof.plugin"]
 collect_ignore = ["spec", "impl", "properties", "golden", "gpu_tests"]
@@ -28,6 +31,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collection_finish() -> None:
     gc.freeze()  # what has been imported stays, so no later collection need look at it
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.runtest = functools.partial(with_room_for_frames, item.runtest)  # type: ignore[method-assign]
 
 
 def _collect_through_the_links(config: pytest.Config) -> None:
