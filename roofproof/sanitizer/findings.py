@@ -74,6 +74,15 @@ def running_frame() -> FrameType:
     return frame
 
 
+def running_host_line() -> SourceLine:
+    """The line of a subject's host code that is now running, even in a built-in subject."""
+    frame = sys._getframe(1)
+    beneath = (*_BENEATH_A_KERNEL, "torch.", "contextlib")
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(beneath):
+        frame = frame.f_back
+    return SourceLine.of(frame)
+
+
 def users_frames() -> list[FrameType]:
     """Those that led here, innermost first."""
     frames = []

@@ -127,9 +127,9 @@ class Tracer(Watcher):
         for check in self.checks:
             check.on_dependency_wait()
 
-    def computes(self, flops: int) -> None:
+    def computes(self, flops: int, product_bits: int) -> None:
         for check in self.checks:
-            check.on_arithmetic(flops)
+            check.on_arithmetic(flops, product_bits)
 
     def access(self, access: Access) -> tuple[Addresses, Mask]:
         pointers = access.pointers

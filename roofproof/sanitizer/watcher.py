@@ -118,8 +118,9 @@ class Watcher:
     def dependency_wait(self) -> None:
         """The running program calls `gdc_wait()`."""
 
-    def computes(self, flops: int) -> None:
-        """Called only under the patch `counted_arithmetic`."""
+    def computes(self, flops: int, product_bits: int) -> None:
+        """Called only under the patch `counted_arithmetic`. `product_bits` is the width of a
+        matrix product's operands, and 0 for any other arithmetic."""
 
     def works(self, amount: float) -> None:
         """Called only under the patch `followed_marks`, as are the next two. See `budget.py`."""

@@ -106,7 +106,7 @@ class Check:
     def on_dependency_wait(self) -> None:
         pass
 
-    def on_arithmetic(self, flops: int) -> None:
+    def on_arithmetic(self, flops: int, product_bits: int) -> None:
         """Called only under the patch `counted_arithmetic`."""
 
     def on_program_end(self) -> None:

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from roofproof.sanitizer.torch_memory import HostWatcher, is_an_empty, unfilled_results
 
 capture: ContextVar["Graph | None"] = ContextVar("capture", default=None)
+is_replaying = ContextVar("is_replaying", default=False)
 
 
 class CaptureError(RuntimeError):
@@ -51,9 +52,13 @@ class Graph(HostWatcher):
         if outer := capture.get():
             outer.steps.extend(self.steps)
             return
-        with torch._C.DisableTorchFunction(), torch.no_grad():
-            for step in self.steps:
-                step()
+        token = is_replaying.set(True)
+        try:
+            with torch._C.DisableTorchFunction(), torch.no_grad():
+                for step in self.steps:
+                    step()
+        finally:
+            is_replaying.reset(token)
 
     def reset(self) -> None:
         self.steps.clear()
