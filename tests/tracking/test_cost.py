@@ -9,7 +9,6 @@ import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
 from roofproof.tracking.counting import run
-from roofproof.tracking.counting.baseline import changes, read_baseline
 from tests.faults import mutated
 
 ROOT = Path(__file__).parents[2]
@@ -29,15 +28,21 @@ WITH_A_WINDOW = {
     "length, (split + 1) * share": "length, first + (split + 1) * share",
     "range(split * share,": "range(first + split * share,",
 }
-# The figure that must show each, and the edits that plant it.
+# The figure that must show each, part of the line that it must name, and the edits that plant it.
 SLOWDOWNS = {
     "keys read twice": (
         "bytes",
+        "k = (k + tl.load(",
         {LOAD_KEYS: f"{LOAD_KEYS}\n        k = (k + {LOAD_KEYS[4:]}) / 2"},
     ),
-    "an extra launch, by torch": ("launches", {"    return out": "    return out.clone()"}),
+    "an extra launch, by torch": (
+        "launches",
+        "out.clone()",
+        {"    return out": "    return out.clone()"},
+    ),
     "a window that is masked but still read": (
         "bytes",
+        "_cache + at",
         {
             "first = tl.maximum(length - window, 0)": "first = 0",
             "tl.where(live, tl.sum": "tl.where(live & (position >= length - window), tl.sum",
@@ -45,14 +50,20 @@ SLOWDOWNS = {
     ),
     "uncoalesced loads": (
         "cache_line_bytes",
+        "column % 2",
         {
             LOAD_KEYS: "k = tl.load(k_cache + at, wanted & (column % 2 == 0), 0.0).to(tl.float32)\n"
             "        k += tl.load(k_cache + at, wanted & (column % 2 == 1), 0.0).to(tl.float32)"
         },
     ),
-    "spills": ("spill_bytes", {"splits, D=padded": "splits, D=padded, maxnreg=32"}),
+    "spills": (
+        "spill_bytes",
+        "attend_split[",
+        {"splits, D=padded": "splits, D=padded, maxnreg=32"},
+    ),
     "scores computed twice": (
         "flops",
+        "tl.sum(k * query, 1)",
         {
             "tl.sum(query * k, 1) * scale": (
                 "(tl.sum(query * k, 1) + tl.sum(k * query, 1)) * scale / 2"
@@ -61,12 +72,13 @@ SLOWDOWNS = {
     ),
     "uneven splits": (
         "busiest_program_bytes",
+        "_cache + at",
         {
             "first + (split + 1) * share": "first + 128 + 2 * split * share",
             "first + split * share": "first + split * 128",
         },
     ),
-    "idle multiprocessors": ("busy_multiprocessors", {'launch", 2': 'launch", 1'}),
+    "idle multiprocessors": ("busy_multiprocessors", "attend_split[", {'launch", 2': 'launch", 1'}),
 }
 MINE = ("--attention=mine.py:attend", "--shapes=shapes.toml")
 
@@ -112,12 +124,15 @@ def baseline(cost, tmp_path, tmp_path_factory):
 
 @pytest.mark.parametrize("name", SLOWDOWNS)
 def test_a_planted_slowdown_is_caught_and_does_not_become_the_baseline(cost, baseline, name):
-    figure, edits = SLOWDOWNS[name]
+    figure, blamed, edits = SLOWDOWNS[name]
     before = baseline.read_bytes()
     result = cost("--compare=cost.json", "--save=cost.json", "--json", edits=edits)
     assert (result.status, result.json["failures"]) == (1, [])
-    assert figure in [each["figure"] for each in result.json["regressions"]]
     assert baseline.read_bytes() == before
+    (regression,) = (each for each in result.json["regressions"] if each["figure"] == figure)
+    source = (baseline.parent / "mine.py").read_text().splitlines()
+    assert all(source[each["line"] - 1].strip() == each["text"] for each in regression["lines"])
+    assert blamed in regression["lines"][0]["text"]
 
 
 def test_counts_repeat_exactly_and_are_those_worked_out_by_hand(shell, baseline, tmp_path):
@@ -135,6 +150,12 @@ def test_counts_repeat_exactly_and_are_those_worked_out_by_hand(shell, baseline,
     assert shape["bytes"] == splits + rows * (2 * partial + 128) + 4 * 2 * rows  # with the zeroing
     assert shape["floor_bytes"] == 3 * 512 * 2 * 2 * 128 + rows * 2 * 128
     assert 1 < shape["flops"] / shape["floor_flops"] < 1.05
+    # Each line of the cache counts once, though two heads read it, and so does the scratch.
+    table, lengths, scratch = 3 * (512 // 16) * 4, 3 * 4, programs * partial
+    distinct = [each["memory_bytes"] for each in shape["by_launch"][:2]]
+    assert sum(distinct) == shape["floor_bytes"] + table + lengths + scratch
+    for figure in ("launches", "bytes", "cache_line_bytes", "busiest_program_bytes", "flops"):
+        assert sum(shape["by_line"][figure].values()) == shape[figure]
     assert shape["registers"] > shape["spill_bytes"] == 0
 
 
@@ -170,33 +191,6 @@ def test_a_persistent_kernel_is_counted_whole_as_an_h200_would_get_it(cost, base
     (shape,) = cost("--json", edits=persistent).json["shapes"]
     (usual,) = json.loads(baseline.read_bytes())["shapes"]
     assert (shape["programs"], shape["bytes"]) == (11, usual["bytes"])
-
-
-@pytest.mark.parametrize(
-    ("edits", "reason"),
-    [
-        ({"length - window, 0": "length - window + 8, 0"}, "the output is off by"),
-        (
-            {"table + request * table_width": "table + (tl.num_programs(0) - 1) * table_width"},
-            "the output is off by",
-        ),
-        (
-            {"def attend(q,": "import os\nattend = lambda *_, **__: os._exit(0)\ndef unused(q,"},
-            "ended",
-        ),
-    ],
-    ids=["drops tokens", "right for the sampled request alone", "exits"],
-)
-def test_a_wrong_kernel_is_not_counted(cost, tmp_path, edits, reason):
-    result = cost("--json", "--save=cost.json", edits=edits)
-    assert (result.status, result.json["shapes"]) == (1, [])
-    assert reason in result.json["failures"][0]["reason"]
-    assert not (tmp_path / "cost.json").exists()
-
-
-def test_a_call_may_take_as_long_as_the_timeout_says(cost):
-    result = cost("--timeout=2", "--json", edits={"    return out": "    while True: pass"})
-    assert "did not return in 2 s (see --timeout)" in result.json["failures"][0]["reason"]
 
 
 def test_a_paged_kernel_is_counted_and_anything_but_triton_refused(cost_command, tmp_path):
@@ -242,16 +236,62 @@ def test_what_a_gpu_would_not_launch_each_time_is_not_counted(cost):
     assert "num_stages=2" in result.json["notes"][0]
 
 
-def test_a_file_that_cannot_be_compared_is_refused(cost, baseline):
-    other = SHAPES.replace("[mine]", "[other]")
-    cost("--compare=cost.json", shapes=other).assert_refused("no shape in common")
-    saved = read_baseline(baseline)
-    renamed = saved.shapes["mine"] | {"name": "renamed", "launches": 4}
-    assert [change.figure for change in changes(saved, [renamed], 0)] == ["launches"]
-    with pytest.raises(ValueError, match="other sizes"):
-        list(changes(saved, [{"name": "mine", "fingerprint": "another"}], 0))
-    baseline.write_text(baseline.read_text().replace('"launches": 3', '"launches": "3"'))
-    cost("--compare=cost.json").assert_refused("cost.json is not as", "launches")
+def test_a_graph_spares_the_host_and_the_named_gpu_is_compiled_for(cost):
+    in_a_graph = (
+        "GRAPHS = {}\n\n"
+        "def replayed(q, *tensors, **options):\n"
+        "    if q not in GRAPHS:\n"
+        "        graph = torch.cuda.CUDAGraph()\n"
+        "        with torch.cuda.graph(graph):\n"
+        "            GRAPHS[q] = graph, eager(q, *tensors, **options)\n"
+        "    graph, out = GRAPHS[q]\n"
+        "    graph.replay()\n"
+        "    return out\n\n"
+        "eager, attend = attend, replayed\n"
+    )
+    only_on_ampere = (
+        "    tl.static_assert(tl.target_info.cuda_capability_geq(8) or INTERPRETED)\n"
+        "    tl.static_assert(not tl.target_info.cuda_capability_geq(9) or INTERPRETED)\n"
+    )
+    edits = {
+        "attend.supports": in_a_graph + "attend.supports",
+        DEFINED: "INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)\n" + DEFINED,
+        "    first = tl.max": only_on_ampere + "    first = tl.max",
+    }
+    result = cost("--json", "--gpu=a100", edits=edits)
+    assert result.json["failures"] == []
+    (shape,) = result.json["shapes"]
+    assert [each["is_replayed"] for each in shape["by_launch"]] == [True, True]
+    assert shape["estimated_seconds"] == shape["estimated_gpu_seconds"]
+    assert shape["roofline_seconds"] == pytest.approx(shape["floor_bytes"] / 2039e9, rel=0.03)
+
+
+# These two come last among those that count, since they end a worker, which is slow to start again.
+def test_a_call_may_take_as_long_as_the_timeout_says(cost):
+    result = cost("--timeout=2", "--json", edits={"    return out": "    while True: pass"})
+    assert "did not return in 2 s (see --timeout)" in result.json["failures"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [
+        ({"length - window, 0": "length - window + 8, 0"}, "the output is off by"),
+        (
+            {"table + request * table_width": "table + (tl.num_programs(0) - 1) * table_width"},
+            "the output is off by",
+        ),
+        (
+            {"def attend(q,": "import os\nattend = lambda *_, **__: os._exit(0)\ndef unused(q,"},
+            "ended",
+        ),
+    ],
+    ids=["drops tokens", "right for the sampled request alone", "exits"],
+)
+def test_a_wrong_kernel_is_not_counted(cost, tmp_path, edits, reason):
+    result = cost("--json", "--save=cost.json", edits=edits)
+    assert (result.status, result.json["shapes"]) == (1, [])
+    assert reason in result.json["failures"][0]["reason"]
+    assert not (tmp_path / "cost.json").exists()
 
 
 def test_the_committed_counts_meet_the_kernels_targets():

@@ -1,56 +1,34 @@
-"""The committed file of counts, and how a run compares with it."""
+"""The committed file of counts."""
 
 import importlib.metadata
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from roofproof.sanitizer.gpu.hardware import DEFAULT_GPU
 from roofproof.spec.arguments import count, show
 from roofproof.spec.errors import BadInputError
 from roofproof.spec.files import read_json
+from roofproof.tracking.counting.rule import COUNTS
+from roofproof.tracking.counting.work import Figures, launches_of
 
-FORMAT = 1
-MORE_IS_WORSE = (
-    "launches",
-    "bytes",
-    "cache_line_bytes",
-    "busiest_program_bytes",
-    "flops",
-    "registers",
-    "spill_bytes",
-    "shared_bytes",
-)
-# One long program moves fewer bytes than many short ones, and would otherwise look like a gain.
-FEWER_IS_WORSE = ("busy_multiprocessors",)
-_COMPARED = MORE_IS_WORSE + FEWER_IS_WORSE
-Figures = Mapping[str, Any]
-
-
-class Change(NamedTuple):
-    name: str
-    figure: str
-    before: int
-    after: int
-
-    @property
-    def is_worse(self) -> bool:
-        return (self.after > self.before) == (self.figure in MORE_IS_WORSE)
+FORMAT = 1  # a shape may lack `by_launch` and `by_line`
 
 
 class Baseline(NamedTuple):
+    file: str
     triton: str
     gpu: str
     shapes: Mapping[str, Figures]
 
     def name_of(self, shape: Figures) -> str | None:
-        """Its own, or the one that it had before it was renamed."""
-        if shape["name"] in self.shapes:
-            return str(shape["name"])
-        for name, saved in self.shapes.items():
-            if saved["fingerprint"] == shape["fingerprint"]:
-                return name
-        return None
+        """The name under which its sizes were saved, which may have been another."""
+        names = [
+            name
+            for name, saved in self.shapes.items()
+            if saved["fingerprint"] == shape["fingerprint"]
+        ]
+        return shape["name"] if shape["name"] in names else next(iter(names), None)
 
 
 def triton_version() -> str:
@@ -71,30 +49,32 @@ def read_baseline(path: str) -> Baseline:
             f"{path} has format {show(document['format'])}, and this release reads {FORMAT}"
         )
     try:
-        shapes = {str(shape["name"]): _read_figures(shape) for shape in document["shapes"]}
-        return Baseline(str(document["triton"]), str(document.get("gpu", DEFAULT_GPU)), shapes)
-    except (KeyError, TypeError, BadInputError) as error:
+        shapes = {str(shape["name"]): _checked(shape) for shape in document["shapes"]}
+        if not shapes:
+            raise BadInputError("it has no shapes")
+        if len(shapes) < len(document["shapes"]):
+            raise BadInputError("two shapes have one name")
+        gpu = str(document.get("gpu", DEFAULT_GPU))
+        return Baseline(path, str(document["triton"]), gpu, shapes)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         why = f"it has no {error}" if isinstance(error, KeyError) else error
         raise BadInputError(f"{path} is not as `roofproof cost --save` writes it: {why}") from None
 
 
-def _read_figures(shape: Figures) -> Figures:
-    figures = {"fingerprint": shape["fingerprint"]}
-    for key in _COMPARED:
-        figures[key] = count(key, shape[key], minimum=0)
-    return figures
+def read_baseline_of(gpu: str, path: str) -> Baseline:
+    baseline = read_baseline(path)
+    if baseline.gpu != gpu:
+        raise BadInputError(f"{path} was counted with --gpu {baseline.gpu}, and this run has {gpu}")
+    return baseline
 
 
-def changes(baseline: Baseline, shapes: Sequence[Figures], threshold: float) -> Iterator[Change]:
-    """Each figure that moved by more than the threshold, either way."""
-    for shape in shapes:
-        if (saved_as := baseline.name_of(shape)) is None:
-            continue
-        name, old = shape["name"], baseline.shapes[saved_as]
-        if old["fingerprint"] != shape["fingerprint"]:
-            raise BadInputError(
-                f"{name} had other sizes or another contract when it was saved; save it again"
-            )
-        for figure in _COMPARED:
-            if abs(shape[figure] - old[figure]) > threshold * old[figure]:
-                yield Change(name, figure, old[figure], shape[figure])
+def _checked(shape: Figures) -> Figures:
+    if not isinstance(shape["fingerprint"], str):
+        raise BadInputError(f"{show(shape['fingerprint'])} is no fingerprint")
+    counts = {key: count(key, shape[key], minimum=0) for key in COUNTS}
+    if "by_launch" in shape and len(launches_of(shape)) != max(1, counts["launches"]):
+        raise BadInputError("by_launch does not list each of the launches")
+    for figure, lines in shape.get("by_line", {}).items():
+        for each in lines.values():
+            count(f"a line's {figure}", each, minimum=0)
+    return {**shape, **counts}

@@ -17,6 +17,7 @@ from roofproof.harness.running.trials import SubjectRef
 from roofproof.sanitizer.checks.counts import (
     LINE_BYTES,
     Counts,
+    LaunchCounts,
     Sample,
 )
 from roofproof.sanitizer.gpu.hardware import find_gpu
@@ -36,7 +37,8 @@ class Uncounted(NamedTuple):
 
 class Interpreted(NamedTuple):
     figures: dict[str, Any]
-    programs: list[int]  # of each Triton launch
+    triton: list[LaunchCounts]
+    torch: list[LaunchCounts]
     notes: list[str]
 
 
@@ -105,6 +107,9 @@ def _interpreted(
             f"{kernel.name} does most of its arithmetic outside Triton, and cost counts only "
             "Triton kernels. `roofproof bench` times any kernel"
         )
+    # A first call may launch from the host what every later one replays from a graph.
+    for launch, later in zip(counts.triton, second.triton, strict=False):
+        launch.is_replayed, launch.source = later.is_replayed, later.source
     launches = [*counts.triton, *second.torch.launches]
     main = max(counts.triton, key=lambda each: each.flops)
     multiprocessors = find_gpu(kernel.settings.gpu).multiprocessors
@@ -112,7 +117,6 @@ def _interpreted(
         "name": shape.name,
         "fingerprint": kernel.fingerprint(shape),
         "launches": len(launches),
-        "launched": [each.name for each in second.torch.launches],
         "programs": main.programs,
         "busy_multiprocessors": min(main.working_programs, multiprocessors),
         "bytes": sum(each.bytes for each in launches),
@@ -125,7 +129,7 @@ def _interpreted(
     notes = [
         f"Only the first autotune config that fits is counted: {config}." for config in configs
     ]
-    return Interpreted(figures, [each.programs for each in counts.triton], notes)
+    return Interpreted(figures, counts.triton, second.torch.launches, notes)
 
 
 def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:

@@ -11,7 +11,9 @@ from roofproof.harness.workers.runner import Runner
 from roofproof.harness.workers.worker import KEEPING_FREED_MEMORY, WorkerDiedError
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.spec.errors import BadInputError
+from roofproof.tracking.counting.breakdown import RESOURCES, by_launch, by_line
 from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile_launches, interpret
+from roofproof.tracking.counting.sources import LineCount, by_text
 
 if TYPE_CHECKING:
     from roofproof.sanitizer.triton_compile import Compiled
@@ -24,22 +26,30 @@ class Costs(NamedTuple):
     failures: dict[str, str]  # reasons, by shape
     skips: dict[str, str]
     notes: list[str]
+    lines: dict[str, list[LineCount]]  # by shape
+
+
+class _Counted(NamedTuple):
+    figures: dict[str, Any]
+    lines: list[LineCount]
+    notes: list[str]
 
 
 def count_shapes(
     kernel: SubjectRef, shapes: Sequence[KernelShape], on_shape: Callable[[str], object] = str
 ) -> Costs:
     """One worker compiles all the shapes ahead, while another interprets them."""
-    costs = Costs([], {}, {}, [])
+    costs = Costs([], {}, {}, [], {})
     with workers() as (interpreter, compiler), _compiling(compiler, kernel, shapes) as compiling:
         for shape, compiled in zip(shapes, compiling, strict=True):
             counted = _count_shape(interpreter, kernel, shape, compiled)
-            if isinstance(counted, Interpreted):
+            if isinstance(counted, _Counted):
                 costs.shapes.append(counted.figures)
+                costs.lines[shape.name] = counted.lines
                 costs.notes.extend(note for note in counted.notes if note not in costs.notes)
                 on_shape(shape.name)
             elif counted.is_a_failure:
-                return Costs([], {shape.name: counted.reason}, costs.skips, costs.notes)
+                return Costs([], {shape.name: counted.reason}, costs.skips, costs.notes, {})
             else:
                 costs.skips[shape.name] = counted.reason
     return costs
@@ -70,7 +80,7 @@ def _compiling(
 
 def _count_shape(
     interpreter: Runner, kernel: SubjectRef, shape: KernelShape, compiled: Future[Any]
-) -> Interpreted | Uncounted:
+) -> _Counted | Uncounted:
     counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape)
     if isinstance(counted, Uncounted):
         return counted
@@ -94,20 +104,23 @@ def _ask(runner: Runner, function: Callable[..., Any], kernel: SubjectRef, *argu
 
 def _with_resources(
     kernel: SubjectRef, counted: Interpreted, launches: "list[Compiled]"
-) -> Interpreted | Uncounted:
+) -> _Counted | Uncounted:
     name, gpu = kernel.name, find_gpu(kernel.settings.gpu)
-    if (programs := [each.programs for each in launches]) != counted.programs:
+    interpreted = [each.programs for each in counted.triton]
+    if (programs := [each.programs for each in launches]) != interpreted:
         raise BadInputError(
-            f"{name} launches {counted.programs} programs in the interpreter and {programs} when "
+            f"{name} launches {interpreted} programs in the interpreter and {programs} when "
             "compiled, so its counts would not be a GPU's. Plan by torch.cuda's answers alone"
         )
-    resources = {
-        figure: max(getattr(each, figure) for each in launches)
-        for figure in ("registers", "spill_bytes", "shared_bytes")
-    }
+    resources = {figure: max(getattr(each, figure) for each in launches) for figure in RESOURCES}
     if (shared := resources["shared_bytes"]) > (most := gpu.most_shared_bytes):
         allows = f"the {gpu.name.upper()} allows {most:,}"
         reason = f"{name} needs {shared:,} bytes of shared memory, and {allows}"
         return Uncounted(reason, is_a_failure=True)
-    launched = [*(each.name for each in launches), *counted.figures["launched"]]
-    return counted._replace(figures=counted.figures | resources | {"launched": launched})
+    lines = by_line(counted, launches)
+    details = {
+        "launched": [each.name for each in launches] + [each.name for each in counted.torch],
+        "by_launch": [each._asdict() for each in by_launch(counted, launches, gpu)],
+        "by_line": by_text(lines),
+    }
+    return _Counted(counted.figures | resources | details, lines, counted.notes)
