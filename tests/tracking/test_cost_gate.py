@@ -75,6 +75,7 @@ def saved():
         ({}, {"megabytes": 403}, False, False),
         ({}, {"registers": 160}, False, True),
         ({}, {"gigaflops": 2, "megabytes": 390}, False, True),
+        ({}, {"spill_bytes": 48, "megabytes": 390}, True, True),
         ({}, {"gigaflops": 0.5, "megabytes": 440}, False, True),
         ({}, {"gigaflops": 0.5, "megabytes": 480}, True, True),
         ({}, {"gigaflops": 200, "megabytes": 390}, True, True),
@@ -87,6 +88,7 @@ def saved():
         "within the threshold",
         "more registers",
         "idle arithmetic for fewer bytes",
+        "spills for fewer bytes",
         "a poor trade",
         "a bad trade",
         "so much arithmetic that it binds",
@@ -243,7 +245,7 @@ def test_the_lines_that_grew_are_named(now, named):
 
 @pytest.mark.parametrize(
     ("bits", "seconds", "bound"),
-    [("8", 1e-3, "memory"), ("16", 1.5e-3, "arithmetic"), ("32", 3e-3, "arithmetic")],
+    [("8", 1e-3, "memory"), ("16", 1.5e-3, "compute"), ("32", 3e-3, "compute")],
 )
 def test_the_roofline_takes_the_peak_of_the_products_width(bits, seconds, bound):
     """Neither repeated reads nor torch's operations are in it."""

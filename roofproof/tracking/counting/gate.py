@@ -75,7 +75,7 @@ def save(file: str, costs: "Costs", gpu: str, tolerance: Tolerance, *, accept: b
             else:
                 findings = compare(baseline, costs, tolerance)
         if findings.need_accepting and not accept:
-            findings.notes.append(f"Not saved: only --accept replaces {file} with this run.")
+            findings.notes.append(f"Not saved: {file} is as it was.")
             return findings
         kept = _kept_from_drifting(baseline, costs) if baseline and not accept else {}
         write_file(file, as_text([kept.get(each["name"], each) for each in costs.shapes], gpu))

@@ -27,9 +27,9 @@ _HEADER = [
     "regs",
     "spilled B",
     "smem KiB",
-    "roofline, us",
-    "bound",
 ]
+_ROOFLINE_TITLE = "The least time for that work, from a cold cache"
+_ROOFLINE_HEADER = ["shape", "roofline, us", "bound by"]
 
 
 def report_of(costs: "Costs", findings: Findings, gpu: str, *, accept: bool) -> dict[str, Any]:
@@ -64,10 +64,15 @@ def _times(shape: Figures, gpu: str) -> dict[str, Any]:
 
 def as_document(report: dict[str, Any]) -> Document:
     rows = [_row(shape) for shape in report["shapes"]]
+    rooflines = [
+        [shape["name"], f"{shape['roofline_seconds'] * 1e6:,.2f}", shape["bound"]]
+        for shape in report["shapes"]
+    ]
     return Document(
         f"roofproof cost: {'passed' if report['green'] else 'failed'}",
         [
             Table(_TITLE.format(report["gpu"].upper()), _HEADER, rows),
+            Table(_ROOFLINE_TITLE, _ROOFLINE_HEADER, rooflines),
             Lines(_findings(report)),
             Notes(report["notes"]),
         ],
@@ -90,8 +95,6 @@ def _row(shape: Figures) -> list[str]:
         f"{shape['registers']:,}",
         f"{shape['spill_bytes']:,}",
         f"{shape['shared_bytes'] / 1024:.1f}",
-        f"{shape['roofline_seconds'] * 1e6:,.2f}",
-        shape["bound"],
     ]
 
 

@@ -13,7 +13,7 @@ from roofproof.tracking.counting.work import LaunchWork
 
 class Roofline(NamedTuple):
     seconds: float
-    bound: Literal["memory", "arithmetic"]
+    bound: Literal["memory", "compute"]
 
 
 def roofline(launches: Sequence[LaunchWork], card: Card) -> Roofline:
@@ -25,7 +25,7 @@ def roofline(launches: Sequence[LaunchWork], card: Card) -> Roofline:
     arithmetic = max(elementwise, sum(product_seconds(each, card) for each in counted))
     if memory >= arithmetic:
         return Roofline(memory, "memory")
-    return Roofline(arithmetic, "arithmetic")
+    return Roofline(arithmetic, "compute")
 
 
 def product_seconds(launch: LaunchWork, card: Card) -> float:

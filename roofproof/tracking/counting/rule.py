@@ -65,7 +65,10 @@ def judge(old: Figures, new: Figures, gpu: str, tolerance: Tolerance) -> Verdict
     work = [each for each in counts if each.figure in _WORK]
     is_waste = bool(work) and all(each.is_worse for each in work)
     is_slower = any(each.is_worse for each in times)
-    return Verdict(counts + times, is_waste or is_slower or (tolerance.is_strict and any_is_worse))
+    # How often a spilled register is read is not counted, so the estimate cannot weigh it.
+    spills_more = any(each.figure == "spill_bytes" and each.is_worse for each in work)
+    fails_if_strict = tolerance.is_strict and any_is_worse
+    return Verdict(counts + times, is_waste or is_slower or spills_more or fails_if_strict)
 
 
 def _changes_in_time(old: Figures, new: Figures, gpu: str, tolerance: Tolerance) -> list[Change]:
