@@ -13,6 +13,7 @@ from roofproof.contracts.shapes import NamedShape
 from roofproof.spec.attention.reference import reference
 from roofproof.spec.attention.storage import load_step
 from roofproof.tracking.counting.baseline import read_baseline
+from roofproof.tracking.counting.rule import Tolerance, judge
 from roofproof.tracking.history.storage import SavedRuns
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -73,6 +74,14 @@ def test_stored_counts_open_and_their_shape_keeps_its_fingerprint():
     now = {"name": shape.name, "fingerprint": KernelSubject("any").fingerprint(shape)}
     baseline = read_baseline(STORED / "cost.json")
     assert baseline.shapes[baseline.name_of(now)]["launches"] == 1
+
+
+def test_stored_counts_by_launch_and_by_line_open_and_compare():
+    baseline = read_baseline(STORED / "cost_by_line.json")
+    (old,) = baseline.shapes.values()
+    assert sum(old["by_line"]["bytes"].values()) == old["bytes"]
+    longer = old | {"by_launch": [old["by_launch"][0] | {"most_accesses": 1000}]}
+    assert judge(old, longer, baseline.gpu, Tolerance()).has_regressed
 
 
 OPERATOR = """
