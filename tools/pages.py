@@ -4,7 +4,6 @@ Each template in tools/templates fills the place between its two markers, in any
 """
 
 import functools
-import json
 import re
 import statistics
 from collections import Counter
@@ -15,7 +14,7 @@ from typing import Any
 import jinja2
 
 from roofproof.golden.data import document
-from roofproof.golden.published import estimates, rows, startups, training_ranges
+from roofproof.golden.published import estimates, kernel_timings, rows, startups, training_ranges
 from roofproof.harness.declaring.law import AUTHORITIES
 from roofproof.request import all_laws
 from roofproof.spec.schema import QUESTIONS, Answer, Field
@@ -57,7 +56,7 @@ def _rendered(template: str) -> str:
         authorities=AUTHORITIES,
         laws_by_authority=Counter(law.authority for law in laws),
         measured=measured.load(),
-        cost=json.loads((ROOT / "gpu_tests/baselines/cost.json").read_bytes()),
+        kernel_timings=kernel_timings.summary,
         golden=_golden_figures,
     )
 
