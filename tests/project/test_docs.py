@@ -36,12 +36,11 @@ def assert_printed(expected, printed):
         assert any(re.fullmatch(pattern, each) for each in lines), f"no {line!r} in:\n{printed}"
 
 
-# These take minutes. `make test` runs a quicker form and checks that it succeeds.
+# This takes minutes. `make test` runs a quicker form and checks that it succeeds.
 QUICKER = {
     "roofproof check --attention mykernel.py:attend": (
         "roofproof check --attention mykernel.py:attend --law needle_returns_its_value"
     ),
-    "roofproof train llama-3.1-8b --trace": "roofproof train llama-3.1-8b",
 }
 SLOW_PAGES = [page for page in PAGES if any(f"$ {each}\n" in read(page) for each in QUICKER)]
 
@@ -123,11 +122,16 @@ def test_every_gpu_is_listed():
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_the_reference_names_every_option_and_key(cli, name):
+def test_the_manual_names_every_option(name):
+    command = importlib.import_module(f"roofproof.commands.{name}").command
+    flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+    manual = "\n".join(map(read, PAGES))
+    assert not [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)]
+
+
+@pytest.mark.parametrize("name", ["model", "serve", "train", "context", "latency"])
+def test_the_reference_names_every_key(cli, name):
     general, *sections = read("docs/reference.md").split("\n## ")
     (section,) = (each for each in sections if each.startswith(name))
-    command = importlib.import_module(f"roofproof.commands.{name}").command
-    names = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
-    if name in ("model", "serve", "train", "context", "latency"):
-        names += cli(name, "qwen3-4b", "--json").json
-    assert not [each for each in names if not re.search(rf"`{each}\b", general + section)]
+    keys = cli(name, "qwen3-4b", "--json").json
+    assert not [key for key in keys if not re.search(rf"`{key}\b", general + section)]

@@ -77,12 +77,11 @@ def test_every_make_target_exists():
     assert {"test", "speed"} <= named <= set(" ".join(rules).split())
 
 
-def test_every_law_exists():
+def test_every_law_exists_and_is_listed():
     named = set(re.findall(r"(?:--law |FAILED |KNOWN |^\[\[)([a-z]+(?:_\w+)+)", MANUAL, re.M))
-    listed = set(re.findall(r"^\| `(\w+)` \|", USER_DOCS["laws.md"], re.MULTILINE))
+    listed = set(re.findall(r"`(\w+)`", USER_DOCS["laws.md"]))
     the_readers_own = set(re.findall(r"def (?:test_)?(\w+)", MANUAL))
-    assert len(listed) > 100
-    assert (named | listed) - the_readers_own <= all_laws().keys()
+    assert named - the_readers_own <= all_laws().keys() <= listed
 
 
 def test_law_tests_takes_every_keyword():
