@@ -2,6 +2,10 @@
 
 export KERNELBENCH_SOLUTION=solution.py PYTHONPATH=path/to/03_paged_attention
 roofproof check --attention examples/kernelbench_attention.py:decode --gpu rtx-pro-6000
+
+The solutions are public/runs/*_solution.py.txt in the site's repository, and the task is in
+benchmarks/hard/problems-h100. Each call builds a new `Model`, so state kept in one is not tested.
+A group that a kernel rejects is declined, and so is any other scale if its own is fixed.
 """
 
 import math

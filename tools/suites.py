@@ -1,6 +1,18 @@
 """Measures `roofproof sanitize` on other projects' tests, beside ttsem, for the manual.
 
-It fetches nothing: docs/sanitized-suites.md says what to check out.
+    python -m tools.suites --ttsem ttsem-env/bin/python liger=FOLDER fla=FOLDER conch=FOLDER \\
+        race_bench=FOLDER tritonbench=FOLDER
+
+It fetches nothing. The figures in docs/scores.md are for these revisions:
+
+    liger        Liger-Kernel's source archive of 0.8.7
+    fla          flash-linear-attention at bc3b101d, which is 0.5.2; it also needs einops
+    conch        stackav-oss/conch at e2c5ecf
+    race_bench   triton-viz's branch race-detector-z3-demo, for its tritonracebench.py
+    tritonbench  thunlp/TritonBench at 603e28a; a file counts if it has an out-of-bounds finding
+
+roofproof ran on torch 2.13 and Triton 3.7.1, and ttsem on the torch 2.14 and Triton 3.8 that it
+asks for. Tests that skip themselves or launch no kernel are not counted.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The FLOP and MFU findings of docs/findings.md, at the sizes that it gives."""
+"""The findings of docs/findings.md, at the sizes that it gives."""
 
 import functools
 import importlib.metadata
@@ -167,6 +167,12 @@ def test_what_a_tool_does_not_answer_is_declined(tool):
     ):
         with pytest.raises(NotImplementedError):
             ask()
+
+
+@pytest.mark.parametrize(("tool", "per_token"), [("hf_mem", 147_456), ("llm_analysis", 92_160)])
+def test_a_tokens_cache_is_too_small_where_head_dim_is_ignored(tool, per_token):
+    cache_bytes, config = adapter(tool).kv_cache_bytes, preset("qwen3-4b")
+    assert cache_bytes(config, 2) - cache_bytes(config, 1) == per_token
 
 
 def test_loading_them_opens_no_connection_and_imports_no_whole_package():
