@@ -69,38 +69,23 @@ def _answer_keys(answer: Answer) -> Iterator[str]:
 
 
 def _budget_figures(budgets: list[estimates.Budget]) -> dict[str, Any]:
-    """For one half of the start-up logs: in all, by release, and each miss."""
-
-    def figures(some: list[estimates.Budget]) -> dict[str, Any]:
-        apart = [budget.with_logged_weights() for budget in some]
-        return {
-            "logs": len(some),
-            "publishers": len({startups.publisher(budget.log) for budget in some}),
-            "in_range": sum(budget.holds for budget in apart),
-            "end_to_end": sum(budget.holds for budget in some),
-            "median_error": statistics.median(abs(budget.error) for budget in apart),
-            "median_width": statistics.median(budget.width for budget in some),
-            "widest": max(budget.width for budget in some),
-            "too_wide": sum(budget.width >= 4 for budget in some),
-        }
-
-    eras = {
-        f"0.{first} to 0.{last}": [
-            budget for budget in budgets if first <= startups.release(budget.log)[1] <= last
-        ]
-        for first, last in ((10, 15), (16, 20), (21, 34))
-    }
-    pairs = [(budget.with_logged_weights(), budget) for budget in budgets]
-    return figures(budgets) | {
-        "releases": {name: figures(some) for name, some in eras.items()},
-        "misses": [(apart, whole) for apart, whole in pairs if not (apart.holds and whole.holds)],
+    """For one half of the start-up logs."""
+    apart = [budget.with_logged_weights() for budget in budgets]
+    return {
+        "logs": len(budgets),
+        "publishers": len({startups.publisher(budget.log) for budget in budgets}),
+        "in_range": sum(budget.holds for budget in apart),
+        "end_to_end": sum(budget.holds for budget in budgets),
+        "median_error": statistics.median(abs(budget.error) for budget in apart),
+        "median_width": statistics.median(budget.width for budget in budgets),
+        "widest": max(budget.width for budget in budgets),
     }
 
 
 @functools.cache
 def _golden_figures() -> dict[str, Any]:
     """These take only seconds, so they are worked out afresh and cannot go stale."""
-    published, traces = rows.PUBLISHED, document("recorded/recorded.json")["training"]
+    published = rows.PUBLISHED
     runs = [
         row
         | {
@@ -113,8 +98,6 @@ def _golden_figures() -> dict[str, Any]:
     floors = [max(estimates.shares_of_the_floor(row).values()) for row in published["latency"]]
     floors += map(estimates.floor_over_throughput, document("published/throughputs.json")["runs"])
     return {
-        "traces": len(traces),
-        "logs": len(startups.LOGS),
         "held_out": _budget_figures(estimates.estimated_budgets(held_out=True)),
         "development": _budget_figures(estimates.estimated_budgets(held_out=False)),
         "checkpoints": len(published["checkpoints"]),
@@ -123,12 +106,8 @@ def _golden_figures() -> dict[str, Any]:
         ),
         "timings": len(floors),
         "timings_above_their_floor": sum(share <= 1 for share in floors),
-        "runs": sorted(
-            runs,
-            key=lambda r: (r["config"].lower(), r["method"], r["num_gpus"], r["batch_per_gpu"]),
-        ),
+        "runs": runs,
         "ranges": training_ranges.summary(),
-        "runs_within_10_percent": sum(abs(run["error"]) <= 0.1 for run in runs),
     }
 
 
