@@ -181,7 +181,7 @@ def _file(module: str) -> Path:
     return path / "__init__.py" if (path / "__init__.py").exists() else path.with_suffix(".py")
 
 
-def _stub_the_engines() -> None:
+def stub_the_engines() -> None:
     """From here on, this process imports only the engines' kernel files."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
@@ -191,7 +191,7 @@ def kernel_file(engine: str, name: str) -> Any:
     modules = (f"{engine}.{folder}.{name}" for folder in FOLDERS[engine])
     if not (module := next((each for each in modules if _file(each).exists()), None)):
         raise ImportError(f"this release of {engine} has no {name}.py where it is looked for")
-    _stub_the_engines()
+    stub_the_engines()
     return importlib.import_module(module)
 
 
@@ -229,7 +229,7 @@ def _run_with_the_engines_stubbed(script: Path) -> None:
     cause of what a reproducer shows."""
     if not interpreter_is_on():
         sys.exit("Set TRITON_INTERPRET=1.")
-    _stub_the_engines()
+    stub_the_engines()
     # From Hopper on, LMDeploy overlaps its launches, with assembly that needs those patches.
     is_lmdeploy = script.name.startswith("lmdeploy")
     with simulated_gpu(find_gpu("a100-80gb" if is_lmdeploy else DEFAULT_GPU)):

@@ -6,7 +6,6 @@ of the process. `install` has no undo, so it is for a process of its own.
 """
 
 import contextlib
-import itertools
 import os
 import time
 from types import SimpleNamespace
@@ -110,6 +109,13 @@ class Event:
         return 1000 * (end.at - self.at)
 
 
+class Stream:
+    """Work runs at once, so there is nothing to wait for."""
+
+    def wait_stream(self, other):
+        pass
+
+
 class Generator(torch.Generator):
     def __new__(cls, device="cpu"):
         return super().__new__(cls)
@@ -181,7 +187,7 @@ def _launch_through_the_interpreter():
             usual(*args, **kwargs)
 
     def launch(*args, **kwargs):
-        if not all(is_on_the_device(each) for each in args if isinstance(each, torch.Tensor)):
+        if not all(is_on_the_device(each) for each in tree_leaves(args) if torch.is_tensor(each)):
             raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
         if state.capture:
             state.capture.operations.append((run, args, kwargs, None))
@@ -209,7 +215,8 @@ def install():
         is_current_stream_capturing=lambda: bool(state.capture),
         synchronize=synchronize,
         Event=Event,
-        Stream=itertools.count(1).__next__,
+        Stream=Stream,
+        _sleep=lambda cycles: None,
         stream=on_stream,
         CUDAGraph=RecordedGraph,
         graph=capturing,

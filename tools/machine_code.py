@@ -1,4 +1,4 @@
-"""Compiles the kernel for a GPU that need not be here, and counts its main loop's instructions.
+"""Compiles the kernel for a GPU that need not be here, and reads its machine code.
 
 python -m tools.machine_code 90
 """
@@ -9,94 +9,119 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 
-from roofproof.impl.attention.launch import prepare
-from roofproof.impl.attention.plan import Target, Tuning, default_tuning
+from roofproof.contracts.shapes import Case, challenge_cases
+from roofproof.impl.attention.launch import Launch, planned, prepare
+from roofproof.impl.attention.tuning import Target
 from roofproof.properties.strategies.generator import make_step
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.sanitizer.triton_compile import choose_for_good, compiling_only
-from roofproof.spec.attention.step import MUSE_SPARK_SHAPES, Shape
-from roofproof.tracking.gpu.sweep import neighbours
+from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW, Shape
+from roofproof.tracking.gpu.settings import SETTINGS
 
-# Each with the tokens that its page table holds. A long cache has splits to merge, and with a very
-# long one, verify has programs enough to pack two heads in each.
-VARIANTS: list[tuple[Any, ...]] = [
-    *((shape, 3000) for shape in MUSE_SPARK_SHAPES),
-    (Shape(1, 28, 4, 128, page_size=16, rope_theta=1e6), 3000),
-    (Shape(16, 4, 4, 128, page_size=16, window=128), 3000),
-    (Shape(q_len=8), 2**20),
-    (Shape(8, page_size=64, window=2**19, rope_theta=5e5), 2**20),
-    (Shape(), 10),
-    (Shape(3, 7, 1, page_size=48, window=1000, rope_theta=1e4), 10),
+SLIDING = Shape(window=MUSE_WINDOW, rope_theta=MUSE_ROPE_THETA)
+
+
+class Variant(NamedTuple):
+    shape: Shape
+    batch: int
+    tokens: int  # that the page table holds for a request
+    setting: str = "default"
+
+
+class Instruction(NamedTuple):
+    address: int
+    opcode: str
+    operands: str
+
+
+def _benchmarked(case: Case) -> Variant:
+    layer = SLIDING if case.layer == "sliding" else Shape()
+    return Variant(layer._replace(q_len=case.q_len), case.batch, case.shape().room)
+
+
+BENCHMARKED = [_benchmarked(case) for case in challenge_cases("cuda")]
+OTHERS = [
+    Variant(Shape(1, 128, 16, page_size=64), 4, 80_000),
+    Variant(SLIDING._replace(q_len=8, num_q_heads=128, num_kv_heads=16, page_size=64), 4, 80_000),
+    Variant(Shape(1, 28, 4, 128, page_size=16, rope_theta=1e6), 8, 30_000),
+    Variant(Shape(1, 28, 4, 128, page_size=16), 1, 3000),
+    Variant(Shape(16, 4, 4, 128, page_size=16, window=128), 1, 3000),
+    Variant(Shape(4, 16, 2, 128, page_size=16), 8, 30_000),
+    Variant(Shape(8, 32, 4, 128, page_size=16, rope_theta=1e6), 8, 30_000),
+    Variant(Shape(3, 7, 1, page_size=48, window=1000, rope_theta=1e4), 1, 10),
 ]
 
 
-def main_loop(compiled: Any) -> Counter[str]:
-    """The opcodes of the first loop that multiplies matrices."""
+def instructions(compiled: Any) -> list[Instruction]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
         listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([\w.]+)([^;]*);", listing)
-    opcodes = {int(address, 16): opcode for address, opcode, _ in lines}
-    for address, opcode, operands in lines:
-        if opcode.startswith("BRA"):
-            start, end = int(operands.rpartition("0x")[2], 16), int(address, 16)
-            body = [opcode for at, opcode in opcodes.items() if start <= at <= end]
+    return [Instruction(int(address, 16), opcode, operands) for address, opcode, operands in lines]
+
+
+def main_loop(code: list[Instruction]) -> Counter[str]:
+    """The opcodes of the first loop that multiplies matrices."""
+    for branch in code:
+        if branch.opcode.startswith("BRA"):
+            start = int(branch.operands.rpartition("0x")[2], 16)
+            body = [each.opcode for each in code if start <= each.address <= branch.address]
             if any("MMA" in opcode for opcode in body):
                 return Counter(body)
     return Counter()
 
 
-def swept_variants() -> list[tuple[Shape, int, Tuning]]:
-    """The sweep's settings that compile to other code."""
-    return [
-        (shape, 2**20, tuning)
-        for shape in (Shape(), Shape(q_len=8))
-        for default in [default_tuning(shape)]
-        for tuning in neighbours(default, short=False)
-        if tuning[:3] != default[:3] or tuning == default._replace(launches=2)
-    ]
-
-
-def compile_variant(
-    capability: int, shape: Shape, tokens: int, tuning: Tuning | None = None
-) -> dict[str, Any]:
-    table = torch.empty(1, -(-tokens // shape.page_size), dtype=torch.int32)
-    step = make_step(shape, [0]) | {"page_table": table}
-    _, launches = prepare(step, Target(capability, 132), tuning)
-    h200 = find_gpu("h200")
-    with compiling_only(h200._replace(capability=divmod(capability, 10))) as resources:
-        compiled = [each.kernel[(1,)](*each.arguments, **each.options) for each in launches]
-    variant, attend = launches[0].arguments[-1], compiled[0]
-    staged = re.findall(
-        r"local_alloc : \(\) -> !ttg.memdesc<(\d+)x\d+x\d+xi(?:8|16)", attend.asm["ttgir"]
+def converts_the_stack_pointer(code: list[Instruction]) -> bool:
+    """ptxas puts R1 in the place of a value whose definition it has lost."""
+    return any(
+        each.opcode.startswith("F2FP") and re.search(r"\bR1\b", each.operands) for each in code
     )
+
+
+def launches_of(capability: int, variant: Variant) -> list[Launch]:
+    pages = -(-(variant.tokens + variant.shape.q_len) // variant.shape.page_size)
+    table = torch.empty(variant.batch, pages, dtype=torch.int32)
+    step = make_step(variant.shape, [0] * variant.batch) | {"page_table": table}
+    changes = SETTINGS[variant.setting].changes if variant.setting in SETTINGS else {}
+    return prepare(step, planned(step, Target(capability, 132), **changes))[1]
+
+
+def compile_launch(capability: int, launch: Launch) -> dict[str, Any]:
+    gpu = find_gpu("h200")._replace(capability=divmod(capability, 10))
+    with compiling_only(gpu) as launched:
+        compiled = launch.kernel[launch.grid](*launch.arguments, **launch.options)
+    (resources,) = launched
+    code = instructions(compiled) if capability == 90 else []
     return {
-        "shape": shape._asdict(),
-        "launches": len(launches),
-        "warps": attend.metadata.num_warps,
-        "shared_bytes": max(each.shared_bytes for each in resources),
-        "spill_bytes": max(each.spill_bytes for each in resources),
-        "is_a_default": tuning is None,
-        "resident": resources[0].resident(h200),
-        "assumed_resident": (tuning or default_tuning(shape)).resident,
-        "tile_bytes": 2 * variant.tile.value * variant.packed_heads.value * shape.head_dim,
-        "buffers": [int(count) for count in staged],
-        "approximates_angles": "cos.approx" in attend.asm["ptx"],
-        "loop": main_loop(attend) if capability == 90 else {},
+        **resources._asdict(),
+        "resident": resources.resident(gpu),
+        "is_miscompiled": converts_the_stack_pointer(code),
+        "loop": main_loop(code),
     }
+
+
+def compile_variants(capability: int, variants: list[Variant]) -> list[dict[str, Any]]:
+    """One entry for each launch that compiles to other code than the ones before it."""
+    choose_for_good(interpret=False)
+    entries: dict[str, dict[str, Any]] = {}
+    for variant in variants:
+        for launch in launches_of(capability, variant):
+            constants = [each for each in launch.arguments[1:] if isinstance(each, tuple)]
+            key = repr((launch.kernel, constants, launch.options))
+            if key not in entries:
+                entries[key] = variant._asdict() | compile_launch(capability, launch)
+    return list(entries.values())
 
 
 if __name__ == "__main__":
     chosen = int(sys.argv[1])
-    choose_for_good(interpret=False)
-    # The number of heads changes only constants, so one GPU is enough for that.
-    variants = [each for each in VARIANTS if chosen == 90 or each[0].num_q_heads < 128]
-    variants += swept_variants() if chosen == 90 else []
-    print(json.dumps([compile_variant(chosen, *variant) for variant in variants]))
+    settings = SETTINGS if chosen == 90 else ["fp8_queries"]
+    changed = [each._replace(setting=name) for name in settings for each in BENCHMARKED]
+    print(json.dumps(compile_variants(chosen, BENCHMARKED + OTHERS + changed)))

@@ -10,22 +10,15 @@ import triton.language as tl
 
 from roofproof.impl.attention.counters import forget_counters, zeroed_counters
 from roofproof.impl.attention.kernels import attend_split, merge_splits
-from roofproof.impl.attention.plan import (
-    HEAD_DIMS,
-    LONGEST_BLOCK,
-    MOST_SPLITS,
-    Target,
-    Tuning,
-    Variant,
-    default_tuning,
-    merge_tree,
-    plan,
-)
+from roofproof.impl.attention.plan import HEAD_DIMS, LONGEST_BLOCK, Plan, plan
+from roofproof.impl.attention.tensors import Scalars, Tensors
+from roofproof.impl.attention.tuning import Target, Tuning, Workload, default_tuning
 from roofproof.sanitizer.devices import NeedsInterpreterError
 from roofproof.sanitizer.interpreter.patched import patched_interpreter
+from roofproof.spec.arguments import suggestion
 from roofproof.spec.attention.step import Shape, Step, shape_of
 from roofproof.spec.attention.validation import validate
-from roofproof.spec.errors import NotCoveredError
+from roofproof.spec.errors import BadInputError, NotCoveredError
 
 # The interpreter runs Hopper's code path. It is slow, so the GPU that it plans for is small.
 INTERPRETER = Target(capability=90, multiprocessors=2)
@@ -34,81 +27,99 @@ _INTERPRETED = type(attend_split) is not triton.JITFunction
 
 class Launch(NamedTuple):
     kernel: Any
-    programs: int
+    grid: tuple[int, ...]
     arguments: tuple[Any, ...]
     options: dict[str, int]
 
 
-def step(step: Step) -> torch.Tensor:
-    """Stores the step's new keys and values, and returns its output."""
-    return run(step)
+def step(step: Step, target: Target | None = None, **settings: Any) -> torch.Tensor:
+    """Stores the step's new keys and values, and returns its output.
 
-
-def run(step: Step, target: Target | None = None, tuning: Tuning | None = None) -> torch.Tensor:
-    """`step`, with the launch plan open to tests and sweeps."""
+    `settings` are fields of `Tuning`. `target` is the GPU to plan for, by default the step's own.
+    """
     _check_covered(step, validate(step))
-    device = step["qkv"].device
-    target = target or target_of(step["qkv"])
-    with patched_interpreter() if _INTERPRETED else torch.cuda.device(device):
-        output, launches = prepare(step, target, tuning)
+    chosen = planned(step, target, **settings)
+    with patched_interpreter() if _INTERPRETED else torch.cuda.device(step["qkv"].device):
+        output, launches = prepare(step, chosen)
         try:
             for launch in launches:
-                launch.kernel[(launch.programs,)](*launch.arguments, **launch.options)
+                launch.kernel[launch.grid](*launch.arguments, **launch.options)
         except BaseException:
             forget_counters()
             raise
     return output
 
 
-def prepare(
-    step: Step, target: Target, tuning: Tuning | None = None
-) -> tuple[torch.Tensor, list[Launch]]:
-    shape, config = shape_of(step), step["config"]
-    qkv, table, batch = step["qkv"].contiguous(), step["page_table"].contiguous(), config["batch"]
-    capacity = table.shape[1] * shape.page_size
-    tuning = tuning or default_tuning(shape)
-    variant, splits, programs = plan(shape, batch, capacity, target, tuning)
-    fan_in, merges = merge_tree(splits, tuning.fan_in)
-    rows = batch * shape.q_len * shape.num_q_heads
-    scratch_rows = rows * (splits + merges - 1) if variant.merges else 1
-    partials = qkv.new_empty((scratch_rows, shape.head_dim), dtype=torch.float16)
-    lses = qkv.new_empty(scratch_rows, dtype=torch.float32)
-    counts_arrivals = variant.merges and not variant.second_launch
-    seq_lens = step["seq_lens"].contiguous()
-    output = qkv.new_empty((batch, shape.q_len, shape.num_q_heads * shape.head_dim))
-    attend = (
-        qkv,
-        step["positions"].contiguous(),
-        _frequencies(shape.rope_theta or 1.0, shape.head_dim, qkv.device),
-        step["k_cache"].view(torch.uint8),
-        step["v_cache"].view(torch.uint8),
-        step["k_scale"],
-        step["v_scale"],
-        table,
-        seq_lens,
-        step["cache_loc"].contiguous(),
-        partials,
-        lses,
-        zeroed_counters(qkv, programs // splits * merges) if counts_arrivals else None,
-        output,
-        table.shape[1],
-        splits,
-        fan_in,
-        rows,
-        merges,
-        config["qk_scale_factor"] * config["sm_scale"] * math.log2(math.e),
-        _as_constants(variant),
+def tuned(step: Step, target: Target | None = None, **settings: Any) -> Tuning:
+    for name in settings:
+        if name not in Tuning._fields:
+            raise BadInputError(f"{name} is no setting; {suggestion(name, Tuning._fields)}")
+    if settings.get("gluon") and settings.get("launches") == 1:
+        raise BadInputError("the Gluon kernel needs the second launch")
+    target = target or _target_of(step["qkv"])
+    default = default_tuning(_workload(step), target, gluon=settings.pop("gluon", False))
+    return default._replace(**settings)
+
+
+def planned(step: Step, target: Target | None = None, **settings: Any) -> Plan:
+    target = target or _target_of(step["qkv"])
+    return plan(_workload(step), target, tuned(step, target, **settings))
+
+
+def prepare(step: Step, chosen: Plan) -> tuple[torch.Tensor, list[Launch]]:
+    work, config = _workload(step), step["config"]
+    rope_rows = triton.next_power_of_2(work.capacity) if chosen.variant.rope_table else 0
+    tensors = _tensors(step, chosen.splits, rope_rows)
+    score_scale = config["qk_scale_factor"] * config["sm_scale"] * math.log2(math.e)
+    table_stride = tensors.page_table.shape[1]
+    scalars = Scalars(chosen.splits, table_stride, rope_rows, score_scale)
+    V, S, M = map(_as_constants, (chosen.variant, chosen.split, chosen.merge))
+    grid, options = (chosen.blocks, chosen.splits), dict(chosen.split_options)
+
+    if chosen.launches == 1:
+        counters = zeroed_counters(tensors.qkv, chosen.blocks)
+        only = Launch(attend_split, grid, (tensors, *scalars, V, S, counters, M), options)
+        return tensors.output, [only]
+    if chosen.in_gluon:
+        from roofproof.impl.attention.hopper import kernel  # Gluon is experimental in Triton
+
+        arguments = (tensors, chosen.splits, table_stride, score_scale, V, S, chosen.stages)
+        first = Launch(kernel.attend_split, grid, arguments, options)
+    else:
+        first = Launch(attend_split, grid, (tensors, *scalars, V, S, None, None), options)
+    heads = work.batch * work.shape.num_kv_heads
+    mergers = heads * triton.cdiv(work.rows_per_head, chosen.merge.rows)
+    merge_options = {"num_warps": chosen.merge_warps}
+    if chosen.variant.overlaps:
+        merge_options["launch_pdl"] = True
+    merge = Launch(merge_splits, (mergers,), (tensors, *scalars, V, M), merge_options)
+    return tensors.output, [first, merge]
+
+
+def _workload(step: Step) -> Workload:
+    shape = shape_of(step)
+    batch, pages = step["page_table"].shape
+    return Workload(shape, batch, pages * shape.page_size)
+
+
+def _tensors(step: Step, splits: int, rope_rows: int) -> Tensors:
+    shape, qkv = shape_of(step), step["qkv"].contiguous()
+    slots = len(qkv) * shape.q_len * shape.num_q_heads * splits
+    return Tensors(
+        qkv=qkv,
+        positions=step["positions"].contiguous(),
+        rope=_rope(shape.rope_theta or 1.0, shape.head_dim, rope_rows, qkv.device),
+        k_cache=step["k_cache"].view(torch.uint8),
+        v_cache=step["v_cache"].view(torch.uint8),
+        k_scale=step["k_scale"],
+        v_scale=step["v_scale"],
+        page_table=step["page_table"].contiguous(),
+        seq_lens=step["seq_lens"].contiguous(),
+        cache_loc=step["cache_loc"].contiguous(),
+        partials=qkv.new_empty((slots, shape.head_dim), dtype=torch.float16),
+        lses=qkv.new_empty(slots, dtype=torch.float32),
+        output=qkv.new_empty((len(qkv), shape.q_len, shape.num_q_heads * shape.head_dim)),
     )
-    options = {"num_warps": tuning.warps, "num_stages": tuning.stages}
-    launches = [Launch(attend_split, programs, attend, options)]
-    if variant.second_launch:
-        at_once = min(triton.next_power_of_2(splits), MOST_SPLITS)
-        rows_each = min(16, MOST_SPLITS // at_once)
-        tensors = (partials, lses, qkv, step["v_scale"], seq_lens, output)
-        merge = (*tensors, rows, splits, rows_each, at_once, _as_constants(variant))
-        mergers = batch * triton.cdiv(rows // batch, rows_each)
-        launches.append(Launch(merge_splits, mergers, merge, {"num_warps": 8}))
-    return output, launches
 
 
 def _check_covered(step: Step, shape: Shape) -> None:
@@ -121,12 +132,12 @@ def _check_covered(step: Step, shape: Shape) -> None:
             raise NotCoveredError(f"{key} must be contiguous and start on a multiple of 16 bytes")
 
 
-@functools.cache
-def _as_constants(variant: Variant) -> Variant:
-    return Variant(*map(tl.constexpr, variant))
+@functools.lru_cache(maxsize=None, typed=True)
+def _as_constants(fields: Any) -> Any:
+    return type(fields)(*map(tl.constexpr, fields))
 
 
-def target_of(qkv: torch.Tensor) -> Target:
+def _target_of(qkv: torch.Tensor) -> Target:
     if qkv.is_cuda:
         return _gpu(qkv.device)
     if _INTERPRETED:
@@ -145,7 +156,13 @@ def _gpu(device: torch.device) -> Target:
 
 
 @functools.cache
-def _frequencies(theta: float, head_dim: int, device: torch.device) -> torch.Tensor:
-    """Made on the CPU: a GPU's `pow` can differ in the last bit, which far positions magnify."""
+def _rope(theta: float, head_dim: int, rows: int, device: torch.device) -> torch.Tensor:
+    """The frequencies, and then the cosines and sines of each of the first `rows` positions.
+
+    Made on the CPU: a GPU's `pow` can differ in the last bit, which far positions magnify.
+    """
     powers: torch.Tensor = theta ** (torch.arange(0, head_dim, 2, dtype=torch.float32) / head_dim)
-    return powers.reciprocal().to(device)
+    frequencies = powers.reciprocal()
+    angles = torch.arange(rows, dtype=torch.float32)[:, None] * frequencies
+    table = torch.cat([angles.cos(), angles.sin()], 1)
+    return torch.cat([frequencies, table.flatten()]).to(device)

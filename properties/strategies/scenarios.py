@@ -14,7 +14,7 @@ Scenario = dict[str, Any]
 
 _SCALES = (1.0, 1 / 64, 0.25, 0.5, 0.3, 3.0)
 # The interpreter takes a second for this many cached heads of one token. A GPU takes no time.
-_CACHED_HEADS = {"cpu": 12_000, "cuda": 2_000_000}
+CACHED_HEADS = {"cpu": 12_000, "cuda": 2_000_000}
 _MOST_TOKENS, _MOST_REQUESTS = 2**21, 64  # more than any regime has
 _TP8 = [shape for shape in MUSE_SPARK_SHAPES if shape.num_kv_heads == 2]
 
@@ -94,7 +94,7 @@ def anything(choose: Choose, settings: Settings) -> Scenario:
     shape = choose(_TP8, MUSE_SPARK_SHAPES)
     shape = _any_shape(choose) if settings.any_shape and choose([False], [True], [True]) else shape
     batch = choose(range(1, 5))
-    longest = _CACHED_HEADS[settings.device] // (shape.num_kv_heads * batch)
+    longest = CACHED_HEADS[settings.device] // (shape.num_kv_heads * batch)
     if choose([False], [False], [False], [True]):
         context = choose(range(16, max(16, longest // 4) + 1))
         return scenario(shape, draw_lengths(choose(SPREADS), context, batch, choose(range(100))))
@@ -206,6 +206,19 @@ OTHER_SCALES = _pinned(
     scenario(Shape(), [70, 9], sm_factor=0.5),
     scenario(_SLIDING._replace(q_len=8, page_size=64), [70], sm_factor=0.7, qk_factor=0.5),
 )
+# A kernel that spreads its work over a whole GPU takes its main loop only on steps this large.
+LONG_REQUESTS = _pinned(
+    scenario(Shape(), [17_100, 100]),
+    scenario(Shape(page_size=64), [52_000]),
+    scenario(Shape(q_len=8), [17_500]),
+)
+MANY_WINDOWS = _pinned(
+    scenario(_SLIDING._replace(q_len=8), [2150, 2043, 0, 300, 1], distribution="edges"),
+    scenario(_SLIDING, [2047, 130, 0, 1, 64], distribution="edges"),
+    scenario(_SLIDING, [2100, *range(16)], distribution="edges"),
+)
+# It is planned for its page table's room, so most of its splits are empty.
+PRODUCTION_ROOM = _pinned(scenario(Shape(q_len=8), [5000, 700], room=70_000))
 FAR_POSITIONS = _pinned(scenario(_SLIDING, [80_000]))
 MORE_ROWS_THAN_A_PROGRAM = _pinned(scenario(Shape(11, 24, 1, 64, page_size=16), [150]))
 EVERY_MUSE_SPARK_SHAPE = _pinned(*(scenario(shape, [61]) for shape in MUSE_SPARK_SHAPES))

@@ -30,6 +30,7 @@ _OPTIONS_OF_A_TIMED_RUN = [
     "compare",
     "accept",
     "strict",
+    "commit",
 ]
 
 
@@ -55,6 +56,7 @@ _OPTIONS_OF_A_TIMED_RUN = [
     "--threshold", type=percentage, help="Slowdown allowed past noise [5%; 1% over several runs]."
 )
 @click.option("--strict", is_flag=True, help="Fail on a warning, such as an inconclusive shape.")
+@click.option("--commit", metavar="ID", help="The commit to record, in a copy that has no .git.")
 @click.option("--history", metavar="NAME", help="Time nothing: show the runs of that name.")
 @click.option("--storage", metavar="DIR", default=".roofproof/benchmarks", show_default=True)
 @file_option("--summary", help="Write a Markdown summary.")
@@ -104,7 +106,7 @@ def _plan(options: dict[str, Any]) -> "BenchPlan":
     if versus == TRITON and kind is not BUILT_IN_KIND:
         raise BadInputError("the built-in kernel is a fused step, so it goes with --kernel")
     kernel = kernel_ref(kind, reference, device, options["timeout"])
-    plan = BenchPlan(kernel, reference or TRITON)
+    plan = BenchPlan(kernel, reference or TRITON, commit=options["commit"])
     if shapes_file is not None:
         plan = plan._replace(shapes=contract_of(kernel).read_shapes(shapes_file))
     elif only != "steps":

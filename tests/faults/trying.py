@@ -19,8 +19,8 @@ FAULTS = CALCULATOR_FAULTS | ROW_FAULTS | KERNEL_FAULTS | TRITON_FAULTS
 FAULTS |= ATTENTION_FAULTS | UNSAFE_KERNELS | OPERATOR_FAULTS
 
 
-def outcomes(kind, target, *, laws=None, pinned=True, **settings):
-    settings = Settings(**{"shrink": False, "device": prepare_device("cpu")} | settings)
+def outcomes(kind, target, *, laws=None, pinned=True, device="cpu", **settings):
+    settings = Settings(**{"shrink": False, "device": prepare_device(device)} | settings)
     for law in map(all_laws().get, laws or all_laws()):
         if law.applies_to(kind):
             form = law.form_for(kind)
@@ -28,7 +28,7 @@ def outcomes(kind, target, *, laws=None, pinned=True, **settings):
             yield run(Trial(tried, SubjectRef(kind, "subject", target, settings)))
 
 
-def attack(fault, seed=0, pinned=True):
+def attack(fault, seed=0, pinned=True, device="cpu"):
     """The outcome of the law that should catch the fault, under the default profile."""
     is_tight = "tight" in all_laws()[fault.law].form_for(fault.kind).needs
     options = {
@@ -36,6 +36,7 @@ def attack(fault, seed=0, pinned=True):
         "shapes": fault.shapes,
         "tight": is_tight,
         "seed": seed,
+        "device": device,
     }
     (outcome,) = outcomes(fault.kind, fault.make(), laws=[fault.law], pinned=pinned, **options)
     return outcome

@@ -1,20 +1,28 @@
 """The built-in kernel, in what the laws do not reach."""
 
+import functools
+import math
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
+from roofproof.contracts.fused_step_judging import assert_within_bound
 from roofproof.impl import attention
-from roofproof.impl.attention.launch import INTERPRETER, prepare, run
-from roofproof.impl.attention.numbers import decode_e4m3, encode_e4m3
-from roofproof.impl.attention.plan import Target, default_tuning, plan
+from roofproof.impl.attention.launch import INTERPRETER, planned, prepare
+from roofproof.impl.attention.numbers import decode_e4m3, decode_pairs, encode_e4m3, two_e4m3_terms
+from roofproof.impl.attention.plan import plan
+from roofproof.impl.attention.tuning import Target, Workload, default_tuning
 from roofproof.properties.strategies.generator import make_step
+from roofproof.request import all_laws
 from roofproof.sanitizer.devices import faithful_to_a_gpu, prepare_device
 from roofproof.sanitizer.watcher import Watcher, watched_by
-from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, shape_of, to_e4m3
+from roofproof.spec.attention.step import E4M3, Shape, copy_step, row_bytes, to_e4m3
+from roofproof.tracking.gpu.settings import SETTINGS
 from tests.faults.trying import outcomes
 from tests.faults.unsafe import BOUNDS, RACES, SCRATCH
+from tools.machine_code import BENCHMARKED
 
 DEVICE = prepare_device()
 H200 = Target(capability=90, multiprocessors=132)
@@ -32,7 +40,14 @@ def convert(source, target, how: tl.constexpr):
     at = tl.program_id(0) * 256 + tl.arange(0, 256)
     x = tl.load(source + at)
     if how == "encode":
-        x = encode_e4m3(x)
+        x = encode_e4m3(x, False)
+    elif how == "encode natively":
+        x = encode_e4m3(x, True)
+    elif how == "odd of a pair":
+        x = decode_pairs(x, True)[1]
+    elif how == "two terms":
+        leading, rest = two_e4m3_terms(x)
+        x = leading.to(tl.float32) + rest.to(tl.float32)
     elif how == "decode":
         x = decode_e4m3(x, False)
     elif how == "bf16":
@@ -51,14 +66,28 @@ def assert_same(got, want):
 
 
 @pytest.mark.parametrize("nudge", [1, 1 + 2**-20, 1 - 2**-20])
-def test_encoding_is_torchs_at_and_beside_every_tie(nudge):
+@pytest.mark.parametrize("how", ["encode", "encode natively"])
+def test_encoding_is_torchs_at_and_beside_every_tie(nudge, how):
     values = EVERY_BF16 * nudge
-    assert_same(converted(values, torch.uint8, "encode").view(E4M3), to_e4m3(values))
+    assert_same(converted(values, torch.uint8, how).view(E4M3), to_e4m3(values))
 
 
 def test_decoding_without_the_type_is_exact():
     codes = torch.arange(256).byte()
     assert_same(converted(codes, torch.float16, "decode"), codes.view(E4M3))
+
+
+def test_a_pairs_high_byte_is_decoded_exactly():
+    codes = torch.arange(512).byte().roll(1)
+    assert_same(
+        converted(codes.view(torch.uint16), torch.float16, "odd of a pair"), codes[1::2].view(E4M3)
+    )
+
+
+def test_two_terms_are_as_near_as_bf16():
+    values = torch.linspace(4, 362, 4096)
+    error = (converted(values, torch.float32, "two terms") - values).abs() / values
+    assert 0 < error.max() <= 2**-8
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="it tests the interpreter")
@@ -72,21 +101,20 @@ def test_the_patched_interpreter_rounds_as_a_gpu_does():
 
 TIGHT, POISON = "kernel_is_tight", "poison_in_unused_rows_changes_nothing"
 CENSUS = "census_counts_every_token_once"
+BOUND = "kernel_is_within_the_fp8_bound"
+# On a small GPU every split takes its main loop. Each plan is a target and its settings.
 PLANS = {
+    "a small GPU": (INTERPRETER, {}),
     "sm_80": (Target(80, 1), {}),
-    "many splits": (H200, {}),
-    "a deep tree": (Target(90, 8), {"fan_in": 2, "least_tiles": 1}),
-    "two launches": (Target(90, 8), {"launches": 2}),
+    "a merge in turns": (Target(90, 8), {"merged_at_once": 2}),
+    "one launch, a table and fp16 keys": (
+        Target(90, 4),
+        {"launches": 1, "rope_table": True, "e4m3_keys": False},
+    ),
 }
-# The default plan meets all of these laws in every run. Each other plan's values are checked too,
-# and the races of the tree, which the default plan keeps shallow.
-EVERY_RUN = [*((name, TIGHT) for name in PLANS), ("a deep tree", RACES)]
-NIGHTLY = [
-    ("sm_80", POISON),
-    ("many splits", POISON),
-    *(("a deep tree", law) for law in (CENSUS, BOUNDS, SCRATCH)),
-    *(("two launches", law) for law in (CENSUS, BOUNDS, SCRATCH, RACES)),
-]
+# The default plan meets all of these laws in every run.
+EVERY_RUN = [*((name, TIGHT) for name in PLANS), ("one launch, a table and fp16 keys", RACES)]
+NIGHTLY = [(name, law) for name in PLANS for law in (POISON, CENSUS, BOUNDS, SCRATCH)]
 
 
 @pytest.mark.parametrize(
@@ -95,16 +123,49 @@ NIGHTLY = [
 )
 def test_other_plans_are_right(name, law):
     target, settings = PLANS[name]
-
-    def kernel(step):
-        return run(step, target, default_tuning(shape_of(step))._replace(**settings))
-
+    kernel = functools.partial(attention.step, target=target, **settings)
     (outcome,) = outcomes("kernel", kernel, laws=[law], any_shape=True, tight=True)
     assert outcome.status == "passed", outcome.reason
 
 
-def test_the_laws_meet_two_softmaxes_in_a_program():
-    assert plan(Shape(8), 1, 2048, INTERPRETER, default_tuning(Shape(8))).variant.parts == 2
+@pytest.mark.parametrize("target", [INTERPRETER, Target(80, 1)])
+def test_fp8_queries_are_within_the_bound_and_not_tight(target):
+    step = make_step(Shape(q_len=8), [300], device=DEVICE)
+    assert_within_bound(step, attention.step(step, target, fp8_queries=True))
+    kernel = functools.partial(attention.step, target=target, fp8_queries=True)
+    (outcome,) = outcomes("kernel", kernel, laws=[TIGHT], tight=True)
+    assert (outcome.status, outcome.blame) == ("failed", "subject")
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("name", [name for name in SETTINGS if name != "gluon"])
+def test_each_setting_passes_every_law(name):
+    results = outcomes("kernel", SETTINGS[name], any_shape=True, tight=name != "fp8_queries")
+    assert [(each.name, each.reason) for each in results if each.status == "failed"] == []
+
+
+def test_a_position_past_the_table_is_computed():
+    step = make_step(Shape(q_len=2, rope_theta=1e4), [5, 9], device=DEVICE)
+    step["positions"][2:] += 100_000
+    assert_within_bound(step, attention.step(step, rope_table=True))
+
+
+def test_the_laws_meet_the_code_that_the_benchmarks_time():
+    def kind_of_split(shape, batch, tokens):
+        work = Workload(shape, batch, tokens + shape.q_len)
+        return plan(work, H200, default_tuning(work, H200)).split, shape.window
+
+    pinned = [
+        example["scenario"]
+        for law in (BOUND, CENSUS)
+        for example in all_laws()[law].form_for("kernel").pinned
+    ]
+    met = {
+        kind_of_split(Shape(**each["shape"]), len(each["lengths"]), max(each["lengths"]))
+        for each in pinned
+    }
+    timed = {kind_of_split(each.shape, each.batch, each.tokens) for each in BENCHMARKED}
+    assert timed - met == set()
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="it tests the interpreter")
@@ -115,29 +176,35 @@ def test_an_interrupted_step_does_not_spoil_the_next():
             raise KeyboardInterrupt
 
     step = make_step(Shape(), [300])
-    want = attention.step(step)
+    want = attention.step(step, launches=1)
     with watched_by(Interrupting()), pytest.raises(KeyboardInterrupt):
-        attention.step(step)
-    assert attention.step(step).equal(want)
+        attention.step(step, launches=1)
+    assert attention.step(step, launches=1).equal(want)
 
 
 def launches_for(tokens):
     """On the meta device nothing can be read back, so this shows that a plan needs no contents."""
     step = copy_step(make_step(Shape(), [0] * 32), "meta")
     step["page_table"] = torch.empty(32, tokens, dtype=torch.int32, device="meta")
-    return prepare(step, H200)[1]
+    return prepare(step, planned(step, H200))[1]
 
 
 def test_scratch_does_not_grow_with_the_context():
     launches = (launches_for(tokens)[0] for tokens in (2**13, 2**20, 2**24))
-    scratch = [
-        launch.arguments[launch.kernel.arg_names.index("partials")].nbytes for launch in launches
-    ]
+    scratch = [launch.arguments[0].partials.nbytes for launch in launches]
     assert scratch[0] == scratch[1] == scratch[2] < 2**23
 
 
 def test_splits_fill_the_gpu():
-    assert 7 * 132 < launches_for(80_000)[0].programs <= 8 * 132
+    assert 3 * 132 < math.prod(launches_for(80_000)[0].grid) <= 4 * 132
+
+
+def test_a_bad_setting_is_refused():
+    step = make_step(Shape(), [5])
+    with pytest.raises(ValueError, match="did you mean fp8_queries"):
+        attention.step(step, fp8_query=True)
+    with pytest.raises(ValueError, match="needs the second launch"):
+        attention.step(step, gluon=True, launches=1)
 
 
 def test_strided_inputs_are_read_rightly():

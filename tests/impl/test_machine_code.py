@@ -8,20 +8,26 @@ import sys
 import pytest
 
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW
+from tools.machine_code import Instruction, converts_the_stack_pointer
 
 SHARED_MEMORY_KIB = {80: 163, 89: 99, 90: 227, 100: 227}  # the most that one program may have
 
-# A variant takes seconds to compile. Each of these is a shape, and the tokens of its page table.
-DECODE = ({}, 3000)
-SLIDING_DECODE = ({"page_size": 64, "window": MUSE_WINDOW, "rope_theta": MUSE_ROPE_THETA}, 3000)
-LONG_VERIFY = ({"q_len": 8}, 2**20)  # it takes the most shared memory
-SAMPLE = {80: [DECODE], 89: [LONG_VERIFY], 90: [SLIDING_DECODE, LONG_VERIFY], 100: [DECODE]}
+# A variant takes seconds to compile. Each is a shape, a batch, its tokens and a setting.
+SLIDING = {"window": MUSE_WINDOW, "rope_theta": MUSE_ROPE_THETA}
+DECODE, VERIFY = ({}, 32, 86_000, "default"), ({"q_len": 8}, 32, 86_000, "default")
+SAMPLE = {
+    80: [DECODE],
+    89: [VERIFY],
+    90: [(SLIDING, 32, 86_000, "default"), VERIFY, (*VERIFY[:3], "gluon")],
+    100: [DECODE],
+}
 COMPILE_SOME = """
 import json, sys
-from tools.machine_code import Shape, compile_variant
+from tools.machine_code import Shape, Variant, compile_variants
 
-capability, variants = json.loads(sys.argv[1])
-print(json.dumps([compile_variant(capability, Shape(**shape), n) for shape, n in variants]))
+capability, listed = json.loads(sys.argv[1])
+variants = [Variant(Shape(**shape), *rest) for shape, *rest in listed]
+print(json.dumps(compile_variants(capability, variants)))
 """
 
 
@@ -55,29 +61,21 @@ def test_every_variant_compiles_within_its_budget(capability, compiled_by):
     assert_within_budget(compiled_by("-m", "tools.machine_code", str(capability)), capability)
 
 
-def assert_within_budget(variants, capability):
-    assert {variant["launches"] for variant in variants if variant["is_a_default"]} == {1}
-    for variant in variants:
-        assert variant["shared_bytes"] <= 1024 * SHARED_MEMORY_KIB[capability], variant
-        assert not variant["approximates_angles"], variant
-        if capability == 90:
-            assert variant["assumed_resident"] <= variant["resident"], variant
-        if capability == 90 and variant["is_a_default"]:
-            assert_within_hoppers_budget(variant)
+def assert_within_budget(launches, capability):
+    for launch in launches:
+        assert launch["shared_bytes"] <= 1024 * SHARED_MEMORY_KIB[capability], launch
+        assert (launch["spill_bytes"], launch["is_miscompiled"]) == (0, False), launch
+        if capability == 90 and launch["name"] == "attend_split":
+            assert launch["programs"] <= 132 * launch["resident"], launch  # one wave
+    if capability == 90:
+        loops = [launch["loop"] for launch in launches if launch["setting"] != "one_launch"]
+        for loop in filter(None, loops):
+            assert loop["LDGSTS.E.BYPASS.128"] > 0, loop  # K and V, 16 bytes at a time
+            assert not loop.keys() & {"LDS.U8", "LDS.S8"}, loop
+        assert any(loops)
 
 
-def assert_within_hoppers_budget(variant):
-    def count(*prefixes):
-        return sum(n for opcode, n in variant["loop"].items() if opcode.startswith(prefixes))
-
-    assert count("HMMA", "HGMMA") > 0, variant
-    assert variant["spill_bytes"] == count("LDL", "STL") == 0, variant
-    copied = 16 * count("LDGSTS.E.BYPASS.128") * 32 * variant["warps"]
-    assert copied == variant["tile_bytes"], variant  # all of K and V, 16 bytes at a time
-    assert len(variant["buffers"]) == 2, variant
-    assert min(variant["buffers"]) >= 2, variant
-    if variant["shape"]["q_len"] == 1:
-        assert count("LDS.U8", "LDS.S8") == 0, variant
-        assert count("") * variant["warps"] / variant["tile_bytes"] <= 0.10, variant
-    if variant["warps"] == 4:
-        assert count("") * variant["warps"] / variant["tile_bytes"] <= 0.16, variant
+def test_a_lost_value_is_seen_in_machine_code():
+    lost, sound = (Instruction(0, "F2FP.F16.E4M3.UNPACK_B", f" R8, {r} ") for r in ("R1", "R18"))
+    assert converts_the_stack_pointer([sound, lost])
+    assert not converts_the_stack_pointer([sound])

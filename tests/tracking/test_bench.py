@@ -389,5 +389,6 @@ def test_the_score_is_sglangs_time_over_ours():
 def test_every_setting_of_the_sweep_is_another_launch_and_is_right():
     results = list(sweep(Case("sliding", batch=1, q_len=1, context=300), prepare_device()))
     assert all("seconds" in result for result in results), results
-    assert [result["launches"] for result in results[:2]] == [1, 2]
-    assert all(result["whole_lines"] for result in results)  # which changes nothing for decode
+    timed = [result["setting"] for result in results]
+    assert timed[:5] == ["default", "one_launch", "no_overlap", "rope_table", "fp8_queries"]
+    assert "more_registers" not in timed  # which changes nothing for decode

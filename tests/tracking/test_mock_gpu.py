@@ -15,7 +15,8 @@ import pytest
 from roofproof.contracts.shapes import Case
 from roofproof.harness.workers.runner import Runner
 from roofproof.tracking.gpu import everything, sweep
-from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
+from roofproof.tracking.gpu.stages import STAGE_SECONDS, Stage, stages
+from roofproof.tracking.history.storage import SavedRuns
 from tests import mock_cuda
 
 KERNELS = """
@@ -142,11 +143,11 @@ import sys
 from roofproof.tracking.gpu import everything, stages
 
 def shorter(*arguments):
-    bench, *_ = stages.stages(*arguments)
+    (bench,) = (stage for stage in stages.stages(*arguments) if stage.name == "bench")
     return [bench._replace(command=[*bench.command, *sys.argv[2:]])]
 
 everything.stages = shorter
-everything.main([sys.argv[1], "--history=history"])
+everything.main([sys.argv[1], "--history=history", "--commit=abc123"])
 """
 
 
@@ -159,6 +160,7 @@ def test_make_gpu_compares_with_its_history_and_keeps_it(on_the_mock, bench, tmp
     with tarfile.open(tmp_path / "out/results.tar.gz") as archive:
         kept = {Path(name).name for name in archive.getnames()}
     assert kept >= {"bench.json", "bench.log", "0001_baseline.json", "0002_baseline.json"}
+    assert SavedRuns(tmp_path / "history").runs[-1].run.commit == "abc123"
 
 
 def test_work_that_is_left_out_of_the_graph_is_wrong(bench):
@@ -225,20 +227,20 @@ from tests import mock_cuda
 def launched():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        output = attention.step(step)
+        output = attention.step(step, launches=1)
     return graph, output
 
 step = make_step(Shape(), [300], room=500, device="cuda")
 eager = []
 for stream in (1, 2, 1):
     with mock_cuda.on_stream(stream):
-        assert_within_bound(step, attention.step(step))
+        assert_within_bound(step, attention.step(step, launches=1))
         eager.append(counters.zeroed_counters(step["qkv"], 1).data_ptr())
 assert eager[0] == eager[2] != eager[1]
 
 graphs = [launched(), launched()]
 assert [len(graph.operations) for graph, _ in graphs] == [1, 1]
-captured = [graph.operations[0][1][13].data_ptr() for graph, _ in graphs]
+captured = [graph.operations[0][1][8].data_ptr() for graph, _ in graphs]
 assert len({*eager, *captured}) == 4
 counters._spare.clear()
 graphs.append(launched())
@@ -253,6 +255,7 @@ for seed, length in enumerate([500, 0, 70, 499]):
 from roofproof.tracking.gpu import overlap
 
 overlap.ROUNDS = 2
+overlap.compile_on_all_cores = list
 assert not overlap.main()
 """
 
@@ -263,20 +266,21 @@ def test_no_two_streams_or_graphs_share_a_counter(on_the_mock, tmp_path):
     assert result.status == 0, result.err
 
 
-def test_the_first_make_gpu_only_saves_and_passes_if_its_stages_do(tmp_path, monkeypatch):
-    first, *_ = stages(tmp_path, "cpu")
-    assert "--save=baseline" in first.command
-    assert "--compare=baseline" not in first.command
-
-    planned = [Stage("sound.txt", [sys.executable, "-c", ""], 10), Stage("other.txt", ["nvcc"], 10)]
+def test_make_gpu_passes_if_its_stages_do_and_runs_only_those_named(tmp_path, monkeypatch):
+    planned = [
+        Stage("sound.txt", [sys.executable, "-c", ""]),
+        Stage("other.txt", ["no-such-program"]),
+        Stage("wrong.txt", [sys.executable, "-c", "raise SystemExit(1)"]),
+    ]
     monkeypatch.setattr(everything, "stages", lambda *_: planned)
     monkeypatch.setattr(everything.signal, "signal", lambda *_: None)  # this process is pytest's
     with pytest.raises(SystemExit) as ended:
-        everything.main([str(tmp_path), "--device=cpu"])
+        everything.main([str(tmp_path), "--device=cpu", "--stage=sound", "--stage=other"])
     assert ended.value.code == 0
     summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
     assert "| sound | passed |" in summary
-    assert "| other | skipped, as it needs nvcc and a GPU |" in summary
+    assert "| other | skipped, as it needs no-such-program |" in summary
+    assert "wrong" not in summary
 
 
 def test_make_gpu_keeps_the_path_to_packages_that_were_brought_along(tmp_path, pytestconfig):
@@ -288,8 +292,8 @@ def test_make_gpu_keeps_the_path_to_packages_that_were_brought_along(tmp_path, p
 
 
 def test_the_stages_fit_their_time_and_save_counterexamples_with_the_results(tmp_path):
-    planned = stages(tmp_path, "cpu")
-    assert sum(stage.seconds for stage in planned) + 60 <= TOTAL_SECONDS  # with the two for CUDA
+    planned = stages(tmp_path, "cpu", tmp_path)
+    assert STAGE_SECONDS < 600
     assert all(stage.in_the_results for stage in planned if "check" in stage.command)
 
 
@@ -322,7 +326,7 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
         f"--storage={tmp_path}/runs",
         "--json",
     ]
-    result = everything.run_stage(Stage("bench.json", bench, 0), tmp_path, 2000)
+    result = everything.run_stage(Stage("bench.json", bench), tmp_path, 2000)
     assert (result.ending, result.is_green) == ("ran out of time", False)
     report = json.loads((tmp_path / "bench.json").read_text())
     assert (names(report["shapes"]), report["green"]) == (["sliding-decode-b1"], False)
@@ -331,27 +335,34 @@ def test_a_stage_that_runs_out_of_time_keeps_what_it_timed(tmp_path, monkeypatch
 
 def test_a_sweep_that_times_nothing_before_its_time_is_up_fails(tmp_path):
     stuck = [sys.executable, "-c", "import time; time.sleep(60)"]
-    stage = Stage("sweep.jsonl", stuck, 0, may_run_out=True)
+    stage = Stage("sweep.jsonl", stuck, may_run_out=True)
     result = everything.run_stage(stage, tmp_path, 0)
     assert (result.ending, result.is_green) == ("ran out of time", False)
 
 
 def test_a_sweep_whose_default_cannot_run_fails(monkeypatch, capsys):
-    def run(step, tuning):
+    def step(step, **settings):
         raise OSError
 
-    monkeypatch.setattr("roofproof.impl.attention.launch.run", run)
-    with pytest.raises(SystemExit, match="sliding-decode-b1: OSError"):
+    monkeypatch.setattr("roofproof.impl.attention.step", step)
+    with pytest.raises(SystemExit, match="sliding-decode-b1, default: OSError"):
         sweep.main("cpu")
-    assert json.loads(capsys.readouterr().out)["fatal"] is True
+    entries = map(json.loads, capsys.readouterr().out.splitlines())
+    is_fatal = {entry["setting"]: entry["fatal"] for entry in entries}
+    assert (is_fatal["default"], is_fatal["one_launch"], is_fatal["tile=256"]) == (
+        True,
+        True,
+        False,
+    )
 
 
 SWEEP = """
 from roofproof.tracking.gpu import sweep
-from roofproof.impl.attention import launch
+from roofproof.impl import attention
 from tests import mock_cuda
 
-launch.run = lambda step, tuning: mock_cuda.fault()
+attention.step = lambda step, **settings: mock_cuda.fault()
+sweep.compile_on_all_cores = list
 sweep.main("cuda")
 """
 

@@ -12,7 +12,7 @@ from roofproof.properties.strategies.ragged import Workload
 from roofproof.sanitizer.torch_memory import HostWatcher
 from roofproof.spec.attention.problem import Attended
 from roofproof.tracking.timing import dense, peers
-from tools import releases
+from tools import releases, vllm_peer
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 IN_PAGES = Workload([2, 2], [700, 300], kv_heads=2, group=3, page_size=128, window=200)
@@ -81,9 +81,10 @@ print("judged")
 """
 
 
-def test_vllms_kernel_is_right_as_a_peer(shell, tmp_path):
+def test_vllms_kernel_files_alone_make_a_peer_that_is_right(shell, tmp_path):
     (tmp_path / "peer.py").write_text(VLLM_PEER)
-    path = [releases.sources(releases.VLLM), releases.ROOT, releases.ROOT / "examples"]
+    vllm_peer.main([str(tmp_path / "peers")], standalone_mode=False)
+    path = [tmp_path / "peers", releases.ROOT]
     variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "TRITON_INTERPRET": "1"}
-    result = shell("peer.py", module="engine_kernels", **variables)
+    result = shell(module="peer", **variables)
     assert (result.status, result.out) == (0, "judged\n"), result.err

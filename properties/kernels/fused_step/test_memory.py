@@ -13,6 +13,7 @@ from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.kernels import relations
 from roofproof.properties.kernels.fused_step.variations import StepVariations
 from roofproof.properties.strategies.scenarios import (
+    PRODUCTION_ROOM,
     SHORT,
     SHORT_EDGES,
     WINDOW_EDGES,
@@ -85,7 +86,7 @@ def _value_slack(step, values):
 @law(
     authority="mathematics",
     scenario=scenarios,
-    pinned=SHORT_EDGES[:2] + SHORT_EDGES[4:] + WINDOW_EDGES[2:],
+    pinned=SHORT_EDGES[:2] + SHORT_EDGES[4:] + WINDOW_EDGES[2:] + PRODUCTION_ROOM,
     examples=6,
     effort="few examples",
 )

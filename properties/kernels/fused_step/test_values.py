@@ -17,6 +17,8 @@ from roofproof.harness.sampling.cases import cases, ranked
 from roofproof.properties.strategies.scenarios import (
     AT_THE_WINDOW,
     EVERY_MUSE_SPARK_SHAPE,
+    LONG_REQUESTS,
+    MANY_WINDOWS,
     MORE_ROWS_THAN_A_PROGRAM,
     OTHER_SCALES,
     SHORT,
@@ -57,6 +59,7 @@ from roofproof.spec.attention.step import (
         *WINDOW_EDGES[2:],
         *MORE_ROWS_THAN_A_PROGRAM,
         *EVERY_MUSE_SPARK_SHAPE,
+        *LONG_REQUESTS,
     ],
     examples=10,
     effort="few examples",
@@ -104,7 +107,7 @@ def test_kernel_is_tight(kernel, scenario):
     scenario=scenarios_of(
         *SHORT, *AT_THE_WINDOW, long_context, wide_batch, long_drafts, longest_context
     ),
-    pinned=SHORT_EDGES + WINDOW_EDGES + MORE_ROWS_THAN_A_PROGRAM,
+    pinned=SHORT_EDGES + WINDOW_EDGES + MORE_ROWS_THAN_A_PROGRAM + MANY_WINDOWS,
     examples=12,
     effort="few examples",
 )

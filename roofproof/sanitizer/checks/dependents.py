@@ -25,7 +25,7 @@ class EarlyAccesses(Check):
         launch = running_launch.get()
         starts_early = launch is not None and launch.options.get("launch_pdl")
         earlier = self._written if starts_early else []
-        self._pending = np.unique(np.concatenate([self._pending[:0], *earlier]))
+        self._pending = np.sort(np.concatenate([self._pending[:0], *earlier]))
         self._written = []
         yield
 
@@ -44,7 +44,9 @@ class EarlyAccesses(Check):
             self._written.append(traced.addresses)
         if self._has_waited or not self._pending.size or traced.argument is None:
             return
-        early = traced.addresses[np.isin(traced.addresses, self._pending)]
+        # Not np.isin, which would sort all that is pending again for every access.
+        places = np.searchsorted(self._pending, traced.addresses).clip(max=self._pending.size - 1)
+        early = traced.addresses[self._pending[places] == traced.addresses]
         if early.size:
             address = int(early[0])
             message = (

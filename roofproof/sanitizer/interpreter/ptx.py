@@ -16,6 +16,8 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _BRACE_OR_STATEMENT = re.compile(r"[{}]|[^{};\s][^;]*")
 _DECLARATION = re.compile(r"\.reg ?\.\w+ ([^.]+)")
 _STATEMENT = re.compile(r"(?:@(!?) ?(\S+) )?([\w.]+) ?(\{.*?\}|[^,]+) ?,(.+)")
+# It is only a hint: it changes no value, and cannot fault at any address.
+_PREFETCH = re.compile(r"(?:@!?\S+ )?prefetch(?:\.global)?\.L[12](?:::\w+)? ?\[[^]]+\]")
 _INTEGER = re.compile(r"(-?(?:0[xX][\da-fA-F]+|0[bB][01]+|[1-9]\d*|0))U?")
 _FLOAT_BITS = re.compile(r"0[fF]([\da-fA-F]{8})")
 _DECIMAL = re.compile(r"-?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
@@ -72,7 +74,7 @@ def parsed(text: str) -> list[_Instruction]:
             names = names.parents
         elif declaration := _DECLARATION.fullmatch(statement):
             names.update({name: f"{name} {place}" for name in _declared(declaration[1])})
-        else:
+        elif not _PREFETCH.fullmatch(statement):
             instructions.append(_instruction(statement, names))
     return instructions
 

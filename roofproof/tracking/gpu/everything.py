@@ -1,10 +1,11 @@
-"""`make gpu`: all that needs a GPU, within ten minutes, as one archive and one summary.
+"""`make gpu`: all that needs a GPU, as one archive and one summary. A stage has ten minutes.
+
+python -m roofproof.tracking.gpu.everything results --stage bench --stage sweep
 
 Both are written again after each stage, so a run that is cut short keeps what it had.
 """
 
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -14,25 +15,16 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
 
-from roofproof import markdown
 from roofproof.sanitizer.devices import choose_device
 from roofproof.spec.errors import BadInputError
-from roofproof.tracking.gpu.stages import TOTAL_SECONDS, Stage, stages
+from roofproof.tracking.gpu.stages import STAGE_SECONDS, Stage, stages
+from roofproof.tracking.gpu.summary import StageResult, summary
 from roofproof.tracking.timing.machine import device_name
 
 _GRACE_SECONDS = 8  # for an interrupted stage to write what it has
-_LOG_LINES = 20
-
-
-class StageResult(NamedTuple):
-    name: str
-    ending: str  # in words
-    is_green: bool
-    seconds: float | None = None
 
 
 def run_stage(stage: Stage, folder: Path, seconds: float) -> StageResult:
@@ -70,66 +62,21 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def run_stages(planned: Sequence[Stage], results: Path, device: str) -> Iterator[StageResult]:
-    """Each may use all the time that is left, except for the shares of those after it."""
-    deadline = time.monotonic() + TOTAL_SECONDS
-    for number, stage in enumerate(planned, 1):
+def run_stages(planned: Sequence[Stage], results: Path) -> Iterator[StageResult]:
+    for stage in planned:
         program = stage.command[0]
-        if program != sys.executable and (device == "cpu" or not shutil.which(program)):
-            yield StageResult(stage.name, f"skipped, as it needs {program} and a GPU", True, 0)
+        if shutil.which(program):
+            yield run_stage(stage, results, STAGE_SECONDS)
         else:
-            reserved = sum(later.seconds for later in planned[number:])
-            yield run_stage(stage, results, deadline - time.monotonic() - reserved)
+            yield StageResult(stage.name, f"skipped, as it needs {program}", True, 0)
 
 
-def _summary(title: str, finished: list[StageResult], results: Path) -> str:
-    rows = [
-        [each.name, each.ending, "-" if each.seconds is None else f"{each.seconds:.0f}"]
-        for each in finished
-    ]
-    parts = ["# make gpu", markdown.titled_table(title, ["stage", "verdict", "seconds"], rows)]
-    for stage in finished:
-        own_summary = results / f"{stage.name}.md"
-        if own_summary.exists():
-            parts.append(own_summary.read_text(encoding="utf-8").strip())
-        elif not stage.is_green:
-            parts.append(f"## {stage.name}: {stage.ending}")
-            parts.append(markdown.code_block(_end_of_the_logs(stage.name, results)))
-    parts.append(_sweep_table(results / "sweep.jsonl"))
-    return markdown.document(*parts)
-
-
-def _end_of_the_logs(stage: str, results: Path) -> list[str]:
-    logs = [results / f"{stage}.log", results / f"{stage}.txt"]
-    text = "".join(log.read_text("utf-8", "replace") for log in logs if log.exists())
-    return text.splitlines()[-_LOG_LINES:]
-
-
-def _sweep_table(sweep: Path) -> str:
-    """Each shape's best setting, beside its default."""
-    lines = sweep.read_text(encoding="utf-8").splitlines() if sweep.exists() else []
-    by_shape: dict[str, list[dict[str, Any]]] = {}
-    for line in lines:
-        if line.startswith("{") and line.endswith("}"):  # the last may have been cut off
-            entry = json.loads(line)
-            by_shape.setdefault(entry["shape"], []).append(entry)
-    rows = [_sweep_row(entries) for entries in by_shape.values() if "seconds" in entries[0]]
-    header = ["shape", "default, µs", "best, µs", "its settings", "errors"]
-    return markdown.titled_table("The sweep of launch settings", header, rows)
-
-
-def _sweep_row(entries: list[dict[str, Any]]) -> list[str]:
-    default = entries[0]
-    timed = [each for each in entries if "seconds" in each]
-    best = min(timed, key=lambda each: each["seconds"])
-    changed = [key for key in best if key != "seconds" and best[key] != default[key]]
-    return [
-        default["shape"],
-        f"{default['seconds'] * 1e6:,.1f}",
-        f"{best['seconds'] * 1e6:,.1f}",
-        ", ".join(f"{key}={best[key]}" for key in changed) or "the default",
-        str(len(entries) - len(timed)),
-    ]
+def _chosen(planned: list[Stage], names: Sequence[str]) -> list[Stage]:
+    by_name = {stage.name: stage for stage in planned}
+    for name in names:
+        if name not in by_name:
+            raise click.UsageError(f"there is no stage {name!r} here, only {', '.join(by_name)}")
+    return [by_name[name] for name in names] or planned
 
 
 @click.command()
@@ -141,7 +88,16 @@ def _sweep_row(entries: list[dict[str, Any]]) -> list[str]:
     help="The saved runs, to compare with and add to [FOLDER/benchmarks].",
 )
 @click.option("--accept", is_flag=True, help="Make this run the baseline, even if it regressed.")
-def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
+@click.option("--commit", help="The commit to record, in a copy that has no .git.")
+@click.option("--stage", "names", multiple=True, help="Run only this one. It may be repeated.")
+def main(
+    folder: Path,
+    device: str,
+    history: Path | None,
+    accept: bool,
+    commit: str | None,
+    names: tuple[str, ...],
+) -> None:
     try:
         device = choose_device(device)
     except BadInputError as error:
@@ -149,19 +105,23 @@ def main(folder: Path, device: str, history: Path | None, accept: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     history = (history or folder / "benchmarks").absolute()
     title = device_name(device)
+    bench_options = ["--accept"] if accept else []
+    if commit:
+        bench_options.append(f"--commit={commit}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch)
+        planned = _chosen(stages(results, device, history, bench_options), names)
         finished: list[StageResult] = []
 
         def keep() -> None:
             if history.exists():
                 shutil.copytree(history, results / "benchmarks", dirs_exist_ok=True)
             shutil.make_archive(str(folder / "results"), "gztar", results)
-            (folder / "summary.md").write_text(_summary(title, finished, results), encoding="utf-8")
+            (folder / "summary.md").write_text(summary(title, finished, results), encoding="utf-8")
 
         try:
-            for stage in run_stages(stages(results, device, history, accept), results, device):
+            for stage in run_stages(planned, results):
                 finished.append(stage)
                 keep()
                 click.echo(f"{stage.name}: {stage.ending}, in {stage.seconds:.0f} s")

@@ -1,8 +1,8 @@
-"""Times the built-in kernel under launch settings near its defaults.
+"""Times the built-in kernel under each of its settings, and under launches near its default.
 
 python -m roofproof.tracking.gpu.sweep cuda > sweep.jsonl
 
-It stops with status 1 if a setting is wrong or faults, or if a shape's default cannot run.
+Its status is 1 if any launch is wrong or faults, or if a named setting cannot run.
 """
 
 import functools
@@ -16,84 +16,79 @@ from roofproof.contracts.fused_step_judging import assert_within_bound
 from roofproof.contracts.shapes import Case, challenge_cases
 from roofproof.harness.errors import ViolationError, describe
 from roofproof.sanitizer.devices import lost_device, prepare_device
-from roofproof.sanitizer.gpu.hardware import find_gpu
-from roofproof.spec.attention.step import Step, shape_of
+from roofproof.tracking.gpu.compiling import compile_on_all_cores, stand_in
+from roofproof.tracking.gpu.settings import SETTINGS, Setting
+from roofproof.tracking.timing.machine import ceilings
 from roofproof.tracking.timing.timer import CaptureError, TimedCall
 
 if TYPE_CHECKING:
-    from roofproof.impl.attention.plan import Tuning
+    from roofproof.impl.attention.tuning import Tuning
 
-_ONE_SPLIT = 2**30  # no split can have this many tiles
-
-
-def neighbours(default: "Tuning", short: bool) -> Iterator["Tuning"]:
-    """The likeliest gains come first. A setting that takes more memory has fewer `resident`."""
-    yield default
-    yield default._replace(launches=2)
-    yield default._replace(whole_lines=False)
-    for tokens_per_row in (4, 2, 64):
-        yield default._replace(tokens_per_row=tokens_per_row)
-    for resident in (default.resident // 2, max(1, default.resident // 4), default.resident * 2):
-        yield default._replace(resident=resident)
-    yield default._replace(launches=2, resident=default.resident // 2)
-    yield default._replace(fan_in=8)
-    for least_tiles in (1, 4, 8):
-        yield default._replace(least_tiles=least_tiles)
-    yield default._replace(stages=7, resident=min(default.resident, 7))
-    yield default._replace(tile=2 * default.tile, resident=default.resident * 2 // 3)
-    if default.warps == 1:
-        yield default._replace(tile=128, warps=4, resident=2)
-    if short:
-        yield default._replace(tile=128, warps=4, resident=1, least_tiles=_ONE_SPLIT)
+_ROUNDS = {"cuda": 41, "cpu": 1}
 
 
-def distinct_launches(step: Step, short: bool) -> list["Tuning"]:
-    """The first of the neighbours that give each launch. A CPU rehearses an H200's."""
+def neighbours(default: "Tuning") -> Iterator[dict[str, Any]]:
+    """Other ways to cut up the work."""
+    for factor in (0.5, 0.75, 1.5, 2):
+        yield {"most_splits": max(1, round(factor * default.most_splits))}
+    for tile in (default.tile // 2, default.tile * 2):
+        yield {"tile": tile}
+    yield {"stages": default.stages + 2}
+    yield {"prefetched": 0 if default.prefetched else 256}
+
+
+def settings_to_time(case: Case, device: str) -> dict[str, Setting]:
+    """By name. Of those that give the same launches, only the first."""
     # Triton must be imported after the device is chosen.
-    from roofproof.impl.attention.launch import target_of
-    from roofproof.impl.attention.plan import Target, default_tuning, merge_tree, plan
+    from roofproof.impl.attention.launch import planned, tuned
 
-    shape = shape_of(step)
-    batch, pages = step["page_table"].shape
-    target = Target(90, find_gpu("h200").multiprocessors)
-    if step["qkv"].is_cuda:
-        target = target_of(step["qkv"])
-    first: dict[object, Tuning] = {}
-    for tuning in neighbours(default_tuning(shape), short):
-        planned = plan(shape, batch, pages * shape.page_size, target, tuning)
-        tree = merge_tree(planned.splits, tuning.fan_in)
-        first.setdefault((planned, tree, tuning.warps, tuning.stages), tuning)
-    return list(first.values())
+    step = stand_in(case.shape(), device)
+    named = {"default": Setting(), **SETTINGS}
+    for changes in neighbours(tuned(step)):
+        named[", ".join(f"{key}={value}" for key, value in changes.items())] = Setting(**changes)
+    first: dict[object, str] = {}
+    for name, setting in named.items():
+        if device == "cuda" or name != "gluon":
+            first.setdefault(planned(step, **setting.changes), name)
+    return {name: named[name] for name in first.values()}
 
 
 def sweep(case: Case, device: str) -> Iterator[dict[str, Any]]:
     """An entry has `seconds`, or else `error`, with `fatal` if that must fail the sweep."""
-    from roofproof.impl.attention.launch import run
-
     step = step_of_shape(case.shape(), device)
-    for number, tuning in enumerate(distinct_launches(step, short=case.layer == "sliding")):
-        is_the_default = number == 0
-        entry = {"shape": case.name, **tuning._asdict()}
+    for name, setting in settings_to_time(case, device).items():
+        entry = {"shape": case.name, "setting": name}
         try:
-            timed = TimedCall(functools.partial(run, step, tuning=tuning), device)
-            seconds = timed.median_seconds(15 if device == "cuda" else 1)
+            timed = TimedCall(functools.partial(setting, step), device)
+            seconds = timed.median_seconds(_ROUNDS[device])
             StepInputs(step).refresh()  # or a merge that read too early would find the right values
             timed.seconds()
             assert_within_bound(step, timed.output)
         except Exception as error:  # too little shared memory is no fault of a neighbour
             is_fatal = isinstance(error, CaptureError | ViolationError) or lost_device(device)
-            yield entry | {"error": describe(error), "fatal": bool(is_fatal or is_the_default)}
+            is_promised = name == "default" or name in SETTINGS
+            yield entry | {"error": describe(error), "fatal": bool(is_fatal or is_promised)}
         else:
-            yield entry | {"seconds": seconds}
+            yield entry | {"seconds": seconds, "replay_seconds": ceilings(device).replay_seconds}
 
 
 def main(device: str) -> None:
-    # Batches of 16 come last, as the other two bracket them.
-    for case in sorted(challenge_cases(device), key=lambda case: case.batch == 16):
-        for result in sweep(case, device):
-            print(json.dumps(result), flush=True)
-            if result.get("fatal"):
-                sys.exit(f"{case.name}: {result['error']}")
+    cases = challenge_cases(device)
+    if device == "cuda":
+        compile_on_all_cores(
+            (case.shape(), setting.changes)
+            for case in cases
+            for setting in settings_to_time(case, device).values()
+        )
+    failures = []
+    for result in (result for case in cases for result in sweep(case, device)):
+        print(json.dumps(result), flush=True)
+        if result.get("fatal"):
+            failures.append(f"{result['shape']}, {result['setting']}: {result['error']}")
+            if lost_device(device):
+                break
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

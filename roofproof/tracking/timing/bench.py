@@ -36,6 +36,7 @@ class BenchPlan(NamedTuple):
     shapes: Sequence[KernelShape] = ()
     steps: Sequence[str] = ()
     versus: SubjectRef | None = None
+    commit: str | None = None  # as the user named it
 
     @property
     def groups(self) -> list[str]:
@@ -86,9 +87,12 @@ class Bench:
 
     def as_saved(self) -> dict[str, Any]:
         """The run, as pytest-benchmark would write it."""
+        commit = get_commit_info()
+        if self.plan.commit:
+            commit["id"] = self.plan.commit
         return {
             "machine_info": self.machine_info,
-            "commit_info": get_commit_info(),
+            "commit_info": commit,
             "benchmarks": list(self.entries.values()),
             "datetime": datetime.datetime.now(datetime.UTC).isoformat(),
             "version": pytest_benchmark.__version__,
