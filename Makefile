@@ -49,7 +49,7 @@ lint: $(INSTALLED)  ## Style, types and import direction
 	$(BIN)/lint-imports
 
 cost: $(INSTALLED)  ## The built-in kernel's counts, against the committed ones
-	$(BIN)/roofproof cost --compare gpu_tests/baselines/cost.json
+	$(BIN)/roofproof cost --strict --compare gpu_tests/baselines/cost.json
 
 sanitize: $(INSTALLED)  ## A few calls of Liger-Kernel, as it is and with a mask taken out
 	$(BIN)/python -m tools.planted_mask
