@@ -78,11 +78,9 @@ def main_loop(code: list[Instruction]) -> Counter[str]:
     return Counter()
 
 
-def converts_the_stack_pointer(code: list[Instruction]) -> bool:
+def decodes_the_stack_pointer(code: list[Instruction]) -> bool:
     """ptxas puts R1 in the place of a value whose definition it has lost."""
-    return any(
-        each.opcode.startswith("F2FP") and re.search(r"\bR1\b", each.operands) for each in code
-    )
+    return any("UNPACK" in each.opcode and re.search(r"\bR1\b", each.operands) for each in code)
 
 
 def launches_of(capability: int, variant: Variant) -> list[Launch]:
@@ -102,7 +100,7 @@ def compile_launch(capability: int, launch: Launch) -> dict[str, Any]:
     return {
         **resources._asdict(),
         "resident": resources.resident(gpu),
-        "is_miscompiled": converts_the_stack_pointer(code),
+        "is_miscompiled": decodes_the_stack_pointer(code),
         "loop": main_loop(code),
     }
 

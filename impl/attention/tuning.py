@@ -8,6 +8,7 @@ from roofproof.spec.attention.step import Shape
 
 WARP_ROWS, WARPGROUP_ROWS = 16, 64  # of a tensor-core product
 _CACHE_LINE = 128
+_MERGED_PER_WARP = 4096  # elements in registers at once
 _LEAST_TILES = 4  # a split with fewer is not worth its queries and its share of the merge
 
 
@@ -58,7 +59,7 @@ class Tuning(NamedTuple):
     tile: int  # cached tokens in one turn of the main loop
     warps: int
     stages: int = 5  # the page-table look-up takes some: 5 leave two buffers each for K and V
-    most_registers: int | None = None  # for a thread, so that more programs fit a multiprocessor
+    most_registers: int | None = None  # for a thread, so that more programs share a multiprocessor
     most_splits: int = 1
     whole_lines: bool = True  # pack two KV heads of 64 into one program, where their rows fit
     prefetched: int = 128  # tokens that a split asks L2 for before it prepares its queries
@@ -80,7 +81,7 @@ def default_tuning(work: Workload, target: Target, *, gluon: bool = False) -> Tu
         tuning = _for_many_rows(work, target)
     else:
         tuning = _for_few_rows(work, target)
-    return _with_its_merge(tuning, work, target)
+    return _with_its_merge(tuning, work)
 
 
 def splits_of(work: Workload, tuning: Tuning) -> int:
@@ -120,9 +121,10 @@ def _for_many_rows(work: Workload, target: Target) -> Tuning:
     short = Tuning(64, warps=4, e4m3_keys=False)
     if _all_tiles(work, short) <= target.multiprocessors:
         return short._replace(most_splits=cdiv(work.attended, short.tile))
+    long = Tuning(64, warps=4)
     if work.shape.head_dim == 64 and target.capability == 90:
-        return _filling(Tuning(128, warps=4, most_registers=168), work, target, resident=2)
-    return _filling(Tuning(64, warps=4), work, target, resident=2)
+        long = Tuning(128, warps=4, most_registers=168)  # which leaves registers for the merge
+    return _filling(long, work, target, resident=2)
 
 
 def _all_tiles(work: Workload, tuning: Tuning) -> int:
@@ -137,10 +139,13 @@ def _filling(tuning: Tuning, work: Workload, target: Target, resident: int) -> T
     return tuning._replace(most_splits=max(1, programs // programs_per_split(work, tuning)))
 
 
-def _with_its_merge(tuning: Tuning, work: Workload, target: Target) -> Tuning:
+def _with_its_merge(tuning: Tuning, work: Workload) -> Tuning:
     """Few and small programs, which find room beside the splits."""
     splits: int = next_power_of_2(splits_of(work, tuning))
-    rows = 16 if work.shape.q_len > 1 and work.batch > 1 else 1
-    at_once = min(max(rows * splits, 32), 512)
-    warps = 4 if rows > 1 else min(max(at_once // 64, 1 if work.batch > 1 else 2), 8)
-    return tuning._replace(merged_at_once=at_once, merge_warps=warps)
+    per_warp = _MERGED_PER_WARP // work.shape.head_dim
+    if work.batch > 1 and work.shape.q_len > 1:  # many rows then share the work on the new tokens
+        wanted, warps = max(WARP_ROWS * splits, 32), 4
+    else:
+        wanted = max(splits, 32)
+        warps = min(max(wanted // per_warp, 1 if work.batch > 1 else 2), 8)
+    return tuning._replace(merged_at_once=min(wanted, warps * per_warp), merge_warps=warps)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW
-from tools.machine_code import Instruction, converts_the_stack_pointer
+from tools.machine_code import Instruction, decodes_the_stack_pointer
 
 SHARED_MEMORY_KIB = {80: 163, 89: 99, 90: 227, 100: 227}  # the most that one program may have
 
@@ -77,5 +77,5 @@ def assert_within_budget(launches, capability):
 
 def test_a_lost_value_is_seen_in_machine_code():
     lost, sound = (Instruction(0, "F2FP.F16.E4M3.UNPACK_B", f" R8, {r} ") for r in ("R1", "R18"))
-    assert converts_the_stack_pointer([sound, lost])
-    assert not converts_the_stack_pointer([sound])
+    assert decodes_the_stack_pointer([sound, lost])
+    assert not decodes_the_stack_pointer([sound])
