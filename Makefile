@@ -105,11 +105,11 @@ tracking: $(INSTALLED)  ## False alarms and finds of `bench --compare`, on simul
 	$(BIN)/python -m tools.tracking
 
 # It installs nothing, so that it runs on a bare GPU machine with no network.
-gpu:  ## The benchmarks against their history, the kernel laws, a sweep and compute-sanitizer
+gpu:  ## The benchmarks, the kernel's laws, a sweep and compute-sanitizer. STAGES picks some
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
 		-m roofproof.tracking.gpu.everything "$(OUT)" --device $(DEVICE) \
-		--history "$(HISTORY)" $(if $(filter yes,$(ACCEPT)),--accept)
+		--history "$(HISTORY)" $(addprefix --stage ,$(STAGES)) $(if $(filter yes,$(ACCEPT)),--accept)
 
 $(INSTALLED): constraints.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,7 @@ concurrency: gpu  # timings need the GPU to themselves
 jobs:
   gpu:
     runs-on: [self-hosted, linux]
-    timeout-minutes: 15
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       # The history lies outside the checkout, which is cleaned, and outside Actions' cache, which

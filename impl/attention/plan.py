@@ -106,7 +106,7 @@ def plan(work: Workload, target: Target, tuning: Tuning) -> Plan:
     at_once = min(next_power_of_2(splits), tuning.merged_at_once)
     merge_rows = min(tuning.merged_at_once // at_once, next_power_of_2(work.rows_per_head), 16)
     options = {"num_warps": tuning.warps, "num_stages": 1 if one_tile else tuning.stages}
-    if tuning.most_registers:
+    if tuning.most_registers and tuning.launches == 2:  # a split that also merges needs more
         options["maxnreg"] = tuning.most_registers
     return Plan(
         variant=variant,

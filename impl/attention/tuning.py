@@ -105,11 +105,11 @@ def _suits_gluon(work: Workload, target: Target) -> bool:
 
 def _for_few_rows(work: Workload, target: Target) -> Tuning:
     """Decode, which memory bounds."""
-    short = Tuning(128, warps=4)
+    short = Tuning(2 * _usual_tile(target), warps=4)
     for tuning, resident in [(short._replace(whole_lines=False), 1), (short, 2)]:
         if _all_tiles(work, tuning) <= resident * target.multiprocessors:
             return tuning._replace(most_splits=cdiv(work.attended, tuning.tile))
-    long = _filling(Tuning(64, warps=2), work, target, resident=4)
+    long = _filling(Tuning(_usual_tile(target), warps=2), work, target, resident=4)
     if long.most_splits <= target.multiprocessors:
         return long
     # One request, whose merge would take longer than half lines cost.
@@ -121,10 +121,14 @@ def _for_many_rows(work: Workload, target: Target) -> Tuning:
     short = Tuning(64, warps=4, e4m3_keys=False)
     if _all_tiles(work, short) <= target.multiprocessors:
         return short._replace(most_splits=cdiv(work.attended, short.tile))
-    long = Tuning(64, warps=4)
+    long = Tuning(_usual_tile(target), warps=4)
     if work.shape.head_dim == 64 and target.capability == 90:
         long = Tuning(128, warps=4, most_registers=168)  # which leaves registers for the merge
     return _filling(long, work, target, resident=2)
+
+
+def _usual_tile(target: Target) -> int:
+    return 64 if target.capability >= 89 else 32  # decoding E4M3 in integers takes more registers
 
 
 def _all_tiles(work: Workload, tuning: Tuning) -> int:
