@@ -130,7 +130,15 @@ def _histories(saved: "SavedRuns", bench: "Bench", options: dict[str, Any]) -> "
             f"{compare} has no shape in common with this run: one times a kernel, and the other "
             "whole steps"
         )
-    return Histories(compared, [] if save is None else saved.saved_as(save, bench.device))
+    if save is None:
+        return Histories(compared, [])
+    joined, damaged = saved.saved_as(save, bench.device), saved.damaged_runs_of(save)
+    if damaged and not joined and not options["accept"]:
+        raise BadInputError(
+            f"{damaged[-1]} is damaged, and {save} has no other run to compare with; "
+            "restore it, or add --accept"
+        )
+    return Histories(compared, joined)
 
 
 def _time(bench: "Bench", earlier: "Histories", threshold: float | None) -> None:

@@ -34,7 +34,7 @@ def show_history(history: Report, options: Mapping[str, Any]) -> None:
 
         write_file(options["html"], history_page(history))
     sections: list[Section] = list(_history_tables(history))
-    sections.append(Lines(list(_changed(history)) or ["No shape has changed."]))
+    sections.append(Lines(list(_changed(history)) or ["No shape has settled at a new speed."]))
     sections.append(Notes(history["notes"]))
     _show(Document("roofproof bench: history", sections), history, options)
 

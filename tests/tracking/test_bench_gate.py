@@ -171,3 +171,11 @@ def test_a_shape_that_fails_in_its_further_rounds_has_no_time(bench):
     assert (result.status, [each["name"] for each in result.json["shapes"]]) == (1, ["b"])
     assert "wrong at last" in failures(result)["a"]
     assert standings() == ["baseline"]
+
+
+def test_a_damaged_baseline_is_replaced_only_when_that_is_accepted(bench, tmp_path):
+    (file,) = tmp_path.glob("**/0001_main.json")
+    file.write_text(file.read_text() + "<<<<<<< HEAD")
+    refused = bench("--save=main", a=[2.0])
+    assert (refused.status, "is damaged" in refused.err) == (2, True)
+    assert bench("--save=main", "--accept", a=[2.0]).status == 0

@@ -252,3 +252,8 @@ def test_the_roofline_takes_the_peak_of_the_products_width(bits, seconds, bound)
     kernel = LaunchWork(False, 4_800_000_000, 132, 1, 1, 10**11, 0, {bits: 1_483_500_000_000})
     least = roofline([kernel, LaunchWork(False, 10**10)], find_card("h200"))
     assert least == (pytest.approx(seconds), bound)
+
+
+def test_more_registers_alone_pass_but_are_not_saved(cost):
+    more = shape(registers=shape()["registers"] + 8)
+    assert (cost("--save cost.json", more).status, saved()) == (0, [shape()])

@@ -98,7 +98,9 @@ def _kept_from_drifting(baseline: Baseline, costs: "Costs") -> dict[str, Figures
     for shape in costs.shapes:
         if (saved_as := baseline.name_of(shape)) is not None:
             old = baseline.shapes[saved_as]
-            if judge(old, shape, baseline.gpu, _NO_TOLERANCE).has_regressed:
+            changes, has_regressed = judge(old, shape, baseline.gpu, _NO_TOLERANCE)
+            gains_nothing = bool(changes) and all(each.is_worse for each in changes)
+            if has_regressed or gains_nothing:
                 kept[shape["name"]] = {**old, "name": shape["name"]}
     return kept
 

@@ -56,6 +56,9 @@ class SavedRuns:
             return self.history(name, device)
         return []
 
+    def damaged_runs_of(self, name: str) -> list[Path]:
+        return [path for path in self.damaged if _name(path) == name]
+
     def _named(self, name: str) -> list[SavedRun]:
         if named := [saved for saved in self.runs if name in (saved.name, saved.path.stem)]:
             return named
@@ -65,8 +68,8 @@ class SavedRuns:
                 return [SavedRun(name, Path(name), read_run(document))]
             except BadInputError as error:
                 raise BadInputError(f"{name} is damaged: {error}") from None
-        if damaged := [path for path in self.damaged if _name(path) == name]:
-            raise BadInputError(f"{damaged[-1]} is damaged; save the baseline again")
+        if damaged := self.damaged_runs_of(name):
+            raise BadInputError(f"{damaged[-1]} is damaged; save again, with --accept")
         names = dict.fromkeys(saved.name for saved in self.runs)
         hint = suggestion(name, names) if names else "save one first, with --save alone"
         raise BadInputError(f"{self._folder} has no run named {show(name)}; {hint}")
