@@ -1,4 +1,4 @@
-"""Zeroed counters for the splits of a step to arrive at, with no launch to zero them.
+"""Zeroed counters for the splits of a one-launch step to arrive at, with no launch to zero them.
 
 A step leaves its counters at zero, so the next can use them again, provided that the two cannot
 overlap. So each stream has its own. So does each step captured in a CUDA graph, since a graph may

@@ -70,11 +70,11 @@ class Tuning(NamedTuple):
     overlaps: bool = True  # start the merge early, by programmatic dependent launch
     rope_table: bool = False  # read cosines and sines from a table, of 4 bytes for each element
     fp8_queries: bool = False  # round each query to one E4M3 term, which is not within `--tight`
-    gluon: bool = False  # run the splits of a long verify step in Gluon, on sm_90
+    gluon: bool = False  # run the splits of a verify step in Gluon, on sm_90
 
 
 def default_tuning(work: Workload, target: Target, *, gluon: bool = False) -> Tuning:
-    """The quickest on an H200, for Muse Spark's shapes. Others get the nearest of those."""
+    """From timings of Muse Spark's shapes on an H200 and an H100. Others get the nearest one's."""
     if gluon and _suits_gluon(work, target):
         tuning = _filling(Tuning(64, warps=4, stages=4, gluon=True), work, target, resident=2)
     elif work.rows == WARPGROUP_ROWS:
