@@ -7,8 +7,8 @@ that shape and GPU, under Triton 3.7.1.
   A task is batch x heads x KV heads x head size x length x page size. Each was called as the site
   times it, on one `Model` and the same tensors. Within each GPU, the first, third, and so on by
   date were used in development. The rest were first looked at once the rule was settled, and
-  `first_try` records that result. They showed that spills must always fail, so the present rule has
-  not been tried on unseen kernels of this set.
+  docs/measured.json records that result. They showed that spills must always fail, so the present
+  rule has not been tried on unseen kernels of this set.
 - accelopt: the four kernels that AccelOpt made 25% faster or more, before and after. Only the
   totals of their requests' lengths are published, so they were counted on equal requests. Each
   tuned kernel autotunes, and its first config was counted.
@@ -85,9 +85,7 @@ def lower_bound_over_time(row: Timing) -> float:
 def summary() -> dict[str, Any]:
     """The figures of docs/cost.md."""
     held_out = timings(set="kernelbench", used_in_development=False)
-    first_try = document(_FILE)["first_try"]
     return {
-        "first_try": Agreement(*(Share(*first_try[each]) for each in Agreement._fields)),
         "held_out": agreement(held_out),
         "strict": agreement(held_out, is_strict=True),
         "development": agreement(timings(used_in_development=True)),

@@ -64,7 +64,10 @@ OTHERS_FLAGS = {
 def test_every_flag_in_the_prose_is_somebodys():
     known = {"--help", "--version"}.union(*map(flags_of, COMMANDS), *OTHERS_FLAGS.values())
     known |= {flag.replace("--", "--roofproof-", 1) for flag in flags_of("check")}
-    for tool in pages.ROOT.glob("tools/*.py"):
+    for tool in [
+        *pages.ROOT.glob("tools/*.py"),
+        pages.ROOT / "roofproof/tracking/gpu/everything.py",
+    ]:
         known.update(re.findall(r'"(--[a-z-]+)"', tool.read_text(encoding="utf-8")))
     named = set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", MANUAL))
     assert len(named) > 80
