@@ -39,3 +39,14 @@ def test_a_setting_is_scored_with_the_default_on_shapes_that_it_does_not_change(
 )
 def test_the_gpus_agree_only_if_every_trial_has_the_same_verdict(real, agrees):
     assert print_comparison({"sound": PASSED, "fault": FAILED}, real.items()) == agrees
+
+
+def test_a_shape_whose_default_failed_is_left_out_of_the_sweeps_table(tmp_path):
+    entries = [
+        {"shape": "broken", "setting": "default", "error": "wrong", "fatal": True},
+        {"shape": "broken", "setting": "one_launch", "seconds": 1e-6, "replay_seconds": 0},
+        {"shape": "sound", "setting": "default", "seconds": 2e-6, "replay_seconds": 0},
+    ]
+    (tmp_path / "sweep.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    written = summary("a GPU", [], tmp_path)
+    assert ("| sound | 2.0 |" in written, "broken" in written) == (True, False)

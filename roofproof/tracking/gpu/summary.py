@@ -55,7 +55,8 @@ def read_sweep(file: Path) -> Swept:
         if is_whole and "seconds" in (entry := json.loads(line)):
             seconds.setdefault(entry["shape"], {})[entry["setting"]] = entry["seconds"]
             replay_seconds = entry["replay_seconds"]
-    return Swept(seconds, replay_seconds)
+    with_a_default = {shape: times for shape, times in seconds.items() if "default" in times}
+    return Swept(with_a_default, replay_seconds)
 
 
 def _end_of_the_logs(stage: str, results: Path) -> list[str]:
