@@ -108,7 +108,8 @@ def longest_context(choose: Choose) -> Batch:
 
 
 def longest_prefill(choose: Choose) -> Batch:
-    return Batch([(choose(_odd(1025, 1060)), choose([0], range(1, 30)))], 1, 1)
+    """At least two queries lie past the first 1,024, so that one of them has a future to mask."""
+    return Batch([(choose(_odd(1026, 1060)), choose([0], range(1, 30)))], 1, 1)
 
 
 def split_decodes(choose: Choose) -> Batch:

@@ -107,7 +107,7 @@ _FAULTS = {
     ),
     "KV heads past 64 wrap": fault(BOUND, KV_HEAD, f"{KV_HEAD} % 64"),
     "queries past 1,024 see the future": fault(
-        BOUND, "seen = position <= own", "seen = position <= own + 9 * (own - own[0] >= 1024)"
+        MASKED, "seen = position <= own", "seen = position <= own + 9 * (own - own[0] >= 1024)"
     ),
     "a window's start is held in 17 bits": fault(
         BOUND, "range(first, length,", "range(first + 99 * (first > 2**16), length,"

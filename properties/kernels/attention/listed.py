@@ -6,6 +6,7 @@ from roofproof.contracts.attention import AttentionSubject, workload_of
 from roofproof.contracts.shapes import NamedShape
 from roofproof.harness.settings import Example
 from roofproof.properties.strategies.published import (
+    declared_caches,
     long_blocks,
     long_decodes,
     long_plain_decode,
@@ -13,6 +14,7 @@ from roofproof.properties.strategies.published import (
     with_scales,
 )
 from roofproof.properties.strategies.ragged import Workload
+from roofproof.spec.attention.problem import STRIDED
 
 _SHORT_CONTEXTS = (150, 37, 0)
 _SHORT_Q_LENS = (1, 5, 20)  # of a model's requests, if the kernel takes them
@@ -60,6 +62,17 @@ def largest_and_given(attention: AttentionSubject) -> list[Example]:
 
 def blocks_in_long_contexts(attention: AttentionSubject) -> list[Example]:
     return _examples(long_blocks(attention.supports, attention.settings.seed))
+
+
+def layouts_of_equal_heads(attention: AttentionSubject) -> list[Example]:
+    """A kernel may take one cache's strides for both only where the two have the same shape."""
+    caches = declared_caches(attention.supports, attention.settings.seed)
+    equal = [w for w in caches if w.key_size == w.value_size and w.layout != "latent"]
+    return [
+        {"workload": w._replace(q_lens=[1], lengths=[41], kv_heads=2)._asdict(), "layout": layout}
+        for w in equal[:1]
+        for layout in STRIDED
+    ]
 
 
 def _in_each_declared_cache(attention: AttentionSubject, shape: NamedShape) -> Iterator[Workload]:

@@ -140,10 +140,10 @@ def test_needle_returns_its_value(attention, workload, depth):
     workload=workloads_of(
         mixed,
         window_across_tiles,
-        only_plain=[decode, split_drafts],
+        only_plain=[decode, split_drafts, longest_prefill],
         never=["softcap", "alibi", "sinks", "shared_pages"],
     ),
-    examples=7,
+    examples=8,
     for_the_subject=blocks_in_long_contexts,
 )
 def test_masked_keys_take_no_weight(attention, workload):

@@ -10,6 +10,7 @@ from roofproof.harness.declaring.law import law
 from roofproof.harness.errors import require
 from roofproof.harness.sampling.cases import ranked
 from roofproof.properties.kernels import relations
+from roofproof.properties.kernels.attention.listed import layouts_of_equal_heads
 from roofproof.properties.kernels.attention.variations import ProblemVariations
 from roofproof.properties.strategies.problems import paged
 from roofproof.properties.strategies.regimes import (
@@ -75,6 +76,7 @@ def test_paging_reaches_past_int32(attention, workload):
     workload=workloads_of(mixed, decode, ungrouped, never=["strided", "latent"]),
     layout=ranked(*([each] for each in STRIDED)),
     examples=8,
+    for_the_subject=layouts_of_equal_heads,
 )
 def test_strides_change_nothing(attention, workload, layout):
     """Caches with heads before tokens, with keys and values interleaved, or with strides of their
