@@ -8,7 +8,13 @@ from roofproof.contracts.kernel import Inputs, KernelContract, KernelShape, Samp
 from roofproof.harness.errors import ViolationError
 from roofproof.sanitizer.checks.atomics import AtomicsLog
 from roofproof.sanitizer.checks.bounds import WildAccesses
-from roofproof.sanitizer.checks.counts import Counts, Sample, UnevenLaunchError
+from roofproof.sanitizer.checks.counts import (
+    NONE_DROPPED,
+    Counts,
+    DroppedLoads,
+    Sample,
+    UnevenLaunchError,
+)
 from roofproof.sanitizer.schedules import Autotuning
 from roofproof.sanitizer.torch_memory import poisoned_allocations
 
@@ -39,6 +45,7 @@ def judged_sample(
     autotuning: Autotuning | None = None,
     on_counts: Callable[[Counts], None] = lambda _: None,
     sample: SampledInputs | None = None,
+    dropped_loads: DroppedLoads = NONE_DROPPED,
 ) -> CountedCall:
     """Runs a sample of the programs, and falls back on running more. `on_counts` may refuse the
     call before its output is judged. The first try is on `sample`, if that is given.
@@ -49,7 +56,7 @@ def judged_sample(
     whole_launches: Sequence[int] = ()
     while True:
         sample = sample or kernel.sampled_inputs(shape)
-        counts = Counts(Sample(sample.twins, sample.rows), whole_launches)
+        counts = Counts(Sample(sample.twins, sample.rows), whole_launches, dropped_loads)
         try:
             _count_and_judge(kernel, sample, counts, autotuning, on_counts)
             return CountedCall(counts, sample)

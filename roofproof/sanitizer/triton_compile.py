@@ -12,6 +12,8 @@ import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
+from roofproof.sanitizer.dropped_loads import dropped_loads
+from roofproof.sanitizer.findings import SourceLine
 from roofproof.sanitizer.gpu import triton_api
 from roofproof.sanitizer.gpu.hardware import REGISTERS_PER_MULTIPROCESSOR, Gpu
 from roofproof.sanitizer.gpu.triton_driver import with_a_driver
@@ -26,6 +28,7 @@ class Compiled(NamedTuple):
     shared_bytes: int  # per program
     warps: int
     passed_over: tuple[str, ...] = ()  # autotune configs that need too much shared memory
+    dropped_loads: tuple[SourceLine, ...] = ()
 
     def resident(self, gpu: Gpu) -> int:
         """How many such programs one multiprocessor of an NVIDIA GPU holds."""
@@ -64,6 +67,7 @@ def compiling_only(gpu: Gpu) -> Iterator[list[Compiled]]:
                     spill_bytes=spill_bytes,
                     shared_bytes=kernel.metadata.shared,
                     warps=kernel.metadata.num_warps,
+                    dropped_loads=dropped_loads(kernel.asm),
                 )
             )
         return kernel

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
+from roofproof.sanitizer.dropped_loads import dropped_loads
 from roofproof.tracking.counting import run
 from tests.faults import mutated
 
 ROOT = Path(__file__).parents[2]
 SHAPES = "[mine]\nbatch = 3\ncontext = 1023\nwindow = 512\nnum_q_heads = 4\n"
 LOAD_KEYS = "k = tl.load(k_cache + at, mask=wanted, other=0.0).to(tl.float32)"
+PAST_THE_CACHE = 'tl.load(k_cache + at, wanted, 0.0, cache_modifier=".cg").to(tl.float32)'
 DEFINED = "@triton.jit\ndef attend_split"
 # The sound kernel of the planted faults, given a window.
 WITH_A_WINDOW = {
@@ -33,7 +35,7 @@ SLOWDOWNS = {
     "keys read twice": (
         "bytes",
         "k = (k + tl.load(",
-        {LOAD_KEYS: f"{LOAD_KEYS}\n        k = (k + {LOAD_KEYS[4:]}) / 2"},
+        {LOAD_KEYS: f"{LOAD_KEYS}\n        k = (k + {PAST_THE_CACHE}) / 2"},
     ),
     "an extra launch, by torch": (
         "launches",
@@ -234,6 +236,27 @@ def test_what_a_gpu_would_not_launch_each_time_is_not_counted(cost):
     launched = result.json["shapes"][0]["launched"]
     assert launched == ["attend_split", "merge_rows", "square", "torch.zeros"]
     assert "num_stages=2" in result.json["notes"][0]
+
+
+def test_a_load_that_the_compiler_drops_is_not_counted(cost, baseline):
+    (saved,) = json.loads(baseline.read_bytes())["shapes"]
+    unused = "unused = tl.load(\n v_cache + at,\n mask=wanted,\n )"
+    repeated = LOAD_KEYS  # which the compiler merges with the first
+    added = "\n        ".join([LOAD_KEYS, unused, repeated])
+    (counted,) = cost("--json", edits={LOAD_KEYS: added}).json["shapes"]
+    for figure in ("bytes", "cache_line_bytes", "busiest_program_bytes"):
+        assert counted[figure] == saved[figure], figure
+
+
+def test_a_load_that_the_compiler_moves_to_another_line_is_not_dropped(tmp_path):
+    (file := tmp_path / "mine.py").write_text("a = load()\nb = load()\nc = where(b)\n")
+
+    def loads_on(*lines):
+        loads = [f"%{n} = tt.load %p : f32 loc(#loc{n})" for n in lines]
+        return "\n".join(loads + [f'#loc{n} = loc("{file}":{n}:4)' for n in lines])
+
+    assert dropped_loads({"source": loads_on(1, 2), "ttir": loads_on(1)}) == ((str(file), 2),)
+    assert dropped_loads({"source": loads_on(1, 2), "ttir": loads_on(1, 3)}) == ()
 
 
 def test_a_graph_spares_the_host_and_the_named_gpu_is_compiled_for(cost):

@@ -31,6 +31,10 @@ _SCATTERS = ("index_put_", "_index_put_impl_", "index_copy_", "index_add_", "sca
 _OVERWRITES = ("copy_", "fill_", "zero_")
 _LAUNCH_NOTHING = ("_unsafe_view", "resize_", "record_stream")
 
+DroppedLoads = Mapping[int, Collection[SourceLine]]
+"""The lines whose loads the compiler drops, so that they are not counted, by launch from 1."""
+NONE_DROPPED: DroppedLoads = {}
+
 
 class LaunchCounter(Check):
     """Counts only the Triton launches, which costs nothing."""
@@ -137,13 +141,19 @@ class UnevenLaunchError(BaseException):
 class Counts(Check):
     """It may end programs early, so run an `AtomicsLog` beside it and undo that afterwards."""
 
-    def __init__(self, sample: Sample, whole_launches: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        whole_launches: Collection[int] = (),
+        dropped_loads: DroppedLoads = NONE_DROPPED,
+    ) -> None:
         """`whole_launches` are not sampled. They are numbered from 1."""
         super().__init__()
         self.triton: list[LaunchCounts] = []
         self.torch = _TorchLaunches()
         self._twins = sample.twins
         self._whole_launches = whole_launches
+        self._dropped_loads = dropped_loads
         self._stands_for = Counter(sample.twins)
         # The address at which each request's rows start, by where their allocation starts.
         self._row_starts = {
@@ -194,9 +204,12 @@ class Counts(Check):
         allocation = traced.argument.allocation
         if self._is_sampling and allocation.start in self._row_starts:
             self._note_the_request(self._row_starts[allocation.start], addresses)
+        line = running_line()
+        if traced.access.kind == "load" and line in self._dropped_loads.get(self.launches, ()):
+            return
         # A GPU's allocations start on a cache line, and a CPU's need not.
         sectors = _distinct((addresses - allocation.start) // SECTOR_BYTES)
-        tally = self._program.by_source[running_line()]
+        tally = self._program.by_source[line]
         tally.lines += _without_repeats(sectors // (LINE_BYTES // SECTOR_BYTES)).size
         tally.bytes += addresses.size * traced.access.size
         self._program.accesses += 1

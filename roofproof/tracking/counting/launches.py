@@ -16,7 +16,9 @@ from roofproof.harness.running.loading import load
 from roofproof.harness.running.trials import SubjectRef
 from roofproof.sanitizer.checks.counts import (
     LINE_BYTES,
+    NONE_DROPPED,
     Counts,
+    DroppedLoads,
     LaunchCounts,
     Sample,
 )
@@ -42,16 +44,27 @@ class Interpreted(NamedTuple):
     notes: list[str]
 
 
+class LeftOut(NamedTuple):
+    """What a GPU would not run of the source. Only the compiler knows."""
+
+    configs: Collection[str] = ()  # of an autotuner, which need too much shared memory
+    loads: DroppedLoads = NONE_DROPPED
+
+    @classmethod
+    def of(cls, launches: "list[Compiled]") -> "LeftOut":
+        configs = [config for each in launches for config in each.passed_over]
+        numbered = enumerate(launches, start=1)
+        return cls(configs, {n: each.dropped_loads for n, each in numbered if each.dropped_loads})
+
+
 class _CountedCall(NamedTuple):
     counts: Counts
     sample: SampledInputs
     configs: list[str]  # the autotune configs that ran
 
 
-def interpret(
-    ref: SubjectRef, shape: KernelShape, too_large: Collection[str] = ()
-) -> Interpreted | Uncounted:
-    """In a worker that has TRITON_INTERPRET=1. `too_large` are autotune configs to pass over."""
+def interpret(ref: SubjectRef, shape: KernelShape, left_out: LeftOut) -> Interpreted | Uncounted:
+    """In a worker that has TRITON_INTERPRET=1."""
     from roofproof.sanitizer.triton_compile import choose_for_good
 
     choose_for_good(interpret=True)
@@ -60,7 +73,7 @@ def interpret(
         try:
             # With the usual timeout, so that a hang shows soon.
             _judge_a_miniature(replace(kernel, settings=ref.settings), shape)
-            return _interpreted(kernel, shape, too_large)
+            return _interpreted(kernel, shape, left_out)
         except LimitError as error:
             raise BadInputError(f"{error}, so it cannot be counted") from None
         except (DeclinedError, ViolationError) as error:
@@ -91,14 +104,12 @@ def _with_patience(ref: SubjectRef) -> KernelContract:
     return replace(cast(KernelContract, load(ref)), settings=patient)
 
 
-def _interpreted(
-    kernel: KernelContract, shape: KernelShape, too_large: Collection[str]
-) -> Interpreted:
-    first = _judged_call(kernel, shape, too_large)
-    second = _second_call(kernel, first.sample.inputs, too_large) or first.counts
+def _interpreted(kernel: KernelContract, shape: KernelShape, left_out: LeftOut) -> Interpreted:
+    first = _judged_call(kernel, shape, left_out)
+    second = _second_call(kernel, first.sample.inputs, left_out.configs) or first.counts
     if second.launches != first.counts.launches:  # the first call also set something up
         # On the same tensors, since what it set up may be a graph of them.
-        first = _judged_call(kernel, shape, too_large, first.sample)
+        first = _judged_call(kernel, shape, left_out, first.sample)
     counts, sample, configs = first
     work = sample.inputs.work()
     triton_flops = sum(each.flops for each in counts.triton)
@@ -147,7 +158,7 @@ def _judge_a_miniature(kernel: KernelContract, shape: KernelShape) -> None:
 def _judged_call(
     kernel: KernelContract,
     shape: KernelShape,
-    too_large: Collection[str],
+    left_out: LeftOut,
     sample: SampledInputs | None = None,
 ) -> _CountedCall:
     def require_triton(counts: Counts) -> None:
@@ -157,8 +168,8 @@ def _judged_call(
                 "`roofproof bench` times any kernel"
             )
 
-    configs = ConfigsExcept(too_large)
-    counted = judged_sample(kernel, shape, configs, require_triton, sample)
+    configs = ConfigsExcept(left_out.configs)
+    counted = judged_sample(kernel, shape, configs, require_triton, sample, left_out.loads)
     return _CountedCall(*counted, configs.chosen)
 
 

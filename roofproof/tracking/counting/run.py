@@ -12,7 +12,13 @@ from roofproof.harness.workers.worker import KEEPING_FREED_MEMORY, WorkerDiedErr
 from roofproof.sanitizer.gpu.hardware import find_gpu
 from roofproof.spec.errors import BadInputError
 from roofproof.tracking.counting.breakdown import RESOURCES, by_launch, by_line
-from roofproof.tracking.counting.launches import Interpreted, Uncounted, compile_launches, interpret
+from roofproof.tracking.counting.launches import (
+    Interpreted,
+    LeftOut,
+    Uncounted,
+    compile_launches,
+    interpret,
+)
 from roofproof.tracking.counting.sources import LineCount, by_text
 
 if TYPE_CHECKING:
@@ -81,15 +87,15 @@ def _compiling(
 def _count_shape(
     interpreter: Runner, kernel: SubjectRef, shape: KernelShape, compiled: Future[Any]
 ) -> _Counted | Uncounted:
-    counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape)
+    counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape, LeftOut())
     if isinstance(counted, Uncounted):
         return counted
     launches: list[Compiled] | Uncounted = compiled.result()
     if isinstance(launches, Uncounted):
         return launches
-    # Only the compiler knows which autotune configs do not fit the GPU.
-    if too_large := [config for each in launches for config in each.passed_over]:
-        counted = _ask(interpreter, interpret, kernel, shape, too_large)
+    left_out = LeftOut.of(launches)
+    if left_out.configs or left_out.loads:
+        counted = _ask(interpreter, interpret, kernel, shape, left_out)
         if isinstance(counted, Uncounted):
             return counted
     return _with_resources(kernel, counted, launches)

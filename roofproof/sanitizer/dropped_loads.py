@@ -1,0 +1,65 @@
+"""Finds the loads that Triton's compiler drops, such as those whose result is never used."""
+
+import ast
+import functools
+import linecache
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from roofproof.sanitizer.findings import SourceLine
+
+_LOAD = re.compile(r"= tt\.(?:descriptor_)?load .* loc\((#loc\d*)\)$", re.MULTILINE)
+_LOCATION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_PLACE_IN_A_FILE = re.compile(r'"(.*)":(\d+):(\d+)')
+_REFERENCE = re.compile(r"#loc\d*")
+
+
+class _Place(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+
+def dropped_loads(stages: Mapping[str, str]) -> tuple[SourceLine, ...]:
+    """The lines of each statement that has loads as it is written, and none once it is optimized.
+
+    `stages` is a compiled kernel's `asm`.
+    """
+    if "ttir" not in stages:  # it is written in Gluon
+        return ()
+    written, kept = _loads_in(stages["source"]), _loads_in(stages["ttir"])
+    if not kept <= written:  # a load was folded into another statement, and it is unknown which
+        return ()
+    return tuple(sorted(_lines_of(written) - _lines_of(kept)))
+
+
+def _loads_in(ir: str) -> set[_Place | None]:
+    locations = dict(_LOCATION.findall(ir))
+    return {_place_of(name, locations) for name in _LOAD.findall(ir)}
+
+
+def _place_of(name: str, locations: Mapping[str, str]) -> _Place | None:
+    """A location may wrap another in a variable's name, or in the call that it was inlined at."""
+    if place := _PLACE_IN_A_FILE.fullmatch(locations[name]):
+        return _Place(place[1], int(place[2]), int(place[3]))
+    wrapped = _REFERENCE.search(locations[name])
+    return _place_of(wrapped[0], locations) if wrapped else None
+
+
+def _lines_of(places: set[_Place | None]) -> set[SourceLine]:
+    """The compiler puts a load on its last argument's line, and Python on the call's first."""
+    return {
+        SourceLine(place.file, line)
+        for place in filter(None, places)
+        for statement in _simple_statements("".join(linecache.getlines(place.file)))
+        if place.line in statement
+        for line in statement
+    }
+
+
+@functools.cache
+def _simple_statements(source: str) -> list[range]:
+    nodes = ast.walk(ast.parse(source))
+    simple = [each for each in nodes if isinstance(each, ast.stmt) and not hasattr(each, "body")]
+    return [range(each.lineno, (each.end_lineno or each.lineno) + 1) for each in simple]
