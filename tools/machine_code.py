@@ -16,6 +16,7 @@ import triton
 
 from roofproof.contracts.shapes import Case, challenge_cases
 from roofproof.impl.attention.launch import Launch, planned, prepare
+from roofproof.impl.attention.plan import Plan
 from roofproof.impl.attention.tuning import Target
 from roofproof.properties.strategies.generator import make_step
 from roofproof.sanitizer.gpu.hardware import find_gpu
@@ -24,6 +25,7 @@ from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW, Shape
 from roofproof.tracking.gpu.settings import SETTINGS
 
 SLIDING = Shape(window=MUSE_WINDOW, rope_theta=MUSE_ROPE_THETA)
+_CACHE_BUFFERS = re.compile(r"local_alloc : \(\) -> !ttg.memdesc<(\d+)x\d+x\d+x(?:i8|i16|f8E4M3FN)")
 
 
 class Variant(NamedTuple):
@@ -68,14 +70,31 @@ def instructions(compiled: Any) -> list[Instruction]:
 
 
 def main_loop(code: list[Instruction]) -> Counter[str]:
-    """The opcodes of the first loop that multiplies matrices."""
-    for branch in code:
-        if branch.opcode.startswith("BRA"):
-            start = int(branch.operands.rpartition("0x")[2], 16)
-            body = [each.opcode for each in code if start <= each.address <= branch.address]
-            if any("MMA" in opcode for opcode in body):
-                return Counter(body)
+    """The opcodes of the first loop that multiplies matrices, on a turn that needs no mask."""
+    for branch in _branches(code):
+        body = [each for each in code if _target_of(branch) <= each.address <= branch.address]
+        if any("MMA" in each.opcode for each in body):
+            return Counter(each.opcode for each in _without_the_mask(body))
     return Counter()
+
+
+def _without_the_mask(body: list[Instruction]) -> list[Instruction]:
+    """The mask is what a branch jumps over, if that selects scores and neither multiplies nor
+    copies."""
+    for branch in _branches(body):
+        skipped = [each for each in body if branch.address < each.address < _target_of(branch)]
+        opcodes = " ".join(each.opcode for each in skipped)
+        if "FSEL" in opcodes and not re.search("MMA|LDGSTS", opcodes):
+            return [each for each in body if each not in skipped]
+    return body
+
+
+def _branches(code: list[Instruction]) -> list[Instruction]:
+    return [each for each in code if each.opcode.startswith("BRA")]
+
+
+def _target_of(branch: Instruction) -> int:
+    return int(branch.operands.rpartition("0x")[2], 16)
 
 
 def decodes_the_stack_pointer(code: list[Instruction]) -> bool:
@@ -83,12 +102,13 @@ def decodes_the_stack_pointer(code: list[Instruction]) -> bool:
     return any("UNPACK" in each.opcode and re.search(r"\bR1\b", each.operands) for each in code)
 
 
-def launches_of(capability: int, variant: Variant) -> list[Launch]:
+def launches_of(capability: int, variant: Variant) -> tuple[Plan, list[Launch]]:
     pages = -(-(variant.tokens + variant.shape.q_len) // variant.shape.page_size)
     table = torch.empty(variant.batch, pages, dtype=torch.int32)
     step = make_step(variant.shape, [0] * variant.batch) | {"page_table": table}
     changes = SETTINGS[variant.setting].changes if variant.setting in SETTINGS else {}
-    return prepare(step, planned(step, Target(capability, 132), **changes))[1]
+    plan = planned(step, Target(capability, 132), **changes)
+    return plan, prepare(step, plan)[1]
 
 
 def compile_launch(capability: int, launch: Launch) -> dict[str, Any]:
@@ -99,6 +119,8 @@ def compile_launch(capability: int, launch: Launch) -> dict[str, Any]:
     code = instructions(compiled) if capability == 90 else []
     return {
         **resources._asdict(),
+        "approximates_angles": "cos.approx" in compiled.asm["ptx"],
+        "buffers": [int(count) for count in _CACHE_BUFFERS.findall(compiled.asm["ttgir"])],
         "resident": resources.resident(gpu),
         "is_miscompiled": decodes_the_stack_pointer(code),
         "loop": main_loop(code),
@@ -110,11 +132,19 @@ def compile_variants(capability: int, variants: list[Variant]) -> list[dict[str,
     choose_for_good(interpret=False)
     entries: dict[str, dict[str, Any]] = {}
     for variant in variants:
-        for launch in launches_of(capability, variant):
+        plan, launches = launches_of(capability, variant)
+        tile_bytes = 2 * plan.split.tile * plan.split.packed_heads * variant.shape.head_dim
+        described = {
+            "setting": variant.setting,
+            "shape": variant.shape._asdict(),
+            "batch": variant.batch,
+            "tile_bytes": tile_bytes,  # of K and V
+        }
+        for launch in launches:
             constants = [each for each in launch.arguments[1:] if isinstance(each, tuple)]
             key = repr((launch.kernel, constants, launch.options))
             if key not in entries:
-                entries[key] = variant._asdict() | compile_launch(capability, launch)
+                entries[key] = described | compile_launch(capability, launch)
     return list(entries.values())
 
 

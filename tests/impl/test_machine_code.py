@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from roofproof.spec.attention.step import MUSE_ROPE_THETA, MUSE_WINDOW
-from tools.machine_code import Instruction, decodes_the_stack_pointer
+from tools.machine_code import Instruction, decodes_the_stack_pointer, main_loop
 
 SHARED_MEMORY_KIB = {80: 163, 89: 99, 90: 227, 100: 227}  # the most that one program may have
 
@@ -67,12 +67,35 @@ def assert_within_budget(launches, capability):
         assert (launch["spill_bytes"], launch["is_miscompiled"]) == (0, False), launch
         if capability == 90 and launch["name"] == "attend_split":
             assert launch["programs"] <= 132 * launch["resident"], launch  # one wave
+        # Gluon takes whole turns off the angle first.
+        assert not launch["approximates_angles"] or launch["setting"] == "gluon", launch
     if capability == 90:
-        loops = [launch["loop"] for launch in launches if launch["setting"] != "one_launch"]
-        for loop in filter(None, loops):
-            assert loop["LDGSTS.E.BYPASS.128"] > 0, loop  # K and V, 16 bytes at a time
-            assert not loop.keys() & {"LDS.U8", "LDS.S8"}, loop
-        assert any(loops)
+        looping = [each for each in launches if each["loop"] and each["setting"] != "one_launch"]
+        assert looping
+        for launch in looping:
+            assert_the_loop_is_lean(launch)
+
+
+def assert_the_loop_is_lean(launch):
+    loop = launch["loop"]
+    assert loop["LDGSTS.E.BYPASS.128"] > 0, launch
+    assert not loop.keys() & {"LDS.U8", "LDS.S8"}, launch
+    if launch["setting"] == "default":
+        copied = 16 * loop["LDGSTS.E.BYPASS.128"] * 32 * launch["warps"]
+        assert copied == launch["tile_bytes"], launch  # all of K and V, 16 bytes at a time
+        assert len(launch["buffers"]) == 2, launch
+        assert min(launch["buffers"]) >= 2, launch
+        instructions_per_byte = sum(loop.values()) * launch["warps"] / launch["tile_bytes"]
+        assert instructions_per_byte <= (0.10 if launch["shape"]["q_len"] == 1 else 0.16), launch
+
+
+def test_only_a_skipped_mask_is_left_out_of_the_main_loop():
+    def loop_that_may_skip(*opcodes):
+        lines = [("HMMA", ""), ("BRA", " 0x40"), *((each, "") for each in opcodes), ("BRA", " 0x0")]
+        return main_loop([Instruction(16 * n, *line) for n, line in enumerate(lines)])
+
+    assert loop_that_may_skip("ISETP", "FSEL") == {"HMMA": 1, "BRA": 2}
+    assert loop_that_may_skip("LDGSTS", "FSEL") == {"HMMA": 1, "BRA": 2, "LDGSTS": 1, "FSEL": 1}
 
 
 def test_a_lost_value_is_seen_in_machine_code():

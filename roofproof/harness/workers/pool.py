@@ -195,10 +195,15 @@ def usual_pool_size(device: str) -> int:
     cores = _allowed_cores()
     idle = len(cores) - sum(busy[core] for core in cores if core < len(busy)) / 100
     limits = [round(idle), psutil.virtual_memory().available // _BYTES_PER_WORKER]
-    limits += _limits_of_the_container()
+    limits.append(most_workers())
     if device == "cuda":
         limits.append(_MOST_WORKERS_ON_A_GPU)
     return max(1, int(min(limits)))
+
+
+def most_workers() -> int:
+    """That this process may have, however busy the machine is."""
+    return max(1, min([len(_allowed_cores()), *_limits_of_the_container()]))
 
 
 def _allowed_cores() -> set[int]:

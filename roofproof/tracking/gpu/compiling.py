@@ -5,7 +5,6 @@ As a program, it compiles the kernel and its peers for the benchmarks.
 
 import contextlib
 import multiprocessing
-import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 
 from roofproof.contracts.fused_step import StepInputs, step_of_shape
 from roofproof.contracts.shapes import NamedShape, challenge_cases
+from roofproof.harness.workers.pool import most_workers
 from roofproof.properties.strategies.generator import make_step
 from roofproof.spec.attention.step import Shape, Step
 from roofproof.tracking.timing.peers import peers
@@ -22,7 +22,7 @@ _MOST_WORKERS = 16  # each holds half a gigabyte of the GPU's memory
 
 
 def workers() -> int:
-    return min(os.cpu_count() or 1, _MOST_WORKERS)
+    return min(most_workers(), _MOST_WORKERS)
 
 
 def compile_on_all_cores(launches: Iterable[tuple[NamedShape, Mapping[str, Any]]]) -> None:
