@@ -189,6 +189,16 @@ RARE_STEPS: list[tuple[Row, Row]] = [
     ),
     (_LAYER | {"num_hidden_layers": 9}, {"seq_len": 4096, "rank": 1}),
     (_LAYER | {"model_type": "mixtral", "hidden_size": 4096}, {"seq_len": 9000, "method": "full"}),
+    # These peak in Adafactor's step on one large tensor, while it holds the update of another.
+    *(
+        (_LAYER | keys, {"method": "full", "seq_len": 2, "optimizer": "adafactor", **recipe})
+        for keys in (
+            {"intermediate_size": 9000},
+            {"model_type": "phi3", "head_dim": 512},
+            {"head_dim": 512, "vocab_size": 9000},
+        )
+        for recipe in ({}, {"precision": "mixed"})
+    ),
 ]
 
 _MASTER = {"precision": "master", "sharding": "fsdp"}
@@ -200,4 +210,13 @@ RARE_MASTER_STEPS: list[tuple[Row, Row]] = [
     # On one GPU, these peak while the largest tensor is being cast.
     (_LAYER | {"vocab_size": 100000}, _MASTER | {"seq_len": 2, "gpus": 1}),
     (_LAYER | {"intermediate_size": 50000}, _MASTER | {"seq_len": 2, "rank": 1, "gpus": 1}),
+    # In these, smaller tensors are cast after the largest.
+    *(
+        (_LAYER | {"num_hidden_layers": 1, **keys}, _MASTER | {"seq_len": 2, "rank": 1, "gpus": 1})
+        for keys in (
+            {"model_type": "phi3", "intermediate_size": 50000},
+            {"model_type": "mixtral", "intermediate_size": 5000},
+            {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 50000},
+        )
+    ),
 ]

@@ -9,14 +9,9 @@ from roofproof.impl.training.ledger import Allocation, Buckets, HighWater
 from roofproof.impl.training.modules import Modules
 from roofproof.impl.training.sharding import Unit, gather, scatter
 from roofproof.impl.training.stack import Stack
-from roofproof.impl.training.state import (
-    HeldBytes,
-    code_book_bytes,
-    layer_state,
-    optimizer_temporaries,
-    state_of,
-)
-from roofproof.impl.training.tape import BF16, FP32, Value
+from roofproof.impl.training.state import HeldBytes, code_book_bytes, layer_state, state_of
+from roofproof.impl.training.tape import FP32, Value
+from roofproof.impl.training.temporaries import optimizer_temporaries
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 
 _ID = 8  # bytes
@@ -26,7 +21,7 @@ class DryRun:
     def __init__(
         self, model: Model, design: Design, recipe: Recipe, targets: set[str] | None
     ) -> None:
-        self._model, self._recipe = model, recipe
+        self._model, self._recipe, self._targets = model, recipe, targets
         self._fresh = functools.partial(Modules, recipe, design, targets)
 
         def state(layer: Layer | None, shards: int) -> HeldBytes:
@@ -40,7 +35,7 @@ class DryRun:
             padded, narrowing = self._states[layer], 2 if recipe.precision == "master" else 1
             weights = (padded.weights - padded.scales + padded.adapter_weights) // narrowing
             grads = state(layer, 1).grads // narrowing, padded.grads // narrowing
-            staging = (weights, 0) if recipe.shards > 1 else (0, BF16 * padded.largest)
+            staging = (weights, 0) if recipe.shards > 1 else (0, padded.cast_temporaries)
             return Unit(weights, *grads, *staging)
 
         # None stands for all that is outside the layers.
@@ -80,8 +75,8 @@ class DryRun:
         if recipe.uses_fsdp:  # it lets go of every buffer
             m.ledger.add("grads", state["grads"] - m.ledger.live["grads"])
         m.ledger.moment = "the optimizer's step"
-        largest = self._largest_trained // recipe.shards
-        m.ledger.add_and_free("optimizer", optimizer_temporaries(recipe, state["grads"], largest))
+        temporaries = optimizer_temporaries(self._model, recipe, self._targets, state["grads"])
+        m.ledger.add_and_free("optimizer", temporaries)
         return m.ledger.peak
 
     def _passes(self, m: Modules) -> Allocation | None:

@@ -1,12 +1,13 @@
 """What lasts from step to step: weights, adapters and the optimizer's state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from roofproof.impl.formats.layouts import LAYOUTS
-from roofproof.impl.formulas.adapters import layer_adapters
-from roofproof.impl.model import Experts, Layer, Role, Tensor
+from roofproof.impl.model import Layer, Role, Tensor
+from roofproof.impl.training.parameters import tensors_and_adapters, with_adapters
 from roofproof.impl.training.tape import BF16, FP32
+from roofproof.impl.training.temporaries import cast_temporaries
 from roofproof.spec.recipe import Recipe
 
 _SMALLEST_8BIT = 4096  # bitsandbytes keeps a smaller tensor's state in fp32
@@ -22,16 +23,13 @@ class HeldBytes(NamedTuple):
     grads: int
     optimizer: int
     largest_trained: int  # elements
-    largest: int
+    cast_temporaries: int  # while FSDP casts them all to bf16, beyond the copies that it keeps
 
 
 def layer_state(
     layer: Layer, hidden: int, recipe: Recipe, targets: set[str] | None, shards: int = 1
 ) -> HeldBytes:
-    adapters = (
-        () if recipe.method == "full" else layer_adapters(layer, hidden, recipe.rank, targets)
-    )
-    return state_of(_as_stored(layer, hidden), adapters, recipe, shards)
+    return state_of(*tensors_and_adapters(layer, hidden, recipe, targets), recipe, shards)
 
 
 def state_of(
@@ -57,7 +55,7 @@ def state_of(
         grads=sum(trained_itemsize * tensor.size * tensor.copies for tensor in trained),
         optimizer=sum(_optimizer_bytes(recipe, t, trained_itemsize) * t.copies for t in trained),
         largest_trained=max((tensor.size for tensor in trained), default=0),
-        largest=max(tensor.size for tensor in tensors),
+        cast_temporaries=cast_temporaries(with_adapters(tensors, adapters)),
     )
 
 
@@ -65,15 +63,6 @@ def code_book_bytes(recipe: Recipe, largest_trained: int) -> int:
     """Two code books, which all the 8-bit moments share."""
     in_use = recipe.optimizer == "adamw_8bit" and largest_trained >= _SMALLEST_8BIT
     return 2 * 256 * FP32 if in_use else 0
-
-
-def optimizer_temporaries(recipe: Recipe, grads: int, largest_trained: int) -> int:
-    if recipe.optimizer == "adamw_foreach":
-        return grads  # the square roots of all the second moments at once
-    if recipe.optimizer == "adafactor":  # two forms of the update, and fp32 copies of bf16 inputs
-        wide = recipe.precision != "bf16" or recipe.method != "full"
-        return (2 if wide else 4) * FP32 * largest_trained
-    return 0
 
 
 def _optimizer_bytes(recipe: Recipe, tensor: Tensor, itemsize: int) -> int:
@@ -88,11 +77,3 @@ def _optimizer_bytes(recipe: Recipe, tensor: Tensor, itemsize: int) -> int:
         "adafactor": FP32 * rows_and_columns,
         "sgd": 0,
     }[recipe.optimizer]
-
-
-def _as_stored(layer: Layer, hidden: int) -> Iterator[Tensor]:
-    """transformers stacks the experts into two tensors, which bitsandbytes does not quantize."""
-    yield from (tensor for tensor in layer.tensors(hidden) if tensor.role is not Role.EXPERT)
-    if isinstance(part := layer.feed_forward, Experts):
-        yield Tensor("gate_up_proj", (part.total, 2 * part.expert.width, hidden))
-        yield Tensor("down_proj", (part.total, hidden, part.expert.width))
