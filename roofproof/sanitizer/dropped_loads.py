@@ -10,6 +10,8 @@ from typing import NamedTuple
 from roofproof.sanitizer.findings import SourceLine
 
 _LOAD = re.compile(r"= tt\.(?:descriptor_)?load .* loc\((#loc\d*)\)$", re.MULTILINE)
+_ACCESS = re.compile(r"tt\.(?:descriptor_)?(?:load|store) .* loc\((#loc\d*)\)$", re.MULTILINE)
+_START_OF_A_BLOCK = re.compile(r"^ *(?:\^bb|tt\.func)", re.MULTILINE)
 _LOCATION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _PLACE_IN_A_FILE = re.compile(r'"(.*)":(\d+):(\d+)')
 _REFERENCE = re.compile(r"#loc\d*")
@@ -28,15 +30,34 @@ def dropped_loads(stages: Mapping[str, str]) -> tuple[SourceLine, ...]:
     """
     if "ttir" not in stages:  # it is written in Gluon
         return ()
-    written, kept = _loads_in(stages["source"]), _loads_in(stages["ttir"])
+    source, optimized = stages["source"], stages["ttir"]
+    written, kept = _places(_LOAD, source), _places(_LOAD, optimized)
     if not kept <= written:  # a load was folded into another statement, and it is unknown which
         return ()
-    return tuple(sorted(_lines_of(written) - _lines_of(kept)))
+    may_run = kept | _loads_that_may_have_merged(source, optimized)
+    return tuple(sorted(_lines_of(written) - _lines_of(may_run)))
 
 
-def _loads_in(ir: str) -> set[_Place | None]:
-    locations = dict(_LOCATION.findall(ir))
-    return {_place_of(name, locations) for name in _LOAD.findall(ir)}
+def _loads_that_may_have_merged(source: str, optimized: str) -> set[_Place | None]:
+    """An early `return` cuts a function into blocks, and the compiler merges those that are alike.
+    The one that is left does the loads of both, under the lines of one."""
+    if "cf.cond_br" not in source:
+        return set()
+    kept, loads = _places(_ACCESS, optimized), set[_Place | None]()
+    for block in _START_OF_A_BLOCK.split(source):
+        if kept.isdisjoint(_places(_ACCESS, source, within=block)):
+            loads |= _places(_LOAD, source, within=block)
+    return loads
+
+
+def _places(operation: re.Pattern[str], ir: str, within: str | None = None) -> set[_Place | None]:
+    names = operation.findall(ir if within is None else within)
+    return {_place_of(name, _locations_in(ir)) for name in names}
+
+
+@functools.lru_cache(maxsize=2)
+def _locations_in(ir: str) -> Mapping[str, str]:
+    return dict(_LOCATION.findall(ir))
 
 
 def _place_of(name: str, locations: Mapping[str, str]) -> _Place | None:

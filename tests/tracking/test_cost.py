@@ -248,6 +248,47 @@ def test_a_load_that_the_compiler_drops_is_not_counted(cost, baseline):
         assert counted[figure] == saved[figure], figure
 
 
+RETURNS_EARLY = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def copy(x, y, out, n):
+    at = tl.arange(0, 64)
+    if n > 9:
+        return
+    if n > 5:
+        tl.store(out + at, tl.load(x + at))
+        return
+    tl.store(out + at, tl.load(y + at))
+
+@triton.jit
+def double(y, out, n):
+    at = tl.arange(0, 64)
+    if n > 9:
+        return
+    unused = tl.load(out + at)
+    tl.store(out + at, 2 * tl.load(y + at))
+
+def op(x, y, kernel):
+    out = torch.empty_like(y)
+    copy[(1,)](x, y, out, 0) if kernel == "copy" else double[(1,)](y, out, 0)
+    return out
+
+op.supports = {
+    "sizes": {"kernel": ["copy", "double"]},
+    "inputs": lambda kernel: {"x": torch.randn(64), "y": torch.randn(64), "kernel": kernel},
+    "reference": lambda x, y, kernel: y * (1 if kernel == "copy" else 2),
+}
+"""
+
+
+def test_an_early_return_hides_no_load_that_runs(cost_command, tmp_path):
+    (tmp_path / "mine.py").write_text(RETURNS_EARLY)
+    (tmp_path / "shapes.toml").write_text("[a]\nkernel = 'copy'\n[b]\nkernel = 'double'")
+    result = cost_command("--op=mine.py:op", "--shapes=shapes.toml", "--json")
+    assert [shape["bytes"] for shape in result.json["shapes"]] == [2 * 64 * 4] * 2
+
+
 def test_a_load_that_the_compiler_moves_to_another_line_is_not_dropped(tmp_path):
     (file := tmp_path / "mine.py").write_text("a = load()\nb = load()\nc = where(b)\n")
 
