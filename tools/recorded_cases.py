@@ -131,6 +131,7 @@ _VARIANTS: dict[str, list[Row]] = {
 
 _LAYER = sizable(hidden_size=512, intermediate_size=512, head_dim=64, vocab_size=10)
 _NARROW = {"hidden_size": 32, "intermediate_size": 8, "moe_intermediate_size": 8, "head_dim": 8}
+_NONE_SLIDES = {"num_hidden_layers": 1, "layer_types": ["full_attention"], "sliding_window": 4096}
 _EIGHT = {"method": "full", "seq_len": 2, "gpus": 8, "sharding": "fsdp"}
 # What the seeded cases do not reach.
 RARE_STEPS: list[tuple[Row, Row]] = [
@@ -198,6 +199,11 @@ RARE_STEPS: list[tuple[Row, Row]] = [
             {"head_dim": 512, "vocab_size": 9000},
         )
         for recipe in ({}, {"precision": "mixed"})
+    ),
+    # No layer slides, and a sliding mask is made all the same.
+    *(
+        (_LAYER | _NARROW | {"model_type": family} | _NONE_SLIDES, {"seq_len": 5000})
+        for family in ("ministral", "mistral")
     ),
 ]
 

@@ -29,7 +29,8 @@ class Design(NamedTuple):
 
 _GEMMA2 = Design(gemma_norms=True, norms_after=True, mask_window=4096, reads_softcapping=True)
 DESIGNS = {
-    **dict.fromkeys(("llama", "mistral", "ministral", "qwen2", "qwen3", "qwen3_moe"), Design()),
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "qwen3_moe"), Design()),
+    "ministral": Design(mask_window=4096),
     "granite": Design(scales_branches=True),
     "phi3": Design(rope_concatenates=True),
     "gemma": Design(gemma_norms=True),
@@ -52,6 +53,8 @@ def read_design(config: Config, model: Model) -> Design:
     if model.family not in DESIGNS:
         raise NotCoveredError(f"the training step of {model.family} is not verified; {TRACE_HINT}")
     design, text = DESIGNS[model.family], Fields(config.get("text_config") or config, {})
+    if config.get("model_type") == "mistral" and config.get("layer_types"):
+        design = DESIGNS["ministral"]  # which transformers loads it as
     for key in _MORE_OPERATORS:
         if text.get(key):
             raise NotCoveredError(f"training with {key} is not covered; {TRACE_HINT}")
