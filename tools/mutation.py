@@ -31,7 +31,7 @@ from tools.mutants import IMPL, Mutant, mutants
 TARGET, TARGET_OF_THE_LAWS = 0.95, 0.9
 # The first two judge any calculator. The others judge only the built-in ones.
 JUDGES = ("laws", "rows", "outside truth", "conventions")
-_HUNG_SECONDS = 300
+_HUNG_SECONDS = 600  # of CPU time, so that a busy machine kills no mutant
 
 
 class Replay(NamedTuple):
@@ -92,7 +92,7 @@ def _judge_of(law: Law) -> str:
 
 def _try(mutant: Mutant, known: list[Replay], judge: Any) -> None:
     """Runs in a fork, which exits with 0 if the mutant survives. `judge` is who is judging it."""
-    signal.alarm(_HUNG_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, _HUNG_SECONDS)
     sys.unraisablehook = lambda _: os._exit(1)  # an error in a finalizer
     try:
         run_at_import = _import_with(mutant)

@@ -66,24 +66,32 @@ def caught_on(seed: int, faults: Sequence[str]) -> dict[str, set[str]]:
     }
 
 
-def planted(pool: Executor, seeds: range) -> bool:
-    groups = {group: {"faults": len(names)} for group, names in GROUPS.items()}
-    # The calculators' faults on one seed ask the oracles the same questions, so they stay together.
-    calculators = [name for name, fault in FAULTS.items() if fault.kind == "calculator"]
+def planted(pool: Executor, seeds: range, only: Sequence[str]) -> bool:
+    """With `only`, the other groups keep their saved figures."""
+    chosen = {group: GROUPS[group] for group in only or GROUPS}
+    groups = {
+        group: {"first_seed": seeds[0], "faults": len(names)} for group, names in chosen.items()
+    }
     faults = [name for name in FAULTS if name not in OPERATOR_FAULTS]
+    if only:
+        faults = [name for names in chosen.values() for name in names]
+    # The calculators' faults on one seed ask the oracles the same questions, so they stay together.
+    calculators = [name for name in faults if FAULTS[name].kind == "calculator"]
     kernels = [name for name in faults if name not in calculators]
     jobs = [pool.submit(caught_on, seed, some) for some in (calculators, kernels) for seed in seeds]
     results = [job.result() for job in jobs]
     for how in ("with_pins", "search"):
         caught = {name: sum(name in each[how] for each in results) for name in faults}
-        for group, names in GROUPS.items():
+        for group, names in chosen.items():
             groups[group][f"{how}_every_seed"] = sum(caught[name] == len(seeds) for name in names)
             groups[group][f"{how}_runs"] = sum(caught[name] for name in names)
         for name, times in caught.items():
             if times < len(seeds) and name not in ROW_FAULTS:
                 print(f"{how}: {name!r} is caught on {times} of {len(seeds)} seeds", flush=True)
     print(*(f"Faults in {group}: {counts}" for group, counts in groups.items()), sep="\n")
-    measured.save("planted", first_seed=seeds[0], seeds=len(seeds), groups=groups)
+    if only:
+        groups = measured.load()["planted"]["groups"] | groups
+    measured.save("planted", seeds=len(seeds), groups=groups)
     in_all, searched = (
         sum(g[key] for g in groups.values()) for key in ("faults", "search_every_seed")
     )
@@ -195,6 +203,7 @@ def sound(pool: Executor, seeds: range, groups: Sequence[str], profile: str) -> 
 @click.option(
     "--only", "groups", multiple=True, type=click.Choice([*SOUND]), help="Sound subjects."
 )
+@click.option("--planted-in", multiple=True, type=click.Choice([*GROUPS]), help="Only these.")
 @click.option("--profile", default="quick", help="For the sound subjects.")
 @click.option("--jobs", default=2)
 def main(
@@ -204,17 +213,20 @@ def main(
     sample: int,
     show_survivors: bool,
     groups: tuple[str, ...],
+    planted_in: tuple[str, ...],
     profile: str,
     jobs: int,
 ) -> None:
     prepare_device("cpu")
     torch.set_num_threads(1)
     gc.set_threshold(100_000)
+    if planted_in and seeds != measured.load()["planted"]["seeds"]:
+        raise click.UsageError("--planted-in needs as many --seeds as the other groups had")
     first = secrets.randbelow(10**6) if seed is None else seed
     parts, met = parts or PARTS, list[bool]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
         if "planted" in parts:
-            met.append(planted(pool, range(first, first + seeds)))
+            met.append(planted(pool, range(first, first + seeds), planted_in))
         if "operators" in parts:
             met.append(planted_in_operators(pool, range(first, first + seeds)))
         if "generated" in parts:
