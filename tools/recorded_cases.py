@@ -205,6 +205,11 @@ RARE_STEPS: list[tuple[Row, Row]] = [
         (_LAYER | _NARROW | {"model_type": family} | _NONE_SLIDES, {"seq_len": 5000})
         for family in ("ministral", "mistral")
     ),
+    # It peaks while the gradient of the experts' rows is cast back, beside the one it came from.
+    (
+        _LAYER | {"model_type": "mixtral", "intermediate_size": 8, "num_hidden_layers": 1},
+        {"seq_len": 3000, "rank": 1, "checkpointing": False},
+    ),
 ]
 
 _MASTER = {"precision": "master", "sharding": "fsdp"}

@@ -2,16 +2,17 @@
 
 import functools
 
-from roofproof.impl.model import Attention, Layer, Model
+from roofproof.impl.model import Attention, Layer, Model, Tensor
 from roofproof.impl.training.design import Design
 from roofproof.impl.training.layers import is_masked
 from roofproof.impl.training.ledger import Allocation, Buckets, HighWater
 from roofproof.impl.training.modules import Modules
+from roofproof.impl.training.parameters import tensors_and_adapters
 from roofproof.impl.training.sharding import Unit, gather, scatter
 from roofproof.impl.training.stack import Stack
-from roofproof.impl.training.state import HeldBytes, code_book_bytes, layer_state, state_of
+from roofproof.impl.training.state import HeldBytes, code_book_bytes, state_of
 from roofproof.impl.training.tape import FP32, Value
-from roofproof.impl.training.temporaries import optimizer_temporaries
+from roofproof.impl.training.temporaries import cast_temporaries, optimizer_temporaries
 from roofproof.spec.recipe import FUSED_CE_CHUNKS, Recipe
 
 _ID = 8  # bytes
@@ -24,10 +25,13 @@ class DryRun:
         self._model, self._recipe, self._targets = model, recipe, targets
         self._fresh = functools.partial(Modules, recipe, design, targets)
 
-        def state(layer: Layer | None, shards: int) -> HeldBytes:
+        def stored(layer: Layer | None) -> tuple[list[Tensor], list[Tensor]]:
             if layer is None:
-                return state_of(model.before + model.after, (), recipe, shards)
-            return layer_state(layer, model.hidden, recipe, targets, shards)
+                return [*model.before, *model.after], []
+            return tensors_and_adapters(layer, model.hidden, recipe, targets)
+
+        def state(layer: Layer | None, shards: int) -> HeldBytes:
+            return state_of(*stored(layer), recipe, shards)
 
         def unit(layer: Layer | None) -> Unit:
             if not recipe.uses_fsdp:
@@ -35,8 +39,9 @@ class DryRun:
             padded, narrowing = self._states[layer], 2 if recipe.precision == "master" else 1
             weights = (padded.weights - padded.scales + padded.adapter_weights) // narrowing
             grads = state(layer, 1).grads // narrowing, padded.grads // narrowing
-            staging = (weights, 0) if recipe.shards > 1 else (0, padded.cast_temporaries)
-            return Unit(weights, *grads, *staging)
+            if recipe.shards > 1:
+                return Unit(weights, *grads, buffer=weights)
+            return Unit(weights, *grads, cast=cast_temporaries(*stored(layer)))
 
         # None stands for all that is outside the layers.
         self._states = {layer: state(layer, recipe.shards) for layer in (None, *dict(model.runs))}

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roofproof.impl.formats.layouts import LAYOUTS
-from roofproof.impl.model import Layer, Role, Tensor
-from roofproof.impl.training.parameters import tensors_and_adapters, with_adapters
+from roofproof.impl.model import Role, Tensor
 from roofproof.impl.training.tape import BF16, FP32
-from roofproof.impl.training.temporaries import cast_temporaries
 from roofproof.spec.recipe import Recipe
 
 _SMALLEST_8BIT = 4096  # bitsandbytes keeps a smaller tensor's state in fp32
@@ -23,13 +21,6 @@ class HeldBytes(NamedTuple):
     grads: int
     optimizer: int
     largest_trained: int  # elements
-    cast_temporaries: int  # while FSDP casts them all to bf16, beyond the copies that it keeps
-
-
-def layer_state(
-    layer: Layer, hidden: int, recipe: Recipe, targets: set[str] | None, shards: int = 1
-) -> HeldBytes:
-    return state_of(*tensors_and_adapters(layer, hidden, recipe, targets), recipe, shards)
 
 
 def state_of(
@@ -55,7 +46,6 @@ def state_of(
         grads=sum(trained_itemsize * tensor.size * tensor.copies for tensor in trained),
         optimizer=sum(_optimizer_bytes(recipe, t, trained_itemsize) * t.copies for t in trained),
         largest_trained=max((tensor.size for tensor in trained), default=0),
-        cast_temporaries=cast_temporaries(with_adapters(tensors, adapters)),
     )
 
 

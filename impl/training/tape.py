@@ -63,7 +63,7 @@ class Tape:
         self.ledger, self.bucket, self.part = Ledger(), "activations", ""
         self.autocast_cache: list[Value] = []  # bf16 copies of trained weights
         self._nodes: list[Node] = []
-        self._saving = True
+        self._saving, self._recomputed = True, False
         self._peak_at_last_save = self._peak_before_output = self.ledger.peak
 
     def enter(self, part: str, bucket: str = "activations") -> None:
@@ -125,7 +125,9 @@ class Tape:
             self.ledger.peak = self._peak_at_last_save  # torch stops at the last saved tensor
             for ended in (early, first_end, self.autocast_cache):
                 ended.clear()
+            self._recomputed = True
             self.backward(end, gradient, outer)
+            self._recomputed = False
             return found
 
         return self.record(output, [x], again)
@@ -135,12 +137,13 @@ class Tape:
         self.bucket, self.part = node.bucket, node.moment
         self.ledger.moment = f"the backward pass of {node.moment}"
         found = list(backward(node.gradients)) if backward and node.gradients else []
-        node.gradients = []
+        if self._recomputed:  # a checkpoint hands each saved tensor over, and does not keep it
+            node.saved = ()
         for index, (parent, size, itemsize) in enumerate(node.inputs if found else ()):
             if parent and (got := found[index]) and (got.size, got.itemsize) != (size, itemsize):
                 found[index] = self.new(size, itemsize)  # summed over a broadcast, or cast
         got = backward = None
-        node.saved = ()
+        node.gradients, node.saved = [], ()
         for parent, _, _ in node.inputs if found else ():
             self._accumulate(parent, found.pop(0))
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from roofproof.impl.model import Model, Tensor
-from roofproof.impl.training.parameters import trained_in_order
+from roofproof.impl.training.parameters import trained_in_order, with_adapters
 from roofproof.impl.training.tape import BF16, FP32
 from roofproof.spec.recipe import Recipe
 
@@ -24,8 +24,10 @@ def optimizer_temporaries(
     return FP32 * most // recipe.shards
 
 
-def cast_temporaries(tensors: Sequence[Tensor]) -> int:
-    """It casts a tensor, drops the cast of the one before it, and only then makes its copy."""
+def cast_temporaries(weights: Sequence[Tensor], adapters: Sequence[Tensor]) -> int:
+    """Beyond the bf16 copies that FSDP keeps. It casts a tensor, drops the cast of the one before
+    it, and only then makes its copy."""
+    tensors = with_adapters([tensor for tensor in weights if tensor.copies], adapters)
     not_yet_copied = sum(tensor.size * tensor.copies for tensor in tensors)
     earlier = most = 0
     for tensor in tensors:
