@@ -57,6 +57,8 @@ _MOST_DEPTH_IN_A_CALL = 8
 _TRIES_OF_A_CHOICE = 3
 _FEWEST_OF_ALL = 4  # examples, of the slowest operator
 _MOST_OPTIONS_AT_THE_TOP = 6
+_OF_16_BITS = ("bfloat16", "float16")
+_ENOUGH_ELEMENTS = 65  # for the error of their norm to vary little from seed to seed
 
 seeds = ranked(*(range(first, 960, 60) for first in range(60)))
 """A seed also numbers the autotune config, so successive examples take successive seeds."""
@@ -70,6 +72,7 @@ class Depth(NamedTuple):
     in_all: float  # after which it ends, once it has climbed and has had its fewest combinations
     fewest: int
     highest: float = math.inf  # rung
+    tries_long_sums: bool = False
 
 
 class Plan:
@@ -141,6 +144,8 @@ class Search(Plan):
         self._drawn = self._combined = 0
         self._turns = Counter[str]()  # of each kind of combination
         self._free: _Aims = {}  # the first rung of each range that made a call no slower
+        self._wider: dict[str, Label] = {}  # the last such rung, up to enough elements
+        self._tops: dict[str, Sizes] = {}  # the last rung of each range that ran in full
         self._rung: _Rung | None = None  # the latest example's, until its work is recorded
         self._is_stretched = False
         self._spent, self._cheapest = 0.0, math.inf
@@ -182,9 +187,11 @@ class Search(Plan):
             ladder = self._ladders[name]
             self._ladders[name] = deque(ladder and [ladder[-1]])
             return
-        self._reached[name] = case
+        self._reached[name], self._tops[name] = case, sizes
         if work <= _FREE_TIMES * self._cheapest:
             self._free.setdefault(name, [case])
+            if int(sizes[name]) <= _ENOUGH_ELEMENTS:
+                self._wider[name] = sizes[name]
         if work <= max(_CHEAP * self._profile, _CHEAP_TIMES * (self._cheapest - _OVERHEAD)):
             self._cheap[name] = case
 
@@ -218,7 +225,24 @@ class Search(Plan):
             self._rung = _Rung(name, self._ladders[name].popleft())
             # A few more elements make a small loss of precision stand out.
             return least | self._free | {name: [self._rung.case]}
-        return self._a_combination()
+        return self._a_long_sum() or self._a_combination()
+
+    def _a_long_sum(self) -> _Aims | None:
+        """A sum that is kept in 16 bits shows only where it is long. So the top of each climb is
+        tried again, unless it already had a 16-bit type and enough elements."""
+        while self._depth.tries_long_sums and self._tops:
+            climbed, top = self._tops.popitem()
+            sizes = {**top, **self._wider, climbed: top[climbed]}
+            for name, labels in self._declaration.choices.items():
+                if sizes[name] not in _OF_16_BITS:
+                    sizes[name] = next((x for x in _OF_16_BITS if x in labels), sizes[name])
+            if sizes != top:
+                self._is_stretched = True
+                return {name: [self._case_of(name, label)] for name, label in sizes.items()}
+        return None
+
+    def _case_of(self, name: str, label: Label) -> int:
+        return next(case for case, labels in enumerate(self._cases[name]) if label in labels)
 
     def _a_combination(self) -> _Aims:
         aims: _Aims = {name: range(case + 1) for name, case in self._cheap.items()}

@@ -78,3 +78,12 @@ def test_whole_tiles_meet_in_every_size_and_under_each_autotune_config(parity):
     op.supports = {"inputs": inputs, "sizes": sizes, "reference": lambda x: x}
     list(outcomes("op", op, laws=[VALUES]))
     assert parity in whole
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_top_of_each_range_is_met_in_16_bits(seed):
+    types = [torch.float32, torch.float64, torch.bfloat16]
+    sizes = {"rows": range(1, 10**6 + 1), "cols": range(1, 10**6 + 1), "dtype": types}
+    _, calls = judged(sizes, seed=seed)
+    for name in ("rows", "cols"):
+        assert torch.bfloat16 in {each["dtype"] for each in calls if each[name] == 10**6}

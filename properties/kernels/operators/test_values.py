@@ -24,7 +24,7 @@ SIGNS = {"both": 0, "positive": 1, "negative": -1}
 
 
 @law(
-    sizes=searched(Depth(for_a_call=4, in_all=10, fewest=12)),
+    sizes=searched(Depth(for_a_call=4, in_all=13, fewest=12, tries_long_sums=True)),
     **AGAINST_THE_REFERENCE,
     examples=120,
     for_the_subject=lambda op: op.given_examples(),
