@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,6 +15,7 @@ _ACCESS = re.compile(r"tt\.(?:descriptor_)?(?:load|store) .* loc\((#loc\d*)\)$",
 _START_OF_A_BLOCK = re.compile(r"^ *(?:\^bb|tt\.func)", re.MULTILINE)
 _LOCATION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _PLACE_IN_A_FILE = re.compile(r'"(.*)":(\d+):(\d+)')
+_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 _REFERENCE = re.compile(r"#loc\d*")
 
 
@@ -63,9 +65,18 @@ def _locations_in(ir: str) -> Mapping[str, str]:
 def _place_of(name: str, locations: Mapping[str, str]) -> _Place | None:
     """A location may wrap another in a variable's name, or in the call that it was inlined at."""
     if place := _PLACE_IN_A_FILE.fullmatch(locations[name]):
-        return _Place(place[1], int(place[2]), int(place[3]))
+        return _Place(_unescaped(place[1]), int(place[2]), int(place[3]))
     wrapped = _REFERENCE.search(locations[name])
     return _place_of(wrapped[0], locations) if wrapped else None
+
+
+def _unescaped(path: str) -> str:
+    """MLIR doubles a backslash, and writes a quote or a byte that is not ASCII in hexadecimal."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return escape[1] if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
+
+    return os.fsdecode(_ESCAPE.sub(byte, os.fsencode(path)))
 
 
 def _lines_of(places: set[_Place | None]) -> set[SourceLine]:

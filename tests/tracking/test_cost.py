@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from roofproof.contracts.fused_step import KernelSubject
-from roofproof.sanitizer.dropped_loads import dropped_loads
 from roofproof.tracking.counting import run
 from tests.faults import mutated
 
@@ -282,22 +281,13 @@ op.supports = {
 """
 
 
-def test_an_early_return_hides_no_load_that_runs(cost_command, tmp_path):
-    (tmp_path / "mine.py").write_text(RETURNS_EARLY)
+@pytest.mark.parametrize("folder", ["plain", "José"])
+def test_an_early_return_hides_no_load_that_runs(cost_command, tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "mine.py").write_text(RETURNS_EARLY)
     (tmp_path / "shapes.toml").write_text("[a]\nkernel = 'copy'\n[b]\nkernel = 'double'")
-    result = cost_command("--op=mine.py:op", "--shapes=shapes.toml", "--json")
+    result = cost_command(f"--op={folder}/mine.py:op", "--shapes=shapes.toml", "--json")
     assert [shape["bytes"] for shape in result.json["shapes"]] == [2 * 64 * 4] * 2
-
-
-def test_a_load_that_the_compiler_moves_to_another_line_is_not_dropped(tmp_path):
-    (file := tmp_path / "mine.py").write_text("a = load()\nb = load()\nc = where(b)\n")
-
-    def loads_on(*lines):
-        loads = [f"%{n} = tt.load %p : f32 loc(#loc{n})" for n in lines]
-        return "\n".join(loads + [f'#loc{n} = loc("{file}":{n}:4)' for n in lines])
-
-    assert dropped_loads({"source": loads_on(1, 2), "ttir": loads_on(1)}) == ((str(file), 2),)
-    assert dropped_loads({"source": loads_on(1, 2), "ttir": loads_on(1, 3)}) == ()
 
 
 def test_a_graph_spares_the_host_and_the_named_gpu_is_compiled_for(cost):

@@ -87,14 +87,16 @@ def _compiling(
 def _count_shape(
     interpreter: Runner, kernel: SubjectRef, shape: KernelShape, compiled: Future[Any]
 ) -> _Counted | Uncounted:
-    counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape, LeftOut())
+    """It does not wait for the compiler, but counts again if that has left something out."""
+    early = compiled.result() if compiled.done() else []
+    known = LeftOut.of([] if isinstance(early, Uncounted) else early)
+    counted: Interpreted | Uncounted = _ask(interpreter, interpret, kernel, shape, known)
     if isinstance(counted, Uncounted):
         return counted
     launches: list[Compiled] | Uncounted = compiled.result()
     if isinstance(launches, Uncounted):
         return launches
-    left_out = LeftOut.of(launches)
-    if left_out.configs or left_out.loads:
+    if (left_out := LeftOut.of(launches)) != known:
         counted = _ask(interpreter, interpret, kernel, shape, left_out)
         if isinstance(counted, Uncounted):
             return counted
