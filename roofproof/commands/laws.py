@@ -1,7 +1,12 @@
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from roofproof.commands.options import json_option
 from roofproof.commands.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from roofproof.harness.declaring.law import Law
 
 
 @click.command("laws", epilog="Example: roofproof laws --json")
@@ -14,10 +19,13 @@ def command(as_json: bool) -> None:
     laws = all_laws().values()
     kinds = [*KINDS, None]
     if as_json:
-        keys = ("name", "statement", "needs", "authority", "own_oracle")
         entries = [
-            {key: getattr(law, key) for key in keys}
-            | {"subject": law.kind, "applies_to": list(filter(law.applies_to, kinds))}
+            {
+                "name": law.name,
+                **_described(law),
+                "applies_to": list(filter(law.applies_to, kinds)),
+                "other_forms": [_described(form) for form in law.other_forms],
+            }
             for law in laws
         ]
         print_json({"laws": entries, "notes": []})
@@ -30,3 +38,9 @@ def command(as_json: bool) -> None:
         ]
         title = f"Laws of {noun_for(kind)}"
         print_table(title, ["law", "statement", "authority", "needs"], rows, numeric=False)
+
+
+def _described(form: "Law") -> dict[str, Any]:
+    """A law may be stated differently for each kind of subject."""
+    keys = ("statement", "needs", "authority", "own_oracle")
+    return {key: getattr(form, key) for key in keys} | {"subject": form.kind}

@@ -42,6 +42,8 @@ def test_laws_lists_every_law(cli):
     assert all(law["statement"].endswith(".") for law in listed)
     assert not [law["name"] for law in listed if not law["authority"]], "give each an authority"
     assert CACHE in cli("laws").out
+    (races,) = (law for law in listed if law["name"] == "programs_do_not_race")
+    assert "op" in [form["subject"] for form in races["other_forms"]]
 
 
 def test_a_failure_is_explained_saved_and_replayed(shell, tmp_path):
