@@ -31,8 +31,17 @@ def main() -> int:
         return 0
     if isinstance(error, SystemExit):
         raise error
-    traceback.print_exception(error)
+    if error:
+        _print_as_python_would(error, script)
     return 1
+
+
+def _print_as_python_would(error: BaseException, script: str) -> None:
+    """Without the frames that started the script."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != script:
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
 
 
 def _error_of(script: str) -> BaseException | None:

@@ -151,6 +151,12 @@ def test_a_script_gets_its_arguments_and_its_finding_is_annotated(project):
     assert not (project / "9").exists()
 
 
+def test_a_scripts_traceback_starts_in_the_script(project):
+    (project / "run.py").write_text("1 / 0")
+    ended = sanitize(project, "run.py")
+    assert 'Traceback (most recent call last):\n  File "run.py", line 1' in ended.stderr
+
+
 @pytest.mark.parametrize(
     ("ending", "error"), [("assert least", "AssertionError"), ("exit(not least)", "SystemExit")]
 )
