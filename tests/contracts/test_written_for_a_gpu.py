@@ -65,7 +65,7 @@ def test_an_unknown_gpu_is_refused(check, gpu):
 @pytest.mark.parametrize(
     "branch",
     [
-        "faster[(1,)](out)",
+        pytest.param("faster[(1,)](out)", marks=pytest.mark.nightly),
         "try:\n            faster[(1,)](out)\n        except Exception:\n            pass",
     ],
     ids=["raised", "caught"],

@@ -1,7 +1,8 @@
 """The sound kernels, and the laws that each must pass.
 
 One of each kind meets every law in `make test`. A variant of it meets the laws that its change
-could upset there, and the rest in the nightly job.
+could upset there, and the rest in the nightly job. A slow variant that lies between two others, or
+that resembles one, runs only in the nightly job.
 """
 
 import functools
@@ -97,3 +98,17 @@ _SOUND += [
 if unsafe.HAS_BLOCK_POINTERS:
     _SOUND.append(triton("Triton, with a block pointer", unsafe.OFFSETS))
 SOUND = dict(_SOUND)
+NIGHTLY = {
+    "exact queries",
+    "FP8 queries",
+    "FP8 queries, rounded after scaling",
+    "attention with every part at 16 bits",
+    "attention with FP8 queries",
+    "Triton, with a reduction for a barrier",
+    "Triton, with a lock's own barrier",
+    "Triton, with a tally in the GPU's scope",
+    "Triton, with its scratch passed by address",
+    "Triton, released first and acquired by the last",
+    "operator: loss",
+    "operator: router",
+}

@@ -196,7 +196,7 @@ def test_pytest_takes_the_same_options(shell, project):
 
 
 def test_a_kernel_is_not_failed_for_the_families_of_the_projects_calculator(shell, project):
-    law = ("--law", "paged_attention_is_within_the_bound")
+    law = ("--law", "inputs_are_untouched")
     (project / "mykernel.py").write_text(
         "from tests.faults.attention import SOUND_ATTENTION\n"
         "attend = next(iter(SOUND_ATTENTION.values()))()"

@@ -142,7 +142,7 @@ def test_a_model_with_no_mlp_has_no_mlp_term(config_file):
     assert gate_of("exact", laws=law, seed=101).is_green
 
 
-@pytest.mark.parametrize("family", ["qwen3", "llama"])
+@pytest.mark.parametrize("family", ["qwen3", pytest.param("llama", marks=pytest.mark.nightly)])
 def test_a_calculator_of_one_family_passes_a_strict_gate(family):
     laws = [name for name, law in all_laws().items() if "serving" in "".join(law.needs)]
     laws = [name for name in laws if "vllm" not in all_laws()[name].needs]  # those are opt-in

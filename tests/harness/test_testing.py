@@ -91,7 +91,11 @@ def nothing_changed():
 @pytest.mark.parametrize(
     ("first", "target"),
     [
-        ("from roofproof.spec.attention import reference", "reference.reference"),
+        pytest.param(
+            "from roofproof.spec.attention import reference",
+            "reference.reference",
+            marks=pytest.mark.nightly,
+        ),
         ("from roofproof.impl import attention", "attention.step"),
     ],
     ids=["Triton not imported", "Triton imported for a GPU"],
@@ -106,7 +110,11 @@ def test_a_kernels_laws_leave_the_process_as_they_found_it(shell, tmp_path, firs
 
 
 @pytest.mark.parametrize(
-    "kernel", ["'kernels.py:follows_the_environment'", "'kernels:follows_the_environment'"]
+    "kernel",
+    [
+        "'kernels.py:follows_the_environment'",
+        pytest.param("'kernels:follows_the_environment'", marks=pytest.mark.nightly),
+    ],
 )
 def test_a_fixtures_environment_reaches_the_kernel(shell, tmp_path, kernel):
     (tmp_path / "kernels.py").write_text(KERNELS)

@@ -59,11 +59,21 @@ def test_a_verdict_says_whether_values_were_judged(run):
     ("change", "words"),
     [
         ("op.supports['inputs'] = lambda n: 1 / 0", "`inputs` raised ZeroDivisionError"),
-        ("op.supports['inputs'] = lambda m: {}", "inputs is called with the sizes (n=...)"),
-        ("op.supports['inputs'] = lambda n: [1]", "must return a dict"),
+        pytest.param(
+            "op.supports['inputs'] = lambda m: {}",
+            "inputs is called with the sizes (n=...)",
+            marks=pytest.mark.nightly,
+        ),
+        pytest.param(
+            "op.supports['inputs'] = lambda n: [1]", "must return a dict", marks=pytest.mark.nightly
+        ),
         ("op.supports['inputs'] = lambda n: {'y': 1}", "mine:op is called with what `inputs`"),
         ("op.supports['reference'] = lambda x: 2 * x + 0 * x[40]", "reference raised IndexError"),
-        ("op.supports['reference'] = lambda x: None", "the reference returns no tensor"),
+        pytest.param(
+            "op.supports['reference'] = lambda x: None",
+            "the reference returns no tensor",
+            marks=pytest.mark.nightly,
+        ),
         ("op.supports['writes'] = ['z']", "`writes` names 'z'"),
         ("op.suports = op.supports; del op.supports", "did you mean supports?"),
     ],

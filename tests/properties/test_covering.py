@@ -65,7 +65,7 @@ def moved(configs, or_invalid=False):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    "seeds", [SEEDS[:3], pytest.param(SEEDS[3:], marks=pytest.mark.nightly)], ids=["3", "17 more"]
+    "seeds", [SEEDS[:1], pytest.param(SEEDS[1:], marks=pytest.mark.nightly)], ids=["1", "19 more"]
 )
 def test_every_key_that_can_move_a_figure_does_on_every_seed(family, seeds):
     can_move = {key for key, _ in moved(configs_of(family, SamplingPlan(examples=100)))}

@@ -12,7 +12,7 @@ from tests.faults.calculators import CALCULATOR_FAULTS
 from tests.faults.kernels import SOUND_KERNELS
 from tests.faults.operators import SOUND_OPERATORS
 from tests.faults.serving import LIVE_FAULTS
-from tests.faults.sound import SOUND
+from tests.faults.sound import NIGHTLY, SOUND
 from tests.faults.trying import FAULTS, attack, outcomes
 from tests.faults.unsafe import SAFETY_LAWS, SOUND_TRITON
 
@@ -50,6 +50,7 @@ def test_no_planted_fault_waits_for_the_night():
 
 def test_no_sound_variant_is_forgotten():
     assert SOUND.keys() >= {*SOUND_KERNELS, *SOUND_ATTENTION, *SOUND_TRITON, *SOUND_OPERATORS}
+    assert all(SOUND[name].at_risk for name in NIGHTLY)
 
 
 def assert_passes(sound, laws):
@@ -58,7 +59,10 @@ def assert_passes(sound, laws):
     assert {name: got[name] for name in laws if got[name][0] != "passed"} == {}
 
 
-@pytest.mark.parametrize("name", SOUND)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.nightly) if name in NIGHTLY else name for name in SOUND],
+)
 def test_a_sound_kernel_passes(name):
     assert_passes(SOUND[name], SOUND[name].gate_laws())
 
@@ -79,7 +83,8 @@ def test_the_safety_laws_skip_a_torch_kernel(name):
 
 def test_every_law_has_a_sound_subject_outside_the_nightly_job():
     """The built-in subjects meet the laws as pytest collects them, and the others here."""
-    judged = {(name, sound.kind) for sound in SOUND.values() for name in sound.gate_laws()}
+    in_the_gate = [sound for name, sound in SOUND.items() if name not in NIGHTLY]
+    judged = {(name, sound.kind) for sound in in_the_gate for name in sound.gate_laws()}
     for trial in read_request(CheckOptions(device="cpu"), None).trials:
         is_excused = trial.law.name in trial.subject.known_failures
         if not is_excused and not load(trial.subject).why_skipped(trial.law.needs):

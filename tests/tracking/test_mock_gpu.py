@@ -278,14 +278,17 @@ def test_a_sweep_that_faults_fails(on_the_mock, tmp_path):
     assert (result.status, result.json["fatal"]) == (1, True)
 
 
+@pytest.mark.parametrize(
+    ("file", "status"),
+    [("sound", "passed"), pytest.param("wrong", "failed", marks=pytest.mark.nightly)],
+)
 def test_an_operators_values_are_judged_on_the_gpu_and_its_memory_beside_it(
-    on_the_mock, tmp_path, pytestconfig
+    on_the_mock, tmp_path, pytestconfig, file, status
 ):
     source = (pytestconfig.rootpath / "tests/faults/triton_norm.py").read_text(encoding="utf-8")
     source = source.replace("range(1, 2**20 + 1)", "range(1, 6)").replace("8192 + 1", "40")
     (tmp_path / "sound.py").write_text(source)
     (tmp_path / "wrong.py").write_text(source.replace("dy.contiguous()", "dy"))
     laws = ["--law=results_match_the_reference", "--law=accesses_stay_in_bounds"]
-    for file, status in (("sound", "passed"), ("wrong", "failed")):
-        result = on_the_mock("check", f"--op={file}.py:op", *laws, "--device=cuda", "--json")
-        assert [law["status"] for law in result.json["laws"]] == [status] * 2, result.out
+    result = on_the_mock("check", f"--op={file}.py:op", *laws, "--device=cuda", "--json")
+    assert [law["status"] for law in result.json["laws"]] == [status] * 2, result.out
