@@ -96,7 +96,11 @@ def test_writing_narrows_an_entry_and_keeps_the_others(command, project, calcula
     (project / "pyproject.toml").write_text(PROJECT.replace("families", "# families"))
     assert command(*writing).status == 0
     written = tomllib.loads(known.read_text())
-    assert all(entry["reason"] == "Ours." and entry["when"] for entry in written[laws[0]])
+    assert all(entry["reason"] == "Ours." for entry in written[laws[0]])
+    # Gemma 4's two kinds of layer differ in size, so with no window it is wrong at any length.
+    assert all(
+        each.get("when") or each["model_types"] == ["gemma4_text"] for each in written[laws[0]]
+    )
     assert 'reason = "Kept."  # As it was.' in known.read_text()
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from roofproof import impl
-from roofproof.harness.known.causes import OTHER_VIOLATION, Cause, Observation
+from roofproof.harness.known.causes import HELD, OTHER_VIOLATION, Cause, CauseFinder, Observation
 from roofproof.harness.known.drafts import LawFindings, drafts_of
 from roofproof.harness.known.scopes import Facts
 from roofproof.harness.known.switches import Need
@@ -14,7 +14,7 @@ from roofproof.harness.options import CheckOptions
 from roofproof.harness.reporting.files import write_known_failures
 from roofproof.harness.running.gate import judge_run
 from roofproof.harness.workers.runner import run
-from roofproof.request import read_request
+from roofproof.request import all_laws, read_request
 from tests.faults.attention import CAP, WINDOW, plain
 
 CACHE, PARAMETERS = "cache_matches_transformers", "parameters_match_transformers"
@@ -236,3 +236,25 @@ def test_a_bug_with_no_condition_gets_a_counterexample_and_no_when(project):
     project.assert_green(seeds=[11])
     assert "remove the entry" in project.failures(attention=plain())[0]
     assert project.write(attention=plain()) == []
+
+
+def test_a_family_that_was_only_tried_past_its_window_is_not_excused_within_it():
+    def judged(example):
+        config = example["config"]
+        is_wrong = config["model_type"] == "cohere2" or example["tokens"] > config["sliding_window"]
+        return Observation(example, OTHER_VIOLATION if is_wrong else HELD)
+
+    lengths = {"mistral": (4, 5, 20, 30), "gemma2": (20, 30, 40), "cohere2": (20, 30, 40)}
+    seen = [
+        judged({"config": {"model_type": family, "sliding_window": 8}, "tokens": tokens})
+        for family, own in lengths.items()
+        for tokens in own
+    ]
+    failures = [each for each in seen if each.ending != HELD]
+    finder = CauseFinder(all_laws()[CACHE], judged, has_a_given_model=False)
+    assert finder.suspect(failures, seen)
+    found = {
+        tuple(need.condition for need in cause.needs): cause.families
+        for cause in finder.causes(failures, seen, lengths)
+    }
+    assert found == {("tokens > sliding_window",): {"mistral", "gemma2"}, (): {"cohere2"}}

@@ -128,7 +128,27 @@ class CauseFinder:
                 self._shown.setdefault(place, set()).update(need.wider for need in needs)
             else:
                 self._hopeless.add(place)
-        return before != self._suspects
+        has_narrowed = not self._is_slow and self._narrow_whole_families(failures, seen)
+        return has_narrowed or before != self._suspects
+
+    def _narrow_whole_families(
+        self, failures: Sequence[Observation], seen: Sequence[Observation]
+    ) -> bool:
+        """Nearly all of a family may fail only because nearly all of it meets a suspect's needs, as
+        Gemma's lengths pass its window. Shrinking one failure tells. Returns whether any did so."""
+        has_narrowed = False
+        for failure in sorted(failures, key=lambda each: -each.symptom.size):
+            place = (failure.ending, failure.family)
+            if (
+                not self._shrinks_left
+                or place in self._shown
+                or not self._fails_throughout(failure)
+            ):
+                continue
+            if any(s.ending == failure.ending and failure.meets(s.needs) for s in self._suspects):
+                self._shown[place] = {need.wider for need in self._needs_of(failure, seen)}
+                has_narrowed |= bool(self._suspects_of(failure))
+        return has_narrowed
 
     def causes(
         self,
@@ -162,6 +182,8 @@ class CauseFinder:
             in_doubt = self._families_in_doubt(cause, families)
             if cause.needs:
                 in_doubt -= {family for ending, family in unexplained if ending == cause.ending}
+            else:  # a family held when its need was turned off, though none of its examples did
+                in_doubt = {each for each in in_doubt if not self._shown.get((cause.ending, each))}
             cause.families |= in_doubt
         return found
 
@@ -171,20 +193,22 @@ class CauseFinder:
             self._by_family.setdefault(each.family, []).append(each)
 
     def _suspects_of(self, failure: Observation) -> list[_Suspect]:
-        if self._fails_throughout(failure):
-            return []
+        applies = self._was_shown_in if self._fails_throughout(failure) else self._applies_to
         return [
             suspect
             for suspect in self._suspects
             if suspect.ending == failure.ending
-            and self._applies_to(failure.family, suspect)
+            and applies(failure.family, suspect)
             and failure.meets(suspect.needs)
         ]
 
+    def _was_shown_in(self, family: str | None, suspect: _Suspect) -> bool:
+        shown = self._shown.get((suspect.ending, family), set())
+        return all(need.wider in shown for need in suspect.needs)
+
     def _applies_to(self, family: str | None, suspect: _Suspect) -> bool:
         """A failure may meet the needs of another family's bug by chance."""
-        shown = self._shown.get((suspect.ending, family), set())
-        if all(need.wider in shown for need in suspect.needs):
+        if self._was_shown_in(family, suspect):
             return True
         if (suspect, family) not in self._always_fails:
             free = self._free_of(suspect.ending, family)
@@ -192,7 +216,7 @@ class CauseFinder:
         return self._always_fails[suspect, family]
 
     def _fails_throughout(self, failure: Observation) -> bool:
-        """Where nearly all of a family fails, its name is the cause."""
+        """Where nearly all of a family fails, its name is the likeliest cause."""
         relatives = self._by_family[failure.family]
         is_telling = len(relatives) >= _ENOUGH_TO_JUDGE_A_FAMILY or self._has_a_given_model
         free = len(self._free_of(failure.ending, failure.family))
